@@ -1,0 +1,1 @@
+"""Learn object representations, test them on unseen combinations, and repair them without new data."""

@@ -1,0 +1,3 @@
+from compogen.cli.main import main
+
+main()

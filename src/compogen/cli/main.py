@@ -1,0 +1,61 @@
+"""Finds the command, and turns a user's mistake into a message. Only the chosen command's module is imported."""
+
+import importlib
+import sys
+from collections.abc import Sequence
+
+from compogen.support.errors import CompogenError, unknown_name
+from compogen.support.version import VERSION
+
+# Command: (module, function, summary).
+COMMANDS = {
+    "demo": ("run_commands", "demo", "make built-in data, then learn from it"),
+    "data make": ("data_commands", "make", "generate a built-in world"),
+    "data compose": ("data_commands", "compose", "make scenes from your cut-outs and backgrounds"),
+    "data import": ("data_commands", "import_", "import your own files"),
+    "data split": ("data_commands", "split", "hold out combinations, or export the split"),
+    "data show": ("data_commands", "show", "counts, classes, coverage and a preview"),
+    "learn": ("run_commands", "learn", "the whole job: train, repair, score and report"),
+    "train": ("run_commands", "train", "train one preset"),
+    "replay": ("run_commands", "replay", "retrain a run's encoder on recombined scenes"),
+    "eval": ("run_commands", "evaluate", "score a run and write its report"),
+    "predict": ("run_commands", "predict", "name the objects in new images"),
+    "export": ("run_commands", "export", "save a run's slots and masks as arrays"),
+    "report": ("run_commands", "report", "write the report of each run again"),
+}
+
+
+def _overview(names: Sequence[str]) -> str:
+    lines = [f"  {name:<14}{COMMANDS[name][2]}" for name in names]
+    return "\n".join(["usage: compogen COMMAND [options]", "", *lines, "", "`compogen COMMAND --help` lists options."])
+
+
+def _dispatch(arguments: list[str]) -> None:
+    group = [name for name in COMMANDS if arguments and name.startswith(f"{arguments[0]} ")]
+    length = 2 if group else 1
+    words, rest = arguments[:length], arguments[length:]
+    if len(words) < length or words[-1] in ("-h", "--help"):
+        print(_overview(group or list(COMMANDS)))
+        return
+    if words == ["--version"]:
+        print(VERSION)
+        return
+    name = " ".join(words)
+    if name not in COMMANDS:
+        raise unknown_name("command", name, group or COMMANDS)
+
+    from compogen.cli.parsing import call
+
+    module, function, _ = COMMANDS[name]
+    call(getattr(importlib.import_module(f"compogen.cli.{module}"), function), f"compogen {name}", rest)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    try:
+        _dispatch(list(sys.argv[1:] if arguments is None else arguments))
+    except (CompogenError, OSError) as error:
+        print(f"compogen: {error}", file=sys.stderr)
+        raise SystemExit(1) from None
+    except KeyboardInterrupt:
+        print("compogen: interrupted. Run the same command to continue.", file=sys.stderr)
+        raise SystemExit(130) from None

@@ -1,0 +1,1 @@
+"""The dataset, its splits and its importers."""

@@ -1,0 +1,115 @@
+"""The one dataset: a folder of memory-mapped arrays, a manifest and a split. `docs/formats.md` describes it."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from compogen.support.errors import CompogenError
+from compogen.support.files import PathLike, read_json, write_json
+
+FORMAT = 1
+SPLITS = ("train", "val", "id", "ood")
+ABSENT = -1
+
+
+@dataclass(frozen=True)
+class Labels:
+    """What each episode shows, as indices into the name lists. `ABSENT` is no object, or no label."""
+
+    objects: np.ndarray  # [episode, place]; the object in place i is i + 1 in the masks
+    textures: np.ndarray  # [episode, place]
+    background: np.ndarray  # [episode]
+    object_names: tuple[str, ...]
+    texture_names: tuple[str, ...]
+    background_names: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """Pairs of frames that differ in one object."""
+
+    before: np.ndarray  # [pair, H, W, C]
+    after: np.ndarray
+    objects: np.ndarray  # [pair], which object changed
+    actions: np.ndarray  # [pair], the kind of change, shared between objects; `ABSENT` where unknown
+
+
+class Dataset:
+    """A stored dataset. A still image is an episode of one frame, so its episode and frame indices agree."""
+
+    def __init__(self, path: PathLike) -> None:
+        self.path = Path(path)
+        if not (self.path / "manifest.json").is_file():
+            cause = "is not a compogen dataset" if self.path.exists() else "does not exist"
+            raise CompogenError(f"{self.path} {cause}. Make one with `compogen data make`, `compose` or `import`.")
+        self.manifest: dict[str, Any] = read_json(self.path / "manifest.json")
+        version = self.manifest.get("format") if isinstance(self.manifest, dict) else None
+        if version != FORMAT:
+            raise CompogenError(
+                f"{self.path} has dataset format {version!r}, and this compogen reads format {FORMAT}. "
+                "Upgrade compogen, or make the dataset again."
+            )
+        try:
+            self._open()
+        except (KeyError, TypeError, ValueError, OSError, EOFError) as error:
+            raise CompogenError(f"{self.path} is damaged ({error!r}). Restore it, or make it again.") from error
+
+    def _open(self) -> None:
+        arrays = {name: self._array(name, shape) for name, shape in self.manifest["arrays"].items()}
+        self.frames: np.ndarray = arrays["frames"]  # uint8 [frame, H, W, C]; C is 3 for each stacked frame
+        self.offsets: np.ndarray = arrays["offsets"]  # episode e is frames offsets[e]:offsets[e + 1]
+        self.masks: np.ndarray | None = arrays.get("masks")  # uint8 [frame, H, W]; 0 is background
+        self.actions: np.ndarray | None = arrays.get("actions")  # [frame, ...], taken after that frame
+        self.states: np.ndarray | None = arrays.get("states")  # [frame, object, value]
+        self.labels: Labels | None = None
+        if "objects" in arrays:
+            names = (tuple(self.manifest["names"][kind]) for kind in ("objects", "textures", "backgrounds"))
+            self.labels = Labels(arrays["objects"], arrays["textures"], arrays["background"], *names)
+        self.pairs: Pairs | None = None
+        if "pair_before" in arrays:
+            self.pairs = Pairs(*(arrays[f"pair_{part}"] for part in ("before", "after", "objects", "actions")))
+        stored = read_json(self.path / "splits.json")
+        self.split_rule: dict[str, Any] = stored["rule"]
+        self.splits = {name: np.asarray(stored["splits"].get(name, []), dtype=np.int64) for name in SPLITS}
+        if any(len(part) and not 0 <= part.min() <= part.max() < len(self) for part in self.splits.values()):
+            raise ValueError("splits.json names an episode that does not exist")
+
+    def _array(self, name: str, shape: list[int]) -> np.ndarray:
+        array = np.load(self.path / f"{Path(name).name}.npy", mmap_mode="r", allow_pickle=False)
+        if list(array.shape) != shape:
+            raise ValueError(f"{name}.npy has shape {array.shape}, and the manifest says {shape}")
+        return array
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def resolution(self) -> tuple[int, int]:
+        return self.frames.shape[1], self.frames.shape[2]
+
+    @property
+    def is_video(self) -> bool:
+        return len(self.frames) > len(self)
+
+    @property
+    def sources(self) -> list[str] | None:
+        """The file that each episode was imported from."""
+        path = self.path / "sources.json"
+        return read_json(path) if path.exists() else None
+
+    @property
+    def hash(self) -> str:
+        """Identifies the content together with its split."""
+        splits = json.dumps({name: part.tolist() for name, part in self.splits.items()})
+        return hashlib.sha256((self.manifest["content_hash"] + splits).encode()).hexdigest()[:16]
+
+
+def write_splits(folder: Path, splits: Mapping[str, np.ndarray], rule: Mapping[str, Any]) -> None:
+    """Store episode indices by split name, with the rule that chose them."""
+    lists = {name: np.asarray(splits.get(name, []), dtype=np.int64).tolist() for name in SPLITS}
+    write_json(folder / "splits.json", {"rule": dict(rule), "splits": lists}, indent=None)

@@ -1,0 +1,138 @@
+"""Streams episodes into a new dataset, in constant memory."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from compogen.data.dataset import ABSENT, FORMAT, Labels, write_splits
+from compogen.support.errors import CompogenError
+from compogen.support.files import PathLike, new_folder, write_json
+from compogen.support.version import VERSION
+
+
+class _GrowingArray:
+    """An .npy file that is appended to. NumPy pads headers so that the first axis can grow in place."""
+
+    def __init__(self, file: BinaryIO, like: np.ndarray) -> None:
+        self.file, self.dtype, self.shape = file, like.dtype, [0, *like.shape[1:]]
+        self.digest = hashlib.sha256()
+        self.write_header()
+
+    def write_header(self) -> None:
+        self.file.seek(0)
+        header = {"descr": self.dtype.str, "fortran_order": False, "shape": tuple(self.shape)}
+        np.lib.format.write_array_header_1_0(self.file, header)
+
+    def append(self, rows: np.ndarray) -> None:
+        if list(rows.shape[1:]) != self.shape[1:] or rows.dtype != self.dtype:
+            raise ValueError(f"expected rows of {self.dtype}{self.shape[1:]}, got {rows.dtype}{list(rows.shape[1:])}")
+        content = rows.tobytes()
+        self.file.write(content)
+        self.digest.update(content)
+        self.shape[0] += len(rows)
+
+
+class DatasetWriter:
+    """Made by `create_dataset`."""
+
+    def __init__(self, folder: Path, files: ExitStack) -> None:
+        self._folder, self._files = folder, files
+        self._arrays: dict[str, _GrowingArray] = {}
+        self._offsets = [0]
+        self._frame_count = 0
+        self._names: dict[str, Sequence[str]] = {}
+        self.properties: dict[str, Any] = {}  # facts that models need, such as `action_count`
+
+    def __len__(self) -> int:
+        return len(self._offsets) - 1
+
+    def _append(self, name: str, rows: np.ndarray) -> None:
+        if name not in self._arrays:
+            self._arrays[name] = _GrowingArray(
+                self._files.enter_context((self._folder / f"{name}.npy").open("wb")), rows
+            )
+        self._arrays[name].append(rows)
+
+    def add_frames(
+        self,
+        frames: np.ndarray,
+        masks: np.ndarray | None = None,
+        actions: np.ndarray | None = None,
+        states: np.ndarray | None = None,
+    ) -> None:
+        """Extend the current episode by uint8 frames [T, H, W, C], with one row of each other array for each frame."""
+        if frames.dtype != np.uint8 or frames.ndim != 4:
+            raise ValueError(f"frames must be uint8 [T, H, W, C], not {frames.dtype}{list(frames.shape)}")
+        for name, rows in {"frames": frames, "masks": masks, "actions": actions, "states": states}.items():
+            if rows is not None:
+                self._append(name, rows)
+        self._frame_count += len(frames)
+
+    def end_episode(self) -> None:
+        if self._frame_count == self._offsets[-1]:
+            raise ValueError("an episode needs at least one frame")
+        self._offsets.append(self._frame_count)
+
+    def add_image(self, image: np.ndarray, mask: np.ndarray | None = None) -> None:
+        self.add_frames(image[None], None if mask is None else mask[None])
+        self.end_episode()
+
+    def add_pair(self, before: np.ndarray, after: np.ndarray, changed_object: int, action: int = ABSENT) -> None:
+        self._append("pair_before", before[None])
+        self._append("pair_after", after[None])
+        self._append("pair_objects", np.array([changed_object], dtype=np.int32))
+        self._append("pair_actions", np.array([action], dtype=np.int32))
+
+    def set_labels(self, labels: Labels) -> None:
+        for name in ("objects", "textures", "background"):
+            self._append(name, np.asarray(getattr(labels, name), dtype=np.int32))
+        self._names = {
+            "objects": labels.object_names,
+            "textures": labels.texture_names,
+            "backgrounds": labels.background_names,
+        }
+
+    def set_splits(self, splits: Mapping[str, np.ndarray], rule: Mapping[str, Any]) -> None:
+        write_splits(self._folder, splits, rule)
+
+    def set_sources(self, sources: Sequence[str]) -> None:
+        write_json(self._folder / "sources.json", list(sources), indent=None)
+
+    def _finish(self, provenance: Mapping[str, Any]) -> None:
+        if not len(self):
+            raise CompogenError("There is nothing to store: the input holds no image or video.")
+        if not (self._folder / "splits.json").exists():
+            raise ValueError("call set_splits before the dataset is closed")
+        self._append("offsets", np.array(self._offsets, dtype=np.int64))
+        shapes = {name: array.shape for name, array in sorted(self._arrays.items())}
+        rows = dict.fromkeys(("frames", "masks", "actions", "states"), self._offsets[-1]) | {"objects": len(self)}
+        for name, expected in rows.items():
+            if name in shapes and shapes[name][0] != expected:
+                raise ValueError(f"{name} has {shapes[name][0]} rows, and should have {expected}")
+        digest = hashlib.sha256(json.dumps([shapes, self._names]).encode())
+        for name in shapes:
+            self._arrays[name].write_header()
+            digest.update(self._arrays[name].digest.digest())
+        manifest = {
+            "format": FORMAT,
+            "content_hash": digest.hexdigest(),
+            "provenance": {"compogen": VERSION, **provenance},
+            "properties": self.properties,
+            "arrays": shapes,
+            "names": self._names,
+        }
+        write_json(self._folder / "manifest.json", manifest)
+
+
+@contextmanager
+def create_dataset(out: PathLike, provenance: Mapping[str, Any]) -> Iterator[DatasetWriter]:
+    """Write a dataset that appears at `out` whole, or not at all. An existing `out` is refused."""
+    with new_folder(Path(out)) as folder, ExitStack() as files:
+        writer = DatasetWriter(folder, files)
+        yield writer
+        writer._finish(provenance)

@@ -1,0 +1,1 @@
+"""Search and replay, for any encoder and decoder."""

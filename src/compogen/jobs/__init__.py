@@ -1,0 +1,1 @@
+"""What a user asks for: learn, train, replay, evaluate, predict."""

@@ -1,0 +1,1 @@
+"""Losses over encoders, decoders and dynamics."""

@@ -1,0 +1,1 @@
+"""Backbones, slot encoders and decoders."""

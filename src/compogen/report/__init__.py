@@ -1,0 +1,1 @@
+"""Figures, tables and the offline HTML page, made from what a run stored."""

@@ -1,0 +1,1 @@
+"""Typed configs, presets, the run folder, and loading a model."""

@@ -1,0 +1,1 @@
+"""Errors, safe writes and progress, shared by every layer."""

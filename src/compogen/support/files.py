@@ -1,0 +1,80 @@
+"""Writes that leave either the old state or the new one, never half of each."""
+
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from compogen.support.errors import CompogenError
+
+PathLike = str | os.PathLike[str]
+
+
+def write_atomically(path: Path, content: str | bytes) -> None:
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(content.encode() if isinstance(content, str) else content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_json(path: Path, value: Any, indent: int | None = 1) -> None:
+    write_atomically(path, json.dumps(value, indent=indent, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise CompogenError(f"{path} is missing or damaged ({error}). Restore it, or make it again.") from error
+
+
+@contextmanager
+def exclusive(lock_file: Path, guarded: Path) -> Iterator[None]:
+    """Keep other processes from writing `guarded`. The system frees the lock if this process dies."""
+    lock = FileLock(lock_file, blocking=False, is_singleton=True)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise CompogenError(f"Another command is writing {guarded}. Wait for it, or choose another folder.") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def refuse_existing(path: Path) -> None:
+    """An empty folder may be filled; anything else at `path` is somebody's work."""
+    if path.exists() and not (path.is_dir() and not any(path.iterdir())):
+        raise CompogenError(f"{path} already exists. Choose another output, or remove it first.")
+
+
+@contextmanager
+def new_folder(path: Path) -> Iterator[Path]:
+    """Yield a scratch folder that becomes `path` on success and vanishes on failure."""
+    refuse_existing(path)
+    target = path.resolve()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    partial = target.with_name(f".{target.name}.partial")
+    lock_file = target.with_name(f".{target.name}.lock")
+    with exclusive(lock_file, path):
+        try:
+            shutil.rmtree(partial, ignore_errors=True)  # left by a killed process
+            partial.mkdir()
+            yield partial
+            refuse_existing(path)
+            if target.exists():
+                target.rmdir()
+            partial.rename(target)
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+            lock_file.unlink(missing_ok=True)

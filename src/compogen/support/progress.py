@@ -1,0 +1,43 @@
+"""Progress with time left, on stderr: a bar on a terminal, and occasional lines in a log."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+SECONDS_BETWEEN_LINES = 15
+
+
+def say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+@contextmanager
+def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
+    """Yield a function to call with each amount of work finished."""
+    console = Console(stderr=True)
+    if console.is_terminal:
+        columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
+        with Progress(*columns, TimeRemainingColumn(elapsed_when_finished=True), console=console) as bar:
+            task = bar.add_task(title, total=total, completed=done)
+            yield lambda amount: bar.advance(task, amount)
+        return
+
+    started = last_line = time.monotonic()
+    count = done
+
+    def advance(amount: int) -> None:
+        nonlocal count, last_line
+        count += amount
+        now = time.monotonic()
+        if now - last_line >= SECONDS_BETWEEN_LINES and done < count < total:
+            left = (now - started) * (total - count) / (count - done)
+            say(f"{title}: {count}/{total}, {timedelta(seconds=round(left))} left")
+            last_line = now
+
+    yield advance
+    say(f"{title}: done in {timedelta(seconds=round(time.monotonic() - started))}")
