@@ -1,0 +1,1 @@
+"""Seeded generators of videos, with masks, true states and pairs of frames in which one object changes."""

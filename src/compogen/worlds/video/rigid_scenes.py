@@ -1,0 +1,85 @@
+"""The bodies of the rigid worlds and how they are thrown, with the settings of Kubric's MOVi-A (Greff et al. 2022)."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Material:
+    friction: float
+    restitution: float
+    density: float
+    shine: float
+
+
+MATERIALS = {"metal": Material(0.4, 0.3, 2.7, shine=1.0), "rubber": Material(0.8, 0.7, 1.1, shine=0.0)}
+SIZES = {"small": 0.7, "large": 1.4}  # a cube's side, a sphere's diameter, a cylinder's diameter and height
+SHAPES = {"cube": 1.0, "cylinder": np.pi / 4, "sphere": np.pi / 6}  # the volume at size 1
+COLOURS = {
+    "blue": (42, 75, 215),
+    "brown": (129, 74, 25),
+    "cyan": (41, 208, 208),
+    "grey": (87, 87, 87),
+    "green": (29, 105, 20),
+    "purple": (129, 38, 192),
+    "red": (173, 35, 35),
+    "yellow": (255, 238, 51),
+}
+TRAITS = {"size": SIZES.keys(), "colour": COLOURS.keys(), "material": MATERIALS.keys(), "shape": SHAPES.keys()}
+FEWEST_BODIES, MOST_BODIES = 3, 10
+SPAWN_LOW, SPAWN_HIGH = np.array([-5, -5, 1]), np.array([5, 5, 5])
+
+
+@dataclass(frozen=True)
+class Body:
+    size: str
+    colour: str
+    material: str
+    shape: str
+
+    @property
+    def name(self) -> str:
+        return " ".join(getattr(self, trait) for trait in TRAITS)
+
+    @property
+    def traits(self) -> list[int]:
+        return [list(choices).index(getattr(self, trait)) for trait, choices in TRAITS.items()]
+
+    @property
+    def mass(self) -> float:
+        return MATERIALS[self.material].density * SHAPES[self.shape] * SIZES[self.size] ** 3
+
+    @property
+    def reach(self) -> float:
+        """The radius of the smallest sphere around the body."""
+        return SIZES[self.size] / 2 * {"cube": 3, "cylinder": 2, "sphere": 1}[self.shape] ** 0.5
+
+
+FIVE_CUBES = tuple(Body("large", colour, "rubber", "cube") for colour in ("red", "green", "blue", "yellow", "purple"))
+MIXED_CAST = (
+    Body("large", "red", "metal", "cube"),
+    Body("large", "green", "rubber", "cylinder"),
+    Body("large", "blue", "rubber", "sphere"),
+    Body("small", "yellow", "rubber", "cube"),
+    Body("small", "purple", "metal", "sphere"),
+)
+
+
+def random_cast(rng: np.random.Generator) -> tuple[Body, ...]:
+    count = rng.integers(FEWEST_BODIES, MOST_BODIES + 1)
+    return tuple(Body(*(str(rng.choice(list(choices))) for choices in TRAITS.values())) for _ in range(count))
+
+
+def throw(cast: tuple[Body, ...], rng: np.random.Generator) -> np.ndarray:
+    """Starting motions [body, (position, quaternion, velocity)]: in the air, apart, and heading for the middle."""
+    reach = np.array([body.reach for body in cast])
+    motions = np.zeros((len(cast), 10))
+    for index, own in enumerate(reach):
+        while True:
+            position = rng.uniform(SPAWN_LOW + own, SPAWN_HIGH - own)
+            if (np.linalg.norm(motions[:index, :3] - position, axis=1) > reach[:index] + own).all():
+                break
+        turn = rng.normal(size=4)
+        motions[index] = *position, *turn / np.linalg.norm(turn), *(rng.uniform(-4, 4, 2) - position[:2]), 0
+    return motions

@@ -1,0 +1,121 @@
+"""What a video world must offer, and how one is written as a dataset."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from compogen.data.dataset import ABSENT, Dataset
+from compogen.data.writer import create_dataset
+from compogen.support.errors import CompogenError
+from compogen.support.files import PathLike
+from compogen.support.progress import progress
+
+TINY = 50  # below this many training episodes a dataset is a trial, and its held-out parts shrink with it
+SMALLEST_RESOLUTION, LARGEST_RESOLUTION = 16, 512
+STREAMS = ("train", "val", "id", "pairs", "pair order")
+
+
+@dataclass(frozen=True)
+class Episode:
+    frames: np.ndarray  # uint8 [T, H, W, C]
+    masks: np.ndarray  # uint8 [T, H, W]; object i is i + 1
+    states: np.ndarray  # [T, object, value]
+    actions: np.ndarray | None = None  # [T - 1], between the frames
+
+
+@dataclass(frozen=True)
+class Change:
+    """Two frames that differ in one object."""
+
+    frames: np.ndarray  # uint8 [2, H, W, C]
+    states: np.ndarray  # [2, object, value]
+    kind: int = ABSENT
+
+
+@dataclass(frozen=True)
+class Counts:
+    """How much of a world is made by default."""
+
+    train: int
+    held_out: int = 1000  # episodes in each of `val` and `id`
+    pairs: int = 3000
+
+
+class VideoWorld(Protocol):
+    name: str
+    counts: Counts
+    properties: dict[str, Any]  # for the manifest; `object_names` are the objects that the pairs change
+
+    def episode(self, rng: np.random.Generator, held_out: bool) -> Episode: ...
+
+    def change(self, rng: np.random.Generator, changed: int) -> Change | None:
+        """Change one object of a fresh scene, or give None where this draw cannot be used."""
+
+
+def checked_resolution(resolution: int | None, default: int) -> int:
+    if resolution is None:
+        return default
+    if not SMALLEST_RESOLUTION <= resolution <= LARGEST_RESOLUTION:
+        raise CompogenError(
+            f"Videos cannot be drawn at resolution {resolution}. "
+            f"Choose one from {SMALLEST_RESOLUTION} to {LARGEST_RESOLUTION}."
+        )
+    return resolution
+
+
+def stream(seed: int, name: str, index: int) -> np.random.Generator:
+    """Each episode and pair has a generator of its own, so none depends on how many others are made."""
+    return np.random.default_rng([seed, STREAMS.index(name), index])
+
+
+def one_change_pairs(world: VideoWorld, seed: int, count: int) -> Iterator[tuple[int, Change]]:
+    """Visible changes with the object changed. Objects come in shuffled rounds, so every prefix is balanced."""
+    objects = len(world.properties["object_names"])
+    for index in range(count):
+        changed = int(stream(seed, "pair order", index // objects).permutation(objects)[index % objects])
+        rng = stream(seed, "pairs", index)
+        change = world.change(rng, changed)
+        while change is None or np.array_equal(*change.frames):
+            change = world.change(rng, changed)
+        yield changed, change
+
+
+def write_world(
+    world: VideoWorld,
+    out: PathLike,
+    size: int | None = None,
+    seed: int = 0,
+    held_out: int | None = None,
+    pairs: int | None = None,
+) -> Dataset:
+    """Write `size` training episodes, `held_out` episodes in each of `val` and `id`, and `pairs` pairs."""
+    size = world.counts.train if size is None else size
+    if held_out is None:
+        held_out = world.counts.held_out if size >= TINY else 2 * size
+    if pairs is None:
+        pairs = world.counts.pairs if size >= TINY else 10 * size
+    for name, value, least in ("size", size, 1), ("seed", seed, 0), ("held_out", held_out, 1), ("pairs", pairs, 0):
+        if value < least:
+            raise CompogenError(f"{name} is {value}. Make it {least} or more.")
+
+    with (
+        create_dataset(out, {"world": world.name, "size": size, "seed": seed}) as writer,
+        progress(f"Making {world.name}", size + 2 * held_out + pairs) as advance,
+    ):
+        writer.properties.update(world.properties)
+        splits = {}
+        for split, count in {"train": size, "val": held_out, "id": held_out}.items():
+            splits[split] = len(writer) + np.arange(count)
+            for index in range(count):
+                episode = world.episode(stream(seed, split, index), held_out=split != "train")
+                actions = None if episode.actions is None else np.append(episode.actions, ABSENT).astype(np.int64)
+                writer.add_frames(episode.frames, episode.masks, actions, episode.states.astype(np.float32))
+                writer.end_episode()
+                advance(1)
+        writer.set_splits(splits, {"by": "episode"})
+        for changed, change in one_change_pairs(world, seed, pairs):
+            writer.add_pair(change.frames[0], change.frames[1], changed, change.kind)
+            advance(1)
+    return Dataset(out)
