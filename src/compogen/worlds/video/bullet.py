@@ -40,9 +40,9 @@ class Stage:
         self._call("setGravity", 0, 0, -GRAVITY)
         self._call("setPhysicsEngineParameter", fixedTimeStep=1 / STEP_RATE, deterministicOverlappingPairs=1)
         slab = self._call("createCollisionShape", self._bullet.GEOM_BOX, halfExtents=(100, 100, 1))
-        floor = self._call("createMultiBody", 0, slab, basePosition=(0, 0, -1))
+        floor = self._call("createMultiBody", 0, slab, basePosition=(0, 0, -1), useMaximalCoordinates=True)
         self._call("changeVisualShape", floor, -1, rgbaColor=(0, 0, 0, 0))  # a flat colour is quicker to fill in
-        self._call("changeDynamics", floor, -1, lateralFriction=FLOOR_FRICTION, restitution=FLOOR_RESTITUTION)
+        self._set_surface(floor, FLOOR_FRICTION, FLOOR_RESTITUTION)
         self._bodies = [self._add(body) for body in cast]
         self._palette = palette(cast)
         self.place(motions)
@@ -62,17 +62,21 @@ class Stage:
             indices=list(range(len(corners))),
             rgbaColor=(1, 1, 1, 1),
         )
-        handle: int = self._call("createMultiBody", body.mass, solid, look)
+        handle: int = self._call("createMultiBody", body.mass, solid, look, useMaximalCoordinates=True)
+        self._set_surface(handle, material.friction, material.restitution)
+        return handle
+
+    def _set_surface(self, handle: int, friction: float, restitution: float) -> None:
         self._call(
             "changeDynamics",
             handle,
             -1,
-            lateralFriction=material.friction,
-            restitution=material.restitution,
+            lateralFriction=friction,
+            restitution=restitution,
             linearDamping=0,
             angularDamping=0,
+            contactProcessingThreshold=0,  # or a body is braked just before it touches, and fails to bounce
         )
-        return handle
 
     def place(self, motions: np.ndarray) -> None:
         for handle, motion in zip(self._bodies, motions.tolist(), strict=True):
