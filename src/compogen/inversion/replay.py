@@ -1,0 +1,122 @@
+"""Generative replay (paper G, section 4.2): teach the encoder scenes that the decoder makes from recombined slots."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import torch
+from torch import Tensor, nn
+
+from compogen.inversion.decoding import decode, frozen, layout_of
+from compogen.inversion.roles import find_roles
+from compogen.metrics.matching import matched_cost
+from compogen.models.protocols import Decoder
+from compogen.support.errors import CompogenError
+from compogen.training.loop import Loss, Schedule, fit
+from compogen.training.state import Checkpoint
+
+ENCODING_BATCH = 128
+
+
+class Images(Protocol):
+    """A tensor of images, or anything that gives one when indexed by a tensor."""
+
+    def __len__(self) -> int: ...
+    def __getitem__(self, index: Tensor, /) -> Tensor: ...
+
+
+@dataclass(frozen=True)
+class PooledReplay:
+    """As published (appendix B.3): slots are shuffled in one pool, and only generated images are shown."""
+
+    steps: int = 15_000
+    learning_rate: float = 5e-4
+    batch: int = 64
+
+
+@dataclass(frozen=True)
+class RoleReplay:
+    """Ours: a slot is swapped only for one of its role, and real images are mixed in so that they are not forgotten."""
+
+    steps: int = 1000
+    learning_rate: float = 1e-3
+    batch: int = 32
+    real: int = 16  # real images in each step, on top of `batch`
+
+
+@torch.no_grad()
+def encode_all(encoder: nn.Module, images: Images, most: int | None = None) -> Tensor:
+    """Latents of all the images, or of the first `most`."""
+    with frozen(encoder):
+        return torch.cat([encoder(images[part]) for part in torch.arange(len(images))[:most].split(ENCODING_BATCH)])
+
+
+class Recombiner:
+    """Draws new latents from the slots of known ones: by role, or from one pool."""
+
+    def __init__(self, decoder: Decoder, latents: Tensor, by_role: bool = True) -> None:
+        self.latents = latents
+        layout = layout_of(decoder)
+        self.position = list(layout.position) if layout and by_role else []
+        self.role = torch.zeros(latents.shape[:2], dtype=torch.long, device=latents.device)
+        self.weights = torch.ones_like(latents)
+        if by_role:
+            with frozen(decoder):
+                self.role, empty = find_roles(decoder, latents)
+            # An empty slot's position means nothing, so the encoder is not asked to find it.
+            self.weights[..., self.position] = (~empty)[..., None].to(latents)
+        self._by_role = self.role.flatten().argsort(stable=True)
+        self._sizes = self.role.flatten().bincount()
+        self._starts = self._sizes.cumsum(0) - self._sizes
+
+    def draw(self, count: int) -> tuple[Tensor, Tensor]:
+        """Latents that keep a known scene's arrangement and replace all it shows, and each dimension's loss weight."""
+        scenes = torch.randint(len(self.latents), (count,), device=self.latents.device)
+        role = self.role[scenes]
+        picks = self._starts[role] + torch.randint_like(role, 2**62) % self._sizes[role]
+        latents = self.latents.flatten(0, 1)[self._by_role[picks]]
+        latents[..., self.position] = self.latents[scenes][..., self.position]
+        return latents, self.weights[scenes]
+
+
+def replay(
+    encoder: nn.Module,
+    decoder: Decoder,
+    images: Images,
+    method: RoleReplay | PooledReplay | None = None,
+    *,
+    seed: int = 0,
+    checkpoint: Checkpoint | None = None,
+) -> list[dict[str, float]]:
+    """Train `encoder` in place on recombinations of the training `images` (equation 4.4), and return the loss log.
+
+    The decoder is left unchanged. An encoder with a `guided(images, foreground)` method, which returns its latent and
+    a loss, is also shown where the decoder put the objects.
+    """
+    method = method or RoleReplay()
+    if not len(images):
+        raise CompogenError("Replay needs training images to take slots from, and got none.")
+    ours = isinstance(method, RoleReplay)
+    source = Recombiner(decoder, encode_all(encoder, images), by_role=ours)
+    guided = getattr(encoder, "guided", None) if ours else None
+
+    def loss(_: float) -> Loss:
+        with torch.no_grad():
+            targets, weights = source.draw(method.batch)
+            shown, masks, _penalty = decode(decoder, targets)
+            if isinstance(method, RoleReplay) and method.real:
+                real = torch.randint(len(images), (method.real,))
+                shown = torch.cat([shown, images[real]])
+                targets, weights = (
+                    torch.cat([targets, source.latents[real]]),
+                    torch.cat([weights, source.weights[real]]),
+                )
+                masks = decode(decoder, targets).masks if guided else None
+        latent, guidance = guided(shown, masks) if guided else (encoder(shown), 0.0)
+        cost = ((latent[:, :, None] - targets[:, None]).square() * weights[:, None]).mean(dim=-1)
+        return Loss(matched_cost(cost).mean() + guidance, {})
+
+    schedule = Schedule(method.steps, method.learning_rate, clip=1.0)
+    if not ours:
+        schedule = Schedule(method.steps, method.learning_rate, warmup=0, final_rate=1)
+    with frozen(decoder):
+        return fit(encoder, loss, schedule, seed=seed, title="replay", checkpoint=checkpoint)

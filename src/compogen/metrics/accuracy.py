@@ -1,0 +1,42 @@
+"""How much of each scene was named correctly."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Tally(NamedTuple):
+    """Counts for each image."""
+
+    objects_right: np.ndarray
+    objects_asked: np.ndarray  # the true objects, plus any predicted beyond their number
+    background_right: np.ndarray
+    background_asked: np.ndarray
+
+    @property
+    def errors(self) -> np.ndarray:
+        return self.objects_asked - self.objects_right + self.background_asked - self.background_right
+
+
+def tally(objects: np.ndarray, background: np.ndarray, true_objects: np.ndarray, true_background: np.ndarray) -> Tally:
+    """Compare unordered objects [image, any] and backgrounds [image] with the truth. -1 is absent."""
+    classes = np.arange(max(objects.max(initial=0), true_objects.max(initial=0)) + 1)
+    named, true = ((part[..., None] == classes).sum(axis=1) for part in (objects, true_objects))
+    labelled = true_background >= 0
+    return Tally(
+        np.minimum(named, true).sum(axis=1),
+        np.maximum(named.sum(axis=1), true.sum(axis=1)),
+        (labelled & (background == true_background)).astype(int),
+        labelled.astype(int),
+    )
+
+
+def accuracies(counts: Tally) -> dict[str, float]:
+    """`accuracy` and its parts. A part with nothing to name is left out."""
+    parts = {
+        "accuracy": (counts.objects_right + counts.background_right, counts.objects_asked + counts.background_asked),
+        "accuracy/objects": (counts.objects_right, counts.objects_asked),
+        "accuracy/background": (counts.background_right, counts.background_asked),
+        "accuracy/scene": (counts.errors == 0, np.ones_like(counts.errors)),
+    }
+    return {name: float(right.sum() / asked.sum()) for name, (right, asked) in parts.items() if asked.any()}

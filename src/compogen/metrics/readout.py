@@ -1,0 +1,92 @@
+"""Paper G's readout (appendix B.3): one linear layer shared by all slots, fitted with Hungarian matching."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from compogen.metrics.matching import matched_cost
+from compogen.support.errors import CompogenError
+
+NOTHING = -1
+
+
+class Naming(NamedTuple):
+    """What each slot was named. No ground truth goes into it."""
+
+    objects: np.ndarray  # [image, slot]: an object class, or NOTHING
+    background: np.ndarray  # [image]: a background class, or NOTHING where there are no such classes
+    background_slot: np.ndarray  # [image]
+    confidence: np.ndarray  # [image, slot]: the probability of what the slot was named
+
+
+@dataclass(frozen=True)
+class Classes:
+    """A slot's possible names, in the order of its logits: objects, backgrounds, then empty."""
+
+    objects: int
+    backgrounds: int
+
+    @property
+    def empty(self) -> int:
+        return self.objects + self.backgrounds
+
+    def targets(self, objects: np.ndarray, background: np.ndarray, slots: int) -> Tensor:
+        """Class numbers [image, slots] in no particular order, from labels in which -1 is absent."""
+        things = np.column_stack([objects, np.where(background < 0, NOTHING, background + self.objects)])
+        needed = int((things >= 0).sum(axis=1).max())
+        if needed > slots:
+            raise CompogenError(f"Too few slots: an image has {needed} things to name, and there are {slots} slots.")
+        things = np.sort(np.where(things < 0, self.empty, things), axis=1)
+        things = np.pad(things, ((0, 0), (0, slots)), constant_values=self.empty)[:, :slots]
+        return torch.from_numpy(things.astype(np.int64))
+
+    def name(self, logits: Tensor) -> Naming:
+        """The slot surest of a background names it. Each other slot names its likeliest object, or nothing."""
+        probability = logits.detach().float().softmax(dim=-1).cpu().numpy()
+        best, confidence = probability.argmax(axis=-1), probability.max(axis=-1)
+        objects = np.where(best < self.objects, best, NOTHING)
+        if not self.backgrounds:
+            absent = np.full(len(objects), NOTHING)
+            return Naming(objects, absent, absent, confidence)
+        of_backgrounds = probability[..., self.objects : self.empty].reshape(len(objects), -1)
+        slot, background = np.divmod(of_backgrounds.argmax(axis=1), self.backgrounds)
+        objects[np.arange(len(objects)), slot] = NOTHING
+        confidence[np.arange(len(objects)), slot] = of_backgrounds.max(axis=1)
+        return Naming(objects, background, slot, confidence)
+
+
+def matched_cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
+    """Cross-entropy of logits [batch, slots, class] against targets [batch, slots], in their best order."""
+    cost = -logits.log_softmax(dim=-1).gather(2, targets[:, None].expand(-1, logits.shape[1], -1))
+    return matched_cost(cost).mean()
+
+
+def fit_readout(slots: Tensor, targets: Tensor, classes: int, steps: int = 1500, seed: int = 0) -> nn.Linear:
+    """Fit a linear layer from slots [image, slot, dim] to unordered class numbers [image, slot]."""
+    slots, targets = slots.detach().float(), targets.to(slots.device)
+    centre = slots.mean(dim=(0, 1))
+    # One scale for all dimensions: scaling each alone would magnify those that hold only noise.
+    scale = (slots - centre).std().clamp_min(1e-8)
+    standard = (slots - centre) / scale
+    readout = nn.utils.skip_init(nn.Linear, slots.shape[-1], classes, device=slots.device)
+    for parameter in readout.parameters():
+        nn.init.zeros_(parameter)
+    generator = torch.Generator().manual_seed(seed)
+    with torch.no_grad():
+        readout.weight.copy_(0.01 * torch.randn(readout.weight.shape, generator=generator))
+    optimiser = torch.optim.Adam(readout.parameters(), lr=0.03, weight_decay=2e-5)
+    decay = torch.optim.lr_scheduler.LinearLR(optimiser, 1.0, 0.02, steps)
+    with torch.enable_grad():
+        for _ in range(steps):
+            batch = torch.randint(len(slots), (256,), generator=generator)
+            optimiser.zero_grad()
+            matched_cross_entropy(readout(standard[batch]), targets[batch]).backward()
+            optimiser.step()
+            decay.step()
+    readout.requires_grad_(False)
+    readout.weight /= scale
+    readout.bias -= readout.weight @ centre
+    return readout

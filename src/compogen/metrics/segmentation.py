@@ -1,0 +1,30 @@
+"""Agreement between predicted and true masks."""
+
+import numpy as np
+
+
+def _pairs(counts: np.ndarray) -> float:
+    return float((counts * (counts - 1.0)).sum() / 2)
+
+
+def adjusted_rand_index(first: np.ndarray, second: np.ndarray) -> float:
+    """Of two labellings by small non-negative integers. scikit-learn's is the same, and far slower per call."""
+    rows, columns = int(first.max()) + 1, int(second.max()) + 1
+    table = np.bincount(first.astype(np.int64) * columns + second, minlength=rows * columns).reshape(rows, columns)
+    in_first, in_second = _pairs(table.sum(axis=1)), _pairs(table.sum(axis=0))
+    expected = in_first * in_second / max(_pairs(table.sum(keepdims=True)), 1)
+    most = (in_first + in_second) / 2
+    return 1.0 if most == expected else (_pairs(table) - expected) / (most - expected)
+
+
+def foreground_ari(predicted: np.ndarray, true: np.ndarray) -> np.ndarray:
+    """For each image, the adjusted Rand index over the pixels of true objects. Masks are [image, H, W]; 0 is background.
+
+    It is NaN for an image with fewer than two objects, where one stray pixel would turn a score of 1 into 0.
+    """
+    scores = np.full(len(true), np.nan)
+    for index, (guess, truth) in enumerate(zip(predicted, true, strict=True)):
+        objects = truth[truth > 0]
+        if len(objects) and objects.min() < objects.max():
+            scores[index] = adjusted_rand_index(objects, guess[truth > 0])
+    return scores

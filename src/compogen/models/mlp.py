@@ -1,0 +1,12 @@
+from collections.abc import Callable
+from itertools import pairwise
+
+from torch import nn
+
+
+def mlp(*sizes: int, activation: Callable[[], nn.Module] = nn.GELU) -> nn.Sequential:
+    """Linear layers of the given widths, with an activation between them and none at the end."""
+    layers: list[nn.Module] = []
+    for inputs, outputs in pairwise(sizes):
+        layers += [nn.Linear(inputs, outputs), activation()]
+    return nn.Sequential(*layers[:-1])

@@ -1,0 +1,69 @@
+"""Everything that a stopped training needs to go on, stored as plain tensors and JSON."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor, nn
+
+from compogen.support.errors import CompogenError
+from compogen.support.files import write_atomically
+
+
+def write_tensors(path: Path, tensors: Mapping[str, Tensor], notes: dict[str, str] | None = None) -> None:
+    write_atomically(path, save({name: part.detach().cpu().contiguous() for name, part in tensors.items()}, notes))
+
+
+def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
+    try:
+        with safe_open(path, framework="pt") as file:
+            names = file.keys()
+            return {name: file.get_tensor(name).clone() for name in names}, file.metadata() or {}
+    except (SafetensorError, OSError) as error:
+        raise CompogenError(f"{path} is damaged ({error}). Restore it, or remove it to redo that stage.") from error
+
+
+def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """The tensors whose names start with `prefix`, named without it."""
+    return {name.removeprefix(prefix): part for name, part in tensors.items() if name.startswith(prefix)}
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
+    """Seed torch's global generator inside the block, and give the caller's state back after it."""
+    with torch.random.fork_rng(devices=[device] if device is not None and device.type == "cuda" else []):
+        torch.manual_seed(seed)
+        yield
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    path: Path
+
+    def save(self, model: nn.Module, optimiser: torch.optim.Optimizer, step: int, log: list[dict[str, float]]) -> None:
+        tensors = {f"model/{name}": part for name, part in model.state_dict().items()}
+        for index, moments in optimiser.state_dict()["state"].items():
+            tensors |= {f"optimiser/{index}/{name}": part for name, part in moments.items()}
+        tensors["random"] = torch.get_rng_state()
+        if torch.cuda.is_initialized():
+            tensors["random-cuda"] = torch.cuda.get_rng_state()
+        write_tensors(self.path, tensors, {"step": str(step), "log": json.dumps(log)})
+
+    def restore(self, model: nn.Module, optimiser: torch.optim.Optimizer) -> tuple[int, list[dict[str, float]]]:
+        """The steps done and their log; none where nothing was saved."""
+        if not self.path.exists():
+            return 0, []
+        tensors, notes = read_tensors(self.path)
+        model.load_state_dict(under("model/", tensors))
+        state = optimiser.state_dict()
+        moments = {index: under(f"optimiser/{index}/", tensors) for index in state["param_groups"][0]["params"]}
+        optimiser.load_state_dict(state | {"state": {index: part for index, part in moments.items() if part}})
+        torch.set_rng_state(tensors["random"])
+        if "random-cuda" in tensors and torch.cuda.is_initialized():
+            torch.cuda.set_rng_state(tensors["random-cuda"])
+        return int(notes["step"]), json.loads(notes["log"])
