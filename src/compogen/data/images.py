@@ -1,0 +1,95 @@
+"""Reads image files as people save them. Importing and predicting both prepare an image here, and so agree."""
+
+import re
+import struct
+import warnings
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from compogen.support.errors import CompogenError
+from compogen.support.files import PathLike
+
+SUFFIXES = frozenset({".png", ".jpg", ".jpeg", ".jfif", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm"})
+# Pillow goes by content, not by suffix, and some of its other formats start outside programs.
+FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "PPM")
+MOST_PIXELS = 120_000_000
+FILL = (128, 128, 128)  # behind transparent pixels, and around an image of another shape
+
+
+def natural_key(path: PathLike) -> tuple[list[str | int], str]:
+    """A sort key that puts `frame2` before `frame10`."""
+    text = Path(path).as_posix()
+    parts = re.split(r"([0-9]+)", text.casefold())
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)], text
+
+
+def is_junk(name: str) -> bool:
+    """Whether a file or folder is hidden, or was left by an operating system or an office program."""
+    return name.startswith((".", "~$")) or name.casefold() in ("__macosx", "thumbs.db", "desktop.ini")
+
+
+def list_images(folder: PathLike, recursive: bool = False) -> list[Path]:
+    """The image files in a folder, in natural order."""
+    folder = Path(folder)
+    if not folder.is_dir():
+        cause = "is not a folder" if folder.exists() else "does not exist"
+        raise CompogenError(f"{folder} {cause}. Give a folder of images.")
+    found = (
+        path
+        for path in (folder.rglob("*") if recursive else folder.iterdir())
+        if path.suffix.lower() in SUFFIXES and not any(map(is_junk, path.relative_to(folder).parts))
+    )
+    return sorted((path for path in found if not path.is_dir()), key=natural_key)
+
+
+def open_image(path: PathLike) -> Image.Image:
+    """The file's pixels in their own mode, turned upright."""
+    too_large = f"{path} has more than {MOST_PIXELS:,} pixels, which is the limit. Scale it down."
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # about size, which is checked here, and about damaged EXIF tags
+            with Image.open(path, formats=FORMATS) as image:
+                if image.width * image.height > MOST_PIXELS:
+                    raise CompogenError(too_large)
+                return ImageOps.exif_transpose(image)
+    except Image.DecompressionBombError:
+        raise CompogenError(too_large) from None
+    except FileNotFoundError:
+        raise CompogenError(f"{path} does not exist. Check its name.") from None
+    except (OSError, ValueError, SyntaxError, EOFError, TypeError, struct.error) as error:
+        raise CompogenError(f"{path} is not a readable image ({error}). Save it again as PNG or JPEG.") from error
+
+
+def read_image(path: PathLike) -> Image.Image:
+    """An upright 8-bit RGB image."""
+    return _to_rgb(open_image(path))
+
+
+def prepare_image(image: Image.Image, size: tuple[int, int]) -> np.ndarray:
+    """The image as uint8 [H, W, 3], for `size` = (H, W). An image of another shape is padded, never stretched."""
+    return np.array(pad_to_fit(_to_rgb(image), size, Image.Resampling.BICUBIC, FILL))
+
+
+def pad_to_fit(
+    image: Image.Image, size: tuple[int, int], resample: Image.Resampling, fill: int | tuple[int, int, int]
+) -> Image.Image:
+    """Scale the image until it just fits `size` = (H, W), and centre it."""
+    height, width = size
+    scale = min(height / image.height, width / image.width)
+    inner = image.resize((max(1, round(image.width * scale)), max(1, round(image.height * scale))), resample)
+    canvas = Image.new(image.mode, (width, height), fill)
+    canvas.paste(inner, ((width - inner.width) // 2, (height - inner.height) // 2))
+    return canvas
+
+
+def _to_rgb(image: Image.Image) -> Image.Image:
+    # Pillow clips deep grey images to 255 instead of scaling them.
+    if image.mode.startswith("I") or image.mode == "F":
+        values = np.nan_to_num(np.asarray(image, dtype=np.float32))
+        scale = 1 / 257 if image.mode != "F" else 255 if values.max() <= 1 else 1
+        image = Image.fromarray((values * scale).round().clip(0, 255).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, FILL), image.convert("RGBA"))
+    return image.convert("RGB")

@@ -1,0 +1,105 @@
+"""Decides what each scene shows, so that the scenes come with a valid split."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from compogen.data.combinations import count_cells, draw_held_out, shows_any
+from compogen.data.dataset import ABSENT, Labels
+from compogen.support.errors import CompogenError
+
+LONE_SHARE = 1 / 4
+SCORED_SHARES = {"val": 1 / 12, "id": 1 / 8, "ood": 1 / 8}  # the other two thirds are `train`
+FEWEST_SCENES = 12  # one in `val`
+PATIENT_ROUNDS = 100
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    """What scenes are made of. A sprite is one object class in one texture."""
+
+    sprite_objects: np.ndarray  # [sprite]
+    sprite_textures: np.ndarray  # [sprite]; `ABSENT` where there are no textures
+    object_names: tuple[str, ...]
+    texture_names: tuple[str, ...]
+    background_names: tuple[str, ...]
+
+    def labels(self, scenes: np.ndarray) -> Labels:
+        """Labels for scenes [scene, 3] of first sprite, second sprite or `ABSENT`, and background."""
+        objects, textures = (np.append(of, ABSENT)[scenes[:, :2]] for of in (self.sprite_objects, self.sprite_textures))
+        return Labels(objects, textures, scenes[:, 2], self.object_names, self.texture_names, self.background_names)
+
+
+@dataclass(frozen=True)
+class Cast:
+    scenes: np.ndarray  # [scene, 3], as `Catalogue.labels` takes them
+    splits: dict[str, np.ndarray]
+    rule: dict[str, Any]
+
+
+def cast_scenes(catalogue: Catalogue, size: int, by: str, rng: np.random.Generator) -> Cast:
+    """Draw the held-out combinations, and then `size` scenes, uniformly within each split."""
+    sprites, backgrounds = np.indices((len(catalogue.sprite_objects), len(catalogue.background_names))).reshape(2, -1)
+    singles = catalogue.labels(np.stack([sprites, np.full_like(sprites, ABSENT), backgrounds], axis=1))
+    held = draw_held_out(by, singles, rng)
+
+    counts = {name: round(size * share) for name, share in SCORED_SHARES.items()}
+    pinned = _one_scene_per_value(catalogue, held.grid if by == "texture" else None, rng)
+    fewest = max(FEWEST_SCENES, 3 * len(pinned) // 2 + 3)
+    if size < fewest:
+        raise CompogenError(
+            f"{size} images are too few to show every object, texture and background in training. "
+            f"Use --size {fewest} or more."
+        )
+
+    def showing(grid: np.ndarray, wanted: bool) -> Callable[[np.ndarray], np.ndarray]:
+        return lambda scenes: shows_any(catalogue.labels(scenes), held.axes, grid) == wanted
+
+    def unpinned(count: int) -> np.ndarray:
+        return np.full((count, 3), ABSENT)
+
+    pinned = np.vstack([pinned, unpinned(size - sum(counts.values()) - len(pinned))])
+    parts = {"train": _draw(catalogue, pinned, showing(held.grid, False), rng)}
+    # A small `train` misses some allowed combinations, and those must stay out of `val` and `id` too.
+    unseen = count_cells(catalogue.labels(parts["train"]), held.axes) == 0
+    for name, count in counts.items():
+        accept = showing(held.grid, True) if name == "ood" else showing(unseen, False)
+        parts[name] = _draw(catalogue, unpinned(count), accept, rng)
+
+    order = rng.permutation(size)
+    split_of = np.repeat(list(parts), [len(part) for part in parts.values()])[order]
+    splits = {name: np.flatnonzero(split_of == name) for name in parts}
+    return Cast(np.vstack(list(parts.values()))[order], splits, {"by": by, **held.description})
+
+
+def _one_scene_per_value(catalogue: Catalogue, held: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:
+    """Partly chosen scenes that between them show every value, with no sprite that is `held` [object, texture]."""
+    sprites = rng.permutation(len(catalogue.sprite_objects))
+    if held is not None:
+        sprites = sprites[~held[catalogue.sprite_objects[sprites], catalogue.sprite_textures[sprites]]]
+    firsts = [
+        np.unique(of[sprites], return_index=True)[1] for of in (catalogue.sprite_objects, catalogue.sprite_textures)
+    ]
+    scenes = [(sprite, ABSENT, ABSENT) for sprite in sprites[np.concatenate(firsts)]]
+    return np.array(scenes + [(ABSENT, ABSENT, background) for background in range(len(catalogue.background_names))])
+
+
+def _draw(
+    catalogue: Catalogue, pinned: np.ndarray, accept: Callable[[np.ndarray], np.ndarray], rng: np.random.Generator
+) -> np.ndarray:
+    """Fill the `ABSENT` entries of `pinned` at random, again and again, until every scene is accepted."""
+    chance = 1 / np.bincount(catalogue.sprite_objects)[catalogue.sprite_objects]  # classes are equally likely
+    scenes, waiting, rounds = pinned.copy(), np.arange(len(pinned)), 0
+    lone = np.zeros(len(pinned), dtype=bool)
+    while len(waiting):
+        # Lone objects are accepted at another rate than pairs, so a scene keeps its count unless it is stuck with it.
+        if rounds % PATIENT_ROUNDS == 0:
+            lone[waiting] = rng.random(len(waiting)) < LONE_SHARE
+        sprites = rng.choice(len(chance), (len(waiting), 2), p=chance / chance.sum())
+        sprites[lone[waiting], 1] = ABSENT
+        drawn = np.column_stack([sprites, rng.integers(len(catalogue.background_names), size=len(waiting))])
+        scenes[waiting] = np.where(pinned[waiting] == ABSENT, drawn, pinned[waiting])
+        waiting, rounds = waiting[~accept(scenes[waiting])], rounds + 1
+    return scenes

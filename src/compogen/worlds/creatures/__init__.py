@@ -1,0 +1,48 @@
+"""32 drawn creatures in three coats on ten backgrounds. The art is the same for every seed."""
+
+from functools import cache
+
+import numpy as np
+from PIL import Image
+
+from compogen.data.dataset import Dataset
+from compogen.support.files import PathLike
+from compogen.worlds.creatures import land, water, winged
+from compogen.worlds.creatures.backgrounds import BACKGROUNDS
+from compogen.worlds.creatures.pen import Pen
+from compogen.worlds.scenes import (
+    DEFAULT_RESOLUTION,
+    DEFAULT_SIZE,
+    Sprite,
+    build_scenes,
+    check_resolution,
+    crop_background,
+)
+
+CREATURES = sorted((*land.CREATURES, *water.CREATURES, *winged.CREATURES), key=lambda draw: draw.__name__)
+
+
+def draw_creatures() -> dict[tuple[str, str], Image.Image]:
+    """RGBA cut-outs by (creature, coat)."""
+    cutouts: dict[tuple[str, str], Image.Image] = {}
+    for draw in CREATURES:
+        pen = Pen()
+        draw(pen)
+        cutouts |= {(draw.__name__, coat): image for coat, image in pen.in_each_coat().items()}
+    return cutouts
+
+
+@cache
+def _art(resolution: int) -> tuple[dict[tuple[str, str | None], Sprite], dict[str, np.ndarray]]:
+    return (
+        {key: Sprite(cutout, resolution) for key, cutout in draw_creatures().items()},
+        {draw.__name__: crop_background(draw(np.random.default_rng(0)), resolution) for draw in BACKGROUNDS},
+    )
+
+
+def generate(out: PathLike, *, size: int | None, seed: int, resolution: int | None, by: str) -> Dataset:
+    size = DEFAULT_SIZE if size is None else size
+    resolution = DEFAULT_RESOLUTION if resolution is None else resolution
+    check_resolution(resolution)
+    provenance = {"source": "make", "world": "creatures"}
+    return build_scenes(*_art(resolution), out, size=size, seed=seed, by=by, provenance=provenance)

@@ -1,0 +1,98 @@
+"""Scenes from a user's own cut-outs and background photographs."""
+
+import unicodedata
+from collections.abc import Hashable
+from pathlib import Path
+from typing import TypeVar
+
+from PIL import Image
+
+from compogen.data.dataset import Dataset
+from compogen.data.images import list_images, open_image, read_image
+from compogen.support.errors import CompogenError, unknown_name
+from compogen.support.files import PathLike, refuse_existing
+from compogen.worlds.scenes import (
+    DEFAULT_RESOLUTION,
+    DEFAULT_SIZE,
+    Sprite,
+    build_scenes,
+    check_resolution,
+    crop_background,
+)
+
+LAYOUTS = ("anchored",)
+
+Key = TypeVar("Key", bound=Hashable)
+
+
+def compose(
+    objects: PathLike,
+    backgrounds: PathLike,
+    out: PathLike,
+    layout: str = "anchored",
+    size: int = DEFAULT_SIZE,
+    seed: int = 0,
+    resolution: int = DEFAULT_RESOLUTION,
+    by: str = "background",
+) -> Dataset:
+    """Make `size` scenes with a ready split. `cat.png` is the class cat, and `cat/striped.png` a texture of it."""
+    if layout not in LAYOUTS:
+        raise unknown_name("layout", layout, LAYOUTS)
+    check_resolution(resolution)
+    refuse_existing(Path(out))
+    cutouts = _name_cutouts(Path(objects))
+    photographs = _unique([(_name(path.stem), path) for path in _images_in(Path(backgrounds), recursive=False)])
+    return build_scenes(
+        {key: Sprite(_read_cutout(path), resolution) for key, path in cutouts.items()},
+        {name: crop_background(read_image(path), resolution) for name, path in photographs.items()},
+        out,
+        size=size,
+        seed=seed,
+        by=by,
+        provenance={"source": "compose", "objects": str(objects), "backgrounds": str(backgrounds)},
+    )
+
+
+def _images_in(folder: Path, recursive: bool) -> list[Path]:
+    if not (paths := list_images(folder, recursive)):
+        raise CompogenError(f"{folder} holds no images. Give a folder with one image file for each class.")
+    return paths
+
+
+def _name(text: str) -> str:
+    return unicodedata.normalize("NFC", text)  # macOS stores accents apart from their letters
+
+
+def _name_cutouts(folder: Path) -> dict[tuple[str, str | None], Path]:
+    paths = _images_in(folder, recursive=True)
+    plain = "plain" if any(path.parent != folder for path in paths) else None
+    named: list[tuple[tuple[str, str | None], Path]] = []
+    for path in paths:
+        if path.parent == folder:
+            named.append(((_name(path.stem), plain), path))
+        elif path.parent.parent == folder:
+            named.append(((_name(path.parent.name), _name(path.stem)), path))
+        else:
+            raise CompogenError(f"{path} lies too deep. Name a cut-out CLASS.png, or CLASS/TEXTURE.png.")
+    return _unique(named)
+
+
+def _unique(named: list[tuple[Key, Path]]) -> dict[Key, Path]:
+    paths: dict[Key, Path] = {}
+    for key, path in named:
+        if paths.setdefault(key, path) != path:
+            raise CompogenError(f"{paths[key]} and {path} name the same thing. Rename or remove one of them.")
+    return paths
+
+
+def _read_cutout(path: Path) -> Image.Image:
+    cutout = open_image(path).convert("RGBA")
+    levels = cutout.getchannel("A").histogram()
+    if not any(levels[:128]):
+        raise CompogenError(
+            f"{path} has no transparent pixels, so the object's outline is unknown. "
+            "Erase its background, and save it as PNG or WebP."
+        )
+    if not any(levels[128:]):
+        raise CompogenError(f"{path} is transparent all over. Save it again with an opaque object, or remove it.")
+    return cutout
