@@ -1,1 +1,35 @@
-"""Learn object representations, test them on unseen combinations, and repair them without new data."""
+"""Learn object representations, test them on unseen combinations, and repair them without new data.
+
+The names here are the public API, with those that `compogen.data`, `compogen.worlds`, `compogen.inversion` and
+`compogen.metrics` export. They load on first use, so that importing the package does not import torch.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from compogen.support.errors import CompogenError
+from compogen.support.version import VERSION as __version__
+
+if TYPE_CHECKING:
+    from compogen.jobs.api import demo, evaluate, export, learn, load, make_report, replay_run, train
+
+__all__ = [
+    "CompogenError",
+    "__version__",
+    "demo",
+    "evaluate",
+    "export",
+    "learn",
+    "load",
+    "make_report",
+    "replay_run",
+    "train",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("data", "inversion", "metrics", "worlds"):
+        return importlib.import_module(f"compogen.{name}")
+    if name in __all__:
+        return getattr(importlib.import_module("compogen.jobs.api"), name)
+    raise AttributeError(f"module 'compogen' has no attribute {name!r}")

@@ -55,7 +55,7 @@ def slot_vae_loss(
     if saliency is not None and isinstance(decoder, LayeredDecoder):
         # Ours: the error only nudges a window that already overlaps its object. This term reaches the whole image.
         with torch.no_grad():
-            unexplained = (images - decoder.background(mean)).norm(dim=1).clamp(max=CLEAR_DIFFERENCE)
+            unexplained = (images - decoder.background(mean)).square().sum(dim=1).sqrt().clamp(max=CLEAR_DIFFERENCE)
         terms["saliency"] = saliency_loss(saliency, unexplained, decoder.shape.window)
         total = total + weights.saliency * terms["saliency"]
     return Loss(total, terms)

@@ -73,7 +73,8 @@ def fit(
                 if step % STEPS_BETWEEN_LOGS == 0 or step == schedule.steps or stopping:
                     log.append(_summary(window, step, title))
                     window.clear()
-                    if checkpoint and (stopping or time.monotonic() - saved_at > SECONDS_BETWEEN_SAVES):
+                    due = stopping or step == schedule.steps or time.monotonic() - saved_at > SECONDS_BETWEEN_SAVES
+                    if checkpoint and due:
                         checkpoint.save(model, optimiser, step, log)
                         saved_at = time.monotonic()
                 if stopping:

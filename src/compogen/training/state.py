@@ -1,7 +1,7 @@
 """Everything that a stopped training needs to go on, stored as plain tensors and JSON."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -44,6 +44,7 @@ def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
 @dataclass(frozen=True)
 class Checkpoint:
     path: Path
+    on_save: Callable[[list[dict[str, float]]], None] | None = None  # given the log so far
 
     def save(self, model: nn.Module, optimiser: torch.optim.Optimizer, step: int, log: list[dict[str, float]]) -> None:
         tensors = {f"model/{name}": part for name, part in model.state_dict().items()}
@@ -53,6 +54,8 @@ class Checkpoint:
         if torch.cuda.is_initialized():
             tensors["random-cuda"] = torch.cuda.get_rng_state()
         write_tensors(self.path, tensors, {"step": str(step), "log": json.dumps(log)})
+        if self.on_save:
+            self.on_save(log)
 
     def restore(self, model: nn.Module, optimiser: torch.optim.Optimizer) -> tuple[int, list[dict[str, float]]]:
         """The steps done and their log; none where nothing was saved."""

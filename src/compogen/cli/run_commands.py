@@ -1,0 +1,209 @@
+"""The commands that train, score and use a model."""
+
+import json as json_format
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, Literal
+
+import compogen
+from compogen.cli.parsing import Settings
+from compogen.support.progress import say
+
+
+def _settings(config: Path | None, flags: dict[str, str] | None) -> dict[str, Any]:
+    from compogen.runs.settings import flatten, read_yaml
+
+    return flatten(read_yaml(config) if config else {}) | (flags or {})
+
+
+def _print_results(run: Path, rows: list[dict[str, Any]]) -> None:
+    from compogen.report.tables import HEADLINE, as_text, results_table
+    from compogen.runs.exhibits import Exhibits
+
+    if rows:
+        print(as_text(results_table(rows, HEADLINE)), end="\n\n")
+    exhibits = Exhibits.read(run)
+    print(*exhibits.notes, f"Report: {run / 'report.html'}", sep="\n")
+    for warning in exhibits.warnings:
+        say(f"Warning: {warning}")
+
+
+def demo(
+    out: Path,
+    world: str = "creatures",
+    preset: str | None = None,
+    seed: int = 0,
+    steps: int | None = None,
+    device: str = "auto",
+    settings: Settings = None,
+) -> None:
+    """Make built-in data, then learn from it. Any config field is also a flag, such as --loss.kl 1e-4.
+
+    Args:
+        out: The run folder. The same command resumes it.
+        world: A world of `compogen data make`.
+        preset: The model; by default the one that suits the data.
+        seed: Seeds the data and the model.
+        steps: Training steps, instead of the preset's.
+        device: auto, cpu, cuda or mps.
+    """
+    rows = compogen.demo(out, world=world, preset=preset, seed=seed, steps=steps, settings=settings, device=device)
+    _print_results(out, rows)
+
+
+def learn(
+    data: Path,
+    /,
+    out: Path,
+    preset: str | None = None,
+    seed: int = 0,
+    steps: int | None = None,
+    config: Path | None = None,
+    device: str = "auto",
+    settings: Settings = None,
+) -> None:
+    """Train, repair, score and report. Any config field is also a flag, such as --slots 4 or --loss.kl 1e-4.
+
+    Args:
+        data: A dataset folder.
+        out: The run folder. The same command resumes it.
+        preset: The model; by default the one that suits the data.
+        seed: Seeds the weights and the batches.
+        steps: Training steps, instead of the preset's.
+        config: A YAML file of config fields. Flags override it.
+        device: auto, cpu, cuda or mps.
+    """
+    changes = _settings(config, settings)
+    _print_results(
+        out, compogen.learn(data, out, preset=preset, seed=seed, steps=steps, settings=changes, device=device)
+    )
+
+
+def train(
+    preset: str,
+    /,
+    data: Path,
+    out: Path,
+    seed: int = 0,
+    steps: int | None = None,
+    config: Path | None = None,
+    device: str = "auto",
+    settings: Settings = None,
+) -> None:
+    """Train one preset. Any config field is also a flag, such as --encoder.kind slot-attention.
+
+    Args:
+        preset: For images: layered, cross-attention, supervised, paper-g-vae or paper-g-supervised.
+        data: A dataset folder.
+        out: The run folder. The same command resumes it.
+        seed: Seeds the weights and the batches.
+        steps: Training steps, instead of the preset's.
+        config: A YAML file of config fields. Flags override it.
+        device: auto, cpu, cuda or mps.
+    """
+    compogen.train(preset, data, out, seed=seed, steps=steps, settings=_settings(config, settings), device=device)
+    print(f"Trained {out}. Score it with `compogen eval`.")
+
+
+def replay(
+    run: Path, /, variant: Literal["ours", "published"] = "ours", data: Path | None = None, device: str = "auto"
+) -> None:
+    """Retrain a copy of the run's encoder on scenes that its decoder makes from recombined slots.
+
+    Args:
+        run: A trained run.
+        variant: Our replay, or paper G's.
+        data: Where the run's dataset is, if it has moved.
+        device: auto, cpu, cuda or mps.
+    """
+    compogen.replay_run(run, variant=variant, data=data, device=device)
+    print(f"Replayed {run}. Score it with `compogen eval`.")
+
+
+def evaluate(
+    run: Path, /, variant: Literal["ours", "published"] = "ours", data: Path | None = None, device: str = "auto"
+) -> None:
+    """Score a run, and write its results.json and report.html.
+
+    Args:
+        run: A trained run.
+        variant: `published` adds paper G's own search, which is much slower.
+        data: Where the run's dataset is, if it has moved.
+        device: auto, cpu, cuda or mps.
+    """
+    _print_results(run, compogen.evaluate(run, variant=variant, data=data, device=device))
+
+
+def predict(
+    run: Path,
+    images: list[Path],
+    /,
+    json: bool = False,
+    masks: Path | None = None,
+    no_search: bool = False,
+    device: str = "auto",
+) -> None:
+    """Name the objects and background of new images.
+
+    Args:
+        run: A trained run.
+        images: Image files, or folders of them.
+        json: Print a list with one object for each image, masks included.
+        masks: A new folder for a PNG of each mask, whose pixel values are slot numbers.
+        no_search: Use the encoder alone.
+        device: auto, cpu, cuda or mps.
+    """
+    from compogen.jobs.images.predicting import predict_files
+
+    predictions = predict_files(run, images, masks, not no_search, device)
+    if json:
+        records = [
+            {
+                "image": str(path),
+                "objects": [asdict(thing) for thing in found.objects],
+                "background": found.background and asdict(found.background),
+                "mask": None if found.mask is None else found.mask.tolist(),
+            }
+            for path, found in predictions
+        ]
+        print(json_format.dumps(records))
+        return
+    for path, found in predictions:
+        objects = ", ".join(f"{thing.name} ({thing.confidence:.2f})" for thing in found.objects) or "no named object"
+        behind = f" on {found.background.name} ({found.background.confidence:.2f})" if found.background else ""
+        print(f"{path}: {objects}{behind}")
+
+
+def export(
+    run: Path,
+    /,
+    out: Path,
+    split: str | None = None,
+    search: bool = False,
+    data: Path | None = None,
+    device: str = "auto",
+) -> None:
+    """Save the slots and masks of a run's dataset as NumPy arrays.
+
+    Args:
+        run: A trained run.
+        out: A new folder for slots.npy, masks.npy and indices.npy.
+        split: train, val, id or ood; by default everything.
+        search: Refine the encoder's slots by search.
+        data: Where the run's dataset is, if it has moved.
+        device: auto, cpu, cuda or mps.
+    """
+    compogen.export(run, out, split=split, search=search, data=data, device=device)
+    print(f"Wrote {out}")
+
+
+def report(runs: list[Path], /) -> None:
+    """Write the report of each run again, from what it stored.
+
+    Args:
+        runs: Scored runs.
+    """
+    if not runs:
+        raise compogen.CompogenError("Name at least one run.")
+    for run in runs:
+        print(compogen.make_report(run))

@@ -1,0 +1,91 @@
+"""Scores every method that a run offers, and stores what its report shows."""
+
+from functools import cache
+
+import torch
+
+from compogen.data.coverage import coverage
+from compogen.data.dataset import Dataset
+from compogen.inversion.replaying import encode_all
+from compogen.jobs.images.fitting import sample, validation_indices
+from compogen.jobs.images.galleries import galleries
+from compogen.jobs.images.inference import Method, methods_of, stored_latents
+from compogen.jobs.images.scoring import Scored, binding_warning, score
+from compogen.runs.exhibits import Exhibits, Grid
+from compogen.runs.folder import Row, Run
+from compogen.runs.image_config import ImageConfig
+from compogen.runs.image_model import ImageModel, stage_file
+
+BASELINE = "supervised"  # the run inside a run that `learn` trains for comparison
+
+
+def evaluate_images(run: Run[ImageConfig], dataset: Dataset, published: bool, device: torch.device) -> list[Row]:
+    names = {"id": "id", "ood": "ood"} if len(dataset.splits["ood"]) else {"id": "test"}
+    splits = {name: sample(dataset.splits[split], run.config.test_images) for split, name in names.items()}
+    splits = {name: indices for name, indices in splits.items() if len(indices)}
+
+    @cache
+    def model_of(source: Run[ImageConfig], stage: str) -> ImageModel:
+        return ImageModel.from_run(source, stage, device)  # type: ignore[arg-type]
+
+    trained = model_of(run, "train")
+    rows: list[Row] = []
+    ours: dict[tuple[str, str], Scored] = {}
+    for source in [*_baseline(run), run]:
+        for method in methods_of(source, published):
+            model = model_of(source, method.stage)
+            for split, indices in splits.items():
+                images = model.frames(dataset, indices)
+                scored = score(model, dataset, images, stored_latents(source, model, method, split, images))
+                ours.setdefault((method.name, split), scored)
+                rows += [
+                    {"method": method.name, "split": split, "metric": metric, "value": value, "n": count}
+                    | _protocol(source.config, method)
+                    for metric, (value, count) in scored.metrics().items()
+                ]
+
+    held_out = trained.frames(dataset, validation_indices(dataset))
+    validation = score(trained, dataset, held_out, encode_all(trained.encoder, held_out))
+    warning, grid = binding_warning(validation), coverage(dataset)
+    exhibits = Exhibits(
+        warnings=[warning] if warning else [],
+        notes=_unscored(dataset),
+        sizes={split: len(indices) for split, indices in dataset.splits.items()},
+        coverage=grid and Grid.of(grid),
+        galleries=galleries(dataset, validation, ours),
+    )
+    exhibits.write(run.path)
+    run.write_results(rows)
+    return rows
+
+
+def _baseline(run: Run[ImageConfig]) -> list[Run[ImageConfig]]:
+    if not (run.path / BASELINE / "config.yaml").exists():
+        return []
+    baseline: Run[ImageConfig] = Run(run.path / BASELINE)
+    return [baseline] if baseline.data.hash == run.data.hash and stage_file(baseline, "train").exists() else []
+
+
+def _protocol(config: ImageConfig, method: Method) -> Row:
+    fields: Row = {
+        "decoder": config.decoder.kind if config.objective == "vae" else None,
+        "variant": method.variant,
+        "preset": config.preset,
+        "seed": config.seed,
+    }
+    if method.stage != "train":
+        fields["replay"] = (config.replay if method.variant == "ours" else config.published_replay).model_dump()
+    if method.search:
+        fields["search"] = (config.search if method.search == "ours" else config.published_search).model_dump()
+        fields["search_uses_readout"] = method.search == "published" and config.published_search.entropy_weight > 0
+    return fields
+
+
+def _unscored(dataset: Dataset) -> list[str]:
+    reasons = {
+        "The data has no labels, so there is no accuracy and no supervised baseline.": dataset.labels is None,
+        "The data has no masks, so there is no foreground ARI.": dataset.masks is None,
+        "The data holds out no combinations, so there is no OOD score.": not len(dataset.splits["ood"]),
+        "The data has no `id` split, so seen combinations are not scored.": not len(dataset.splits["id"]),
+    }
+    return [note for note, applies in reasons.items() if applies]

@@ -1,0 +1,40 @@
+"""Slots and masks as arrays."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from compogen.data.dataset import SPLITS, Dataset
+from compogen.runs.image_model import ImageModel
+from compogen.support.errors import CompogenError, unknown_name
+from compogen.support.files import new_folder
+from compogen.support.progress import progress
+
+
+def chosen_episodes(dataset: Dataset, split: str | None) -> np.ndarray:
+    if split is not None and split not in SPLITS:
+        raise unknown_name("split", split, SPLITS)
+    episodes = np.arange(len(dataset)) if split is None else dataset.splits[split]
+    if not len(episodes):
+        raise CompogenError(f"The split {split!r} of {dataset.path} is empty. Choose another.")
+    return episodes
+
+
+@torch.no_grad()
+def export_images(model: ImageModel, dataset: Dataset, out: Path, split: str | None, search: bool) -> None:
+    images = model.frames(dataset, chosen_episodes(dataset, split))
+    with new_folder(out) as folder, progress("exporting", len(images)) as advance:
+
+        def array(name: str, dtype: type, *shape: int) -> np.ndarray:
+            return np.lib.format.open_memmap(folder / f"{name}.npy", "w+", dtype, (len(images), *shape))
+
+        np.save(folder / "indices.npy", images.indices)
+        slots = array("slots", np.float32, model.config.slots, model.config.dim)
+        masks = array("masks", np.uint8, *dataset.resolution) if model.decoder else None
+        for part in torch.arange(len(images)).split(model.batch):
+            latents = model.infer(images[part], "ours" if search else None)
+            slots[part.numpy()] = latents.cpu().numpy()
+            if masks is not None and model.decoder:
+                masks[part.numpy()] = model.segment(model.decoder(latents).masks)
+            advance(len(part))

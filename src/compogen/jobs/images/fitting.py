@@ -1,0 +1,102 @@
+"""Everything that is fitted. Only `train` is learned from, and only `val` sets a threshold."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from compogen.data.dataset import Dataset
+from compogen.inversion.decoding import squared_error
+from compogen.inversion.prior import SlotPrior
+from compogen.inversion.replaying import PooledReplay, RoleReplay, encode_all, replay
+from compogen.jobs.stage import resumable_stage
+from compogen.methods.slot_vae import VaeWeights, slot_vae_loss
+from compogen.methods.supervised import supervised_loss
+from compogen.metrics.readout import fit_readout
+from compogen.runs.folder import Run
+from compogen.runs.image_config import ImageConfig
+from compogen.runs.image_model import ImageModel, Stage, Variant, stage_file
+from compogen.support.errors import CompogenError
+from compogen.training.loop import Loss, Schedule, fit
+from compogen.training.state import Checkpoint
+
+REPLAY_STAGES: dict[Variant, Stage] = {"ours": "replay", "published": "replay-published"}
+# Readouts and replay hold latents in memory, so beyond this they use a sample of `train`.
+MOST_ENCODED = 30_000
+MOST_VALIDATED = 500
+
+
+def sample(indices: np.ndarray, most: int) -> np.ndarray:
+    """All of them, or the same random `most` every time."""
+    return indices if len(indices) <= most else np.sort(np.random.default_rng(0).permutation(indices)[:most])
+
+
+def validation_indices(dataset: Dataset) -> np.ndarray:
+    return sample(dataset.splits["val" if len(dataset.splits["val"]) else "train"], MOST_VALIDATED)
+
+
+def train_stage(run: Run[ImageConfig], dataset: Dataset, device: torch.device) -> None:
+    def work(checkpoint: Checkpoint) -> None:
+        config, model = run.config, ImageModel(run, device)
+        images = model.frames(dataset, dataset.splits["train"])
+        targets = _targets(model, dataset, images.indices) if model.decoder is None else None
+        weights = VaeWeights(**config.loss.model_dump())
+
+        def loss(done: float) -> Loss:
+            batch = torch.randint(len(images), (config.training.batch,))
+            if model.decoder is not None:
+                return slot_vae_loss(model.encoder, model.decoder, images[batch], weights, done)
+            assert model.readout is not None and targets is not None
+            return supervised_loss(model.encoder, model.readout, images[batch], targets[batch])
+
+        trained = nn.ModuleList(filter(None, [model.encoder, model.decoder or model.readout]))
+        schedule = Schedule(**config.training.model_dump(exclude={"batch"}))
+        fit(trained, loss, schedule, seed=config.seed, title=f"training {config.preset}", checkpoint=checkpoint)
+        _calibrate(model, dataset)
+        model.save(stage_file(run, "train"))
+
+    resumable_stage(run, "train", work)
+
+
+def replay_stage(run: Run[ImageConfig], dataset: Dataset, variant: Variant, device: torch.device) -> None:
+    def work(checkpoint: Checkpoint) -> None:
+        config, model = run.config, ImageModel.from_run(run, "train", device)
+        if model.decoder is None:
+            raise CompogenError(f"{run.path} is supervised and has no decoder to replay from. Use a VAE preset.")
+        method = (
+            RoleReplay(**config.replay.model_dump())
+            if variant == "ours"
+            else PooledReplay(**config.published_replay.model_dump())
+        )
+        images = model.frames(dataset, sample(dataset.splits["train"], MOST_ENCODED))
+        replay(model.encoder, model.decoder, images, method, seed=config.seed, checkpoint=checkpoint)
+        _calibrate(model, dataset)
+        model.save(stage_file(run, REPLAY_STAGES[variant]))
+
+    resumable_stage(run, REPLAY_STAGES[variant], work)
+
+
+def _targets(model: ImageModel, dataset: Dataset, indices: np.ndarray) -> Tensor:
+    assert dataset.labels is not None
+    labels = dataset.labels
+    return model.classes.targets(labels.objects[indices], labels.background[indices], model.config.slots).to(
+        model.device
+    )
+
+
+@torch.no_grad()
+def _calibrate(model: ImageModel, dataset: Dataset) -> None:
+    """Fit what depends on an unsupervised encoder's slots: the readout, and search's prior and tolerance."""
+    if model.decoder is None:
+        return
+    config = model.config
+    images = model.frames(dataset, sample(dataset.splits["train"], MOST_ENCODED))
+    latents = encode_all(model.encoder, images)
+    if model.readout is not None:
+        targets = _targets(model, dataset, images.indices)
+        model.readout = fit_readout(latents, targets, model.classes.empty + 1, config.readout_steps, config.seed)
+    model.prior = SlotPrior.fit(latents, model.decoder, config.search.prototypes)
+
+    held_out = model.frames(dataset, validation_indices(dataset))
+    batches = (held_out[part] for part in torch.arange(len(held_out)).split(model.batch))
+    errors = torch.cat([squared_error(model.decoder, model.encoder(batch), batch) for batch in batches])
+    model.tolerance = errors.quantile(config.search.left_alone).item() if config.search.left_alone else 0.0

@@ -1,0 +1,30 @@
+"""The whole job on images."""
+
+import torch
+
+from compogen.data.dataset import Dataset
+from compogen.jobs.images.evaluation import BASELINE
+from compogen.jobs.images.fitting import replay_stage, train_stage
+from compogen.runs.folder import Run, start_run
+from compogen.runs.image_config import ImageConfig
+from compogen.runs.presets import image_config
+
+
+def learn_images(run: Run[ImageConfig], dataset: Dataset, steps: int | None, device: torch.device) -> None:
+    """Train the run's model, replay it, and train the supervised baseline beside it."""
+    config = run.config
+    train_stage(run, dataset, device)
+    if config.objective == "supervised":
+        return
+    replay_stage(run, dataset, "ours", device)
+    if dataset.labels is None:
+        return
+    path = run.path / BASELINE
+    if (path / "config.yaml").exists():
+        baseline = Run[ImageConfig](path).config
+    else:
+        preset = "paper-g-supervised" if config.preset == "paper-g-vae" else "supervised"
+        shared = config.model_dump(include={"slots", "resolution", "test_images"})
+        baseline = image_config(preset, dataset, config.seed, steps, shared)
+    with start_run(path, baseline, dataset) as supervised:
+        train_stage(supervised, dataset, device)

@@ -1,0 +1,92 @@
+"""One offline HTML page for a run. Its figures are also saved as files, for slides."""
+
+import base64
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import yaml
+from jinja2 import Environment, PackageLoader
+from matplotlib.figure import Figure
+
+from compogen.report import figures
+from compogen.report.tables import results_table
+from compogen.runs.exhibits import Exhibits
+from compogen.runs.folder import Row, Run
+from compogen.support.files import write_atomically
+
+
+class Panel(NamedTuple):
+    title: str
+    text: str
+    image: bytes
+    kind: str = "png"
+
+    @property
+    def source(self) -> str:
+        return f"data:image/{self.kind};base64,{base64.b64encode(self.image).decode()}"
+
+
+def panel(title: str, text: str, figure: Figure) -> Panel:
+    return Panel(title, text, figures.render(figure))
+
+
+def _panels(run: Run[Any], rows: list[Row], exhibits: Exhibits) -> list[Panel]:
+    panels = []
+    if any(row["metric"] == "accuracy" for row in rows):
+        text = "Objects and backgrounds named correctly, over the true ones plus any extra objects predicted."
+        if any(row.get("search_uses_readout") for row in rows):
+            text += " The published search also uses the readout, which was fitted on training labels."
+        panels.append(panel("Accuracy by method", text, figures.accuracy_figure(rows)))
+    if exhibits.coverage:
+        text = "Training shows every single value, and only some of their combinations."
+        panels.append(panel("Coverage", text, figures.coverage_figure(exhibits.coverage)))
+    panels += [panel(gallery.title, gallery.text, figures.gallery_figure(gallery)) for gallery in exhibits.galleries]
+    baseline = Run(run.path / "supervised").log() if (run.path / "supervised" / "config.yaml").exists() else []
+    if log := run.log() + [line | {"stage": "supervised"} for line in baseline]:
+        panels.append(
+            panel("Training curves", "Each stage's loss and its unweighted terms.", figures.curves_figure(log))
+        )
+    return panels
+
+
+def _headline(rows: list[Row]) -> str | None:
+    unseen: dict[str, float] = {}
+    for row in rows:
+        if (row["metric"], row["split"]) == ("accuracy", "ood"):
+            unseen.setdefault(row["method"], row["value"])
+    phrases = {
+        "supervised": "with supervised training",
+        "encoder": "with the unsupervised encoder",
+        "replay+search": "after replay and search",
+    }
+    parts = [f"{unseen[method]:.1%} {phrase}" for method, phrase in phrases.items() if method in unseen]
+    return f"Accuracy on combinations never seen in training: {', '.join(parts)}." if parts else None
+
+
+def write_report(run: Run[Any]) -> Path:
+    rows, exhibits = run.results(), Exhibits.read(run.path)
+    with figures.style():
+        panels = _panels(run, rows, exhibits)
+    (run.path / "figures").mkdir(exist_ok=True)
+    for shown in panels:
+        name = re.sub("[^a-z0-9]+", "-", shown.title.lower())
+        write_atomically(run.path / "figures" / f"{name}.{shown.kind}", shown.image)
+
+    scored: dict[str, int] = {}
+    for row in rows:
+        scored[row["split"]] = max(scored.get(row["split"], 0), row["n"])
+    template = Environment(loader=PackageLoader("compogen.report"), autoescape=True).get_template("report.html")
+    page = template.render(
+        name=run.path.resolve().name,
+        config=run.config,
+        data=run.data,
+        settings=yaml.safe_dump(run.config.model_dump(mode="json"), sort_keys=False),
+        exhibits=exhibits,
+        headline=_headline(rows),
+        table=results_table(rows),
+        scored=scored,
+        panels=panels,
+    )
+    write_atomically(run.path / "report.html", page)
+    return run.path / "report.html"

@@ -1,0 +1,44 @@
+"""Result rows as one table: a line for each method, a column for each split and metric."""
+
+from typing import Any, NamedTuple
+
+Row = dict[str, Any]
+HEADLINE = ("accuracy", "accuracy/objects", "fg-ari", "mse")
+
+
+class Table(NamedTuple):
+    columns: list[tuple[str, str]]  # (metric, split)
+    lines: list[tuple[str, list[str]]]  # a method, and a cell for each column
+
+
+def method_label(row: Row, rows: list[Row]) -> str:
+    """The method, with its variant wherever it is not simply the paper's."""
+    both = len({other.get("variant") for other in rows if other["method"] == row["method"]}) > 1
+    return f"{row['method']} ({row['variant']})" if both or row.get("variant") == "ours" else row["method"]
+
+
+def results_table(rows: list[Row], metrics: tuple[str, ...] | None = None) -> Table:
+    """Of the `metrics` named, or of all."""
+    shown = [row for row in rows if metrics is None or row["metric"] in metrics]
+    order = list(dict.fromkeys(row["metric"] for row in shown))
+    columns = sorted(dict.fromkeys((row["metric"], row["split"]) for row in shown), key=lambda key: order.index(key[0]))
+    cells: dict[str, dict[tuple[str, str], str]] = {}
+    for row in shown:
+        digits = 4 if row["metric"] == "mse" else 3
+        cells.setdefault(method_label(row, rows), {})[row["metric"], row["split"]] = f"{row['value']:.{digits}f}"
+    return Table(columns, [(label, [line.get(key, "") for key in columns]) for label, line in cells.items()])
+
+
+def as_text(table: Table) -> str:
+    """Plain aligned text, with each metric named once above its splits."""
+    labels = ["", "method", *(label for label, _ in table.lines)]
+    blocks = [[label.ljust(max(map(len, labels))) for label in labels]]
+    for metric in dict.fromkeys(metric for metric, _ in table.columns):
+        chosen = [index for index, column in enumerate(table.columns) if column[0] == metric]
+        lines = [
+            [table.columns[index][1] for index in chosen],
+            *([cells[i] for i in chosen] for _, cells in table.lines),
+        ]
+        block = [metric, *(" ".join(cell.rjust(6) for cell in line) for line in lines)]
+        blocks.append([line.rjust(max(map(len, block))) for line in block])
+    return "\n".join("   ".join(parts).rstrip() for parts in zip(*blocks, strict=True))

@@ -1,0 +1,31 @@
+"""From a config to modules."""
+
+from compogen.models.cross_attention import CrossAttentionDecoder, CrossAttentionShape
+from compogen.models.layered import GlimpseEncoder, LayeredDecoder, LayeredShape
+from compogen.models.slot_encoders import SlotAttention, SlotEncoder, TransformerSlots
+from compogen.models.vit import ViT
+from compogen.runs.image_config import ImageConfig
+
+ImageEncoder = SlotEncoder | GlimpseEncoder
+ImageDecoder = CrossAttentionDecoder | LayeredDecoder
+
+
+def build(config: ImageConfig, data_size: tuple[int, int]) -> tuple[ImageEncoder, ImageDecoder | None]:
+    """An untrained encoder and decoder. A supervised model has no decoder."""
+    patch, size = config.working_size(data_size)
+    enc, dec = config.encoder, config.decoder
+    backbone = ViT(size, patch, enc.width, enc.depth, enc.heads, enc.expansion)
+    if enc.kind == "glimpse":
+        shape = LayeredShape(size, config.slots, config.dim, dec.background_dim, max(2, round(dec.window * max(size))))
+        return GlimpseEncoder(backbone, enc.width, backbone.grid, shape, dec.hidden), LayeredDecoder(shape, dec.hidden)
+
+    grouping = (
+        TransformerSlots(enc.width, config.slots, enc.slot_depth, enc.heads)
+        if enc.kind == "transformer"
+        else SlotAttention(enc.width, config.slots, enc.slot_depth)
+    )
+    encoder = SlotEncoder(backbone, grouping, enc.width, config.dim)
+    if config.objective == "supervised":
+        return encoder, None
+    sizes = CrossAttentionShape(size, config.dim, dec.width, dec.heads, dec.head_dim, dec.hidden, dec.depth)
+    return encoder, CrossAttentionDecoder(sizes)

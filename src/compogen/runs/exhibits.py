@@ -1,0 +1,83 @@
+"""What a report shows besides scores, stored with the run so that it can be drawn without the data or the model."""
+
+import base64
+import io
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from PIL import Image
+from pydantic import ValidationError
+
+from compogen.data.coverage import Coverage
+from compogen.runs.settings import Section
+from compogen.support.errors import CompogenError
+from compogen.support.files import read_json, write_json
+
+FILE = "exhibits.json"
+
+
+class Strip(Section):
+    """A labelled row of pictures of one size, side by side in a PNG."""
+
+    label: str
+    png: str  # base 64
+    captions: list[str]  # one a picture; may be blank
+
+    @classmethod
+    def of(cls, label: str, pictures: np.ndarray, captions: list[str] | None = None) -> Self:
+        buffer = io.BytesIO()
+        Image.fromarray(np.concatenate(list(pictures), axis=1)).save(buffer, "PNG")
+        return cls(
+            label=label, png=base64.b64encode(buffer.getvalue()).decode(), captions=captions or [""] * len(pictures)
+        )
+
+    def pictures(self) -> list[np.ndarray]:
+        image = Image.open(io.BytesIO(base64.b64decode(self.png)), formats=["PNG"])
+        return np.split(np.asarray(image), len(self.captions), axis=1)
+
+
+class Gallery(Section):
+    title: str
+    text: str
+    strips: list[Strip]
+
+
+class Grid(Section):
+    """Images of each combination of two labels."""
+
+    row_title: str
+    column_title: str
+    rows: list[str]
+    columns: list[str]
+    train: list[list[int]]
+    ood: list[list[int]]
+
+    @classmethod
+    def of(cls, coverage: Coverage) -> Self:
+        return cls(
+            row_title=coverage.row_title,
+            column_title=coverage.column_title,
+            rows=list(coverage.row_names),
+            columns=list(coverage.column_names),
+            train=coverage.train.tolist(),
+            ood=coverage.ood.tolist(),
+        )
+
+
+class Exhibits(Section):
+    warnings: list[str]
+    notes: list[str]
+    sizes: dict[str, int]
+    coverage: Grid | None = None
+    galleries: list[Gallery]
+
+    def write(self, run: Path) -> None:
+        write_json(run / FILE, self.model_dump(), indent=None)
+
+    @classmethod
+    def read(cls, run: Path) -> Self:
+        try:
+            return cls.model_validate(read_json(run / FILE))
+        except ValidationError as error:
+            raise CompogenError(f"{run / FILE} is damaged. Run `compogen eval` to write it again.") from error

@@ -1,0 +1,36 @@
+"""Stored frames as the tensors that models take."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+
+def to_tensor(frames: np.ndarray, size: tuple[int, int], device: torch.device) -> Tensor:
+    """uint8 [n, H, W, C] to floats in [0, 1], [n, C, *size]."""
+    images = torch.from_numpy(np.array(frames)).to(device).permute(0, 3, 1, 2).contiguous().float() / 255
+    if images.shape[2:] != size:
+        images = functional.interpolate(images, size, mode="bilinear", antialias=True)
+    return images
+
+
+def to_frames(images: Tensor) -> np.ndarray:
+    return (images.detach().clamp(0, 1) * 255).round().byte().permute(0, 2, 3, 1).cpu().numpy()
+
+
+@dataclass(frozen=True)
+class Frames:
+    """Some of a dataset's frames, read on demand. Code that is given these cannot reach the others."""
+
+    _frames: np.ndarray
+    indices: np.ndarray
+    size: tuple[int, int]
+    device: torch.device
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def __getitem__(self, index: Tensor | np.ndarray) -> Tensor:
+        return to_tensor(self._frames[self.indices[np.asarray(index)]], self.size, self.device)

@@ -1,0 +1,108 @@
+"""Every setting of a run on images. The defaults are the `layered` preset."""
+
+from typing import Literal, Self
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from compogen.runs.settings import PositiveShare, Section, Seed, Share, TrainingConfig
+
+
+class EncoderConfig(Section):
+    kind: Literal["glimpse", "transformer", "slot-attention"] = "glimpse"
+    grid: PositiveInt = 8  # patches along the longer side
+    width: PositiveInt = 48
+    depth: PositiveInt = 1
+    heads: PositiveInt = 2
+    expansion: PositiveInt = 2
+    slot_depth: PositiveInt = 2  # Transformer layers, or Slot Attention iterations
+
+
+class DecoderConfig(Section):
+    kind: Literal["layered", "cross-attention"] = "layered"
+    hidden: int = Field(default=256, ge=4)  # of the MLPs on slots
+    # Layered:
+    window: PositiveShare = 0.56  # the largest object, as a share of the longer side
+    background_dim: PositiveInt = 6
+    # Cross-attention:
+    width: PositiveInt = 64
+    heads: PositiveInt = 4
+    head_dim: PositiveInt = 16
+    depth: PositiveInt = 2
+
+
+class LossConfig(Section):
+    kl: NonNegativeFloat = 1e-5
+    penalty: NonNegativeFloat = 2e-3
+    saliency: NonNegativeFloat = 2e-3
+    ramp: Share = 0.3
+    error: Literal["mean", "sum"] = "mean"
+    pixel_share: PositiveShare = 1.0
+
+
+class ReplayConfig(Section):
+    steps: PositiveInt = 1000
+    learning_rate: PositiveFloat = 1e-3
+    batch: PositiveInt = 32
+    real: NonNegativeInt = 16
+
+
+class PublishedReplayConfig(Section):
+    steps: PositiveInt = 15_000
+    learning_rate: PositiveFloat = 5e-4
+    batch: PositiveInt = 64
+
+
+class SearchConfig(Section):
+    steps: NonNegativeInt = 40
+    learning_rate: PositiveFloat = 0.1
+    prior_weight: NonNegativeFloat = 1e-4
+    proposals: NonNegativeInt = 8
+    pixel_share: PositiveShare = 1.0
+    prototypes: PositiveInt = 256
+    left_alone: Share = 0.5  # search skips images that are explained as well as this share of `val`
+
+
+class PublishedSearchConfig(Section):
+    steps: NonNegativeInt = 300
+    learning_rate: PositiveFloat = 1e-3
+    entropy_weight: NonNegativeFloat = 10.0
+
+
+class ImageConfig(Section):
+    kind: Literal["images"] = "images"
+    preset: str = "layered"
+    seed: Seed = 0
+    objective: Literal["vae", "supervised"] = "vae"
+    resolution: int = Field(default=64, ge=8)  # longer side; larger data is scaled down to it
+    slots: PositiveInt = 3
+    dim: PositiveInt = 40
+    encoder: EncoderConfig = EncoderConfig()
+    decoder: DecoderConfig = DecoderConfig()
+    training: TrainingConfig = TrainingConfig(steps=2400, batch=32, learning_rate=2e-3, clip=0.1)
+    loss: LossConfig = LossConfig()
+    readout_steps: PositiveInt = 1500
+    replay: ReplayConfig = ReplayConfig()
+    search: SearchConfig = SearchConfig()
+    published_replay: PublishedReplayConfig = PublishedReplayConfig()
+    published_search: PublishedSearchConfig = PublishedSearchConfig()
+    test_images: PositiveInt = 2000  # scored in each split; a larger split is sampled
+
+    @model_validator(mode="after")
+    def _parts_fit(self) -> Self:
+        if self.encoder.width % self.encoder.heads:
+            raise ValueError("encoder.width must be a multiple of encoder.heads.")
+        layered = self.objective == "vae" and self.decoder.kind == "layered"
+        if layered != (self.encoder.kind == "glimpse"):
+            raise ValueError("The glimpse encoder and the layered decoder only work together. Choose another preset.")
+        if layered and self.slots < 2:
+            raise ValueError("Too few slots: the layered decoder needs one for the background and one an object.")
+        if layered and self.dim < self.decoder.background_dim + 3:
+            raise ValueError("dim must exceed decoder.background_dim + 2, to leave room for an appearance.")
+        return self
+
+    def working_size(self, data_size: tuple[int, int]) -> tuple[int, tuple[int, int]]:
+        """The patch size, and the (H, W) in whole patches at which the model sees images of `data_size`."""
+        longer = min(self.resolution, max(data_size))
+        patch = max(1, longer // self.encoder.grid)
+        height, width = (patch * max(1, round(self.encoder.grid * side / max(data_size))) for side in data_size)
+        return patch, (height, width)

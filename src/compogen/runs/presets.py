@@ -1,0 +1,76 @@
+"""Named starting points. A preset is the default config with some settings changed."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from compogen.data.dataset import Dataset
+from compogen.runs.image_config import ImageConfig
+from compogen.runs.settings import override
+from compogen.support.errors import CompogenError, unknown_name
+
+_SMALL_TRANSFORMER = {"kind": "transformer", "width": 64, "heads": 4, "slot_depth": 1}
+_VIT_SMALL = {"kind": "transformer", "grid": 14, "width": 384, "depth": 12, "heads": 6, "expansion": 4, "slot_depth": 5}
+_PAPER_G = {"resolution": 224, "dim": 64, "encoder": _VIT_SMALL, "readout_steps": 7500, "test_images": 32_000}
+
+IMAGE_PRESETS: dict[str, dict[str, Any]] = {
+    "layered": {},
+    "cross-attention": {
+        "dim": 24,
+        "encoder": _SMALL_TRANSFORMER,
+        "decoder": {"kind": "cross-attention", "hidden": 128},
+        "training": {"steps": 9000, "learning_rate": 4e-3},
+        "loss": {"kl": 5e-6, "penalty": 2e-4, "pixel_share": 0.125},
+        "search": {"pixel_share": 0.25},
+    },
+    "supervised": {
+        "objective": "supervised",
+        "dim": 64,
+        "encoder": _SMALL_TRANSFORMER,
+        "training": {"steps": 1500, "learning_rate": 4e-3, "clip": 1.0},
+    },
+    "paper-g-vae": _PAPER_G
+    | {
+        "decoder": {"kind": "cross-attention", "hidden": 2064, "width": 180, "heads": 12, "head_dim": 43},
+        "training": {"steps": 300_000, "learning_rate": 5e-4, "warmup": 1 / 30, "final_rate": 0.1, "clip": None},
+        "loss": {"kl": 0.005, "penalty": 0.01, "error": "sum", "ramp": 1 / 30},
+    },
+    "paper-g-supervised": _PAPER_G
+    | {
+        "objective": "supervised",
+        "training": {"steps": 100_000, "batch": 64, "learning_rate": 1e-4, "warmup": 0, "final_rate": 1, "clip": None},
+    },
+}
+
+
+def image_config(
+    preset: str, dataset: Dataset, seed: int, steps: int | None, settings: Mapping[str, Any]
+) -> ImageConfig:
+    """The preset, fitted to the data, then changed by `settings`. `steps` shortens or lengthens every stage alike."""
+    if preset not in IMAGE_PRESETS:
+        raise unknown_name("preset for images", preset, IMAGE_PRESETS)
+    config = override(ImageConfig(preset=preset), IMAGE_PRESETS[preset])
+    fitted: dict[str, Any] = {"seed": seed}
+    if dataset.labels is not None:
+        fitted["slots"] = max(2, _slots_needed(dataset, "train"))
+    if steps is not None:
+        fitted |= {
+            "training.steps": steps,
+            "replay.steps": max(1, config.replay.steps * steps // config.training.steps),
+        }
+    config = override(override(config, fitted), settings)
+
+    if dataset.labels is None and config.objective == "supervised":
+        raise CompogenError(f"{dataset.path} has no labels, which {preset!r} needs. Import it with a labels.csv.")
+    needed = max(_slots_needed(dataset, split) for split in dataset.splits)
+    if config.slots < needed:
+        raise CompogenError(
+            f"Too few slots: {dataset.path} has scenes of {needed - 1} objects and a background, "
+            f"and the model has {config.slots} slots. Use --slots {needed}."
+        )
+    return config
+
+
+def _slots_needed(dataset: Dataset, split: str) -> int:
+    if dataset.labels is None:
+        return 1
+    return 1 + int((dataset.labels.objects[dataset.splits[split]] >= 0).sum(axis=1).max(initial=0))

@@ -1,0 +1,64 @@
+"""Clips of consecutive frames, read from a stored dataset as they are needed."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from compogen.data.dataset import Dataset
+
+
+class Clips(NamedTuple):
+    frames: Tensor  # [clip, time, channel, H, W], in [0, 1]
+    actions: Tensor  # [clip, time - 1, ...]; [clip, time - 1, 0] where the data has none
+    starts: Tensor  # [clip], the index of each first frame in the dataset
+
+
+def frame_tensor(frames: np.ndarray, resolution: tuple[int, int], device: torch.device) -> Tensor:
+    """Stored frames [..., H, W, C] as floats [..., C, *resolution]. Their memory stays channels-last."""
+    stored = torch.from_numpy(np.require(frames, requirements=["C", "W"])).to(device)
+    images = stored.flatten(0, -4).permute(0, 3, 1, 2).float().div_(255)
+    if images.shape[2:] != resolution:
+        images = functional.interpolate(images, resolution, mode="bilinear", antialias=True)
+    return images.unflatten(0, frames.shape[:-3])
+
+
+def read_clips(
+    dataset: Dataset, starts: np.ndarray, length: int, resolution: tuple[int, int], device: torch.device
+) -> Clips:
+    indices = starts[:, None] + np.arange(length)
+    if dataset.actions is None:
+        actions = torch.empty(len(starts), length - 1, 0)
+    else:
+        actions = torch.from_numpy(dataset.actions[indices[:, :-1]])
+    frames = frame_tensor(dataset.frames[indices], resolution, device)
+    return Clips(frames, actions.to(device), torch.from_numpy(starts).to(device))
+
+
+def episode_lengths(dataset: Dataset, split: str) -> np.ndarray:
+    return np.diff(dataset.offsets)[dataset.splits[split]]
+
+
+def clip_starts(dataset: Dataset, split: str, length: int, stride: int = 1) -> np.ndarray:
+    """The first frames of the clips that lie within one episode: each episode's first clip, then its second, and on."""
+    counts = np.maximum(0, (episode_lengths(dataset, split) - length) // stride + 1)
+    place = np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts)
+    starts = np.repeat(dataset.offsets[dataset.splits[split]], counts) + stride * place
+    return starts[np.argsort(place, kind="stable")]
+
+
+class WindowSampler:
+    """Draws training clips with torch's global generator, which the loop seeds and saves.
+
+    A window of T frames gives T - 1 transitions for T encodings, where separate transitions would take 2(T - 1).
+    """
+
+    def __init__(self, dataset: Dataset, length: int, resolution: tuple[int, int], device: torch.device) -> None:
+        self.dataset, self.length, self.resolution, self.device = dataset, length, resolution, device
+        self.starts = clip_starts(dataset, "train", length)
+
+    def __call__(self, count: int) -> Clips:
+        chosen = self.starts[torch.randint(len(self.starts), (count,)).numpy()]
+        return read_clips(self.dataset, chosen, self.length, self.resolution, self.device)
