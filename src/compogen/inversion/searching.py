@@ -14,6 +14,8 @@ from compogen.models.protocols import Decoder, Encoder
 # Our search checks its progress this often, and lets an image go once a round gains less than this share.
 ROUND = 10
 LEAST_GAIN = 0.02
+# A proposal must win by this share. Otherwise rounding, which varies with the batch, would settle ties.
+TIE = 1e-3
 
 
 class SearchResult(NamedTuple):
@@ -138,7 +140,8 @@ def _try_proposals(
             trial = latents.clone()
             trial[:, slot] = proposal
             value = objective(trial, targets, pixels)
-            latents, best = torch.where((value < best)[:, None, None], trial, latents), torch.minimum(value, best)
+            better = value < (1 - TIE) * best
+            latents, best = torch.where(better[:, None, None], trial, latents), torch.where(better, value, best)
     return latents
 
 

@@ -1,0 +1,56 @@
+import signal
+
+import pytest
+import torch
+from torch import nn
+
+from compogen import CompogenError
+from compogen.training.loop import Loss, Schedule, fit
+from compogen.training.state import Checkpoint, seeded
+
+
+def regression(schedule, checkpoint=None, at_step=lambda step: None):
+    with seeded(1):
+        model = nn.Sequential(nn.Linear(16, 16), nn.Linear(16, 1))
+
+    def loss(done):
+        at_step(round(done * schedule.steps))
+        inputs = torch.randn(32, 16)
+        return Loss((model(inputs)[:, 0] - 2 * inputs[:, 3]).square().mean(), {})
+
+    return model, fit(model, loss, schedule, checkpoint=checkpoint)
+
+
+def test_the_loop_minimises_the_loss():
+    _, log = regression(Schedule(200, 0.02))
+    assert log[0]["loss"] > 0.5
+    assert log[-1]["loss"] < 1e-3
+    assert log[-1]["step"] == 200
+
+
+def test_the_rate_warms_up_and_decays():
+    schedule = Schedule(1000, 2.0, warmup=0.1, final_rate=0.1)
+    assert [schedule.rate(step) for step in (0, 500, 1000)] == pytest.approx([0.02, 1.1, 0.2])
+
+
+@pytest.mark.parametrize("kind", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_saves_and_the_resumed_run_ends_with_the_same_weights(tmp_path, kind):
+    schedule, checkpoint = Schedule(60, 0.02), Checkpoint(tmp_path / "resume")
+    with pytest.raises(KeyboardInterrupt):
+        regression(schedule, checkpoint, lambda step: step == 32 and signal.raise_signal(kind))
+    seen = []
+    resumed, _ = regression(schedule, checkpoint, seen.append)
+    assert seen[0] == 33
+    torch.testing.assert_close(resumed.state_dict(), regression(schedule)[0].state_dict(), rtol=0, atol=0)
+
+
+def test_a_non_finite_loss_stops_with_its_term_and_saves_nothing(tmp_path):
+    model = nn.Linear(1, 1)
+
+    def loss(_):
+        broken = (model.weight.sum() * 0).log()
+        return Loss(broken, {"fine": torch.tensor(1.0), "kl": broken})
+
+    with pytest.raises(CompogenError, match=r"non-finite by step 25 \(in: loss, kl\)"):
+        fit(model, loss, Schedule(1000, 0.1), checkpoint=Checkpoint(tmp_path / "resume"))
+    assert not list(tmp_path.iterdir())
