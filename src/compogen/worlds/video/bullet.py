@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,17 @@ CAMERA = (7.5, -6.5, 5.3)
 FIELD_OF_VIEW = np.degrees(2 * np.arctan(16 / 35))  # a lens of 35 mm on a sensor of 32
 LIGHT = np.array([5.0, -1.5, 9.0])
 SUPERSAMPLING = 2
+
+
+@cache  # PyBullet never releases these lists, so fresh ones for every scene would leak gigabytes
+def _mesh_lists(shape: str, size: float) -> dict[str, list[Any]]:
+    corners, normals = mesh(shape)
+    return {
+        "vertices": (corners * size).tolist(),
+        "normals": normals.tolist(),
+        "uvs": [(0, 0)] * len(corners),  # it expects one for each vertex
+        "indices": list(range(len(corners))),
+    }
 
 
 class Stage:
@@ -52,15 +64,8 @@ class Stage:
         bullet = self._bullet
         shape = {"cube": bullet.GEOM_BOX, "cylinder": bullet.GEOM_CYLINDER, "sphere": bullet.GEOM_SPHERE}[body.shape]
         solid = self._call("createCollisionShape", shape, radius=size / 2, height=size, halfExtents=(size / 2,) * 3)
-        corners, normals = mesh(body.shape)
         look = self._call(
-            "createVisualShape",
-            bullet.GEOM_MESH,
-            vertices=(corners * size).tolist(),
-            normals=normals.tolist(),
-            uvs=[(0, 0)] * len(corners),  # without these the normals are ignored
-            indices=list(range(len(corners))),
-            rgbaColor=(1, 1, 1, 1),
+            "createVisualShape", bullet.GEOM_MESH, rgbaColor=(1, 1, 1, 1), **_mesh_lists(body.shape, size)
         )
         handle: int = self._call("createMultiBody", body.mass, solid, look, useMaximalCoordinates=True)
         self._set_surface(handle, material.friction, material.restitution)

@@ -1,7 +1,6 @@
 """What rigid bodies look like: their surfaces, and their colour under each amount of light."""
 
 from collections.abc import Sequence
-from functools import cache
 
 import numpy as np
 from scipy.spatial import ConvexHull
@@ -12,7 +11,6 @@ FLOOR_IN_SHADOW, FLOOR_IN_LIGHT = 105, 140
 SEGMENTS = 16
 
 
-@cache
 def mesh(shape: str) -> tuple[np.ndarray, np.ndarray]:
     """Corners of triangles, three by three, and their normals, at size 1.
 
