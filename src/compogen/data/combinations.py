@@ -11,6 +11,7 @@ from compogen.support.errors import CompogenError, unknown_name
 
 Axes = tuple[str, str]
 
+KINDS = ("object", "texture", "background")
 AXES: dict[str, Axes] = {
     "background": ("object", "background"),
     "texture": ("object", "texture"),
@@ -28,6 +29,16 @@ def names_of(labels: Labels, kind: str) -> tuple[str, ...]:
 def values_of(labels: Labels, kind: str) -> np.ndarray:
     """Indices [episode, place]; the background has one place."""
     return {"object": labels.objects, "texture": labels.textures, "background": labels.background[:, None]}[kind]
+
+
+def possible_axes(labels: Labels) -> list[Axes]:
+    """The grids that these labels can fill, the most usual first."""
+    has_pairs = bool(((labels.objects >= 0).sum(axis=1) > 1).any())
+    return [
+        axes
+        for axes in (*AXES.values(), ("texture", "background"))
+        if all(names_of(labels, kind) for kind in axes) and (has_pairs or axes != AXES["object"])
+    ]
 
 
 def grid_names(labels: Labels, axes: Axes) -> tuple[tuple[str, ...], tuple[str, ...]]:

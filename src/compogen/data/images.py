@@ -21,7 +21,7 @@ FILL = (128, 128, 128)  # behind transparent pixels, and around an image of anot
 def natural_key(path: PathLike) -> tuple[list[str | int], str]:
     """A sort key that puts `frame2` before `frame10`."""
     text = Path(path).as_posix()
-    parts = re.split(r"([0-9]+)", text.casefold())
+    parts = re.split(r"([0-9]{1,255})", text.casefold())
     return [int(part) if index % 2 else part for index, part in enumerate(parts)], text
 
 

@@ -49,7 +49,7 @@ def compose(
         size=size,
         seed=seed,
         by=by,
-        provenance={"source": "compose", "objects": str(objects), "backgrounds": str(backgrounds)},
+        provenance={"source": "compose", "objects": Path(objects).name, "backgrounds": Path(backgrounds).name},
     )
 
 

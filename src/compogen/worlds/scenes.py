@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from compogen.data.dataset import ABSENT, Dataset
+from compogen.data.splits import seeded
 from compogen.data.writer import create_dataset
 from compogen.support.errors import CompogenError
 from compogen.support.files import PathLike
@@ -79,8 +80,6 @@ def build_scenes(
     provenance: Mapping[str, Any],
 ) -> Dataset:
     """Write `size` anchored scenes with masks, labels and a split. Sprites are keyed by (class, texture)."""
-    if seed < 0:
-        raise CompogenError(f"--seed must be 0 or more, not {seed}.")
     object_names = tuple(dict.fromkeys(name for name, _ in sprites))
     texture_names = tuple(dict.fromkeys(texture for _, texture in sprites if texture is not None))
     catalogue = Catalogue(
@@ -90,7 +89,7 @@ def build_scenes(
         texture_names,
         tuple(backgrounds),
     )
-    rng = np.random.default_rng(seed)
+    rng = seeded(seed)
     cast = cast_scenes(catalogue, size, by, rng)
     sprite_list, background_list = list(sprites.values()), list(backgrounds.values())
     centres = _anchored_centres(size, rng) * len(background_list[0])

@@ -1,0 +1,127 @@
+"""Reads tables as spreadsheets and people save them, and writes ones that are safe to open. Every cell is text."""
+
+import codecs
+import csv
+import io
+import re
+import unicodedata
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from compogen.support.errors import CompogenError, unknown_name
+from compogen.support.files import write_atomically
+
+MOST_BYTES = 256 * 2**20
+MOST_COLUMNS = 1000
+MOST_TITLE_LINES = 50
+DELIMITERS = ",;\t|"
+FORMULA = r"[=+@-](?![0-9.]*$)"  # how a cell starts that a spreadsheet would run; a signed number is harmless
+
+
+def tidy(text: str) -> str:
+    """The text with one spelling of each accent, and single spaces between words only."""
+    return " ".join(unicodedata.normalize("NFC", re.sub("[\u200b\ufeff]", "", text)).split())
+
+
+def label_key(text: str) -> str:
+    """Equal for two spellings of one label."""
+    return unicodedata.normalize("NFKC", tidy(text)).casefold()
+
+
+def column_key(text: str) -> str:
+    """Equal for two spellings of one header, such as `File name` and `file_name`."""
+    return re.sub(r"[ _-]", "", label_key(text))
+
+
+@dataclass(frozen=True)
+class Table:
+    path: Path
+    headers: list[str]
+    rows: list[list[str]]  # each as long as `headers`
+    lines: list[int]  # where each row starts in the file
+
+    def has(self, name: str) -> bool:
+        return column_key(name) in map(column_key, self.headers)
+
+    def column(self, name: str) -> list[str]:
+        found = [index for index, header in enumerate(self.headers) if column_key(header) == column_key(name)]
+        if not found:
+            raise CompogenError(f"{self.path}: {unknown_name('column', name, filter(None, self.headers))}")
+        if len(found) > 1:
+            raise CompogenError(f"{self.path} has {len(found)} columns called {name!r}. Rename or remove all but one.")
+        return [row[found[0]] for row in self.rows]
+
+    def where(self, row: int) -> str:
+        return f"{self.path}, line {self.lines[row]}"
+
+
+def read_table(path: Path, expected: Collection[str]) -> Table:
+    """Read a table whose header has at least one of the `expected` columns. Lines above the header are skipped."""
+    lines = io.StringIO(_read_text(path), newline="").readlines()
+    start, delimiter = _find_header(path, lines, expected)
+    reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True, strict=True)
+    table, line = Table(path, [], [], []), start + 1
+    try:
+        table.headers.extend(map(tidy, next(reader)))
+        width = len(table.headers)
+        if width > MOST_COLUMNS:
+            raise CompogenError(f"{path} has {width:,} columns, and the limit is {MOST_COLUMNS:,}. Remove some.")
+        named = max(index for index, header in enumerate(table.headers) if header) + 1
+        line = start + reader.line_num + 1
+        for record in reader:
+            cells = [re.sub(f"^'(?={FORMULA})", "", cell.strip()) for cell in record]
+            if any(cells[named:]):
+                raise CompogenError(
+                    f"{path}, line {line} has more cells than the header has names. "
+                    f"Name each column, and put quotes around any cell that contains {delimiter!r}."
+                )
+            # Joining two files repeats the header.
+            if any(cells) and list(map(tidy, cells)) != table.headers:
+                table.rows.append(cells[:named] + [""] * (named - len(cells)))
+                table.lines.append(line)
+            line = start + reader.line_num + 1
+    except csv.Error as error:
+        raise CompogenError(f"{path}, line {line} cannot be read ({error}). Check its quotes.") from error
+    del table.headers[named:]
+    if not table.rows:
+        raise CompogenError(f"{path} has a header and no rows. Add a row for each entry.")
+    return table
+
+
+def _read_text(path: Path) -> str:
+    if not path.is_file():
+        raise CompogenError(f"{path} {'is not a file' if path.exists() else 'does not exist'}. Give a CSV file.")
+    if path.stat().st_size > MOST_BYTES:
+        raise CompogenError(f"{path} is larger than {MOST_BYTES // 2**20} MiB, the limit. Remove unused columns.")
+    content = path.read_bytes()
+    # Statistical detectors take short UTF-8 tables for Windows-1252, so the order is fixed.
+    is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    for encoding in ["utf-16"] if is_wide else ["utf-8-sig", "cp1252"]:
+        with suppress(UnicodeDecodeError):
+            if "\0" not in (text := content.decode(encoding)):
+                return text
+    raise CompogenError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV in UTF-8.")
+
+
+def _find_header(path: Path, lines: list[str], expected: Collection[str]) -> tuple[int, str]:
+    """The line and the delimiter that give the most expected names, and then the most cells."""
+    keys = set(map(column_key, expected))
+    best, found = (0, 0), None
+    for index, line in enumerate(lines[:MOST_TITLE_LINES]):
+        for delimiter in DELIMITERS:
+            cells = next(csv.reader([line[: csv.field_size_limit()]], delimiter=delimiter, skipinitialspace=True))
+            score = len(keys.intersection(map(column_key, cells))), sum(map(bool, cells))
+            if score[0] and score > best:
+                best, found = score, (index, delimiter)
+    if found is None:
+        raise CompogenError(f"{path} has no header row. Start it with the names of its columns: {', '.join(expected)}.")
+    return found
+
+
+def write_table(path: Path, headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Write CSV. An apostrophe, which `read_table` takes off again, keeps a cell from being run as a formula."""
+    text = io.StringIO()
+    csv.writer(text).writerows([re.sub(f"^(?={FORMULA})", "'", str(cell)) for cell in row] for row in (headers, *rows))
+    write_atomically(path, text.getvalue())
