@@ -1,7 +1,11 @@
 """`compogen data ...`: make, import, split and look at datasets."""
 
+import sys
+from json import dumps
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
+
+from tyro.conf import UseAppendAction
 
 if TYPE_CHECKING:
     from compogen.data import Dataset
@@ -10,10 +14,9 @@ By = Literal["background", "texture", "object"]
 
 
 def _print_written(dataset: "Dataset") -> None:
-    height, width = dataset.resolution
-    splits = ", ".join(f"{len(part):,} {name}" for name, part in dataset.splits.items() if len(part))
-    unit = "episodes" if dataset.is_video else "images"
-    print(f"{dataset.path}: {len(dataset):,} {unit} of {width} x {height} ({splits})")
+    from compogen.data.summary import headline
+
+    print(headline(dataset))
 
 
 def make(
@@ -65,3 +68,74 @@ def compose(
     from compogen import worlds
 
     _print_written(worlds.compose(objects, backgrounds, out, layout, size, seed, resolution, by))
+
+
+def import_(
+    path: Path,
+    /,
+    out: Path,
+    objects: tuple[str, ...] = (),
+    textures: tuple[str, ...] = (),
+    background: str | None = None,
+    resolution: int | None = None,
+    seed: int = 0,
+) -> None:
+    """Import your own files as a dataset.
+
+    Args:
+        path: A folder of images, with or without labels.csv, or the table itself.
+        out: The new dataset folder.
+        objects: The columns that name objects, if not object1, object2, ...
+        textures: The texture column of each object column, if not texture1, texture2, ...
+        background: The column that names the background, if not background.
+        resolution: Fit every image into a square with this side. By default, small images of one size keep it.
+        seed: Draws whatever part of the split the table does not give.
+    """
+    from compogen.data import import_dataset
+
+    _print_written(import_dataset(path, out, objects, background, resolution, textures, seed))
+
+
+def split(
+    data: Path,
+    /,
+    by: By | None = None,
+    hold_out: UseAppendAction[tuple[str, ...]] = (),
+    hold_out_file: Path | None = None,
+    seed: int = 0,
+    restore: int | None = None,
+    export: Path | None = None,
+) -> None:
+    """Hold out combinations, or export the split. The split that is replaced is kept.
+
+    Args:
+        data: The dataset folder.
+        by: Hold out half of the combinations of objects with this.
+        hold_out: A combination to hold out, such as object=cat,background=grass. Repeat the flag for more.
+        hold_out_file: A CSV file of combinations, with columns from object, object2, texture and background.
+        seed: Draws the held-out combinations, val and id.
+        restore: Go back to the earlier split with this number.
+        export: Write each image's labels and split to this CSV file.
+    """
+    from compogen.data import split as split_dataset
+
+    _print_written(split_dataset(data, by, hold_out, hold_out_file, seed, restore, export))
+
+
+def show(data: Path, /, json: bool = False, preview: Path | None = None) -> None:
+    """Print a dataset's counts, classes and coverage, and save a sheet of examples.
+
+    Args:
+        data: The dataset folder.
+        json: Print one JSON object instead.
+        preview: A new PNG file for the sheet, instead of preview.png in the dataset.
+    """
+    from compogen.data import Dataset, describe, summarise, write_preview
+
+    dataset = Dataset(data)
+    sheet = write_preview(dataset, preview)
+    if json:
+        print(dumps(summarise(dataset) | {"preview": str(sheet)}))
+    else:
+        text, encoding = f"{describe(dataset)}\n\nPreview: {sheet}", sys.stdout.encoding or "utf-8"
+        print(text.encode(encoding, "replace").decode(encoding))  # class names may be in any script

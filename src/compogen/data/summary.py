@@ -1,0 +1,83 @@
+"""What a dataset holds, as plain values and as text."""
+
+from typing import Any
+
+import numpy as np
+
+from compogen.data.combinations import KINDS, names_of
+from compogen.data.coverage import Coverage, coverage
+from compogen.data.dataset import Dataset
+
+LINE_WIDTH = 120
+MOST_ROWS, MOST_COLUMNS, MOST_NAMES = 100, 40, 60
+
+
+def summarise(dataset: Dataset) -> dict[str, Any]:
+    """Counts, classes and coverage, ready for JSON."""
+    labels, grid = dataset.labels, coverage(dataset)
+    return {
+        "episodes": len(dataset),
+        "frames": len(dataset.frames),
+        "resolution": list(dataset.resolution),
+        "channels": dataset.frames.shape[-1],
+        "splits": {name: len(part) for name, part in dataset.splits.items()},
+        "split_by": dataset.split_rule.get("by"),
+        "classes": {f"{kind}s": list(names_of(labels, kind)) if labels else [] for kind in KINDS},
+        "masks": dataset.masks is not None,
+        "actions": dataset.actions is not None,
+        "states": dataset.states is not None,
+        "pairs": 0 if dataset.pairs is None else len(dataset.pairs.objects),
+        "coverage": grid and {key: np.asarray(value).tolist() for key, value in vars(grid).items()},
+        "hash": dataset.hash,
+    }
+
+
+def headline(dataset: Dataset) -> str:
+    height, width = dataset.resolution
+    count = (
+        f"{len(dataset):,} episodes, {len(dataset.frames):,} frames" if dataset.is_video else f"{len(dataset):,} images"
+    )
+    splits = ", ".join(f"{len(part):,} {name}" for name, part in dataset.splits.items() if len(part))
+    return f"{dataset.path}: {count} of {width} x {height} ({splits})"
+
+
+def describe(dataset: Dataset) -> str:
+    """The summary for a person to read."""
+    summary = summarise(dataset)
+    lines = [headline(dataset), f"Split by: {summary['split_by']}"]
+    if extras := [name for name in ("masks", "actions", "states", "pairs") if summary[name]]:
+        lines.append(f"Also holds: {', '.join(extras)}")
+    for kind, names in summary["classes"].items():
+        if names:
+            listed = ", ".join(names[:MOST_NAMES]) + ", ..." * (len(names) > MOST_NAMES)
+            lines.append(f"{kind.capitalize()} ({len(names)}): {listed}")
+    if grid := coverage(dataset):
+        lines += ["", *_grid_lines(grid)]
+    # Names come from other people's files, and must not steer the terminal.
+    return "\n".join("".join(letter if letter.isprintable() else "?" for letter in line) for line in lines)
+
+
+def _grid_lines(grid: Coverage) -> list[str]:
+    title = (
+        f"Training images by {grid.row_title} and {grid.column_title}: "
+        f"{np.count_nonzero(grid.train):,} cells seen, {grid.held_out.sum():,} held out"
+    )
+    if len(grid.row_names) > MOST_ROWS or len(grid.column_names) > MOST_COLUMNS:
+        return [f"{title}. The grid is too large to print; --json has it."]
+    marks = np.where(grid.held_out, "x", np.where(grid.train > 0, grid.train.astype(str), ".")).tolist()
+    lines = _aligned(grid.row_names, grid.column_names, marks)
+    if len(lines[0]) > LINE_WIDTH:
+        numbers = tuple(str(number) for number in range(1, len(grid.column_names) + 1))
+        legend = ", ".join(f"{number} {name}" for number, name in zip(numbers, grid.column_names, strict=True))
+        lines = [*_aligned(grid.row_names, numbers, marks), f"Columns: {legend}"]
+    return [f"{title} (x)", *lines]
+
+
+def _aligned(rows: tuple[str, ...], columns: tuple[str, ...], marks: list[list[str]]) -> list[str]:
+    table = [list(columns), *marks]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    margin = max(map(len, rows))
+    return [
+        " ".join([name.ljust(margin), *map(str.rjust, cells, widths)])
+        for name, cells in zip(("", *rows), table, strict=True)
+    ]
