@@ -11,11 +11,12 @@ from compogen.support.errors import CompogenError
 from compogen.support.version import VERSION as __version__
 
 if TYPE_CHECKING:
-    from compogen.jobs.api import demo, evaluate, export, learn, load, make_report, replay_run, train
+    from compogen.jobs.api import align, demo, evaluate, export, learn, load, make_report, replay_run, train
 
 __all__ = [
     "CompogenError",
     "__version__",
+    "align",
     "demo",
     "evaluate",
     "export",

@@ -21,6 +21,7 @@ COMMANDS = {
     "eval": ("run_commands", "evaluate", "score a run and write its report"),
     "predict": ("run_commands", "predict", "name the objects in new images"),
     "export": ("run_commands", "export", "save a run's slots and masks as arrays"),
+    "align": ("run_commands", "align", "measure how far the codes of two runs agree"),
     "report": ("run_commands", "report", "write the report of each run again"),
 }
 

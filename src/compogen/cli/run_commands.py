@@ -18,10 +18,11 @@ def _settings(config: Path | None, flags: dict[str, str] | None) -> dict[str, An
 
 def _print_results(run: Path, rows: list[dict[str, Any]]) -> None:
     from compogen.report.tables import HEADLINE, as_text, results_table
+    from compogen.report.video import headline_metrics
     from compogen.runs.exhibits import Exhibits
 
     if rows:
-        print(as_text(results_table(rows, HEADLINE)), end="\n\n")
+        print(as_text(results_table(rows, HEADLINE + headline_metrics(rows))), end="\n\n")
     exhibits = Exhibits.read(run)
     print(*exhibits.notes, f"Report: {run / 'report.html'}", sep="\n")
     for warning in exhibits.warnings:
@@ -93,7 +94,8 @@ def train(
     """Train one preset. Any config field is also a flag, such as --encoder.kind slot-attention.
 
     Args:
-        preset: For images: layered, cross-attention, supervised, paper-g-vae or paper-g-supervised.
+        preset: For images: layered, cross-attention, supervised, paper-g-vae or paper-g-supervised. For videos:
+            cwm, cswm, crl, ae, seq-ae, slot-attention or slot-decoder, or any of these after `paper-p-`.
         data: A dataset folder.
         out: The run folder. The same command resumes it.
         seed: Seeds the weights and the batches.
@@ -195,6 +197,21 @@ def export(
     """
     compogen.export(run, out, split=split, search=search, data=data, device=device)
     print(f"Wrote {out}")
+
+
+def align(first: Path, second: Path, /, data: Path | None = None, json: bool = False, device: str = "auto") -> None:
+    """Measure how far the codes of two runs agree on held-out frames, by RSA and by linear CKA.
+
+    Args:
+        first: A trained run.
+        second: Another.
+        data: The dataset whose frames both encode; by default the first run's.
+        json: Print one JSON object.
+        device: auto, cpu, cuda or mps.
+    """
+    found = compogen.align(first, second, data=data, device=device)
+    text = f"RSA {found.rsa:.3f}, CKA {found.cka:.3f}, on {found.frames:,} held-out frames"
+    print(json_format.dumps(asdict(found)) if json else text)
 
 
 def report(runs: list[Path], /) -> None:

@@ -5,15 +5,21 @@ from pathlib import Path
 from typing import Any
 
 from compogen.data.dataset import Dataset
+from compogen.jobs.alignment import Alignment, align_models
 from compogen.jobs.images.evaluation import evaluate_images
 from compogen.jobs.images.exporting import export_images
 from compogen.jobs.images.fitting import REPLAY_STAGES, replay_stage, train_stage
 from compogen.jobs.images.learning import learn_images
+from compogen.jobs.video.evaluation import evaluate_video
+from compogen.jobs.video.exporting import export_video
+from compogen.jobs.video.fitting import train_video
 from compogen.report.page import write_report
 from compogen.runs.folder import DEMO_DATA, Row, Run, refuse_foreign, start_run
-from compogen.runs.image_config import ImageConfig
 from compogen.runs.image_model import ImageModel, Stage, Variant
 from compogen.runs.presets import image_config
+from compogen.runs.video_config import VideoConfig
+from compogen.runs.video_model import VideoModel
+from compogen.runs.video_presets import video_config
 from compogen.support.errors import CompogenError, unknown_name
 from compogen.support.files import PathLike
 from compogen.training.devices import choose_device
@@ -29,7 +35,9 @@ def _open(data: PathLike | Dataset) -> Dataset:
     return dataset
 
 
-def _config(preset: str | None, dataset: Dataset, seed: int, steps: int | None, settings: Settings) -> ImageConfig:
+def _config(preset: str | None, dataset: Dataset, seed: int, steps: int | None, settings: Settings) -> Any:
+    if dataset.is_video:
+        return video_config(preset or "cwm", dataset, seed, steps, settings or {})
     return image_config(preset or "layered", dataset, seed, steps, settings or {})
 
 
@@ -49,7 +57,10 @@ def learn(
     """
     dataset, chosen = _open(data), choose_device(device)
     with start_run(out, _config(preset, dataset, seed, steps, settings), dataset) as run:
-        learn_images(run, dataset, steps, chosen)
+        if dataset.is_video:
+            train_video(run, dataset, chosen)
+        else:
+            learn_images(run, dataset, steps, chosen)
         return evaluate(out, data=dataset.path, device=device)
 
 
@@ -90,7 +101,7 @@ def train(
     """Train one preset on the `train` split."""
     dataset, chosen = _open(data), choose_device(device)
     with start_run(out, _config(preset, dataset, seed, steps, settings), dataset) as run:
-        train_stage(run, dataset, chosen)
+        (train_video if dataset.is_video else train_stage)(run, dataset, chosen)
 
 
 def _check_variant(variant: str) -> None:
@@ -116,14 +127,26 @@ def evaluate(
     _check_variant(variant)
     opened: Run[Any] = Run(run)
     with opened.locked():
-        rows = evaluate_images(opened, opened.dataset(data), variant == "published", choose_device(device))
+        if isinstance(opened.config, VideoConfig):
+            rows = evaluate_video(opened, opened.dataset(data), choose_device(device))
+        else:
+            rows = evaluate_images(opened, opened.dataset(data), variant == "published", choose_device(device))
         write_report(opened)
     return rows
 
 
-def load(run: PathLike, *, stage: Stage | None = None, device: str = "auto") -> ImageModel:
+def load(run: PathLike, *, stage: Stage | None = None, device: str = "auto") -> ImageModel | VideoModel:
     """The run's model: after replay if that has run, or after the `stage` named. The dataset is not needed."""
-    return ImageModel.from_run(Run(run), stage, choose_device(device))
+    opened: Run[Any] = Run(run)
+    if isinstance(opened.config, VideoConfig) and stage in (None, "train"):
+        return VideoModel.from_run(opened, choose_device(device))
+    return ImageModel.from_run(opened, stage, choose_device(device))
+
+
+def align(first: PathLike, second: PathLike, *, data: PathLike | None = None, device: str = "auto") -> Alignment:
+    """RSA and CKA between the codes of two runs, on held-out frames of `data`, or else of the first run's dataset."""
+    dataset = Run(first).dataset() if data is None else Dataset(data)
+    return align_models(load(first, device=device), load(second, device=device), dataset)
 
 
 def export(
@@ -136,7 +159,11 @@ def export(
     device: str = "auto",
 ) -> None:
     """Write `slots.npy`, `masks.npy` and their `indices.npy` in the run's dataset to the new folder `out`."""
-    export_images(load(run, device=device), Run(run).dataset(data), Path(out), split, search)
+    model, dataset = load(run, device=device), Run(run).dataset(data)
+    if isinstance(model, VideoModel):
+        export_video(model, dataset, Path(out), split, search)
+    else:
+        export_images(model, dataset, Path(out), split, search)
 
 
 def make_report(run: PathLike) -> Path:

@@ -1,1 +1,21 @@
 """Measures on plain arrays."""
+
+from compogen.metrics.codes import code_changes
+from compogen.metrics.ranking import CollapseWarning, rank_predictions
+from compogen.metrics.reconstruction import lpips, mse, psnr, ssim
+from compogen.metrics.separability import object_separability
+from compogen.metrics.similarity import cka, rsa, transition_similarity
+
+__all__ = [
+    "CollapseWarning",
+    "cka",
+    "code_changes",
+    "lpips",
+    "mse",
+    "object_separability",
+    "psnr",
+    "rank_predictions",
+    "rsa",
+    "ssim",
+    "transition_similarity",
+]

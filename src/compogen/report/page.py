@@ -9,7 +9,7 @@ import yaml
 from jinja2 import Environment, PackageLoader
 from matplotlib.figure import Figure
 
-from compogen.report import figures
+from compogen.report import figures, video
 from compogen.report.tables import results_table
 from compogen.runs.exhibits import Exhibits
 from compogen.runs.folder import Row, Run
@@ -31,8 +31,24 @@ def panel(title: str, text: str, figure: Figure) -> Panel:
     return Panel(title, text, figures.render(figure))
 
 
-def _panels(run: Run[Any], rows: list[Row], exhibits: Exhibits) -> list[Panel]:
+def _video_panels(rows: list[Row], exhibits: Exhibits) -> list[Panel]:
     panels = []
+    if any(row["metric"] == "hits@1/1" for row in rows):
+        text = "How often the latent predicted in open loop is nearer to its true frame's than to any other clip's."
+        panels.append(panel("Hits by horizon", text, video.horizon_figure(rows)))
+    if any(row["metric"] == "separability" for row in rows):
+        text = "One object changes between two frames. A linear probe reads which from the change in the code."
+        panels.append(panel("Object separability", text, video.separability_figure(rows)))
+    if exhibits.heatmaps:
+        text = "Each row and column is one change in the code. A bright block is a group whose changes are coded alike."
+        panels.append(panel("Similarity of transitions", text, video.similarity_figure(exhibits.heatmaps)))
+    if exhibits.film:
+        panels.append(Panel(exhibits.film.title, exhibits.film.text, video.animation(exhibits.film), "gif"))
+    return panels
+
+
+def _panels(run: Run[Any], rows: list[Row], exhibits: Exhibits) -> list[Panel]:
+    panels = _video_panels(rows, exhibits)
     if any(row["metric"] == "accuracy" for row in rows):
         text = "Objects and backgrounds named correctly, over the true ones plus any extra objects predicted."
         if any(row.get("search_uses_readout") for row in rows):
@@ -83,8 +99,8 @@ def write_report(run: Run[Any]) -> Path:
         data=run.data,
         settings=yaml.safe_dump(run.config.model_dump(mode="json"), sort_keys=False),
         exhibits=exhibits,
-        headline=_headline(rows),
-        table=results_table(rows),
+        headline=_headline(rows) or video.video_headline(rows),
+        table=results_table(video.without_inner_horizons(rows)),
         scored=scored,
         panels=panels,
     )

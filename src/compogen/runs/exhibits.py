@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 from PIL import Image
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from compogen.data.coverage import Coverage
 from compogen.runs.settings import Section
@@ -65,12 +65,31 @@ class Grid(Section):
         )
 
 
+class Heatmap(Section):
+    """A square matrix of values in [0, 1], whose rows are sorted into named groups."""
+
+    title: str
+    image: Strip
+    labels: list[str]
+    sizes: list[int]
+
+    @classmethod
+    def of(cls, title: str, values: np.ndarray, labels: list[str], sizes: list[int]) -> Self:
+        shades = np.rint(255 * values.clip(0, 1)).astype(np.uint8)
+        return cls(title=title, image=Strip.of(title, shades[None]), labels=labels, sizes=sizes)
+
+    def values(self) -> np.ndarray:
+        return self.image.pictures()[0] / 255
+
+
 class Exhibits(Section):
     warnings: list[str]
     notes: list[str]
     sizes: dict[str, int]
     coverage: Grid | None = None
     galleries: list[Gallery]
+    heatmaps: list[Heatmap] = Field(default_factory=list)
+    film: Gallery | None = None  # its strips run through time
 
     def write(self, run: Path) -> None:
         write_json(run / FILE, self.model_dump(), indent=None)

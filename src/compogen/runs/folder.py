@@ -14,12 +14,13 @@ from pydantic import ValidationError
 from compogen.data.dataset import Dataset
 from compogen.runs.image_config import ImageConfig
 from compogen.runs.settings import Section, differences, explain, read_yaml
+from compogen.runs.video_config import VideoConfig
 from compogen.support.errors import CompogenError
 from compogen.support.files import PathLike, exclusive, read_json, write_atomically, write_json
 from compogen.support.version import VERSION
 
 FORMAT = 1
-CONFIGS: dict[str, type[Section]] = {"images": ImageConfig}
+CONFIGS: dict[str, type[Section]] = {"images": ImageConfig, "videos": VideoConfig}
 # `demo` makes its data here, inside the run, before the run itself begins.
 DEMO_DATA = "data"
 
@@ -38,6 +39,7 @@ class DataRecord(Section):
     objects: tuple[str, ...]
     backgrounds: tuple[str, ...]
     properties: dict[str, Any]
+    action_values: int = 0  # the length of a continuous action
 
     @classmethod
     def of(cls, dataset: Dataset, run: Path) -> Self:
@@ -51,6 +53,7 @@ class DataRecord(Section):
             objects=labels.object_names if labels else (),
             backgrounds=labels.background_names if labels else (),
             properties=dataset.manifest["properties"],
+            action_values=0 if dataset.actions is None or dataset.actions.ndim < 2 else dataset.actions.shape[1],
         )
 
 

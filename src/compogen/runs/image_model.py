@@ -82,6 +82,8 @@ class ImageModel:
     @classmethod
     def from_run(cls, run: Run[ImageConfig], stage: Stage | None, device: torch.device) -> Self:
         """The model after `stage`; by default, after our replay if that has run."""
+        if not isinstance(run.config, ImageConfig):
+            raise CompogenError(f"{run.path} was trained on videos, and replay and predict are for images. Use `eval`.")
         path = stage_file(run, stage or ("replay" if stage_file(run, "replay").exists() else "train"))
         if not path.exists():
             raise CompogenError(f"{run.path} has not finished its {path.stem} stage. Run the same command again.")

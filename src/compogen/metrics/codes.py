@@ -1,0 +1,39 @@
+"""Codes as the measures take them: one finite vector for each item."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from compogen.support.errors import CompogenError
+
+
+def as_array(values: Any) -> np.ndarray:
+    """An array, or a tensor on any device, as a NumPy array."""
+    return np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
+
+
+def as_codes(values: Any, name: str) -> np.ndarray:
+    """[item, ...] as float64 [item, value]. Slots are laid end to end."""
+    codes = as_array(values).astype(np.float64)
+    if codes.ndim == 0 or codes.size == 0:
+        raise CompogenError(f"The {name} have shape {codes.shape}. Give one code for each item, as [item, ...].")
+    if not np.isfinite(codes).all():
+        raise CompogenError(f"The {name} hold NaN or infinity. Check that the model that made them has not diverged.")
+    return codes.reshape(len(codes), -1)
+
+
+def code_changes(before: Any, after: Any, encoder: Callable[[Any], Any] | None = None, batch: int = 256) -> np.ndarray:
+    """|e(before) - e(after)| for each pair (paper P, equation 8), as [pair, value].
+
+    `before` and `after` are codes, or whatever `encoder` takes, which is given slices of `batch` items.
+    """
+    if encoder is not None:
+        before, after = (
+            np.concatenate([as_array(encoder(items[first : first + batch])) for first in range(0, len(items), batch)])
+            for items in (before, after)
+        )
+    first, second = as_codes(before, "codes before"), as_codes(after, "codes after")
+    if first.shape != second.shape:
+        raise CompogenError(f"The codes before are {first.shape} and those after {second.shape}. Give them in pairs.")
+    return np.abs(first - second)

@@ -1,0 +1,86 @@
+"""How close decoded images are to true ones. Images are floats in [0, 1], [image, channel, H, W]; each gets a score."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from scipy.ndimage import gaussian_filter
+from torch import Tensor
+
+from compogen.metrics.codes import as_array
+from compogen.support.errors import CompogenError
+from compogen.support.extras import require
+
+SSIM_SIGMA, SSIM_RADIUS = 1.5, 5
+SMALLEST_LPIPS_SIDE = 32  # AlexNet's poolings leave nothing of a smaller image
+IMAGES_AT_ONCE = 64
+
+
+def _paired(decoded: ArrayLike, true: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    first, second = as_array(decoded), as_array(true)
+    if first.shape != second.shape or first.ndim != 4:
+        raise CompogenError(f"The images have shapes {first.shape} and {second.shape}. Give both as [image, C, H, W].")
+    if first.dtype.kind != "f" or second.dtype.kind != "f":
+        raise CompogenError(f"The images are {first.dtype} and {second.dtype}. Give floats in [0, 1]: divide by 255.")
+    return first.astype(np.float64), second.astype(np.float64)
+
+
+def mse(decoded: ArrayLike, true: ArrayLike) -> np.ndarray:
+    first, second = _paired(decoded, true)
+    return np.square(first - second).mean(axis=(1, 2, 3))
+
+
+def psnr(decoded: ArrayLike, true: ArrayLike) -> np.ndarray:
+    """In decibels. An exact copy scores 100 and not infinity, so that means stay finite."""
+    return -10 * np.log10(np.maximum(mse(decoded, true), 1e-10))
+
+
+def ssim(decoded: ArrayLike, true: ArrayLike) -> np.ndarray:
+    """Structural similarity (Wang et al. 2004) in 11 x 11 Gaussian windows, averaged over windows and channels."""
+    first, second = _paired(decoded, true)
+    if min(first.shape[2:]) <= 2 * SSIM_RADIUS:
+        raise CompogenError(f"SSIM needs images of 11 x 11 or more, and these are {first.shape[2:]}. Enlarge them.")
+
+    def local_mean(values: np.ndarray) -> np.ndarray:
+        inside = slice(SSIM_RADIUS, -SSIM_RADIUS)
+        return gaussian_filter(values, SSIM_SIGMA, radius=SSIM_RADIUS, axes=(2, 3))[..., inside, inside]
+
+    one, other = local_mean(first), local_mean(second)
+    variances = local_mean(first**2 + second**2) - one**2 - other**2
+    covariance = local_mean(first * second) - one * other
+    luminance = (2 * one * other + 0.01**2) / (one**2 + other**2 + 0.01**2)
+    return (luminance * (2 * covariance + 0.03**2) / (variances + 0.03**2)).mean(axis=(1, 2, 3))
+
+
+def lpips_network() -> Callable[[Tensor, Tensor], Tensor]:
+    """The `lpips` package's AlexNet distance. torchvision downloads its weights on first use."""
+    try:
+        return require("lpips", "lpips", "LPIPS").LPIPS(net="alex", verbose=False).eval()
+    except OSError as error:
+        raise CompogenError(
+            f"LPIPS could not get AlexNet's weights ({error}). Run once online, or copy them to TORCH_HOME."
+        ) from error
+    except RuntimeError as error:
+        raise CompogenError(f"LPIPS could not start ({error}). Install the torchvision made for your torch.") from error
+
+
+@torch.no_grad()
+def lpips(decoded: ArrayLike, true: ArrayLike, network: Callable[[Tensor, Tensor], Tensor] | None = None) -> np.ndarray:
+    """The perceptual distance of Zhang et al. (2018). Pictures stacked in one frame's channels are averaged.
+
+    `network` is an `lpips.LPIPS` on the CPU, to reuse one or to choose another backbone.
+    """
+    first, second = _paired(decoded, true)
+    count, channels, height, width = first.shape
+    if channels % 3 or min(height, width) < SMALLEST_LPIPS_SIDE:
+        raise CompogenError(
+            f"LPIPS needs colour images of {SMALLEST_LPIPS_SIDE} x {SMALLEST_LPIPS_SIDE} or more, and these have "
+            f"{channels} channels of {height} x {width}. Use a larger resolution, or score by SSIM."
+        )
+    network = network or lpips_network()
+    one, other = (
+        torch.from_numpy(2 * images - 1).float().reshape(-1, 3, height, width).split(IMAGES_AT_ONCE)
+        for images in (first, second)
+    )
+    return torch.cat([network(*pair) for pair in zip(one, other, strict=True)]).view(count, -1).mean(dim=1).numpy()

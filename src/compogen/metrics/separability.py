@@ -1,0 +1,70 @@
+"""Whether a linear probe can tell which object changed (paper P, section 3.2)."""
+
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
+
+from compogen.metrics.codes import as_array, as_codes
+from compogen.support.errors import CompogenError
+
+STRENGTHS = (10.0, 1.0, 0.1, 0.01)  # of the L1 penalty, against the summed loss; a tie goes to the sparser probe
+FIT_SHARE, CHOOSE_SHARE = 1 / 2, 1 / 6  # the last third is scored
+FEWEST_PAIRS = 3  # of an object: one for each part
+PASSES = 100
+
+
+@dataclass(frozen=True)
+class Separability:
+    accuracy: float
+    chance: float  # the share of the scored pairs that belong to their commonest object
+    scored: int
+    strength: float
+
+
+def probe_parts(objects: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The pairs that fit the probe, choose its L1 strength and score it. Each part gets its share of each object."""
+    rng = np.random.default_rng(seed)
+    parts = []
+    for label in np.unique(objects):
+        members = rng.permutation(np.flatnonzero(objects == label))
+        fit, choose = (max(1, int(share * len(members))) for share in (FIT_SHARE, CHOOSE_SHARE))
+        parts.append(np.split(members, [fit, fit + choose]))
+    fitting, choosing, scoring = (np.concatenate(part) for part in zip(*parts, strict=True))
+    return fitting, choosing, scoring
+
+
+def object_separability(changes: ArrayLike, objects: ArrayLike, seed: int = 0) -> Separability:
+    """The held-out accuracy of an L1 logistic regression from `code_changes` to the object that changed."""
+    features, labels = as_codes(changes, "changes"), as_array(objects)
+    if labels.shape != (len(features),):
+        raise CompogenError(f"There are {len(features)} changes and objects of shape {labels.shape}. Give one each.")
+    counts = np.unique(labels, return_counts=True)[1]
+    if len(counts) < 2 or counts.min() < FEWEST_PAIRS:
+        raise CompogenError(
+            f"Separability needs two objects or more with at least {FEWEST_PAIRS} pairs each, and these have "
+            f"{counts.tolist()}. Supply more pairs."
+        )
+    fitting, choosing, scoring = probe_parts(labels, seed)
+    spread = features[fitting].std(axis=0)
+    features = (features - features[fitting].mean(axis=0)) / np.where(spread > 0, spread, 1)
+
+    with warnings.catch_warnings():
+        # Separable classes under a weak penalty never converge, long after their boundary has stopped moving.
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        probes = {strength: _probe(strength, seed).fit(features[fitting], labels[fitting]) for strength in STRENGTHS}
+    best = max(STRENGTHS, key=lambda strength: probes[strength].score(features[choosing], labels[choosing]))
+    chance = np.unique(labels[scoring], return_counts=True)[1].max() / len(scoring)
+    return Separability(
+        float(probes[best].score(features[scoring], labels[scoring])), float(chance), len(scoring), best
+    )
+
+
+def _probe(strength: float, seed: int) -> LogisticRegression:
+    probe = LogisticRegression(C=1 / strength, l1_ratio=1, solver="saga", tol=1e-3, max_iter=PASSES, random_state=seed)
+    if probe.get_params().get("penalty") == "l2":  # before scikit-learn 1.8, `l1_ratio` alone chose nothing
+        probe.set_params(penalty="elasticnet")
+    return probe

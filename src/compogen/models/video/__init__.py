@@ -1,0 +1,1 @@
+"""Paper P's encoders, decoders and dynamics."""

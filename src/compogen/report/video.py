@@ -1,0 +1,116 @@
+"""The report's figures and headline for a run on videos."""
+
+import io
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from PIL import Image, ImageDraw, ImageFont
+
+from compogen.report.colours import SEEN, UNSEEN
+from compogen.report.tables import Row, method_label
+from compogen.runs.exhibits import Gallery, Heatmap
+
+BASELINE_COLOURS = {"no-dynamics": UNSEEN, "untrained": "#999999"}
+MOST_GROUPS_NAMED = 16
+FILM_WIDTH, LABEL_WIDTH, CAPTION_HEIGHT, GAP = 900, 90, 28, 6
+FRAME_MILLISECONDS, END_MILLISECONDS = 450, 1200
+
+
+def _step(row: Row) -> int | None:
+    """The horizon in a metric such as `hits@1/10`."""
+    name, _, step = row["metric"].rpartition("/")
+    return int(step) if name and step.isdigit() else None
+
+
+def without_inner_horizons(rows: list[Row]) -> list[Row]:
+    """A table has room for the first and last horizons. The figure shows the others."""
+    last = max((_step(row) or 1 for row in rows), default=1)
+    return [row for row in rows if _step(row) in (None, 1, last)]
+
+
+def headline_metrics(rows: list[Row]) -> tuple[str, ...]:
+    last = max((_step(row) or 1 for row in rows), default=1)
+    return "hits@1/1", f"hits@1/{last}", f"mrr/{last}", "separability", "ssim", "lpips"
+
+
+def video_headline(rows: list[Row]) -> str | None:
+    values = {(row["method"], row["metric"]): row["value"] for row in rows}
+    own, hits = rows[0]["method"] if rows else None, headline_metrics(rows)[1]
+    sentences = []
+    if (own, hits) in values:
+        sentences.append(
+            f"At step {hits.partition('/')[2]} the prediction is nearest to the true frame in {values[own, hits]:.1%} "
+            f"of held-out clips, against {values['no-dynamics', hits]:.1%} with no dynamics."
+        )
+    if (own, "separability") in values:
+        sentences.append(
+            f"A linear probe names the object that changed in {values[own, 'separability']:.1%} of pairs, "
+            f"against {values['untrained', 'separability']:.1%} before training."
+        )
+    return " ".join(sentences) or None
+
+
+def horizon_figure(rows: list[Row]) -> Figure:
+    figure = Figure(figsize=(8.4, 3.4), layout="constrained")
+    panels = figure.subplots(1, 2, sharey=True)
+    for axes, metric, title in zip(panels, ("hits@1/", "mrr/"), ("hits@1", "mean reciprocal rank"), strict=True):
+        scores = [row for row in rows if row["metric"].startswith(metric)]
+        for method in dict.fromkeys(row["method"] for row in scores):
+            line = [row for row in scores if row["method"] == method]
+            steps, values = [_step(row) for row in line], [row["value"] for row in line]
+            axes.plot(steps, values, "o-", color=BASELINE_COLOURS.get(method, SEEN), label=method_label(line[0], rows))
+        axes.set(xlabel="steps predicted", ylabel=title, ylim=(-0.03, 1.03))
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False)
+    return figure
+
+
+def separability_figure(rows: list[Row]) -> Figure:
+    scores = [row for row in rows if row["metric"] == "separability"]
+    figure = Figure(figsize=(6, 1.7))
+    axes = figure.subplots()
+    labels, values = [method_label(row, rows) for row in scores], [row["value"] for row in scores]
+    colours = [BASELINE_COLOURS.get(row["method"], SEEN) for row in scores]
+    bars = axes.barh([*labels, "chance"], [*values, scores[0]["chance"]], color=[*colours, "#dddddd"])
+    axes.bar_label(bars, fmt="%.3f", fontsize=9, padding=3)
+    axes.set(xlim=(0, 1.1), xlabel="accuracy of the probe")
+    axes.invert_yaxis()
+    return figure
+
+
+def similarity_figure(heatmaps: list[Heatmap]) -> Figure:
+    figure = Figure(figsize=(4.6 * len(heatmaps) + 0.8, 3.9), layout="constrained")
+    for axes, heatmap in zip(figure.subplots(1, len(heatmaps), squeeze=False)[0], heatmaps, strict=True):
+        image = axes.imshow(heatmap.values(), vmin=0, vmax=1, cmap=matplotlib.colormaps["viridis"])
+        middles = np.cumsum(heatmap.sizes) - np.array(heatmap.sizes) / 2 - 0.5
+        named = len(middles) if len(middles) <= MOST_GROUPS_NAMED else 0
+        axes.set_yticks(middles[:named], heatmap.labels[:named], fontsize=9)
+        axes.set(xticks=[], frame_on=False)
+        axes.set_title(heatmap.title, fontsize=10)
+        axes.tick_params(length=0)
+    figure.colorbar(image, label="cosine similarity", shrink=0.85)
+    return figure
+
+
+def animation(film: Gallery) -> bytes:
+    """A GIF whose frame t shows picture t of each strip, one above the other."""
+    reels = [strip.pictures() for strip in film.strips]
+    height, width = reels[0][0].shape[:2]
+    zoom = max(1, min(FILM_WIDTH // width, 200 // height))
+    font, frames = ImageFont.load_default(16), []
+    for time, caption in enumerate(film.strips[0].captions):
+        frame = Image.new(
+            "RGB", (LABEL_WIDTH + zoom * width, CAPTION_HEIGHT + len(reels) * (zoom * height + GAP)), "white"
+        )
+        pen = ImageDraw.Draw(frame)
+        pen.text((LABEL_WIDTH + zoom, 4), caption, fill="black", font=font)
+        for row, (strip, reel) in enumerate(zip(film.strips, reels, strict=True)):
+            top = CAPTION_HEIGHT + row * (zoom * height + GAP)
+            pen.text((0, top + zoom * height // 2 - 10), strip.label, fill="black", font=font)
+            frame.paste(Image.fromarray(reel[time].repeat(zoom, axis=0).repeat(zoom, axis=1)), (LABEL_WIDTH, top))
+        frames.append(frame.quantize(method=Image.Quantize.MAXCOVERAGE))
+    buffer, durations = io.BytesIO(), [*(len(frames) - 1) * [FRAME_MILLISECONDS], END_MILLISECONDS]
+    frames[0].save(buffer, "GIF", save_all=True, append_images=frames[1:], duration=durations, loop=0)
+    return buffer.getvalue()

@@ -1,0 +1,106 @@
+"""Every setting of a run on videos. The defaults are the `cwm` preset on Markovian data."""
+
+import json
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from compogen.runs.settings import Section, Seed, TrainingConfig
+
+SMALLEST_SIDE = 20
+
+
+def _from_json(value: Any) -> Any:
+    return json.loads(value) if isinstance(value, str) else value
+
+
+# On a command line these are JSON: --encoder.layers '[[32, 5, 5, 0], [16, 1, 1, 0]]'.
+Listed = BeforeValidator(_from_json)
+Layer = tuple[PositiveInt, PositiveInt, PositiveInt, NonNegativeInt]  # channels, kernel, stride, padding
+Method = Literal["cwm", "cswm", "crl", "ae", "seq-ae", "slot-attention"]
+
+
+class VideoEncoderConfig(Section):
+    layers: Annotated[tuple[Layer, ...], Field(min_length=1), Listed] = ((32, 5, 5, 0), (16, 1, 1, 0))
+    hidden: PositiveInt = 256
+    batch_norm: bool = True  # of the distributed encoder; C-SWM's always has it, and Slot Attention's never
+    # The kernel, stride and padding that make C-SWM's object maps.
+    maps: Annotated[tuple[PositiveInt, PositiveInt, NonNegativeInt], Listed] = (3, 1, 1)
+    iterations: PositiveInt = 3  # of Slot Attention
+
+
+class DynamicsConfig(Section):
+    kind: Literal["mlp", "graph", "transformer"] = "mlp"
+    hidden: PositiveInt = 256  # of the MLP or the graph network
+    # Transformer:
+    width: PositiveInt = 64
+    depth: PositiveInt = 2
+    heads: PositiveInt = 4
+    context: PositiveInt = 4
+
+
+class SlotDecoderConfig(Section):
+    """The broadcast decoder of Slot Attention and of a frozen CWM. An auto-encoder's mirrors its encoder."""
+
+    # Channels, kernel and stride of each transposed convolution; then the kernel and stride of the output layer.
+    layers: Annotated[tuple[tuple[PositiveInt, PositiveInt, PositiveInt], ...], Listed] = ((48, 1, 1), (48, 1, 1))
+    output: Annotated[tuple[PositiveInt, PositiveInt], Listed] = (5, 5)
+    dim: PositiveInt = 32  # of the slots into which a frozen code is split
+
+
+class ContrastConfig(Section):
+    margin: PositiveFloat = 1.0
+    scale: PositiveFloat = 1.0
+    anchor: Literal["prediction", "state"] = "prediction"
+    shift: NonNegativeInt = 4  # CRL's augmentation, in pixels
+
+
+class VideoConfig(Section):
+    kind: Literal["videos"] = "videos"
+    preset: str = "cwm"
+    seed: Seed = 0
+    method: Method = "cwm"
+    variant: Literal["ours", "published"] = "ours"
+    frozen: str | None = None  # a CWM run; only a slot decoder on its code is trained
+    resolution: int = Field(default=50, ge=SMALLEST_SIDE)  # longer side; larger data is scaled down to it
+    slots: PositiveInt = 6  # of C-SWM, Slot Attention and the slot decoder
+    dim: PositiveInt = 50
+    encoder: VideoEncoderConfig = VideoEncoderConfig()
+    dynamics: DynamicsConfig = DynamicsConfig()
+    decoder: SlotDecoderConfig = SlotDecoderConfig()
+    loss: ContrastConfig = ContrastConfig()
+    training: TrainingConfig = TrainingConfig(steps=8000, batch=32, learning_rate=2e-3)  # a batch counts clips
+    window: int = Field(default=6, ge=2)  # frames in a clip for the MLP and the graph network
+    horizon: PositiveInt = 10
+    candidates: int = Field(default=1000, ge=2)
+
+    @model_validator(mode="after")
+    def _parts_fit(self) -> Self:
+        if self.dynamics.width % self.dynamics.heads:
+            raise ValueError("dynamics.width must be a multiple of dynamics.heads.")
+        if any(kernel < stride for *_, kernel, stride in (*self.decoder.layers, self.decoder.output)):
+            raise ValueError("A kernel of the decoder is smaller than its stride, which would leave holes.")
+        if any(kernel % 2 == 0 and stride == 1 for *_, kernel, stride in (*self.decoder.layers, self.decoder.output)):
+            raise ValueError("A kernel of the decoder at stride 1 must be odd, to keep the size of its grid.")
+        if self.frozen is not None and self.method != "cwm":
+            raise ValueError("Only a CWM can be frozen. Use the preset slot-decoder.")
+        if self.method in ("cwm", "cswm", "crl") and self.frozen is None and self.training.batch < 2:
+            raise ValueError("A contrastive loss takes its negatives from other clips. Make training.batch 2 or more.")
+        return self
+
+    @property
+    def has_dynamics(self) -> bool:
+        return self.method in ("cwm", "cswm", "seq-ae")
+
+    @property
+    def clip_length(self) -> int:
+        """Frames in a training clip."""
+        if not self.has_dynamics or self.frozen is not None:
+            return 1
+        return self.dynamics.context + 1 if self.dynamics.kind == "transformer" else self.window
+
+    def working_size(self, data_size: tuple[int, int]) -> tuple[int, int]:
+        """The (H, W) at which the model sees frames of `data_size`, in whole strides of its first convolution."""
+        stride, scale = self.encoder.layers[0][2], min(1, self.resolution / max(data_size))
+        height, width = (stride * max(1, round(max(SMALLEST_SIDE, scale * side) / stride)) for side in data_size)
+        return height, width

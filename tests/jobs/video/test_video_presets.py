@@ -1,0 +1,81 @@
+import pytest
+import torch
+
+import compogen
+from compogen import CompogenError
+from compogen.runs.folder import Run
+from compogen.runs.video_model import VideoModel
+from compogen.runs.video_presets import VIDEO_PRESETS, video_config
+
+CPU = torch.device("cpu")
+
+
+@pytest.mark.parametrize("markov", [True, False])
+@pytest.mark.parametrize("preset", VIDEO_PRESETS)
+def test_every_preset_trains_a_step_saves_and_reloads(preset, markov, grid, footage, tmp_path):
+    data = grid if markov else footage(size=(20, 24, 6), continuous=True)
+    settings, frozen = {"training.batch": 4}, preset.endswith("slot-decoder")
+    if frozen:
+        compogen.train("cwm", data, tmp_path / "cwm", steps=1, settings=settings)
+        settings["frozen"] = tmp_path / "cwm"
+    compogen.train(preset, data, tmp_path / "run", steps=1, settings=settings)
+
+    model, untrained = compogen.load(tmp_path / "run"), VideoModel(Run(tmp_path / "run"), CPU)
+    for name, part in model.network.named_children():
+        pairs = list(zip(part.parameters(), untrained.network.get_submodule(name).parameters(), strict=True))
+        assert not pairs or any(not now.equal(before) for now, before in pairs), name
+    latents = model.encode(data.frames[:3])
+    assert latents.isfinite().all() and latents.equal(compogen.load(tmp_path / "run").encode(data.frames[:3]))
+    if frozen:
+        assert latents.equal(compogen.load(tmp_path / "cwm").encode(data.frames[:3]))
+    if model.config.has_dynamics:
+        assert (model.config.dynamics.kind == "transformer") != markov
+        assert model.rollout(data.frames[:2], data.actions[:4]).shape == (3, *latents.shape[1:])
+    if model.network.decoder is not None:
+        assert model.decode(latents).shape == (3, *model.size, data.frames.shape[3])
+
+
+def test_the_papers_sizes_follow_the_data(grid, footage):
+    on_grid, movi = (video_config("paper-p-cwm", data, 0, None, {}) for data in (grid, footage()))
+    assert (on_grid.dim, on_grid.loss.margin, on_grid.training.batch, on_grid.clip_length) == (50, 1, 512, 2)
+    assert (on_grid.loss.anchor, on_grid.encoder.batch_norm) == ("prediction", False)
+    assert on_grid.training.steps == 782  # 100 epochs of 4,000 transitions
+    assert (movi.dim, movi.loss.margin, movi.training.batch, movi.clip_length) == (500, 100, 1024, 5)
+    assert [video_config(preset, grid, 0, None, {}).slots for preset in ("cswm", "slot-attention")] == [5, 6]
+
+
+def test_layers_can_be_given_as_text(grid):
+    assert video_config("cwm", grid, 0, None, {"encoder.layers": "[[8, 4, 2, 1]]"}).encoder.layers == ((8, 4, 2, 1),)
+
+
+@pytest.mark.parametrize(
+    ("preset", "settings", "cause"),
+    [
+        ("layered", {}, "no preset for videos"),
+        ("cwm", {"horizon": 5}, r"clip-4\.mp4.* has 5 frames.*--horizon 4"),
+        ("cwm", {"dynamics.context": 9}, "--dynamics.context 8"),
+        ("cwm", {"dynamics.kind": "mlp", "window": 10}, "--window 9"),
+        ("cwm", {"encoder.layers": "[[8, 40, 1, 0]]"}, "too small"),
+        ("cwm", {"encoder.layers": "[[8, 4"}, "encoder.layers"),
+        ("crl", {"training.batch": 1}, "negatives"),
+        ("slot-attention", {"decoder.output": "[2, 4]"}, "smaller than its stride"),
+        ("slot-decoder", {}, "--frozen RUN"),
+        ("slot-decoder", {"frozen": "nowhere"}, "does not exist"),
+    ],
+)
+def test_a_mistake_is_named_and_leaves_no_run(preset, settings, cause, footage, tmp_path):
+    with pytest.raises(CompogenError, match=cause):
+        compogen.train(preset, footage(), tmp_path / "run", settings=settings)
+    assert not (tmp_path / "run").exists()
+
+
+def test_only_a_cwm_of_the_same_data_can_be_frozen(grid, footage, tmp_path):
+    for preset in "cwm", "ae":
+        compogen.train(preset, grid, tmp_path / preset, steps=1)
+    for data, settings, cause in [
+        (grid, {"frozen": tmp_path / "ae"}, "not a finished CWM"),
+        (footage(), {"frozen": tmp_path / "cwm"}, "was not trained on"),
+        (grid, {"frozen": tmp_path / "cwm", "dim": 3}, "dim cannot be set"),
+    ]:
+        with pytest.raises(CompogenError, match=cause):
+            compogen.train("slot-decoder", data, tmp_path / "run", settings=settings)
