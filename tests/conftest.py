@@ -22,7 +22,7 @@ def tiny():
     """Settings that shrink any image preset until a whole job takes a moment."""
     return {
         "dim": 12,
-        "encoder": {"grid": 4, "width": 8, "depth": 1, "heads": 2, "slot_depth": 1},
+        "encoder": {"grid": 4, "width": 8, "depth": 1, "heads": 2, "slot_depth": 1, "hidden": 16},
         "decoder": {"hidden": 16, "width": 8, "heads": 2, "head_dim": 4},
         "training": {"batch": 8},
         "readout_steps": 10,

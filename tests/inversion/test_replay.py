@@ -6,7 +6,7 @@ from compogen.inversion import Decoded, Layout, PooledReplay, RoleReplay, replay
 from compogen.inversion.replaying import Recombiner
 
 
-@pytest.mark.parametrize("method", [RoleReplay(400, 0.02), PooledReplay(400, 0.02)])
+@pytest.mark.parametrize("method", [RoleReplay(400, 0.02), RoleReplay(400, 0.02, reuse=20), PooledReplay(400, 0.02)])
 def test_replay_teaches_combinations_that_training_never_showed(method):
     """Two slots are always equal in training, so an encoder that averages them is perfect there and nowhere else."""
     basis = torch.linalg.qr(torch.randn(4, 4))[0][:2]

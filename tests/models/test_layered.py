@@ -25,10 +25,9 @@ def solid_decoder():
     """Opaque squares, as bright as their first appearance number, on black."""
     shape = LayeredShape((8, 8), slots=3, dim=5, background_dim=2, window=4)
     decoder = LayeredDecoder(shape, hidden=8)
-    decoder.backdrop, decoder.canvas = torch.nn.Linear(2, 3 * 64), torch.nn.Linear(1, 4 * 16)
+    decoder.backdrop.register_forward_hook(lambda _, inputs, image: 0 * image - 0.5)
+    decoder.canvas = torch.nn.Linear(1, 4 * 16)
     with torch.no_grad():
-        decoder.backdrop.weight.zero_()
-        decoder.backdrop.bias.fill_(-0.5)
         decoder.canvas.weight.copy_((torch.arange(64) < 48)[:, None])
         decoder.canvas.bias.copy_(torch.where(torch.arange(64) < 48, -0.5, 30))
     positions = torch.tensor([[[-1.0, -1.0], [1.0, 1.0]]]) / shape.pixels_per_unit

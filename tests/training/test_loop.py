@@ -6,6 +6,7 @@ from torch import nn
 
 from compogen import CompogenError
 from compogen.training.loop import Loss, Schedule, fit
+from compogen.training.optimisers import orthogonalise
 from compogen.training.state import Checkpoint, seeded
 
 
@@ -21,11 +22,20 @@ def regression(schedule, checkpoint=None, at_step=lambda step: None):
     return model, fit(model, loss, schedule, checkpoint=checkpoint)
 
 
-def test_the_loop_minimises_the_loss():
-    _, log = regression(Schedule(200, 0.02))
+@pytest.mark.parametrize("optimiser", ["adam", "muon"])
+def test_the_loop_minimises_the_loss(optimiser):
+    _, log = regression(Schedule(200, 0.02, optimiser=optimiser))
     assert log[0]["loss"] > 0.5
     assert log[-1]["loss"] < 1e-3
     assert log[-1]["step"] == 200
+
+
+def test_orthogonalising_keeps_singular_vectors_and_levels_singular_values():
+    left, _, right = torch.linalg.svd(torch.randn(2, 16, 24), full_matrices=False)
+    levelled = left.mT @ orthogonalise(left * torch.logspace(-1, 0.5, 16) @ right) @ right.mT
+    values = levelled.diagonal(dim1=1, dim2=2)
+    torch.testing.assert_close(levelled, values.diag_embed(), atol=1e-4, rtol=0)
+    assert 0.6 < values.min() < values.max() < 1.3
 
 
 def test_the_rate_warms_up_and_decays():
@@ -35,7 +45,7 @@ def test_the_rate_warms_up_and_decays():
 
 @pytest.mark.parametrize("kind", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_saves_and_the_resumed_run_ends_with_the_same_weights(tmp_path, kind):
-    schedule, checkpoint = Schedule(60, 0.02), Checkpoint(tmp_path / "resume")
+    schedule, checkpoint = Schedule(60, 0.02, optimiser="muon"), Checkpoint(tmp_path / "resume")
     with pytest.raises(KeyboardInterrupt):
         regression(schedule, checkpoint, lambda step: step == 32 and signal.raise_signal(kind))
     seen = []

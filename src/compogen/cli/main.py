@@ -1,6 +1,7 @@
 """Finds the command, and turns a user's mistake into a message. Only the chosen command's module is imported."""
 
 import importlib
+import io
 import sys
 from collections.abc import Sequence
 
@@ -52,6 +53,8 @@ def _dispatch(arguments: list[str]) -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a label that the terminal cannot show is no failure
     try:
         _dispatch(list(sys.argv[1:] if arguments is None else arguments))
     except (CompogenError, OSError) as error:

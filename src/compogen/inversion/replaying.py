@@ -1,5 +1,6 @@
 """Generative replay (paper G, section 4.2): teach the encoder scenes that the decoder makes from recombined slots."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -11,8 +12,9 @@ from compogen.inversion.roles import find_roles
 from compogen.metrics.matching import matched_cost
 from compogen.models.protocols import Decoder
 from compogen.support.errors import CompogenError
+from compogen.support.progress import progress
 from compogen.training.loop import Loss, Schedule, fit
-from compogen.training.state import Checkpoint
+from compogen.training.state import Checkpoint, seeded
 
 ENCODING_BATCH = 128
 
@@ -41,6 +43,7 @@ class RoleReplay:
     learning_rate: float = 1e-3
     batch: int = 32
     real: int = 16  # real images in each step, on top of `batch`
+    reuse: int = 1  # for slow decoders: above 1, scenes are painted ahead, kept in memory and shown this often
 
 
 @torch.no_grad()
@@ -89,7 +92,7 @@ def replay(
 ) -> list[dict[str, float]]:
     """Train `encoder` in place on recombinations of the training `images` (equation 4.4), and return the loss log.
 
-    The decoder is left unchanged. An encoder with a `guided(images, foreground)` method, which returns its latent and
+    The decoder is left unchanged. An encoder with a `guided(images, masks)` method, which returns its latent and
     a loss, is also shown where the decoder put the objects.
     """
     method = method or RoleReplay()
@@ -98,20 +101,27 @@ def replay(
     ours = isinstance(method, RoleReplay)
     source = Recombiner(decoder, encode_all(encoder, images), by_role=ours)
     guided = getattr(encoder, "guided", None) if ours else None
+    real, reuse = (method.real, method.reuse) if isinstance(method, RoleReplay) else (0, 1)
+
+    @torch.no_grad()
+    def lesson() -> list[Tensor]:
+        """Images, their latents, loss weights and, for a guided encoder, masks."""
+        targets, weights = source.draw(method.batch)
+        picks = torch.randint(len(images), (real,))
+        targets, weights = torch.cat([targets, source.latents[picks]]), torch.cat([weights, source.weights[picks]])
+        values, masks, _ = decode(decoder, targets if guided else targets[: method.batch])
+        shown = torch.cat([values[: method.batch], images[picks]]) if real else values
+        return [shown, targets, weights] + ([masks] if guided and masks is not None else [])
+
+    stock: list[Tensor] = []
+    if reuse > 1:
+        with frozen(decoder), seeded(seed, source.latents.device):
+            stock = _stock(lesson, max(1, method.steps // reuse))
 
     def loss(_: float) -> Loss:
-        with torch.no_grad():
-            targets, weights = source.draw(method.batch)
-            shown, masks, _penalty = decode(decoder, targets)
-            if isinstance(method, RoleReplay) and method.real:
-                real = torch.randint(len(images), (method.real,))
-                shown = torch.cat([shown, images[real]])
-                targets, weights = (
-                    torch.cat([targets, source.latents[real]]),
-                    torch.cat([weights, source.weights[real]]),
-                )
-                masks = decode(decoder, targets).masks if guided else None
-        latent, guidance = guided(shown, masks) if guided else (encoder(shown), 0.0)
+        picks = torch.randint(len(stock[0]), (method.batch + real,)) if stock else None
+        shown, targets, weights, *masks = [part[picks] for part in stock] or lesson()
+        latent, guidance = guided(shown, *masks) if guided and masks else (encoder(shown), 0.0)
         cost = ((latent[:, :, None] - targets[:, None]).square() * weights[:, None]).mean(dim=-1)
         return Loss(matched_cost(cost).mean() + guidance, {})
 
@@ -120,3 +130,12 @@ def replay(
         schedule = Schedule(method.steps, method.learning_rate, warmup=0, final_rate=1)
     with frozen(decoder):
         return fit(encoder, loss, schedule, seed=seed, title="replay", checkpoint=checkpoint)
+
+
+def _stock(lesson: Callable[[], list[Tensor]], count: int) -> list[Tensor]:
+    lessons = []
+    with progress("painting scenes", count) as advance:
+        for _ in range(count):
+            lessons.append(lesson())
+            advance(1)
+    return [torch.cat(parts) for parts in zip(*lessons, strict=True)]

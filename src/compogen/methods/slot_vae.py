@@ -8,20 +8,25 @@ from torch import Tensor
 from torch.nn import functional
 
 from compogen.models.cross_attention import CrossAttentionDecoder
-from compogen.models.layered import GlimpseEncoder, LayeredDecoder, saliency_loss
+from compogen.models.glimpse import GlimpseEncoder, saliency_loss
+from compogen.models.layered import LayeredDecoder
 from compogen.models.slot_encoders import SlotEncoder
 from compogen.training.loop import Loss
 
 # Any colour this far from the background counts alike, so that a faint object draws as much attention as a bold one.
 CLEAR_DIFFERENCE = 0.25
+# Between these distances from the background, a pixel goes from surely background to surely not.
+DOUBTFUL = 0.08, 0.2
+BACKDROP_WEIGHT = 0.1
 
 
 @dataclass(frozen=True)
 class VaeWeights:
     kl: float
     penalty: float  # on the decoder's own regulariser
-    saliency: float = 0.0
-    ramp: float = 0.3  # share of training over which `kl` and `penalty` rise from zero
+    saliency: float = 0.0  # these two apply with the glimpse encoder
+    foreground: float = 0.0
+    ramp: float = 0.3  # share of training over which `kl`, `penalty` and `foreground` rise from zero
     error: Literal["mean", "sum"] = "mean"  # over an image's values
     pixel_share: float = 1.0  # of the pixels decoded in a step
 
@@ -36,8 +41,8 @@ def slot_vae_loss(
     mean, log_variance, saliency = encoder.posterior(images)
     latent = mean + (log_variance / 2).exp() * torch.randn_like(mean)
     divergence = (mean.square() + log_variance.exp() - log_variance - 1) / 2
-    if isinstance(decoder, LayeredDecoder):
-        divergence = divergence[..., len(decoder.layout.position) :]  # any place is as likely as any other
+    if isinstance(encoder, GlimpseEncoder):
+        divergence = divergence[..., len(encoder.shape.layout.position) :]  # any place is as likely as any other
     kl = divergence.sum(dim=(1, 2)).mean()
 
     pixels, targets = None, images
@@ -45,17 +50,28 @@ def slot_vae_loss(
         count = images.shape[2] * images.shape[3]
         pixels = torch.randperm(count, device=images.device)[: max(1, round(weights.pixel_share * count))]
         targets = images.flatten(2)[..., pixels]
-    values, _, penalty = decoder(latent, pixels)
+    values, masks, penalty = decoder(latent, pixels)
     mse = functional.mse_loss(values, targets)
 
     ramp = min(1.0, done / weights.ramp) if weights.ramp else 1.0
     error = mse * images[0].numel() if weights.error == "sum" else mse
     total = error + ramp * (weights.kl * kl + weights.penalty * penalty)
     terms = {"mse": mse, "kl": kl, "penalty": penalty}
-    if saliency is not None and isinstance(decoder, LayeredDecoder):
-        # Ours: the error only nudges a window that already overlaps its object. This term reaches the whole image.
-        with torch.no_grad():
-            unexplained = (images - decoder.background(mean)).square().sum(dim=1).sqrt().clamp(max=CLEAR_DIFFERENCE)
-        terms["saliency"] = saliency_loss(saliency, unexplained, decoder.shape.window)
-        total = total + weights.saliency * terms["saliency"]
-    return Loss(total, terms)
+    if not isinstance(encoder, GlimpseEncoder):
+        return Loss(total, terms)
+
+    # Ours. Reconstruction only nudges a window that already overlaps its object. So also fit the background alone,
+    # by a median that ignores objects, and treat whatever it cannot explain as the place to look.
+    assert saliency is not None
+    residual = images - encoder.backdrop(mean)
+    unexplained = residual.detach().square().sum(dim=1).sqrt()
+    terms["backdrop"] = residual.abs().mean()
+    terms["saliency"] = saliency_loss(saliency, unexplained.clamp(max=CLEAR_DIFFERENCE), encoder.shape.window)
+    guidance = BACKDROP_WEIGHT * terms["backdrop"] + weights.saliency * terms["saliency"]
+    if weights.foreground:
+        # Without this, a decoder that treats slots alike lets each object's slot paint the background around it.
+        wanted = ((unexplained - DOUBTFUL[0]) / (DOUBTFUL[1] - DOUBTFUL[0])).clamp(0, 1)
+        wanted = wanted if pixels is None else wanted.flatten(1)[:, pixels]
+        terms["foreground"] = functional.binary_cross_entropy_with_logits((1 - masks[:, 0]).logit(1e-4), wanted)
+        guidance = guidance + ramp * weights.foreground * terms["foreground"]
+    return Loss(total + guidance, terms)

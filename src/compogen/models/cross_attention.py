@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from compogen.models.mlp import mlp
-from compogen.models.protocols import Decoded
+from compogen.models.protocols import Decoded, Layout
 
 OCTAVES = 8
 # Activations (images x pixels x width) in one tile on a CPU, few enough to stay in its cache.
@@ -74,11 +74,11 @@ class CrossAttentionDecoder(nn.Module):
     """Calling it runs the folded, tiled form. `plain` is the textbook form with the same weights."""
 
     coordinates: Tensor
-    prefers_subsets = True  # its cost is in proportion to the pixels decoded
 
-    def __init__(self, shape: CrossAttentionShape) -> None:
+    def __init__(self, shape: CrossAttentionShape, layout: Layout | None = None) -> None:
+        """It treats all slots alike, so it has a `layout` only if its encoder gives the latent one."""
         super().__init__()
-        self.shape = shape
+        self.shape, self.layout = shape, layout
         grid = torch.cartesian_prod(*(torch.linspace(0, 1, size) for size in shape.resolution))
         angles = (grid[..., None] * torch.pi * 2 ** torch.arange(OCTAVES)).flatten(1)
         self.register_buffer("coordinates", torch.cat([angles.sin(), angles.cos()], dim=1), persistent=False)

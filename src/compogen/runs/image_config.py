@@ -15,14 +15,15 @@ class EncoderConfig(Section):
     heads: PositiveInt = 2
     expansion: PositiveInt = 2
     slot_depth: PositiveInt = 2  # Transformer layers, or Slot Attention iterations
+    # Glimpse:
+    hidden: int = Field(default=256, ge=4)
+    window: PositiveShare = 0.56  # a little more than the largest object, as a share of the longer side
+    background_dim: PositiveInt = 6
 
 
 class DecoderConfig(Section):
     kind: Literal["layered", "cross-attention"] = "layered"
-    hidden: int = Field(default=256, ge=4)  # of the MLPs on slots
-    # Layered:
-    window: PositiveShare = 0.56  # the largest object, as a share of the longer side
-    background_dim: PositiveInt = 6
+    hidden: PositiveInt = 256  # of the MLPs on slots
     # Cross-attention:
     width: PositiveInt = 64
     heads: PositiveInt = 4
@@ -34,6 +35,7 @@ class LossConfig(Section):
     kl: NonNegativeFloat = 1e-5
     penalty: NonNegativeFloat = 2e-3
     saliency: NonNegativeFloat = 2e-3
+    foreground: NonNegativeFloat = 0.0
     ramp: Share = 0.3
     error: Literal["mean", "sum"] = "mean"
     pixel_share: PositiveShare = 1.0
@@ -44,6 +46,7 @@ class ReplayConfig(Section):
     learning_rate: PositiveFloat = 1e-3
     batch: PositiveInt = 32
     real: NonNegativeInt = 16
+    reuse: PositiveInt = 1
 
 
 class PublishedReplayConfig(Section):
@@ -91,13 +94,15 @@ class ImageConfig(Section):
     def _parts_fit(self) -> Self:
         if self.encoder.width % self.encoder.heads:
             raise ValueError("encoder.width must be a multiple of encoder.heads.")
-        layered = self.objective == "vae" and self.decoder.kind == "layered"
-        if layered != (self.encoder.kind == "glimpse"):
-            raise ValueError("The glimpse encoder and the layered decoder only work together. Choose another preset.")
-        if layered and self.slots < 2:
-            raise ValueError("Too few slots: the layered decoder needs one for the background and one an object.")
-        if layered and self.dim < self.decoder.background_dim + 3:
-            raise ValueError("dim must exceed decoder.background_dim + 2, to leave room for an appearance.")
+        glimpse = self.encoder.kind == "glimpse"
+        if self.objective == "vae" and self.decoder.kind == "layered" and not glimpse:
+            raise ValueError("The layered decoder needs the glimpse encoder. Use the cross-attention preset.")
+        if self.objective == "supervised" and glimpse:
+            raise ValueError("The glimpse encoder learns where to look from reconstruction. Choose another encoder.")
+        if glimpse and self.slots < 2:
+            raise ValueError("Too few slots: one is for the background, and objects need at least one more.")
+        if glimpse and self.dim < self.encoder.background_dim + 3:
+            raise ValueError("dim must exceed encoder.background_dim + 2, to leave room for an appearance.")
         return self
 
     def working_size(self, data_size: tuple[int, int]) -> tuple[int, tuple[int, int]]:

@@ -15,12 +15,13 @@ _PAPER_G = {"resolution": 224, "dim": 64, "encoder": _VIT_SMALL, "readout_steps"
 IMAGE_PRESETS: dict[str, dict[str, Any]] = {
     "layered": {},
     "cross-attention": {
-        "dim": 24,
-        "encoder": _SMALL_TRANSFORMER,
+        "dim": 32,
+        "encoder": {"width": 32, "heads": 1, "hidden": 128},
         "decoder": {"kind": "cross-attention", "hidden": 128},
-        "training": {"steps": 9000, "learning_rate": 4e-3},
-        "loss": {"kl": 5e-6, "penalty": 2e-4, "pixel_share": 0.125},
-        "search": {"pixel_share": 0.25},
+        "training": {"steps": 5000, "learning_rate": 4e-3, "optimiser": "muon"},
+        "loss": {"kl": 5e-6, "penalty": 3e-5, "foreground": 0.01, "pixel_share": 0.125},
+        "replay": {"steps": 1600, "reuse": 8},
+        "search": {"pixel_share": 0.25, "steps": 20, "proposals": 0},
     },
     "supervised": {
         "objective": "supervised",

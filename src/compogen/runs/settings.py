@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 import yaml
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, ValidationError
@@ -26,6 +26,7 @@ class TrainingConfig(Section):
     warmup: Share = 0.05
     final_rate: Share = 0.02
     clip: PositiveFloat | None = None
+    optimiser: Literal["adam", "muon"] = "adam"
 
 
 SectionT = TypeVar("SectionT", bound=Section)

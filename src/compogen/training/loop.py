@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from compogen.support.errors import CompogenError
 from compogen.support.progress import progress
 from compogen.training.interruption import deferred_interrupts
+from compogen.training.optimisers import OptimiserName, make_optimisers
 from compogen.training.state import Checkpoint, seeded
 
 STEPS_BETWEEN_LOGS = 25
@@ -29,6 +30,7 @@ class Schedule:
     warmup: float = 0.05  # share of the steps
     final_rate: float = 0.02  # share of the learning rate left at the end of its linear decay
     clip: float | None = None  # largest gradient norm
+    optimiser: OptimiserName = "adam"
 
     def rate(self, step: int) -> float:
         warm = min(1.0, (step + 1) / max(1.0, self.warmup * self.steps))
@@ -44,27 +46,28 @@ def fit(
     title: str = "training",
     checkpoint: Checkpoint | None = None,
 ) -> list[dict[str, float]]:
-    """Minimise `loss(share of training done)` over the model's trainable weights with Adam, and return the log.
+    """Minimise `loss(share of training done)` over the model's trainable weights, and return the log.
 
     The loss draws its batches from torch's global generator. That is seeded here and saved in the checkpoint, so on a
     CPU a resumed run ends with the same weights as an unbroken one.
     """
-    weights = [weight for weight in model.parameters() if weight.requires_grad]
-    optimiser = torch.optim.Adam(weights, fused=True)
-    model.train()
+    weights: list[Tensor] = [weight for weight in model.parameters() if weight.requires_grad]
+    optimisers = make_optimisers(weights, schedule.optimiser)
+    model.train().zero_grad()
     with seeded(seed, weights[0].device):
-        first, log = checkpoint.restore(model, optimiser) if checkpoint else (0, [])
+        first, log = checkpoint.restore(model, optimisers) if checkpoint else (0, [])
         window: list[dict[str, Tensor]] = []
         saved_at = time.monotonic()
         with progress(title, schedule.steps, first) as advance, deferred_interrupts(bool(checkpoint)) as interrupted:
             for step in range(first + 1, schedule.steps + 1):
-                optimiser.param_groups[0]["lr"] = schedule.rate(step - 1)
-                optimiser.zero_grad()
                 total, terms = loss((step - 1) / schedule.steps)
                 total.backward()
                 if schedule.clip is not None:
                     nn.utils.clip_grad_norm_(weights, schedule.clip, foreach=True)
-                optimiser.step()
+                for optimiser in optimisers:
+                    optimiser.param_groups[0]["lr"] = schedule.rate(step - 1)
+                    optimiser.step()
+                    optimiser.zero_grad()
                 window.append({name: term.detach() for name, term in {"loss": total, **terms}.items()})
                 advance(1)
 
@@ -75,7 +78,7 @@ def fit(
                     window.clear()
                     due = stopping or step == schedule.steps or time.monotonic() - saved_at > SECONDS_BETWEEN_SAVES
                     if checkpoint and due:
-                        checkpoint.save(model, optimiser, step, log)
+                        checkpoint.save(model, optimisers, step, log)
                         saved_at = time.monotonic()
                 if stopping:
                     raise KeyboardInterrupt

@@ -10,6 +10,7 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor, nn
+from torch.optim import Optimizer
 
 from compogen.support.errors import CompogenError
 from compogen.support.files import write_atomically
@@ -46,10 +47,11 @@ class Checkpoint:
     path: Path
     on_save: Callable[[list[dict[str, float]]], None] | None = None  # given the log so far
 
-    def save(self, model: nn.Module, optimiser: torch.optim.Optimizer, step: int, log: list[dict[str, float]]) -> None:
+    def save(self, model: nn.Module, optimisers: list[Optimizer], step: int, log: list[dict[str, float]]) -> None:
         tensors = {f"model/{name}": part for name, part in model.state_dict().items()}
-        for index, moments in optimiser.state_dict()["state"].items():
-            tensors |= {f"optimiser/{index}/{name}": part for name, part in moments.items()}
+        for number, optimiser in enumerate(optimisers):
+            for index, moments in optimiser.state_dict()["state"].items():
+                tensors |= {f"optimiser/{number}/{index}/{name}": part for name, part in moments.items()}
         tensors["random"] = torch.get_rng_state()
         if torch.cuda.is_initialized():
             tensors["random-cuda"] = torch.cuda.get_rng_state()
@@ -57,15 +59,17 @@ class Checkpoint:
         if self.on_save:
             self.on_save(log)
 
-    def restore(self, model: nn.Module, optimiser: torch.optim.Optimizer) -> tuple[int, list[dict[str, float]]]:
+    def restore(self, model: nn.Module, optimisers: list[Optimizer]) -> tuple[int, list[dict[str, float]]]:
         """The steps done and their log; none where nothing was saved."""
         if not self.path.exists():
             return 0, []
         tensors, notes = read_tensors(self.path)
         model.load_state_dict(under("model/", tensors))
-        state = optimiser.state_dict()
-        moments = {index: under(f"optimiser/{index}/", tensors) for index in state["param_groups"][0]["params"]}
-        optimiser.load_state_dict(state | {"state": {index: part for index, part in moments.items() if part}})
+        for number, optimiser in enumerate(optimisers):
+            state = optimiser.state_dict()
+            indices = state["param_groups"][0]["params"]
+            moments = {index: under(f"optimiser/{number}/{index}/", tensors) for index in indices}
+            optimiser.load_state_dict(state | {"state": {index: part for index, part in moments.items() if part}})
         torch.set_rng_state(tensors["random"])
         if "random-cuda" in tensors and torch.cuda.is_initialized():
             torch.cuda.set_rng_state(tensors["random-cuda"])

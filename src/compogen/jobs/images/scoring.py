@@ -94,5 +94,5 @@ def binding_warning(validation: Scored) -> str | None:
         return None
     return (
         f"The slots have not bound to objects: on val, {'; '.join(signs)}. Replay and search cannot repair that. "
-        "Look at the masks, then train for longer, try another seed, or fit --decoder.window to the objects' size."
+        "Look at the masks, then train for longer, try another seed, or fit --encoder.window to the objects' size."
     )

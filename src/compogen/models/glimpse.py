@@ -1,0 +1,89 @@
+"""Our encoder: it locates objects, and reads each from a window around it."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from compogen.models.layered import LayeredShape, backdrop_painter
+from compogen.models.mlp import mlp
+from compogen.models.protocols import Posterior
+from compogen.models.slot_encoders import FIRST_LOG_VARIANCE
+from compogen.models.windows import cut
+
+# Two slots may not start closer than this share of a window.
+EXCLUSION = 0.55
+GUIDANCE_WEIGHT = 0.05
+
+
+class GlimpseEncoder(nn.Module):
+    """Finds objects one after another on a saliency map, and reads each from a window around it.
+
+    An object's code therefore does not depend on where it stands.
+    """
+
+    centres: Tensor
+
+    def __init__(
+        self, backbone: nn.Module, width: int, grid: tuple[int, int], shape: LayeredShape, hidden: int
+    ) -> None:
+        super().__init__()
+        self.backbone, self.shape = backbone, shape
+        axes = [((torch.arange(n) + 0.5) / n - 0.5) * size for n, size in zip(grid, shape.resolution, strict=True)]
+        self.register_buffer("centres", torch.cartesian_prod(*axes), persistent=False)
+        self.saliency = nn.Conv2d(width, 1, 3, padding=1)
+        self.background = mlp(width, width, 2 * shape.background_dim)
+        self.painter = backdrop_painter(shape)
+        self.align = mlp(3 * shape.window**2, hidden // 2, hidden // 4, 2)
+        self.appearance = mlp(3 * shape.window**2, hidden, hidden, 2 * shape.appearance_dim)
+
+    def _locate(self, saliency: Tensor) -> Tensor:
+        """The centre of mass around each peak in turn. A peak that was taken hides its surroundings."""
+        radius = EXCLUSION * self.shape.window
+        positions = []
+        for _ in range(self.shape.slots - 1):
+            distance = (self.centres - self.centres[saliency.argmax(dim=1), None]).norm(dim=-1)
+            position = (saliency - (distance / (0.6 * radius)) ** 4).softmax(dim=1) @ self.centres
+            positions.append(position)
+            saliency = saliency - 100 * ((self.centres - position[:, None]).norm(dim=-1) < radius)
+        return torch.stack(positions, dim=1)
+
+    def posterior(self, images: Tensor) -> Posterior:
+        shape = self.shape
+        tokens = self.backbone(images)
+        saliency = self.saliency(tokens.permute(0, 3, 1, 2)).squeeze(1)
+        centred = 4 * images - 2
+        rough = self._locate(saliency.flatten(1))
+        positions = rough + shape.window / 4 * self.align(cut(centred, rough.detach(), shape.window).flatten(2)).tanh()
+        glimpses = cut(centred, positions.detach(), shape.window).flatten(2)
+        appearances, appearance_spread = self.appearance(glimpses).chunk(2, dim=-1)
+        background, background_spread = self.background(tokens.mean(dim=(1, 2))).chunk(2, dim=-1)
+
+        mean = shape.join(background, positions / shape.pixels_per_unit, appearances)
+        exact = torch.full_like(positions, -12.0)
+        log_variance = shape.join(background_spread + FIRST_LOG_VARIANCE, exact, appearance_spread + FIRST_LOG_VARIANCE)
+        return Posterior(mean, log_variance, saliency)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.posterior(images).mean
+
+    def backdrop(self, latent: Tensor) -> Tensor:
+        """The encoder's own guess at the image without its objects. Only training uses it."""
+        return self.painter(self.shape.split(latent)[0]) + 0.5
+
+    def guided(self, images: Tensor, masks: Tensor) -> tuple[Tensor, Tensor]:
+        """The latent, and a loss for looking anywhere but at the objects in the decoder's `masks`."""
+        mean, _, saliency = self.posterior(images)
+        assert saliency is not None
+        return mean, GUIDANCE_WEIGHT * saliency_loss(saliency, 1 - masks[:, 0], self.shape.window)
+
+
+def saliency_loss(saliency: Tensor, foreground: Tensor, window: int) -> Tensor:
+    """How far saliency logits [batch, h, w] are from peaks on the blobs of `foreground` [batch, H, W]."""
+    blurs = []
+    for cells, size in zip(saliency.shape[1:], foreground.shape[1:], strict=True):
+        centres = (torch.arange(cells, device=saliency.device) + 0.5) * size / cells - 0.5
+        offsets = centres[:, None] - torch.arange(size, device=saliency.device)
+        blurs.append((-((offsets / (window / 6)) ** 2) / 2).exp())
+    peaks = (blurs[0] @ foreground @ blurs[1].T).flatten(1) ** 4 + 1e-12
+    target = peaks / peaks.sum(dim=1, keepdim=True)
+    return functional.kl_div(saliency.flatten(1).log_softmax(dim=1), target, reduction="batchmean")
