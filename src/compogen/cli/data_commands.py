@@ -31,9 +31,9 @@ def make(
     """Generate a built-in world, with a ready split.
 
     Args:
-        world: The world's name, such as creatures.
+        world: Images: creatures. Videos: cubes, shapes, three-body, multi-dsprites, rigid-simple, rigid-varied.
         out: The new dataset folder.
-        size: Images or episodes in all. The default for creatures is 12,000.
+        size: Images in all, or training episodes. The default is 12,000 for creatures, and 1,000 for cubes.
         seed: Draws the scenes and the held-out combinations.
         resolution: The side of an image in pixels. The default for creatures is 32.
         by: For scenes, what objects are held out with.
@@ -79,21 +79,49 @@ def import_(
     background: str | None = None,
     resolution: int | None = None,
     seed: int = 0,
+    kind: Literal["images", "videos"] | None = None,
+    actions: Path | None = None,
+    pairs: Path | None = None,
+    actions_per_object: int | None = None,
+    horizon: int | None = None,
+    clip_length: int | None = None,
 ) -> None:
     """Import your own files as a dataset.
 
     Args:
-        path: A folder of images, with or without labels.csv, or the table itself.
+        path: A folder of images, with or without labels.csv, or the table itself. Or videos: C-SWM files,
+            MOVi shards, MP4 or GIF files, or folders of frames.
         out: The new dataset folder.
         objects: The columns that name objects, if not object1, object2, ...
         textures: The texture column of each object column, if not texture1, texture2, ...
         background: The column that names the background, if not background.
         resolution: Fit every image into a square with this side. By default, small images of one size keep it.
         seed: Draws whatever part of the split the table does not give.
+        kind: What the files are, where the guess is wrong.
+        actions: For videos, a table with the columns video and action, and a row for each step.
+        pairs: For videos, a table of frames that differ in one object, with the columns before, after and object.
+        actions_per_object: Action a changes only object a // this, so held-out steps can serve as pairs.
+        horizon: The steps over which predictions are scored. A shorter episode is refused.
+        clip_length: Cut each video into episodes of this many frames.
     """
     from compogen.data import import_dataset
 
-    _print_written(import_dataset(path, out, objects, background, resolution, textures, seed))
+    dataset = import_dataset(
+        path,
+        out,
+        objects,
+        background,
+        resolution,
+        textures,
+        seed,
+        kind=kind,
+        actions=actions,
+        pairs=pairs,
+        actions_per_object=actions_per_object,
+        horizon=horizon,
+        clip_length=clip_length,
+    )
+    _print_written(dataset)
 
 
 def split(

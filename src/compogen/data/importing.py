@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Literal
 
 from compogen.data.dataset import Dataset
 from compogen.data.image_import import find_table, import_images
 from compogen.data.label_table import Columns
-from compogen.support.errors import CompogenError
+from compogen.data.video.discovery import holds_videos
+from compogen.data.video.importer import import_videos
+from compogen.support.errors import CompogenError, unknown_name
 from compogen.support.files import PathLike, refuse_existing
 
 
@@ -18,15 +21,38 @@ def import_dataset(
     resolution: int | None = None,
     textures: Sequence[str] | None = None,
     seed: int = 0,
+    *,
+    kind: Literal["images", "videos"] | None = None,
+    actions: PathLike | None = None,
+    pairs: PathLike | None = None,
+    actions_per_object: int | None = None,
+    horizon: int | None = None,
+    clip_length: int | None = None,
 ) -> Dataset:
-    """Import a folder of images with or without `labels.csv`, or the images that a table lists.
+    """Import a folder of images with or without `labels.csv`, the images that a table lists, or videos.
 
     `objects`, `textures` and `background` name the table's columns where they are not the usual ones.
+    `kind` is guessed where it is not given. The options after it are for videos: see `docs/video-data.md`.
     """
     path = Path(path)
     if not path.exists():
         raise CompogenError(f"{path} does not exist. Check its name.")
     refuse_existing(Path(out))
+    if kind not in (None, "images", "videos"):
+        raise unknown_name("kind", kind, ("images", "videos"))
+    video_options = actions, pairs, actions_per_object, horizon, clip_length
+    for_videos = kind == "videos" or any(option is not None for option in video_options)
+    for_images = kind == "images" or bool(objects or textures or background)
+    if for_videos and for_images:
+        raise CompogenError(
+            "Options for images (--objects, --textures, --background) and for videos (--actions, --pairs, "
+            "--actions-per-object, --horizon, --clip-length) cannot be mixed. Keep those of one --kind."
+        )
+    if for_videos or (not for_images and not find_table(path) and holds_videos(path)):
+        return import_videos(path, out, resolution, seed, *video_options)
     if path.is_dir() or find_table(path):
         return import_images(path, out, Columns(objects or None, textures or None, background), resolution, seed)
-    raise CompogenError(f"{path} is neither a folder nor a table. Give a folder of images, or its labels.csv.")
+    raise CompogenError(
+        f"{path} is neither a folder nor a table, nor a readable video. "
+        "Give a folder of images, its labels.csv, or videos (.mp4, animated .gif, .h5, .tfrecord)."
+    )

@@ -1,4 +1,4 @@
-"""Seeded generators of scenes."""
+"""Seeded generators of scenes and videos."""
 
 from compogen.worlds.cutouts import compose
 from compogen.worlds.registry import make

@@ -1,15 +1,26 @@
 """The built-in worlds by name. Each is imported only when it is asked for."""
 
 import importlib
+import pkgutil
 from pathlib import Path
 
 from compogen.data.dataset import Dataset
-from compogen.support.errors import unknown_name
+from compogen.support.errors import CompogenError, unknown_name
 from compogen.support.files import PathLike, refuse_existing
+from compogen.worlds.video.world import write_world
 
 # Each module has `generate(out, *, size, seed, resolution, by) -> Dataset`, where None means the world's own default.
 WORLDS = {
     "creatures": "compogen.worlds.creatures",
+}
+# Each takes a resolution, or None, and gives a `VideoWorld`.
+VIDEO_WORLDS = {
+    "cubes": "compogen.worlds.video.cubes:cubes",
+    "shapes": "compogen.worlds.video.shapes:shapes",
+    "three-body": "compogen.worlds.video.three_body:ThreeBody",
+    "multi-dsprites": "compogen.worlds.video.sprites:MultiSprites",
+    "rigid-simple": "compogen.worlds.video.rigid:rigid_simple",
+    "rigid-varied": "compogen.worlds.video.rigid:rigid_varied",
 }
 
 
@@ -21,8 +32,12 @@ def make(
     resolution: int | None = None,
     by: str = "background",
 ) -> Dataset:
-    """Generate a built-in world with a ready split. `size` counts images or episodes, over all splits."""
-    if world not in WORLDS:
-        raise unknown_name("world", world, WORLDS)
+    """Generate a built-in world with a ready split. `size` counts all the images, or the training episodes."""
+    if world not in WORLDS | VIDEO_WORLDS:
+        raise unknown_name("world", world, WORLDS | VIDEO_WORLDS)
     refuse_existing(Path(out))
+    if world in VIDEO_WORLDS:
+        if by != "background":
+            raise CompogenError(f"{world} is a world of videos, which are split by episode. Leave out --by.")
+        return write_world(pkgutil.resolve_name(VIDEO_WORLDS[world])(resolution), out, size, seed)
     return importlib.import_module(WORLDS[world]).generate(out, size=size, seed=seed, resolution=resolution, by=by)

@@ -1,0 +1,125 @@
+"""Reads a user's table of actions: one row for each step of each video."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from compogen.data.images import natural_key
+from compogen.data.tables import column_key, label_key, read_table
+from compogen.data.video.recording import Recording
+from compogen.support.errors import CompogenError
+
+VIDEO_COLUMNS = ("video", "episode", "clip")
+FRAME_COLUMNS = ("frame", "step", "t")
+MOST_CHOICES = 1000  # larger whole numbers are taken for amounts
+
+
+@dataclass(frozen=True)
+class Actions:
+    by_video: list[np.ndarray]  # each int64 [step] or float32 [step, A]
+    count: int | None = None  # of the choices, where actions are discrete
+    names: list[str] | None = None
+
+
+def _number(text: str) -> float | None:
+    try:
+        value = float(text.replace(",", "."))
+    except ValueError:
+        return None
+    return value if abs(value) < 1e38 else None  # NaN fails too
+
+
+def _lookup(recordings: Sequence[Recording], names: Sequence[Path]) -> dict[str, set[int]]:
+    """The videos that each spelling could mean: a relative path or its last part, with or without the suffix."""
+    spellings: dict[str, set[int]] = {}
+    for video, (recording, name) in enumerate(zip(recordings, names, strict=True)):
+        episode = "" if recording.index is None else f"#{recording.index}"
+        for spelling in name.as_posix(), (name.parent / name.stem).as_posix(), name.name, name.stem:
+            spellings.setdefault(_plain(spelling + episode), set()).add(video)
+    return spellings
+
+
+def _plain(name: str) -> str:
+    """Spreadsheets turn 00000007 into 7, and Windows writes backslashes."""
+    name = label_key(name).replace("\\", "/").removeprefix("./").rstrip("/")
+    return (name.lstrip("0") or "0") if name.isdigit() else name
+
+
+def _rows_by_video(
+    path: Path, named: Sequence[str], recordings: Sequence[Recording], names: Sequence[Path]
+) -> list[list[int]]:
+    spellings = _lookup(recordings, names)
+    rows: list[list[int]] = [[] for _ in recordings]
+    for row, name in enumerate(named):
+        videos = spellings.get(_plain(name), set())
+        if len(videos) != 1:
+            raise CompogenError(
+                f"{path} names the video {name!r}, which matches {len(videos) or 'none'} of those imported. "
+                f"Name each by its path in the imported folder, such as {names[0].as_posix()!r}."
+            )
+        rows[min(videos)].append(row)
+    for recording, own in zip(recordings, rows, strict=True):
+        if not own:
+            raise CompogenError(f"{path} has no actions for {recording}. Add them, or remove that video.")
+    return rows
+
+
+def _in_order(path: Path, recording: Recording, rows: list[int], frames: Sequence[str]) -> list[int]:
+    numbers = {row: number for row in rows if (number := _number(frames[row])) is not None}
+    counted = sorted(numbers.values())
+    if len(numbers) < len(rows) or counted[0] not in (0, 1) or (np.diff(counted) != 1).any():
+        raise CompogenError(
+            f"{path}: the frame numbers of {recording} skip, repeat or start late. "
+            "Number its rows one by one from 0 or 1."
+        )
+    return sorted(rows, key=numbers.__getitem__)
+
+
+def _encode(
+    path: Path, columns: Sequence[str], cells: list[list[str]]
+) -> tuple[np.ndarray, int | None, list[str] | None]:
+    """All actions as one array, with the count and the names of the choices where they have them."""
+    numbers = {text: _number(text) for row in cells for text in row}
+    words = [text for text, number in numbers.items() if number is None]
+    if len(columns) == 1 and len(words) == len(numbers) <= MOST_CHOICES and "" not in words:
+        names = sorted({label_key(word) for word in words}, key=natural_key)
+        index = {name: at for at, name in enumerate(names)}
+        return np.array([index[label_key(text)] for (text,) in cells], dtype=np.int64), len(names), names
+    if words:
+        raise CompogenError(
+            f"{path} has {repr(words[0]) if words[0] else 'an empty cell'} among its actions ({', '.join(columns)}). "
+            f"Give numbers throughout, or one column of at most {MOST_CHOICES} names."
+        )
+    values = np.array([[numbers[text] for text in row] for row in cells], dtype=np.float32)
+    if len(columns) == 1 and ((values == values.round()) & (values >= 0) & (values < MOST_CHOICES)).all():
+        return values[:, 0].astype(np.int64), int(values.max()) + 1, None
+    return values, None, None
+
+
+def read_action_table(path: Path, recordings: Sequence[Recording], names: Sequence[Path]) -> Actions:
+    """`names` are the recordings' paths within the imported folder."""
+    table = read_table(path, expected=(*VIDEO_COLUMNS, *FRAME_COLUMNS, "action"))
+    video = next((name for name in VIDEO_COLUMNS if table.has(name)), None)
+    frame = next((name for name in FRAME_COLUMNS if table.has(name)), None)
+    others = [name for name in map(column_key, table.headers) if name and name not in (*VIDEO_COLUMNS, *FRAME_COLUMNS)]
+    columns = ["action"] if "action" in others else [name for name in others if name.startswith("action")] or others
+    if not columns or (video is None and len(recordings) > 1):
+        raise CompogenError(f"{path} has the columns {', '.join(table.headers)}. It needs `video` and `action`.")
+    cells = [list(row) for row in zip(*map(table.column, columns), strict=True)]
+    groups = _rows_by_video(path, table.column(video), recordings, names) if video else [list(range(len(cells)))]
+    if frame:
+        numbers = table.column(frame)
+        groups = [_in_order(path, recording, rows, numbers) for recording, rows in zip(recordings, groups, strict=True)]
+
+    # Nothing follows a last frame, and people leave its action empty or write -1.
+    last = {rows[-1] for rows in groups}
+    elsewhere = any(row == ["-1"] for at, row in enumerate(cells) if at not in last)
+    for rows in groups:
+        if not any(cells[rows[-1]]) or (cells[rows[-1]] == ["-1"] and not elsewhere):
+            rows.pop()
+    if not any(groups):
+        raise CompogenError(f"{path} holds no action. Give one for each step of each video.")
+    values, count, choices = _encode(path, columns, [cells[row] for rows in groups for row in rows])
+    return Actions(np.split(values, np.cumsum([len(rows) for rows in groups[:-1]], dtype=int)), count, choices)

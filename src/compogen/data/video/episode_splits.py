@@ -1,0 +1,51 @@
+"""Splits episodes: as the user's names for files and folders say, and otherwise at random."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+WORDS = {
+    "train": "train",
+    "training": "train",
+    "val": "val",
+    "valid": "val",
+    "validation": "val",
+    "test": "id",
+    "eval": "id",
+    "evaluation": "id",
+    "id": "id",
+}
+HELD_OUT_SHARE, MOST_HELD_OUT = 0.1, 1000
+FEWEST_TO_SPLIT = 3
+
+
+def named_split(relative: Path, by_file_name: bool) -> str | None:
+    """The split that a folder is named after, or with `by_file_name` a word in a name such as `cubes_eval.h5`."""
+    words = [part.casefold() for part in relative.parts[:-1]]
+    if by_file_name:
+        words += re.findall(r"[a-z]+", relative.name.casefold())
+    return next((WORDS[word] for word in words if word in WORDS), None)
+
+
+def split_episodes(videos: np.ndarray, named: Sequence[str | None], seed: int) -> dict[str, np.ndarray]:
+    """`videos[e]` is the video that episode e was cut from, and `named[v]` the split that the user gave video v."""
+    if not {"train", None} & set(named):
+        named = [None] * len(named)
+    split = np.array([name or "train" for name in named], dtype=object)[videos]
+    if "id" not in split:
+        split[split == "val"] = "id"  # MOVi's validation set is the one that is scored
+    training = np.flatnonzero(split == "train")
+    # Clips of one video are alike, so they stay together. With too few videos for that, the last clips are held out.
+    whole = np.unique(videos[training])
+    if len(whole) >= FEWEST_TO_SPLIT:
+        units, order = videos, np.random.default_rng(seed).permutation(whole)
+    else:
+        units, order = np.arange(len(videos)), training[::-1]
+    count = int(np.clip(round(HELD_OUT_SHARE * len(order)), 1, MOST_HELD_OUT))
+    for name in "id", "val":
+        if name not in split and len(order) > count:
+            split[np.isin(units, order[:count])] = name
+            order = order[count:]
+    return {name: np.flatnonzero(split == name) for name in ("train", "val", "id")}

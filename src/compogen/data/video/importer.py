@@ -1,0 +1,162 @@
+"""Imports videos of any supported format as one dataset."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from compogen.data.dataset import Dataset
+from compogen.data.video.action_pairs import pairs_from_actions
+from compogen.data.video.action_table import Actions, read_action_table
+from compogen.data.video.discovery import open_source
+from compogen.data.video.episode_splits import named_split, split_episodes
+from compogen.data.video.pair_table import read_pair_table
+from compogen.data.video.recording import Recording, Source
+from compogen.data.video.storing import Clip, EpisodeStore
+from compogen.data.writer import create_dataset
+from compogen.support.errors import CompogenError
+from compogen.support.files import PathLike, refuse_existing
+from compogen.support.progress import progress, say
+
+HORIZON_WITH_ACTIONS, HORIZON_WITHOUT = 10, 3
+LARGEST_RESOLUTION = 1024
+
+
+def import_videos(
+    path: PathLike,
+    out: PathLike,
+    resolution: int | None = None,
+    seed: int = 0,
+    actions: PathLike | None = None,
+    pairs: PathLike | None = None,
+    actions_per_object: int | None = None,
+    horizon: int | None = None,
+    clip_length: int | None = None,
+) -> Dataset:
+    """Import C-SWM files, MOVi shards, video files or folders of frames. `docs/video-data.md` describes the options."""
+    path = Path(path)
+    _check_numbers(
+        resolution=(resolution, 8),
+        seed=(seed, 0),
+        actions_per_object=(actions_per_object, 0),
+        horizon=(horizon, 1),
+        clip_length=(clip_length, 2),
+    )
+    if resolution and resolution > LARGEST_RESOLUTION:
+        raise CompogenError(f"--resolution is {resolution}. For videos, make it {LARGEST_RESOLUTION} or less.")
+    refuse_existing(Path(out))
+    pair_table = None if pairs is None else read_pair_table(Path(pairs))
+    source = open_source(path, paired=pair_table.files if pair_table else ())
+    recordings = source.recordings
+    names = [_relative(recording, path) for recording in recordings]
+    taken = _own_actions(source) if actions is None else read_action_table(Path(actions), recordings, names)
+    properties = _properties(source, taken, actions_per_object)
+
+    with create_dataset(out, {"imported": path.resolve().name, "layout": source.format, "seed": seed}) as writer:
+        store = EpisodeStore(writer, resolution, clip_length)
+        with progress("Importing videos", len(recordings)) as advance:
+            for video, recording in enumerate(recordings):
+                length = store.add(recording, taken.by_video[video] if taken else None)
+                if taken:
+                    _check_actions(recording, length, len(taken.by_video[video]), actions or recording.path)
+                if horizon:
+                    _check_horizon(recording, store.clips[-1], horizon)
+                advance(1)
+        if store.dropped_frames:
+            say(f"{store.dropped_frames:,} frames after the last full clip of their video are left out.")
+        properties["horizon"] = horizon or _fit_horizon(recordings, store.clips, properties["horizon"])
+        if store.object_count:
+            properties["object_count"] = store.object_count
+
+        named = [
+            named_split(name, recording.index is not None) for name, recording in zip(names, recordings, strict=True)
+        ]
+        splits = split_episodes(np.array([clip.video for clip in store.clips]), named, seed)
+        if not len(splits["id"]):
+            say("There is one episode, so nothing is held out. Add videos, or cut this one up with --clip-length.")
+        writer.set_splits(splits, {"by": "episode", "seed": seed})
+        writer.set_sources(
+            [_source(names[clip.video], recordings[clip.video], clip, clip_length) for clip in store.clips]
+        )
+
+        rng = np.random.default_rng(seed)
+        if pair_table:
+            pair_table.write(writer, store.size, store.stacked, rng)
+            properties = {"object_count": len(pair_table.object_names)} | properties | pair_table.properties
+        elif taken and (kinds := properties.get("actions_per_object")):
+            objects = properties["action_count"] // kinds
+            held_out = [store.clips[episode] for episode in (*splits["id"], *splits["val"])]
+            found = pairs_from_actions(recordings, taken.by_video, held_out, store.size, objects, kinds)
+            for index in rng.permutation(len(found)):
+                writer.add_pair(*found[index])
+            say(f"Taking action a to change object a // {kinds}: {len(found):,} held-out steps serve as pairs.")
+        writer.properties.update(properties)
+    return Dataset(out)
+
+
+def _check_numbers(**options: tuple[int | None, int]) -> None:
+    for name, (value, least) in options.items():
+        if value is not None and value < least:
+            raise CompogenError(f"--{name.replace('_', '-')} is {value}. Make it {least} or more.")
+
+
+def _relative(recording: Recording, root: Path) -> Path:
+    return Path(root.absolute().name) if recording.path == root else recording.path.relative_to(root)
+
+
+def _source(name: Path, recording: Recording, clip: Clip, clip_length: int | None) -> str:
+    episode = "" if recording.index is None else f"#{recording.index}"
+    return name.as_posix() + episode + (f"@{clip.start}" if clip_length else "")
+
+
+def _own_actions(source: Source) -> Actions | None:
+    by_video = [recording.actions for recording in source.recordings if recording.actions is not None]
+    return Actions(by_video, count=max(int(actions.max()) for actions in by_video) + 1) if by_video else None
+
+
+def _properties(source: Source, actions: Actions | None, actions_per_object: int | None) -> dict[str, Any]:
+    """What is known before any frame is read."""
+    properties: dict[str, Any] = {
+        "markov": actions is not None,
+        "horizon": HORIZON_WITHOUT if actions is None else HORIZON_WITH_ACTIONS,
+        **source.properties,
+    }
+    kinds = properties.pop("actions_per_object", None)
+    kinds = kinds if actions_per_object is None else actions_per_object
+    if actions and actions.count:
+        properties["action_count"] = actions.count
+    if actions and actions.names:
+        properties["action_names"] = actions.names
+    if kinds:
+        if not actions or not actions.count or actions.names:
+            raise CompogenError("--actions-per-object needs actions that are whole numbers. Give them with --actions.")
+        objects = -(-actions.count // kinds)
+        properties |= {"actions_per_object": kinds, "object_count": objects, "action_count": objects * kinds}
+    return properties
+
+
+def _check_actions(recording: Recording, frames: int, actions: int, origin: PathLike) -> None:
+    if actions not in (frames - 1, frames):
+        raise CompogenError(
+            f"{recording} has {frames} frames and {actions} actions in {origin}. "
+            f"Give the action taken after each frame: {frames - 1} of them, or {frames} with the last unused."
+        )
+
+
+def _check_horizon(recording: Recording, clip: Clip, horizon: int) -> None:
+    if clip.length <= horizon:
+        raise CompogenError(
+            f"{recording} gives an episode of {clip.length} frames, and a horizon of {horizon} steps needs "
+            f"{horizon + 1}. Remove it, or use --horizon {clip.length - 1}."
+        )
+
+
+def _fit_horizon(recordings: Sequence[Recording], clips: Sequence[Clip], usual: int) -> int:
+    shortest = min(clips, key=lambda clip: clip.length)
+    if shortest.length <= usual:
+        say(
+            f"{recordings[shortest.video]} gives an episode of only {shortest.length} frames, so predictions "
+            f"will be scored after {shortest.length - 1} steps instead of the usual {usual}."
+        )
+    return min(usual, shortest.length - 1)

@@ -1,0 +1,80 @@
+"""Reads a user's table of one-change pairs: two images, and which object differs between them."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from compogen.data.dataset import ABSENT
+from compogen.data.images import natural_key, read_image
+from compogen.data.tables import label_key, read_table
+from compogen.data.video.recording import Frame, Size
+from compogen.data.writer import DatasetWriter
+from compogen.support.errors import CompogenError
+from compogen.support.progress import say
+
+SIDES = ("before", "after")
+
+
+def _number(labels: list[str]) -> tuple[list[int], list[str]]:
+    """Each label's index and the names in order. Case does not matter, and an empty label is `ABSENT`."""
+    spelled = {label_key(label): label for label in reversed(labels) if label}
+    index = {key: at for at, key in enumerate(sorted(spelled, key=natural_key))}
+    return [index.get(label_key(label), ABSENT) for label in labels], [spelled[key] for key in index]
+
+
+@dataclass(frozen=True)
+class PairTable:
+    path: Path
+    pictures: dict[str, list[Path]]  # by column
+    objects: list[int]
+    object_names: list[str]
+    changes: list[int]
+    change_names: list[str]
+
+    @property
+    def files(self) -> set[Path]:
+        return {file for column in self.pictures.values() for file in column}
+
+    @property
+    def properties(self) -> dict[str, Any]:
+        return {"object_names": self.object_names} | ({"change_names": self.change_names} if self.change_names else {})
+
+    def write(self, writer: DatasetWriter, size: Size, stacked: int, rng: np.random.Generator) -> None:
+        """Store the pairs in random order, without those in which nothing changes at this size."""
+        sides = [[f"{side}_older", side][-stacked:] for side in SIDES]
+        if missing := [column for side in sides for column in side if column not in self.pictures]:
+            raise CompogenError(
+                f"The videos stack two pictures in a frame. Add {' and '.join(missing)} to {self.path}."
+            )
+        kept = []
+        for row in rng.permutation(len(self.objects)):
+            before, after = (
+                Frame(tuple(read_image(self.pictures[column][row]) for column in side)).pixels(size) for side in sides
+            )
+            if not np.array_equal(before, after):
+                writer.add_pair(before, after, self.objects[row], self.changes[row])
+                kept.append(self.objects[row])
+        if len(set(kept)) < 2:
+            raise CompogenError(f"{self.path} shows a change in fewer than two objects. Add pairs for two or more.")
+        if len(kept) < len(self.objects):
+            say(f"{len(self.objects) - len(kept):,} pairs of {self.path} show no change, and are left out.")
+
+
+def read_pair_table(path: Path) -> PairTable:
+    table = read_table(path, expected=(*SIDES, "object"))
+    objects = table.column("object")
+    if "" in objects:
+        raise CompogenError(f"{table.where(objects.index(''))} has no object. Name the object that changes.")
+    pictures = {}
+    for column in (*SIDES, *(f"{side}_older" for side in SIDES)):
+        if column in SIDES or table.has(column):
+            pictures[column] = [(path.parent / name.replace("\\", "/")).resolve() for name in table.column(column)]
+            for row, file in enumerate(pictures[column]):
+                if not file.is_file():
+                    raise CompogenError(
+                        f"{table.where(row)}: {file} is not a file. Give paths from the table's folder."
+                    )
+    changes = table.column("change") if table.has("change") else [""] * len(objects)
+    return PairTable(path, pictures, *_number(objects), *_number(changes))
