@@ -1,0 +1,102 @@
+"""Theorem 3.2: an additive generator whose left inverse has whichever first and second derivatives one asks for."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from compogen.support.errors import CompogenError
+
+# Relative residual, in float64, above which the linear system of lemma A.5 counts as unsolvable.
+MOST_RESIDUAL = 1e-8
+
+
+@dataclass(frozen=True)
+class Construction:
+    """Polynomials f and g with g(f(z)) = z for every z. Latents are [batch, d_z, 1]: each coordinate is a slot."""
+
+    origin: Tensor  # x_0, [d_x]
+    jacobian: Tensor  # A, [d_z, d_x]
+    hessians: Tensor  # B, [d_z, d_x, d_x]
+    slopes: Tensor  # M = Df(0), [d_x, d_z]
+    curvatures: Tensor  # [d_x, d_z]; row i is the diagonal of the proof's Lambda^i
+    chart: Tensor  # the proof's phi, here a linear map [d_z, d_x]
+
+    def generator(self, latent: Tensor) -> Tensor:
+        """f(z) = x_0 + M z + C z^2 / 2, with the square taken by coordinate."""
+        flat = latent.flatten(1)
+        return self.origin + flat @ self.slopes.T + flat.square() @ self.curvatures.T / 2
+
+    def encoder(self, points: Tensor) -> Tensor:
+        """Equations A.21 and A.22."""
+        latent = (points - self.origin) @ self.chart.T
+        return (self._taylor(points) + latent - self._taylor(self.generator(latent)))[..., None]
+
+    def _taylor(self, points: Tensor) -> Tensor:
+        offset = points - self.origin
+        return offset @ self.jacobian.T + ((offset @ self.hessians) * offset).sum(dim=2).T / 2
+
+
+def construct(jacobian: Tensor, hessians: Tensor, origin: Tensor | None = None) -> Construction:
+    """An additive f and a left inverse g with f(0) = `origin`, Dg = `jacobian` and D^2 g_s = `hessians[s]` there.
+
+    `jacobian` is A [d_z, d_x] and `hessians` are the symmetric B [d_z, d_x, d_x]. The theorem promises a solution for
+    almost every A when d_x >= d_z^3; for generic A and B, d_x >= d_z^2 is enough.
+    """
+    origin = jacobian.new_zeros(jacobian.shape[-1:]) if origin is None else origin
+    _check(jacobian, hessians, origin)
+    first, second = jacobian.detach().cpu().double(), hessians.detach().cpu().double()
+    slopes = _slopes(first, second)
+    diagonals = torch.einsum("ij,sik,kj->sj", slopes, second, slopes)
+    # Lemma A.7 fixes only A C = -diagonals. Adding directions that A ignores makes the columns of M and C independent,
+    # so that f is one-to-one everywhere and a linear map reads z from it.
+    ignored = _null_space(first)[:, : len(first)] * torch.linalg.matrix_norm(slopes, 2)
+    curvatures = ignored - slopes @ diagonals
+    chart = torch.linalg.pinv(torch.cat([slopes, curvatures], dim=1))[: len(first)]
+    parts = (origin, jacobian, hessians, slopes, curvatures, chart)
+    return Construction(*(part.detach().to(jacobian) for part in parts))
+
+
+def _check(jacobian: Tensor, hessians: Tensor, origin: Tensor) -> None:
+    shape = jacobian.shape
+    if len(shape) != 2 or not shape[0] or hessians.shape != (*shape, shape[1]) or origin.shape != shape[1:]:
+        raise CompogenError(
+            f"Got shapes {list(shape)}, {list(hessians.shape)} and {list(origin.shape)}. "
+            "Pass A as [d_z, d_x], the B matrices as [d_z, d_x, d_x] and the origin as [d_x]."
+        )
+    if not jacobian.is_floating_point() or not (jacobian.isfinite().all() and hessians.isfinite().all()):
+        raise CompogenError("A and the B matrices must be finite floats. Convert integers with `.double()`.")
+    if (hessians - hessians.mT).abs().max() > 100 * torch.finfo(jacobian.dtype).eps * hessians.abs().max():
+        raise CompogenError("The B matrices are Hessians and must be symmetric. Pass `(B + B.mT) / 2`.")
+    if shape[1] < 2 * shape[0]:
+        raise CompogenError(
+            f"The construction needs d_x >= 2 d_z, and A has d_z = {shape[0]} rows and d_x = {shape[1]} columns. "
+            f"Use d_x >= {max(2, shape[0] ** 2)}."
+        )
+
+
+def _null_space(matrix: Tensor) -> Tensor:
+    return torch.linalg.svd(matrix).Vh[int(torch.linalg.matrix_rank(matrix)) :].T
+
+
+def _slopes(jacobian: Tensor, hessians: Tensor) -> Tensor:
+    """Lemma A.5's M, with A M = I and every M^T B_s M diagonal. Given the columns before it, each is a linear solve."""
+    latents, inputs = jacobian.shape
+    generator = torch.Generator().manual_seed(0)
+    system, columns = jacobian, []
+    for index in range(latents):
+        lengths = system.norm(dim=1).clamp(min=torch.finfo(system.dtype).tiny)
+        rows, target = system / lengths[:, None], (torch.arange(len(system)) == index) / lengths
+        column = torch.linalg.pinv(rows) @ target
+        if not (rows @ column - target).norm() <= MOST_RESIDUAL * target.norm() < torch.inf:
+            remedy = f"Use d_x >= {latents**3}" if inputs < latents**3 else "Add a little noise to A"
+            raise CompogenError(
+                "Found no M with A M = I and every M^T B M diagonal. Theorem 3.2 needs d_x >= d_z^3, "
+                f"and even then excludes a null set of A (remark A.6). {remedy}."
+            )
+        # The shortest solution lies in A's row space, where it can rule out later columns (as it does for B = I).
+        free = _null_space(rows)
+        noise = torch.randn(free.shape[1], generator=generator, dtype=free.dtype)
+        columns.append(column + free @ (noise / noise.norm()) * column.norm())
+        system = torch.cat([system, hessians @ columns[-1]])
+    return torch.stack(columns, dim=1)

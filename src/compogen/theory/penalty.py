@@ -1,0 +1,119 @@
+"""The cross-slot derivative penalty of equation 3.2, and its higher orders."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+from itertools import combinations_with_replacement
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from compogen.support.errors import CompogenError
+from compogen.theory.derivatives import Function, check_latent, differentiating, directional, precise, pull_back, trace
+
+MOST_EXACT_TERMS = 20_000
+ROWS = 256  # latents differentiated at once by the exact form
+
+
+def cross_slot_penalty(
+    decoder: Function,
+    latent: Tensor,
+    order: int = 2,
+    *,
+    probes: int | None = None,
+    squared: bool = True,
+    generator: torch.Generator | None = None,
+) -> Tensor:
+    """For each latent, the summed squared Frobenius norms of the blocks of D^order f that involve two slots or more.
+
+    It vanishes everywhere for a decoder of interaction degree `order` - 1 or less. With `squared=False` the norms are
+    summed as they are, which at order 2 is equation 3.2. With `probes`, the result is the mean of that many unbiased
+    random estimates, whose cost does not grow with the slot dimension. It is differentiable unless gradients are off.
+    """
+    check_latent(latent)
+    if order < 2:
+        raise CompogenError(f"The order must be 2 or more, and is {order}. For degree 0, use `decoder_overlap`.")
+    if probes is not None and probes < 1:
+        raise CompogenError(f"`probes` must be 1 or more, and is {probes}. Leave it out for the exact penalty.")
+    if probes is not None and not squared:
+        raise CompogenError("Only the squared norms have an unbiased estimate. Leave out `probes` or `squared`.")
+    as_loss = torch.is_grad_enabled()
+    with differentiating():
+        if latent.shape[1] == 1:
+            penalty = precise(latent.clone().requires_grad_()).sum(dim=(1, 2)) * 0
+        elif probes is None:
+            penalty = _exact(decoder, latent, order, squared, as_loss)
+        else:
+            penalty = _estimate(decoder, latent, order, probes, generator, as_loss)
+    return penalty if as_loss else penalty.detach()
+
+
+def _orderings(indices: Iterable[int]) -> int:
+    counts = Counter(indices).values()
+    return math.factorial(sum(counts)) // math.prod(map(math.factorial, counts))
+
+
+def _exact(decoder: Function, latent: Tensor, order: int, squared: bool, as_loss: bool) -> Tensor:
+    """Derivatives commute, so each sorted tuple of coordinates is computed once and counted for all its orderings."""
+    batch, slots, dim = latent.shape
+    count = math.comb(slots * dim + order - 1, order) - slots * math.comb(dim + order - 1, order)
+    if count > MOST_EXACT_TERMS:
+        raise CompogenError(
+            f"The exact penalty of order {order} on {slots} slots of {dim} dimensions takes {count:,} derivatives "
+            f"for each latent, and the limit is {MOST_EXACT_TERMS:,}. Pass `probes=1` or more for an estimate."
+        )
+    terms = [
+        term for term in combinations_with_replacement(range(slots * dim), order) if term[0] // dim != term[-1] // dim
+    ]
+    pieces = []
+    for part in torch.tensor(terms, device=latent.device).split(max(1, ROWS // batch)):
+        axes = functional.one_hot(part.repeat_interleave(batch, dim=0).T, slots * dim).unflatten(2, (slots, dim))
+        derivative = directional(decoder, latent.repeat(len(part), 1, 1), axes.to(latent).unbind(), again=as_loss)
+        pieces.append(precise(derivative).flatten(1).square().sum(dim=1).view(len(part), batch))
+    squares = torch.cat(pieces)
+    squares = squares * squares.new_tensor([_orderings(term) for term in terms])[:, None]
+    if squared:
+        return squares.sum(dim=0)
+
+    blocks: dict[tuple[int, ...], list[int]] = {}
+    for index, term in enumerate(terms):
+        blocks.setdefault(tuple(coordinate // dim for coordinate in term), []).append(index)
+    # c equal blocks whose squares sum to s have norms that sum to sqrt(c s).
+    totals = torch.stack([_orderings(block) * squares[members].sum(dim=0) for block, members in blocks.items()])
+    # The root's slope is infinite at zero, which is just where a decoder of the class stands.
+    return (totals.masked_fill(totals == 0, 1).sqrt() * (totals != 0)).sum(dim=0)
+
+
+def _estimate(
+    decoder: Function, latent: Tensor, order: int, probes: int, generator: torch.Generator | None, as_loss: bool
+) -> Tensor:
+    """Contracting an index of a tensor with random signs keeps its expected squared norm (Hutchinson's estimator).
+
+    The output index and all but the last latent index are contracted. A tuple of slots that are not all equal reads
+    (k, ..., k, not k, any, ..., any) in exactly one way, so a probe covers every cross-slot block once, and no other.
+    """
+    points, values = trace(decoder, latent)
+
+    def signs(like: Tensor) -> Tensor:
+        device = like.device if generator is None else generator.device
+        return torch.randint(2, like.shape, generator=generator, device=device).to(like) * 2 - 1
+
+    def along(gradient: Tensor, mask: Tensor | int, last: bool) -> Tensor:
+        return pull_back(gradient, points, signs(points) * mask, again=as_loss or not last)
+
+    squares = []
+    for _ in range(probes):
+        first = pull_back(values, points, signs(values))
+        for inside in torch.eye(latent.shape[1]).to(latent)[..., None]:
+            within = first
+            for taken in range(1, order):
+                within = along(within, inside, last=taken == order - 1)
+                if taken == order - 1:
+                    across = within * (1 - inside)
+                else:
+                    across = within
+                    for step in range(taken + 1, order):
+                        across = along(across, 1 - inside if step == taken + 1 else 1, last=step == order - 1)
+                squares.append(precise(across).square().sum(dim=(1, 2)))
+    return torch.stack(squares).sum(dim=0) / probes
