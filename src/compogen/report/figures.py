@@ -97,14 +97,15 @@ def gallery_figure(gallery: Gallery) -> Figure:
 
 def curves_figure(log: list[Row]) -> Figure:
     stages = list(dict.fromkeys(line["stage"] for line in log))
-    figure = Figure(figsize=(3.4 * len(stages) + 0.6, 3), layout="constrained")
+    figure = Figure(figsize=(3.4 * len(stages) + 0.6, 3.4), layout="constrained")
     for axes, stage in zip(figure.subplots(1, len(stages), squeeze=False)[0], stages, strict=True):
         lines = [line for line in log if line["stage"] == stage]
         for term in [term for term in lines[0] if term not in ("stage", "step")]:
             steps, values = ([line[key] for line in lines] for key in ("step", term))
             axes.plot(steps, values, label=term, marker="o" if len(lines) < 5 else "")
-        axes.set(title=stage, xlabel="step", yscale="log" if min(line["loss"] for line in lines) > 0 else "linear")
+        low, high = axes.dataLim.intervaly
+        axes.set(title=stage, xlabel="step", yscale="log" if 0 < 100 * low < high else "linear")
         axes.yaxis.set_major_formatter("{x:g}")
         axes.yaxis.set_minor_formatter("")
-        axes.legend(frameon=False, fontsize=8)
+        axes.legend(frameon=False, fontsize=8, loc="upper center", bbox_to_anchor=(0.5, -0.25), ncols=3)
     return figure

@@ -76,7 +76,7 @@ def _headline(rows: list[Row]) -> str | None:
         "encoder": "with the unsupervised encoder",
         "replay+search": "after replay and search",
     }
-    parts = [f"{unseen[method]:.1%} {phrase}" for method, phrase in phrases.items() if method in unseen]
+    parts = [f"{unseen[method]:.2%} {phrase}" for method, phrase in phrases.items() if method in unseen]
     return f"Accuracy on combinations never seen in training: {', '.join(parts)}." if parts else None
 
 

@@ -42,7 +42,7 @@ class LossConfig(Section):
 
 
 class ReplayConfig(Section):
-    steps: PositiveInt = 1000
+    steps: PositiveInt = 700
     learning_rate: PositiveFloat = 1e-3
     batch: PositiveInt = 32
     real: NonNegativeInt = 16
@@ -81,7 +81,7 @@ class ImageConfig(Section):
     dim: PositiveInt = 40
     encoder: EncoderConfig = EncoderConfig()
     decoder: DecoderConfig = DecoderConfig()
-    training: TrainingConfig = TrainingConfig(steps=2400, batch=32, learning_rate=2e-3, clip=0.1)
+    training: TrainingConfig = TrainingConfig(steps=2000, batch=32, learning_rate=2e-3, clip=0.1)
     loss: LossConfig = LossConfig()
     readout_steps: PositiveInt = 1500
     replay: ReplayConfig = ReplayConfig()

@@ -27,7 +27,7 @@ IMAGE_PRESETS: dict[str, dict[str, Any]] = {
         "objective": "supervised",
         "dim": 64,
         "encoder": _SMALL_TRANSFORMER,
-        "training": {"steps": 1500, "learning_rate": 4e-3, "clip": 1.0},
+        "training": {"steps": 1500, "learning_rate": 4e-3, "clip": 1.0, "optimiser": "muon"},
     },
     "paper-g-vae": _PAPER_G
     | {
