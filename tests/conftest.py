@@ -31,3 +31,25 @@ def tiny():
         "published_replay": {"steps": 2},
         "published_search": {"steps": 2},
     }
+
+
+@pytest.fixture(autouse=True)
+def _own_cache(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("COMPOGEN_CACHE", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture(scope="session")
+def checkpoint(tmp_path_factory):
+    """Saves a tiny random model of a family's real class, as its makers publish it, and returns the folder."""
+    transformers = pytest.importorskip("transformers")
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
+    vision = sizes | {"image_size": 32, "patch_size": 4}
+    towers = {"vision_config": vision, "text_config": sizes | {"vocab_size": 8, "bos_token_id": 0, "eos_token_id": 1}}
+
+    def save(family):
+        config = getattr(transformers, f"{family}Config")(**(towers if family in ("CLIP", "Siglip") else vision))
+        folder = tmp_path_factory.mktemp(family)
+        getattr(transformers, f"{family}Model")(config).save_pretrained(folder)
+        return str(folder)
+
+    return save

@@ -1,7 +1,7 @@
 """Learn object representations, test them on unseen combinations, and repair them without new data.
 
-The names here are the public API, with those that `compogen.data`, `compogen.worlds`, `compogen.inversion` and
-`compogen.metrics` export. They load on first use, so that importing the package does not import torch.
+The names here are the public API, with those that `compogen.data`, `compogen.worlds`, `compogen.inversion`,
+`compogen.metrics` and `compogen.theory` export. They load on first use, so importing the package does not import torch.
 """
 
 import importlib
@@ -29,7 +29,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("data", "inversion", "metrics", "worlds"):
+    if name in ("data", "inversion", "metrics", "theory", "worlds"):
         return importlib.import_module(f"compogen.{name}")
     if name in __all__:
         return getattr(importlib.import_module("compogen.jobs.api"), name)

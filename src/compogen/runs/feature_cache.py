@@ -1,0 +1,75 @@
+"""Frozen features on disk, keyed by weights and data, so that no run computes them twice."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import torch
+from filelock import FileLock
+from torch import Tensor
+
+from compogen.data.dataset import Dataset
+from compogen.models.pretrained import PretrainedBackbone
+from compogen.runs.frames import to_tensor
+from compogen.support.progress import progress
+
+TOKENS_AT_ONCE = 2048
+
+
+def cache_folder() -> Path:
+    chosen = os.environ.get("COMPOGEN_CACHE")
+    return Path(chosen) if chosen else Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "compogen"
+
+
+class CachedFeatures:
+    """Features [frame, width, h, w] of some frames. Those missing are computed now; a killed run keeps what it had.
+
+    One sparse file holds a row for each frame of the dataset, and a second holds a byte that marks each finished row.
+    """
+
+    def __init__(self, backbone: PretrainedBackbone, dataset: Dataset, frames: np.ndarray) -> None:
+        self._device = backbone.mean.device
+        content = "".join(filter(str.isalnum, dataset.manifest["content_hash"]))[:16]
+        folder = cache_folder() / "features" / f"{backbone.fingerprint}-{content}"
+        folder.mkdir(parents=True, exist_ok=True)
+        rows, marks = folder / "features.float16", folder / "finished.uint8"
+        shape = len(dataset.frames), backbone.width, *backbone.grid
+        row_bytes = 2 * int(np.prod(shape[1:]))
+        with FileLock(folder / "lock"):
+            sizes = {marks: shape[0], rows: shape[0] * row_bytes}
+            if any(not path.exists() or path.stat().st_size != size for path, size in sizes.items()):
+                for path, size in sizes.items():
+                    with path.open("wb") as file:
+                        file.truncate(size)
+            missing = np.unique(frames[np.fromfile(marks, np.uint8)[frames] == 0])
+            if len(missing):
+                self._compute(backbone, dataset, missing, rows, marks)
+        self._rows = np.memmap(rows, np.float16, "r", shape=shape)
+
+    @torch.no_grad()
+    def _compute(
+        self, backbone: PretrainedBackbone, dataset: Dataset, missing: np.ndarray, rows: Path, marks: Path
+    ) -> None:
+        batch = max(1, TOKENS_AT_ONCE // (backbone.grid[0] * backbone.grid[1]))
+        # Plain writes, since a full disk would kill a process that wrote through a memory map.
+        with (
+            rows.open("r+b") as row_file,
+            marks.open("r+b") as mark_file,
+            progress("features", len(missing)) as advance,
+        ):
+            for start in range(0, len(missing), batch):
+                part = missing[start : start + batch]
+                features = backbone(to_tensor(dataset.frames[part], dataset.resolution, self._device))
+                for frame, row in zip(part.tolist(), features.half().cpu().numpy(), strict=True):
+                    row_file.seek(frame * row.nbytes)
+                    row_file.write(row.tobytes())
+                row_file.flush()
+                os.fsync(row_file.fileno())
+                for frame in part.tolist():
+                    mark_file.seek(frame)
+                    mark_file.write(b"\1")
+                mark_file.flush()
+                advance(len(part))
+
+    def __getitem__(self, frames: np.ndarray) -> Tensor:
+        return torch.from_numpy(np.array(self._rows[frames])).to(self._device).float()
