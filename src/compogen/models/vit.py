@@ -4,16 +4,30 @@ import torch
 from torch import Tensor, nn
 
 
+def _convolutional_stem(patch: int, width: int) -> nn.Module:
+    """Overlapping patches, which cope with small shifts far sooner than the usual linear embedding."""
+    last = 1 if patch % 2 else 2
+    first = patch // last
+    return nn.Sequential(nn.Conv2d(3, 16, first + 2, first, 1), nn.ReLU(), nn.Conv2d(16, width, last + 2, last, 1))
+
+
 class ViT(nn.Module):
     """Maps images to a grid of tokens [batch, h, w, width]."""
 
     def __init__(
-        self, resolution: tuple[int, int], patch: int, width: int, depth: int, heads: int, expansion: int = 4
+        self,
+        resolution: tuple[int, int],
+        patch: int,
+        width: int,
+        depth: int,
+        heads: int,
+        expansion: int = 4,
+        stem: bool = False,
     ) -> None:
         super().__init__()
         self.width = width
         self.grid = resolution[0] // patch, resolution[1] // patch
-        self.embed = nn.Conv2d(3, width, patch, stride=patch)
+        self.embed = _convolutional_stem(patch, width) if stem else nn.Conv2d(3, width, patch, stride=patch)
         self.places = nn.Parameter(0.1 * torch.randn(self.grid[0] * self.grid[1], width))
         self.blocks = nn.Sequential(
             *(
@@ -26,5 +40,5 @@ class ViT(nn.Module):
         self.norm = nn.LayerNorm(width)
 
     def forward(self, images: Tensor) -> Tensor:
-        tokens = self.embed(4 * images - 2).flatten(2).mT + self.places
+        tokens = self.embed((4 * images - 2).contiguous(memory_format=torch.channels_last)).flatten(2).mT + self.places
         return self.norm(self.blocks(tokens)).unflatten(1, self.grid)

@@ -15,7 +15,7 @@ def build(config: ImageConfig, data_size: tuple[int, int]) -> tuple[ImageEncoder
     """An untrained encoder and decoder. A supervised model has no decoder."""
     patch, size = config.working_size(data_size)
     enc, dec = config.encoder, config.decoder
-    backbone = ViT(size, patch, enc.width, enc.depth, enc.heads, enc.expansion)
+    backbone = ViT(size, patch, enc.width, enc.depth, enc.heads, enc.expansion, enc.stem)
     shape = LayeredShape(size, config.slots, config.dim, enc.background_dim, max(2, round(enc.window * max(size))))
     encoder: ImageEncoder
     if enc.kind == "glimpse":

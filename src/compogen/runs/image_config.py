@@ -10,9 +10,10 @@ from compogen.runs.settings import PositiveShare, Section, Seed, Share, Training
 class EncoderConfig(Section):
     kind: Literal["glimpse", "transformer", "slot-attention"] = "glimpse"
     grid: PositiveInt = 8  # patches along the longer side
-    width: PositiveInt = 48
+    stem: bool = True  # embed patches by two convolutions, and not linearly
+    width: PositiveInt = 32
     depth: PositiveInt = 1
-    heads: PositiveInt = 2
+    heads: PositiveInt = 1
     expansion: PositiveInt = 2
     slot_depth: PositiveInt = 2  # Transformer layers, or Slot Attention iterations
     # Glimpse:

@@ -8,15 +8,24 @@ from compogen.runs.image_config import ImageConfig
 from compogen.runs.settings import override
 from compogen.support.errors import CompogenError, unknown_name
 
-_SMALL_TRANSFORMER = {"kind": "transformer", "width": 64, "heads": 4, "slot_depth": 1}
-_VIT_SMALL = {"kind": "transformer", "grid": 14, "width": 384, "depth": 12, "heads": 6, "expansion": 4, "slot_depth": 5}
+_SMALL_TRANSFORMER = {"kind": "transformer", "width": 48, "heads": 4}
+_VIT_SMALL = {
+    "kind": "transformer",
+    "grid": 14,
+    "stem": False,
+    "width": 384,
+    "depth": 12,
+    "heads": 6,
+    "expansion": 4,
+    "slot_depth": 5,
+}
 _PAPER_G = {"resolution": 224, "dim": 64, "encoder": _VIT_SMALL, "readout_steps": 7500, "test_images": 32_000}
 
 IMAGE_PRESETS: dict[str, dict[str, Any]] = {
     "layered": {},
     "cross-attention": {
         "dim": 32,
-        "encoder": {"width": 32, "heads": 1, "hidden": 128},
+        "encoder": {"hidden": 128},
         "decoder": {"kind": "cross-attention", "hidden": 128},
         "training": {"steps": 5000, "learning_rate": 4e-3, "optimiser": "muon"},
         "loss": {"kl": 5e-6, "penalty": 3e-5, "foreground": 0.01, "pixel_share": 0.125},
@@ -27,7 +36,7 @@ IMAGE_PRESETS: dict[str, dict[str, Any]] = {
         "objective": "supervised",
         "dim": 64,
         "encoder": _SMALL_TRANSFORMER,
-        "training": {"steps": 1500, "learning_rate": 4e-3, "clip": 1.0, "optimiser": "muon"},
+        "training": {"steps": 1600, "learning_rate": 8e-3, "clip": 1.0, "optimiser": "muon"},
     },
     "paper-g-vae": _PAPER_G
     | {
