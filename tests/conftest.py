@@ -26,6 +26,7 @@ def tiny():
         "decoder": {"hidden": 16, "width": 8, "heads": 2, "head_dim": 4},
         "training": {"batch": 8},
         "readout_steps": 10,
+        "theory_images": 4,
         "replay": {"steps": 3},
         "search": {"steps": 2, "proposals": 2, "prototypes": 4},
         "published_replay": {"steps": 2},

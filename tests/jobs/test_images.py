@@ -51,7 +51,9 @@ def test_learn_scores_five_methods_on_both_splits(learned, scenes):
     assert results["format"] == 1
     scored = [(row["method"], row["split"], row["n"]) for row in results["rows"] if row["metric"] == "accuracy"]
     assert scored == [(method, split, len(scenes.splits[split])) for method in METHODS for split in ("id", "ood")]
-    assert {"fg-ari", "mse", "accuracy/scene"} <= {row["metric"] for row in results["rows"]}
+    assert {"fg-ari", "mse", "accuracy/scene", "j-ari", "jis", "interaction/2"} <= {
+        row["metric"] for row in results["rows"]
+    }
 
 
 def test_the_report_is_offline_complete_and_warns_of_unbound_slots(learned):
@@ -99,7 +101,8 @@ def test_noise_in_place_of_all_test_images_and_labels_leaves_the_weights_unchang
 def test_without_labels_the_same_model_is_learned_and_the_report_says_what_is_missing(learned, scenes, tiny, tmp_path):
     bare = rewritten(scenes, tmp_path / "bare", scenes.frames, None, scenes.splits | {"ood": []})
     rows = compogen.learn(bare, tmp_path / "run", steps=5, settings=tiny)
-    assert {(row["metric"], row["split"]) for row in rows} == {("mse", "test")}
+    assert {row["split"] for row in rows} == {"test"}
+    assert {row["metric"].partition("/")[0] for row in rows} == {"mse", "jis", "interaction"}
     assert "no labels" in (tmp_path / "run" / "report.html").read_text()
     model = compogen.load(tmp_path / "run")
     torch.testing.assert_close(model.encoder.state_dict(), compogen.load(learned).encoder.state_dict(), rtol=0, atol=0)
@@ -109,15 +112,34 @@ def test_without_labels_the_same_model_is_learned_and_the_report_says_what_is_mi
 
 @pytest.mark.parametrize(
     ("preset", "extra"),
-    [*((name, {}) for name in IMAGE_PRESETS), ("paper-g-vae", {"encoder.kind": "slot-attention"})],
+    [
+        *((name, {}) for name in IMAGE_PRESETS if name not in ("pretrained", "features")),
+        ("paper-g-vae", {"encoder.kind": "slot-attention"}),
+        ("cross-attention", {"loss.cross_slot": 1, "loss.ramp": 0}),
+    ],
 )
 def test_every_preset_trains_saves_and_reloads(scenes, tiny, tmp_path, preset, extra):
     for steps in (1, 2):
         compogen.train(preset, scenes, tmp_path / str(steps), steps=steps, settings=tiny | extra)
     short, long, again = (compogen.load(tmp_path / name).encode(scenes.frames[:4], search=True) for name in "122")
-    assert short.shape == (4, 3, 12)
+    assert short.shape == ((4, 1, 36) if "unstructured" in preset else (4, 3, 12))
     assert torch.equal(long, again)
     assert not torch.equal(short, long)
+
+
+def test_the_unstructured_baseline_is_searched_and_not_replayed(scenes, tiny, tmp_path):
+    rows = compogen.learn(scenes, tmp_path, preset="unstructured", steps=2, settings=tiny)
+    assert list(dict.fromkeys(row["method"] for row in rows)) == METHODS[:3]
+    assert compogen.load(tmp_path).predict(scenes.frames[0])[0].mask is None
+    with pytest.raises(CompogenError, match="has none"):
+        compogen.replay_run(tmp_path)
+
+
+@pytest.mark.parametrize("degree", [1, 2])
+def test_the_report_finds_the_degree_of_a_polynomial_decoder(scenes, tiny, tmp_path, degree):
+    compogen.train("polynomial", scenes, tmp_path, steps=40, settings=tiny | {"decoder.degree": degree})
+    compogen.evaluate(tmp_path)
+    assert f"interaction degree is {degree}:" in (tmp_path / "report.html").read_text()
 
 
 def test_published_rows_follow_ours_and_stay(learned, tmp_path):

@@ -57,6 +57,11 @@ def test_readout_names_shuffled_slots_of_a_perfect_code_and_not_of_a_constant_on
     assert readout_accuracy(lambda things: codes[0 * things]) < 0.4
 
 
+def test_a_flat_code_gets_a_head_for_each_thing():
+    codes = torch.eye(10)
+    assert readout_accuracy(lambda things: codes[things.sort().values].flatten(1)[:, None]) > 0.95
+
+
 def test_only_one_slot_names_the_background():
     logits = torch.tensor([[[0.0, 0, 3, 0, 0], [0, 0, 0, 5, 0], [0, 4, 0, 0, 0], [0, 0, 0, 0, 9]]])
     named = Classes(objects=2, backgrounds=2).name(logits)

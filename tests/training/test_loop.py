@@ -1,4 +1,5 @@
 import signal
+from itertools import cycle
 
 import pytest
 import torch
@@ -36,6 +37,19 @@ def test_orthogonalising_keeps_singular_vectors_and_levels_singular_values():
     values = levelled.diagonal(dim1=1, dim2=2)
     torch.testing.assert_close(levelled, values.diag_embed(), atol=1e-4, rtol=0)
     assert 0.6 < values.min() < values.max() < 1.3
+
+
+def test_micro_batches_take_the_step_of_the_whole_batch():
+    inputs = torch.randn(12, 3)
+
+    def trained(micro_batches):
+        with seeded(1):
+            model, parts = nn.Linear(3, 1), cycle(inputs.chunk(micro_batches))
+        schedule = Schedule(5, 0.1, micro_batches=micro_batches)
+        log = fit(model, lambda _: Loss(model(next(parts)).square().mean(), {}), schedule)
+        return model.state_dict(), torch.tensor(log[0]["loss"])
+
+    torch.testing.assert_close(trained(3), trained(1))
 
 
 def test_the_rate_warms_up_and_decays():

@@ -94,7 +94,8 @@ def train(
     """Train one preset. Any config field is also a flag, such as --encoder.kind slot-attention.
 
     Args:
-        preset: For images: layered, cross-attention, supervised, paper-g-vae or paper-g-supervised. For videos:
+        preset: For images: layered, cross-attention, supervised, polynomial, unstructured, pretrained, features,
+            paper-g-vae, paper-g-supervised or paper-g-unstructured. For videos:
             cwm, cswm, crl, ae, seq-ae, slot-attention or slot-decoder, or any of these after `paper-p-`.
         data: A dataset folder.
         out: The run folder. The same command resumes it.

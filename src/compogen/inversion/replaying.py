@@ -47,10 +47,9 @@ class RoleReplay:
 
 
 @torch.no_grad()
-def encode_all(encoder: nn.Module, images: Images, most: int | None = None) -> Tensor:
-    """Latents of all the images, or of the first `most`."""
+def _encode_all(encoder: nn.Module, images: Images) -> Tensor:
     with frozen(encoder):
-        return torch.cat([encoder(images[part]) for part in torch.arange(len(images))[:most].split(ENCODING_BATCH)])
+        return torch.cat([encoder(images[part]) for part in torch.arange(len(images)).split(ENCODING_BATCH)])
 
 
 class Recombiner:
@@ -87,19 +86,22 @@ def replay(
     images: Images,
     method: RoleReplay | PooledReplay | None = None,
     *,
+    latents: Tensor | None = None,
+    prepare: Callable[[Tensor], Tensor] | None = None,
     seed: int = 0,
     checkpoint: Checkpoint | None = None,
 ) -> list[dict[str, float]]:
     """Train `encoder` in place on recombinations of the training `images` (equation 4.4), and return the loss log.
 
     The decoder is left unchanged. An encoder with a `guided(images, masks)` method, which returns its latent and
-    a loss, is also shown where the decoder put the objects.
+    a loss, is also shown where the decoder put the objects. `latents` saves encoding the images, if you have done so.
+    `prepare` turns images into the encoder's input, so that a frozen first stage runs once on a scene that is reused.
     """
     method = method or RoleReplay()
     if not len(images):
         raise CompogenError("Replay needs training images to take slots from, and got none.")
     ours = isinstance(method, RoleReplay)
-    source = Recombiner(decoder, encode_all(encoder, images), by_role=ours)
+    source = Recombiner(decoder, _encode_all(encoder, images) if latents is None else latents, by_role=ours)
     guided = getattr(encoder, "guided", None) if ours else None
     real, reuse = (method.real, method.reuse) if isinstance(method, RoleReplay) else (0, 1)
 
@@ -111,6 +113,8 @@ def replay(
         targets, weights = torch.cat([targets, source.latents[picks]]), torch.cat([weights, source.weights[picks]])
         values, masks, _ = decode(decoder, targets if guided else targets[: method.batch])
         shown = torch.cat([values[: method.batch], images[picks]]) if real else values
+        if prepare is not None:
+            shown = prepare(shown)
         return [shown, targets, weights] + ([masks] if guided and masks is not None else [])
 
     stock: list[Tensor] = []

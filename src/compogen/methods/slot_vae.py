@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from typing import Literal
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
-from compogen.models.cross_attention import CrossAttentionDecoder
 from compogen.models.glimpse import GlimpseEncoder, saliency_loss
-from compogen.models.layered import LayeredDecoder
 from compogen.models.slot_encoders import SlotEncoder
+from compogen.models.unstructured import FlatEncoder
+from compogen.theory import cross_slot_penalty
 from compogen.training.loop import Loss
 
 # Any colour this far from the background counts alike, so that a faint object draws as much attention as a bold one.
@@ -26,19 +26,23 @@ class VaeWeights:
     penalty: float  # on the decoder's own regulariser
     saliency: float = 0.0  # these two apply with the glimpse encoder
     foreground: float = 0.0
-    ramp: float = 0.3  # share of training over which `kl`, `penalty` and `foreground` rise from zero
+    cross_slot: float = 0.0
+    cross_slot_order: int = 2
+    ramp: float = 0.3  # share of training over which the regularisers rise from zero
     error: Literal["mean", "sum"] = "mean"  # over an image's values
     pixel_share: float = 1.0  # of the pixels decoded in a step
 
 
 def slot_vae_loss(
-    encoder: SlotEncoder | GlimpseEncoder,
-    decoder: CrossAttentionDecoder | LayeredDecoder,
+    encoder: SlotEncoder | GlimpseEncoder | FlatEncoder,
+    decoder: nn.Module,
     images: Tensor,
     weights: VaeWeights,
     done: float,
+    inputs: Tensor | None = None,
 ) -> Loss:
-    mean, log_variance, saliency = encoder.posterior(images)
+    """`images` are what the decoder should paint. The encoder is given `inputs` instead, where they differ."""
+    mean, log_variance, saliency = encoder.posterior(images if inputs is None else inputs)
     latent = mean + (log_variance / 2).exp() * torch.randn_like(mean)
     divergence = (mean.square() + log_variance.exp() - log_variance - 1) / 2
     if isinstance(encoder, GlimpseEncoder):
@@ -55,8 +59,12 @@ def slot_vae_loss(
 
     ramp = min(1.0, done / weights.ramp) if weights.ramp else 1.0
     error = mse * images[0].numel() if weights.error == "sum" else mse
-    total = error + ramp * (weights.kl * kl + weights.penalty * penalty)
-    terms = {"mse": mse, "kl": kl, "penalty": penalty}
+    terms = {"kl": kl} if penalty is None else {"kl": kl, "penalty": penalty}
+    if weights.cross_slot:
+        summed = cross_slot_penalty(lambda trial: decoder(trial, pixels), latent, weights.cross_slot_order, probes=1)
+        terms["cross_slot"] = summed.mean() / values[0].numel()
+    total = error + ramp * sum(getattr(weights, name) * term for name, term in terms.items())
+    terms["mse"] = mse
     if not isinstance(encoder, GlimpseEncoder):
         return Loss(total, terms)
 
@@ -68,7 +76,7 @@ def slot_vae_loss(
     terms["backdrop"] = residual.abs().mean()
     terms["saliency"] = saliency_loss(saliency, unexplained.clamp(max=CLEAR_DIFFERENCE), encoder.shape.window)
     guidance = BACKDROP_WEIGHT * terms["backdrop"] + weights.saliency * terms["saliency"]
-    if weights.foreground:
+    if weights.foreground and masks is not None:
         # Without this, a decoder that treats slots alike lets each object's slot paint the background around it.
         wanted = ((unexplained - DOUBTFUL[0]) / (DOUBTFUL[1] - DOUBTFUL[0])).clamp(0, 1)
         wanted = wanted if pixels is None else wanted.flatten(1)[:, pixels]

@@ -58,20 +58,33 @@ class Classes:
         return Naming(objects, background, slot, confidence)
 
 
+class Readout(nn.Linear):
+    """Slots to logits [batch, slots x heads, class]. A flat latent is one slot, with a head for each thing in it."""
+
+    def __init__(self, dim: int, classes: int, heads: int = 1, device: torch.device | None = None) -> None:
+        super().__init__(dim, heads * classes, device=device)
+        self.heads = heads
+
+    def forward(self, input: Tensor) -> Tensor:
+        return super().forward(input).unflatten(-1, (self.heads, -1)).flatten(-3, -2)
+
+
 def matched_cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
     """Cross-entropy of logits [batch, slots, class] against targets [batch, slots], in their best order."""
     cost = -logits.log_softmax(dim=-1).gather(2, targets[:, None].expand(-1, logits.shape[1], -1))
     return matched_cost(cost).mean()
 
 
-def fit_readout(slots: Tensor, targets: Tensor, classes: int, steps: int = 1500, seed: int = 0) -> nn.Linear:
-    """Fit a linear layer from slots [image, slot, dim] to unordered class numbers [image, slot]."""
+def fit_readout(slots: Tensor, targets: Tensor, classes: int, steps: int = 1500, seed: int = 0) -> Readout:
+    """Fit a linear layer from slots [image, slot, dim] to unordered class numbers [image, thing]."""
     slots, targets = slots.detach().float(), targets.to(slots.device)
     centre = slots.mean(dim=(0, 1))
     # One scale for all dimensions: scaling each alone would magnify those that hold only noise.
     scale = (slots - centre).std().clamp_min(1e-8)
     standard = (slots - centre) / scale
-    readout = nn.utils.skip_init(nn.Linear, slots.shape[-1], classes, device=slots.device)
+    readout = nn.utils.skip_init(
+        Readout, slots.shape[-1], classes, targets.shape[1] // slots.shape[1], device=slots.device
+    )
     for parameter in readout.parameters():
         nn.init.zeros_(parameter)
     generator = torch.Generator().manual_seed(seed)

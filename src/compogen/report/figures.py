@@ -85,13 +85,17 @@ def gallery_figure(gallery: Gallery) -> Figure:
     heights = [tile_height + 0.1 + 0.15 * max(len(text.splitlines()) for text in strip.captions) for strip, _ in strips]
     width, height = 1.2 * len(strips[0][1]), sum(heights)
     figure = Figure(figsize=(width, height))
+    axes = figure.add_axes((0, 0, 1, 1))  # one for all pictures: each axes costs as much as a small plot
     for row, (strip, pictures) in enumerate(strips):
-        bottom = height - sum(heights[:row]) - tile_height
+        top = sum(heights[:row])
+        axes.text(-0.05, top + tile_height / 2, strip.label, rotation=90, ha="right", va="center")
         for column, (picture, caption) in enumerate(zip(pictures, strip.captions, strict=True)):
-            axes = figure.add_axes((1.2 * column / width, bottom / height, tile_width / width, tile_height / height))
-            axes.imshow(picture, interpolation="nearest")
-            axes.set(xticks=[], yticks=[], frame_on=False, ylabel="" if column else strip.label)
-            axes.set_xlabel("\n".join(map(_shorten, caption.splitlines())), fontsize=8, labelpad=2)
+            left, bottom = 1.2 * column, top + tile_height
+            axes.imshow(picture, interpolation="nearest", extent=(left, left + tile_width, bottom, top))
+            text = "\n".join(map(_shorten, caption.splitlines()))
+            axes.text(left + tile_width / 2, bottom + 0.04, text, fontsize=8, ha="center", va="top")
+    axes.set(xlim=(0, width), ylim=(height, 0))
+    axes.set_axis_off()
     return figure
 
 

@@ -1,34 +1,68 @@
 """From a config to modules."""
 
+from torch import nn
+
 from compogen.models.cross_attention import CrossAttentionDecoder, CrossAttentionShape
 from compogen.models.glimpse import GlimpseEncoder
 from compogen.models.layered import LayeredDecoder, LayeredShape
+from compogen.models.polynomial import PolynomialDecoder
+from compogen.models.pretrained import PretrainedBackbone, PretrainedTokens
 from compogen.models.slot_encoders import SlotAttention, SlotEncoder, TransformerSlots
+from compogen.models.unstructured import FlatDecoder, FlatEncoder
 from compogen.models.vit import ViT
 from compogen.runs.image_config import ImageConfig
 
-ImageEncoder = SlotEncoder | GlimpseEncoder
-ImageDecoder = CrossAttentionDecoder | LayeredDecoder
+ImageEncoder = SlotEncoder | GlimpseEncoder | FlatEncoder
 
 
-def build(config: ImageConfig, data_size: tuple[int, int]) -> tuple[ImageEncoder, ImageDecoder | None]:
-    """An untrained encoder and decoder. A supervised model has no decoder."""
+def build_base(config: ImageConfig, data_size: tuple[int, int]) -> PretrainedBackbone | None:
+    if config.encoder.base is None:
+        return None
+    patch, (height, width) = config.working_size(data_size)
+    return PretrainedBackbone(config.encoder.base, (height // patch, width // patch), config.encoder.lora)
+
+
+def build_encoder(config: ImageConfig, data_size: tuple[int, int], base: PretrainedBackbone | None) -> ImageEncoder:
     patch, size = config.working_size(data_size)
-    enc, dec = config.encoder, config.decoder
-    backbone = ViT(size, patch, enc.width, enc.depth, enc.heads, enc.expansion, enc.stem)
-    shape = LayeredShape(size, config.slots, config.dim, enc.background_dim, max(2, round(enc.window * max(size))))
-    encoder: ImageEncoder
-    if enc.kind == "glimpse":
-        encoder = GlimpseEncoder(backbone, enc.width, backbone.grid, shape, enc.hidden)
-    elif enc.kind == "transformer":
-        grouping = TransformerSlots(enc.width, config.slots, enc.slot_depth, enc.heads)
-        encoder = SlotEncoder(backbone, grouping, enc.width, config.dim)
-    else:
-        encoder = SlotEncoder(backbone, SlotAttention(enc.width, config.slots, enc.slot_depth), enc.width, config.dim)
+    sizes = config.encoder
+    if sizes.kind == "flat":
+        return FlatEncoder(size, sizes.width, sizes.hidden, config.slots * config.dim)
+    backbone = (
+        ViT(size, patch, sizes.width, sizes.depth, sizes.heads, sizes.expansion, sizes.stem)
+        if base is None
+        else PretrainedTokens(base, sizes.width)
+    )
+    if sizes.kind == "glimpse":
+        return GlimpseEncoder(backbone, sizes.width, backbone.grid, _layered_shape(config, size), sizes.hidden)
+    grouping = (
+        TransformerSlots(sizes.width, config.slots, sizes.slot_depth, sizes.heads)
+        if sizes.kind == "transformer"
+        else SlotAttention(sizes.width, config.slots, sizes.slot_depth)
+    )
+    return SlotEncoder(backbone, grouping, sizes.width, config.dim)
 
+
+def build_decoder(config: ImageConfig, data_size: tuple[int, int], base: PretrainedBackbone | None) -> nn.Module | None:
+    """A supervised model has none."""
     if config.objective == "supervised":
-        return encoder, None
-    if dec.kind == "layered":
-        return encoder, LayeredDecoder(shape, dec.hidden)
-    sizes = CrossAttentionShape(size, config.dim, dec.width, dec.heads, dec.head_dim, dec.hidden, dec.depth)
-    return encoder, CrossAttentionDecoder(sizes, shape.layout if enc.kind == "glimpse" else None)
+        return None
+    size, channels, sizes = config.working_size(data_size)[1], 3, config.decoder
+    if base is not None and sizes.target == "features":
+        size, channels = base.grid, base.width
+    if sizes.kind == "layered":
+        return LayeredDecoder(_layered_shape(config, size), sizes.hidden)
+    if sizes.kind == "flat":
+        return FlatDecoder(size, sizes.width, sizes.hidden, config.slots * config.dim)
+    if sizes.kind == "polynomial":
+        return PolynomialDecoder(size, config.slots, config.dim, sizes.degree, sizes.hidden, channels)
+    shape = CrossAttentionShape(
+        size, config.dim, sizes.width, sizes.heads, sizes.head_dim, sizes.hidden, sizes.depth, channels
+    )
+    return CrossAttentionDecoder(
+        shape, _layered_shape(config, size).layout if config.encoder.kind == "glimpse" else None
+    )
+
+
+def _layered_shape(config: ImageConfig, size: tuple[int, int]) -> LayeredShape:
+    window = max(2, round(config.encoder.window * max(size)))
+    return LayeredShape(size, config.slots, config.dim, config.encoder.background_dim, window)

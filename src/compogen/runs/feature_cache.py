@@ -27,20 +27,24 @@ class CachedFeatures:
     One sparse file holds a row for each frame of the dataset, and a second holds a byte that marks each finished row.
     """
 
-    def __init__(self, backbone: PretrainedBackbone, dataset: Dataset, frames: np.ndarray) -> None:
+    def __init__(
+        self, backbone: PretrainedBackbone, dataset: Dataset, frames: np.ndarray, size: tuple[int, int] | None = None
+    ) -> None:
+        """With `size`, frames are first scaled to it, as a model that works at that size sees them."""
+        self._size = size or dataset.resolution
         self._device = backbone.mean.device
         content = "".join(filter(str.isalnum, dataset.manifest["content_hash"]))[:16]
-        folder = cache_folder() / "features" / f"{backbone.fingerprint}-{content}"
+        folder = cache_folder() / "features" / f"{backbone.fingerprint}-{content}-{self._size[0]}x{self._size[1]}"
         folder.mkdir(parents=True, exist_ok=True)
         rows, marks = folder / "features.float16", folder / "finished.uint8"
         shape = len(dataset.frames), backbone.width, *backbone.grid
         row_bytes = 2 * int(np.prod(shape[1:]))
         with FileLock(folder / "lock"):
-            sizes = {marks: shape[0], rows: shape[0] * row_bytes}
-            if any(not path.exists() or path.stat().st_size != size for path, size in sizes.items()):
-                for path, size in sizes.items():
+            lengths = {marks: shape[0], rows: shape[0] * row_bytes}
+            if any(not path.exists() or path.stat().st_size != length for path, length in lengths.items()):
+                for path, length in lengths.items():
                     with path.open("wb") as file:
-                        file.truncate(size)
+                        file.truncate(length)
             missing = np.unique(frames[np.fromfile(marks, np.uint8)[frames] == 0])
             if len(missing):
                 self._compute(backbone, dataset, missing, rows, marks)
@@ -59,7 +63,7 @@ class CachedFeatures:
         ):
             for start in range(0, len(missing), batch):
                 part = missing[start : start + batch]
-                features = backbone(to_tensor(dataset.frames[part], dataset.resolution, self._device))
+                features = backbone(to_tensor(dataset.frames[part], self._size, self._device))
                 for frame, row in zip(part.tolist(), features.half().cpu().numpy(), strict=True):
                     row_file.seek(frame * row.nbytes)
                     row_file.write(row.tobytes())

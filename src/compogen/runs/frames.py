@@ -1,7 +1,5 @@
 """Stored frames as the tensors that models take."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -18,19 +16,3 @@ def to_tensor(frames: np.ndarray, size: tuple[int, int], device: torch.device) -
 
 def to_frames(images: Tensor) -> np.ndarray:
     return (images.detach().clamp(0, 1) * 255).round().byte().permute(0, 2, 3, 1).cpu().numpy()
-
-
-@dataclass(frozen=True)
-class Frames:
-    """Some of a dataset's frames, read on demand. Code that is given these cannot reach the others."""
-
-    _frames: np.ndarray
-    indices: np.ndarray
-    size: tuple[int, int]
-    device: torch.device
-
-    def __len__(self) -> int:
-        return len(self.indices)
-
-    def __getitem__(self, index: Tensor | np.ndarray) -> Tensor:
-        return to_tensor(self._frames[self.indices[np.asarray(index)]], self.size, self.device)

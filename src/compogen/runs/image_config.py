@@ -8,7 +8,9 @@ from compogen.runs.settings import PositiveShare, Section, Seed, Share, Training
 
 
 class EncoderConfig(Section):
-    kind: Literal["glimpse", "transformer", "slot-attention"] = "glimpse"
+    kind: Literal["glimpse", "transformer", "slot-attention", "flat"] = "glimpse"
+    base: str | None = None  # a pretrained encoder in place of the ViT: a short name, a Hub name or a folder
+    lora: bool = False
     grid: PositiveInt = 8  # patches along the longer side
     stem: bool = True  # embed patches by two convolutions, and not linearly
     width: PositiveInt = 32
@@ -16,14 +18,16 @@ class EncoderConfig(Section):
     heads: PositiveInt = 1
     expansion: PositiveInt = 2
     slot_depth: PositiveInt = 2  # Transformer layers, or Slot Attention iterations
+    hidden: int = Field(default=256, ge=4)  # of the glimpse and flat encoders
     # Glimpse:
-    hidden: int = Field(default=256, ge=4)
     window: PositiveShare = 0.56  # a little more than the largest object, as a share of the longer side
     background_dim: PositiveInt = 6
 
 
 class DecoderConfig(Section):
-    kind: Literal["layered", "cross-attention"] = "layered"
+    kind: Literal["layered", "cross-attention", "polynomial", "flat"] = "layered"
+    target: Literal["pixels", "features"] = "pixels"
+    degree: NonNegativeInt = 1  # of the polynomial decoder
     hidden: PositiveInt = 256  # of the MLPs on slots
     # Cross-attention:
     width: PositiveInt = 64
@@ -37,6 +41,8 @@ class LossConfig(Section):
     penalty: NonNegativeFloat = 2e-3
     saliency: NonNegativeFloat = 2e-3
     foreground: NonNegativeFloat = 0.0
+    cross_slot: NonNegativeFloat = 0.0  # on equation 3.2, estimated at random
+    cross_slot_order: int = Field(default=2, ge=2)
     ramp: Share = 0.3
     error: Literal["mean", "sum"] = "mean"
     pixel_share: PositiveShare = 1.0
@@ -83,6 +89,7 @@ class ImageConfig(Section):
     encoder: EncoderConfig = EncoderConfig()
     decoder: DecoderConfig = DecoderConfig()
     training: TrainingConfig = TrainingConfig(steps=2000, batch=32, learning_rate=2e-3, clip=0.1)
+    micro_batch: PositiveInt | None = None  # most images at once; a step sums the gradients of several
     loss: LossConfig = LossConfig()
     readout_steps: PositiveInt = 1500
     replay: ReplayConfig = ReplayConfig()
@@ -90,21 +97,41 @@ class ImageConfig(Section):
     published_replay: PublishedReplayConfig = PublishedReplayConfig()
     published_search: PublishedSearchConfig = PublishedSearchConfig()
     test_images: PositiveInt = 2000  # scored in each split; a larger split is sampled
+    theory_images: NonNegativeInt = 16  # for J-ARI, JIS and the interaction degree
 
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:
-        if self.encoder.width % self.encoder.heads:
-            raise ValueError("encoder.width must be a multiple of encoder.heads.")
-        glimpse = self.encoder.kind == "glimpse"
-        if self.objective == "vae" and self.decoder.kind == "layered" and not glimpse:
-            raise ValueError("The layered decoder needs the glimpse encoder. Use the cross-attention preset.")
-        if self.objective == "supervised" and glimpse:
-            raise ValueError("The glimpse encoder learns where to look from reconstruction. Choose another encoder.")
-        if glimpse and self.slots < 2:
-            raise ValueError("Too few slots: one is for the background, and objects need at least one more.")
-        if glimpse and self.dim < self.encoder.background_dim + 3:
-            raise ValueError("dim must exceed encoder.background_dim + 2, to leave room for an appearance.")
+        encoder, decoder = self.encoder, self.decoder
+        glimpse, flat, vae = encoder.kind == "glimpse", encoder.kind == "flat", self.objective == "vae"
+        conflicts = {
+            "encoder.width must be a multiple of encoder.heads.": encoder.width % encoder.heads,
+            "The layered decoder needs the glimpse encoder. Use the cross-attention preset.": (
+                vae and decoder.kind == "layered" and not glimpse
+            ),
+            "The glimpse encoder learns where to look from reconstruction. Choose another.": glimpse and not vae,
+            "The flat encoder and decoder only work together. Use the unstructured preset.": (
+                flat != (vae and decoder.kind == "flat")
+            ),
+            "Too few slots: one is for the background, and objects need at least one more.": glimpse and self.slots < 2,
+            "dim must exceed encoder.background_dim + 2, to leave room for an appearance.": (
+                glimpse and self.dim < encoder.background_dim + 3
+            ),
+            "encoder.base needs the transformer or slot-attention encoder. Use the pretrained or features preset.": (
+                encoder.base and (glimpse or flat)
+            ),
+            "encoder.lora needs an encoder.base to adapt.": encoder.lora and not encoder.base,
+            "Decoding features needs a frozen encoder.base, without LoRA.": (
+                decoder.target == "features" and (not encoder.base or encoder.lora)
+            ),
+            "training.batch must be a multiple of micro_batch.": self.training.batch % self.images_at_once,
+        }
+        if found := [message for message, applies in conflicts.items() if applies]:
+            raise ValueError(found[0])
         return self
+
+    @property
+    def images_at_once(self) -> int:
+        return min(self.training.batch, self.micro_batch or self.training.batch)
 
     def working_size(self, data_size: tuple[int, int]) -> tuple[int, tuple[int, int]]:
         """The patch size, and the (H, W) in whole patches at which the model sees images of `data_size`."""

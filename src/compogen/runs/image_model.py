@@ -17,11 +17,13 @@ from compogen.data.dataset import Dataset
 from compogen.data.images import prepare_image, read_image
 from compogen.inversion.prior import SlotPrior
 from compogen.inversion.searching import EntropySearch, PriorSearch, search
-from compogen.metrics.readout import NOTHING, Classes
-from compogen.runs.building import build
+from compogen.metrics.readout import NOTHING, Classes, Readout
+from compogen.runs.building import build_base, build_decoder, build_encoder
+from compogen.runs.feature_cache import CachedFeatures
 from compogen.runs.folder import Run
-from compogen.runs.frames import Frames, to_tensor
+from compogen.runs.frames import to_tensor
 from compogen.runs.image_config import ImageConfig
+from compogen.runs.image_set import ImageSet
 from compogen.support.errors import CompogenError
 from compogen.support.files import PathLike
 from compogen.training.state import read_tensors, seeded, under, write_tensors
@@ -62,11 +64,18 @@ class ImageModel:
         self.size = run.config.working_size(run.data.resolution)[1]
         self.batch = max(1, BATCH_PIXELS // (self.size[0] * self.size[1]))
         self.classes = Classes(len(run.data.objects), len(run.data.backgrounds))
+        self.flat = run.config.encoder.kind == "flat"
+        self.shape = (1, run.config.slots * run.config.dim) if self.flat else (run.config.slots, run.config.dim)
+        self.decodes_features = run.config.decoder.target == "features"
         with seeded(run.config.seed):
-            self.encoder, self.decoder = build(run.config, run.data.resolution)
-            self.readout = nn.Linear(run.config.dim, self.classes.empty + 1) if self.classes.empty else None
+            self.base = build_base(run.config, run.data.resolution)
+            self.encoder = build_encoder(run.config, run.data.resolution, self.base)
+            self.decoder = build_decoder(run.config, run.data.resolution, self.base)
+            heads = run.config.slots // self.shape[0]
+            self.readout = Readout(self.shape[1], self.classes.empty + 1, heads) if self.classes.empty else None
         self.prior: SlotPrior | None = None
         self.tolerance = 0.0
+        self.has_masks = self.decoder is not None and not self.flat
         self._modules().to(device).eval()
 
     def _modules(self) -> nn.ModuleDict:
@@ -75,8 +84,9 @@ class ImageModel:
 
     def save(self, path: Path) -> None:
         tensors = {f"model/{name}": weight for name, weight in self._modules().state_dict().items()}
+        tensors["tolerance"] = torch.tensor(self.tolerance)
         if self.prior:
-            tensors |= {"prototypes": self.prior.prototypes, "tolerance": torch.tensor(self.tolerance)}
+            tensors["prototypes"] = self.prior.prototypes
         write_tensors(path, tensors)
 
     @classmethod
@@ -90,27 +100,38 @@ class ImageModel:
         model, (tensors, _) = cls(run, device), read_tensors(path)
         try:
             model._modules().load_state_dict(under("model/", tensors))
-            if model.decoder is not None:
+            model.tolerance = tensors["tolerance"].item()
+            if model.decoder is not None and not model.flat:
                 model.prior = SlotPrior(tensors["prototypes"].to(device), model.decoder)
-                model.tolerance = tensors["tolerance"].item()
         except (RuntimeError, KeyError) as error:
             raise CompogenError(f"{path} does not fit the config.yaml beside it. Restore them. {error}") from error
         return model
 
-    def frames(self, dataset: Dataset, indices: np.ndarray) -> Frames:
-        return Frames(dataset.frames, indices, self.size, self.device)
+    def frames(self, dataset: Dataset, indices: np.ndarray) -> ImageSet:
+        features = CachedFeatures(self.base, dataset, indices, self.size) if self.base and not self.base.lora else None
+        return ImageSet(dataset.frames, indices, self.size, self.device, features, self.decodes_features)
 
     @torch.no_grad()
-    def infer(self, images: Tensor, searching: Variant | None) -> Tensor:
-        """Latents of prepared images, from the encoder alone or after one kind of search."""
+    def encode_all(self, images: ImageSet) -> Tensor:
+        return torch.cat([self.encoder(images.inputs(part)) for part in images.parts(self.batch)])
+
+    @torch.no_grad()
+    def infer(self, inputs: Tensor, targets: Tensor, searching: Variant | None) -> Tensor:
+        """Latents from the encoder's `inputs` alone, or after one kind of search for the decoder's `targets`."""
+        guess = self.encoder(inputs)
         if searching is None or self.decoder is None:
-            return self.encoder(images)
-        if searching == "published":
-            published = EntropySearch(self.readout, **self.config.published_search.model_dump())
-            return search(self.encoder, self.decoder, images, published).latents
+            return guess
         settings = self.config.search.model_dump(exclude={"prototypes", "left_alone"})
-        ours = PriorSearch(self.prior, tolerance=self.tolerance, **settings)
-        return search(self.encoder, self.decoder, images, ours).latents
+        method = (
+            EntropySearch(self.readout, **self.config.published_search.model_dump())
+            if searching == "published"
+            else PriorSearch(self.prior, tolerance=self.tolerance, **settings)
+        )
+        return search(lambda _: guess, self.decoder, targets, method).latents
+
+    def masks(self, latents: Tensor) -> np.ndarray:
+        assert self.decoder is not None
+        return self.segment(self.decoder(latents).masks)
 
     def segment(self, masks: Tensor) -> np.ndarray:
         """A decoder's soft masks as slot numbers [image, H, W] at the data's resolution."""
@@ -127,7 +148,7 @@ class ImageModel:
         """What each image shows, and where. Takes files, PIL images or uint8 arrays [H, W, 3]."""
         predictions = []
         for latents in self._latents(images, search):
-            masks = self.segment(self.decoder(latents).masks) if self.decoder else [None] * len(latents)
+            masks = self.masks(latents) if self.has_masks else [None] * len(latents)
             for (objects, background), latent, mask in zip(self.things(latents), latents, masks, strict=True):
                 predictions.append(Prediction(objects, background, latent.cpu().numpy(), mask))
         return predictions
@@ -152,7 +173,10 @@ class ImageModel:
         first = True
         while batch := [prepare_image(_open(one), self.data.resolution) for one in islice(pictures, self.batch)]:
             first = False
-            yield self.infer(to_tensor(np.stack(batch), self.size, self.device), "ours" if search else None)
+            seen = to_tensor(np.stack(batch), self.size, self.device)
+            if self.base and self.decodes_features:
+                seen = self.base(seen)
+            yield self.infer(seen, seen, "ours" if search else None)
         if first:
             raise CompogenError("No images were given.")
 

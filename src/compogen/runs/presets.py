@@ -1,6 +1,7 @@
 """Named starting points. A preset is the default config with some settings changed."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from compogen.data.dataset import Dataset
@@ -19,7 +20,20 @@ _VIT_SMALL = {
     "expansion": 4,
     "slot_depth": 5,
 }
-_PAPER_G = {"resolution": 224, "dim": 64, "encoder": _VIT_SMALL, "readout_steps": 7500, "test_images": 32_000}
+_PAPER_G = {
+    "resolution": 224,
+    "dim": 64,
+    "encoder": _VIT_SMALL,
+    "readout_steps": 7500,
+    "test_images": 32_000,
+    "micro_batch": 8,
+    "theory_images": 2,
+}
+_PRETRAINED = {
+    "dim": 32,
+    "encoder": _SMALL_TRANSFORMER | {"base": "dinov2", "width": 64},
+    "training": {"steps": 2000, "learning_rate": 4e-3, "optimiser": "muon"},
+}
 
 IMAGE_PRESETS: dict[str, dict[str, Any]] = {
     "layered": {},
@@ -38,6 +52,33 @@ IMAGE_PRESETS: dict[str, dict[str, Any]] = {
         "encoder": _SMALL_TRANSFORMER,
         "training": {"steps": 1600, "learning_rate": 8e-3, "clip": 1.0, "optimiser": "muon"},
     },
+    "polynomial": {
+        "dim": 24,
+        "encoder": _SMALL_TRANSFORMER,
+        "decoder": {"kind": "polynomial"},
+        "loss": {"penalty": 0.01},
+    },
+    "unstructured": {
+        "dim": 32,
+        "encoder": {"kind": "flat"},
+        "decoder": {"kind": "flat", "width": 32},
+        "training": {"steps": 3000},
+        "loss": {"kl": 5e-6},
+    },
+    "pretrained": _PRETRAINED
+    | {
+        "decoder": {"kind": "cross-attention", "hidden": 128},
+        "loss": {"kl": 5e-6, "penalty": 2e-4, "pixel_share": 1 / 32},
+        "replay": {"steps": 400, "batch": 16, "real": 8, "reuse": 8},
+        "search": {"pixel_share": 1 / 16, "steps": 20, "proposals": 0},
+    },
+    "features": _PRETRAINED
+    | {
+        "resolution": 224,
+        "decoder": {"kind": "cross-attention", "target": "features", "hidden": 128, "width": 96, "head_dim": 24},
+        "loss": {"kl": 2e-4, "penalty": 5e-3},
+        "search": {"prior_weight": 3e-3, "steps": 20, "proposals": 0},
+    },
     "paper-g-vae": _PAPER_G
     | {
         "decoder": {"kind": "cross-attention", "hidden": 2064, "width": 180, "heads": 12, "head_dim": 43},
@@ -49,6 +90,12 @@ IMAGE_PRESETS: dict[str, dict[str, Any]] = {
         "objective": "supervised",
         "training": {"steps": 100_000, "batch": 64, "learning_rate": 1e-4, "warmup": 0, "final_rate": 1, "clip": None},
     },
+}
+
+IMAGE_PRESETS["paper-g-unstructured"] = IMAGE_PRESETS["paper-g-vae"] | {
+    "encoder": {"kind": "flat", "width": 64},
+    "decoder": {"kind": "flat", "width": 64},
+    "published_search": {"steps": 750},
 }
 
 
@@ -68,6 +115,8 @@ def image_config(
             "replay.steps": max(1, config.replay.steps * steps // config.training.steps),
         }
     config = override(override(config, fitted), settings)
+    if config.encoder.base and Path(config.encoder.base).is_dir():
+        config = override(config, {"encoder.base": str(Path(config.encoder.base).resolve())})
 
     if dataset.labels is None and config.objective == "supervised":
         raise CompogenError(f"{dataset.path} has no labels, which {preset!r} needs. Import it with a labels.csv.")

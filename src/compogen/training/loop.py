@@ -31,6 +31,7 @@ class Schedule:
     final_rate: float = 0.02  # share of the learning rate left at the end of its linear decay
     clip: float | None = None  # largest gradient norm
     optimiser: OptimiserName = "adam"
+    micro_batches: int = 1  # losses averaged in each step
 
     def rate(self, step: int) -> float:
         warm = min(1.0, (step + 1) / max(1.0, self.warmup * self.steps))
@@ -60,15 +61,16 @@ def fit(
         saved_at = time.monotonic()
         with progress(title, schedule.steps, first) as advance, deferred_interrupts(bool(checkpoint)) as interrupted:
             for step in range(first + 1, schedule.steps + 1):
-                total, terms = loss((step - 1) / schedule.steps)
-                total.backward()
+                for _ in range(schedule.micro_batches):
+                    total, terms = loss((step - 1) / schedule.steps)
+                    (total / schedule.micro_batches).backward()
+                    window.append({name: term.detach() for name, term in {"loss": total, **terms}.items()})
                 if schedule.clip is not None:
                     nn.utils.clip_grad_norm_(weights, schedule.clip, foreach=True)
                 for optimiser in optimisers:
                     optimiser.param_groups[0]["lr"] = schedule.rate(step - 1)
                     optimiser.step()
                     optimiser.zero_grad()
-                window.append({name: term.detach() for name, term in {"loss": total, **terms}.items()})
                 advance(1)
 
                 # Values leave the device only here, so that steps do not wait for the host.

@@ -6,11 +6,11 @@ import torch
 
 from compogen.data.coverage import coverage
 from compogen.data.dataset import Dataset
-from compogen.inversion.replaying import encode_all
 from compogen.jobs.images.fitting import sample, validation_indices
 from compogen.jobs.images.galleries import galleries
 from compogen.jobs.images.inference import Method, methods_of, stored_latents
 from compogen.jobs.images.scoring import Scored, binding_warning, score
+from compogen.jobs.images.structure import structure
 from compogen.runs.exhibits import Exhibits, Grid
 from compogen.runs.folder import Row, Run
 from compogen.runs.image_config import ImageConfig
@@ -30,6 +30,7 @@ def evaluate_images(run: Run[ImageConfig], dataset: Dataset, published: bool, de
 
     trained = model_of(run, "train")
     rows: list[Row] = []
+    notes = _unscored(dataset)
     ours: dict[tuple[str, str], Scored] = {}
     for source in [*_baseline(run), run]:
         for method in methods_of(source, published):
@@ -38,18 +39,23 @@ def evaluate_images(run: Run[ImageConfig], dataset: Dataset, published: bool, de
                 images = model.frames(dataset, indices)
                 scored = score(model, dataset, images, stored_latents(source, model, method, split, images))
                 ours.setdefault((method.name, split), scored)
+                metrics = scored.metrics()
+                if method.name == "encoder" and split != "ood":
+                    measures, sentence = structure(scored, dataset)
+                    metrics |= measures
+                    notes += [sentence] if sentence else []
                 rows += [
                     {"method": method.name, "split": split, "metric": metric, "value": value, "n": count}
                     | _protocol(source.config, method)
-                    for metric, (value, count) in scored.metrics().items()
+                    for metric, (value, count) in metrics.items()
                 ]
 
     held_out = trained.frames(dataset, validation_indices(dataset))
-    validation = score(trained, dataset, held_out, encode_all(trained.encoder, held_out))
+    validation = score(trained, dataset, held_out, trained.encode_all(held_out))
     warning, grid = binding_warning(validation), coverage(dataset)
     exhibits = Exhibits(
         warnings=[warning] if warning else [],
-        notes=_unscored(dataset),
+        notes=notes,
         sizes={split: len(indices) for split, indices in dataset.splits.items()},
         coverage=grid and Grid.of(grid),
         galleries=galleries(dataset, validation, ours),
@@ -73,6 +79,8 @@ def _protocol(config: ImageConfig, method: Method) -> Row:
         "preset": config.preset,
         "seed": config.seed,
     }
+    if config.encoder.base:
+        fields |= {"base": config.encoder.base, "lora": config.encoder.lora, "target": config.decoder.target}
     if method.stage != "train":
         fields["replay"] = (config.replay if method.variant == "ours" else config.published_replay).model_dump()
     if method.search:

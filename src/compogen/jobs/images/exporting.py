@@ -30,11 +30,11 @@ def export_images(model: ImageModel, dataset: Dataset, out: Path, split: str | N
             return np.lib.format.open_memmap(folder / f"{name}.npy", "w+", dtype, (len(images), *shape))
 
         np.save(folder / "indices.npy", images.indices)
-        slots = array("slots", np.float32, model.config.slots, model.config.dim)
-        masks = array("masks", np.uint8, *dataset.resolution) if model.decoder else None
-        for part in torch.arange(len(images)).split(model.batch):
-            latents = model.infer(images[part], "ours" if search else None)
+        slots = array("slots", np.float32, *model.shape)
+        masks = array("masks", np.uint8, *dataset.resolution) if model.has_masks else None
+        for part in images.parts(model.batch):
+            latents = model.infer(images.inputs(part), images[part], "ours" if search else None)
             slots[part.numpy()] = latents.cpu().numpy()
-            if masks is not None and model.decoder:
-                masks[part.numpy()] = model.segment(model.decoder(latents).masks)
+            if masks is not None:
+                masks[part.numpy()] = model.masks(latents)
             advance(len(part))

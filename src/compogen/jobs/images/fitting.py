@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from compogen.data.dataset import Dataset
 from compogen.inversion.decoding import squared_error
 from compogen.inversion.prior import SlotPrior
-from compogen.inversion.replaying import PooledReplay, RoleReplay, encode_all, replay
+from compogen.inversion.replaying import PooledReplay, RoleReplay, replay
 from compogen.jobs.stage import resumable_stage
 from compogen.methods.slot_vae import VaeWeights, slot_vae_loss
 from compogen.methods.supervised import supervised_loss
@@ -42,14 +42,16 @@ def train_stage(run: Run[ImageConfig], dataset: Dataset, device: torch.device) -
         weights = VaeWeights(**config.loss.model_dump())
 
         def loss(done: float) -> Loss:
-            batch = torch.randint(len(images), (config.training.batch,))
+            batch = torch.randint(len(images), (config.images_at_once,))
             if model.decoder is not None:
-                return slot_vae_loss(model.encoder, model.decoder, images[batch], weights, done)
+                inputs = images.inputs(batch) if images.features else None
+                return slot_vae_loss(model.encoder, model.decoder, images[batch], weights, done, inputs)
             assert model.readout is not None and targets is not None
-            return supervised_loss(model.encoder, model.readout, images[batch], targets[batch])
+            return supervised_loss(model.encoder, model.readout, images.inputs(batch), targets[batch])
 
         trained = nn.ModuleList(filter(None, [model.encoder, model.decoder or model.readout]))
-        schedule = Schedule(**config.training.model_dump(exclude={"batch"}))
+        micro_batches = config.training.batch // config.images_at_once
+        schedule = Schedule(**config.training.model_dump(exclude={"batch"}), micro_batches=micro_batches)
         fit(trained, loss, schedule, seed=config.seed, title=f"training {config.preset}", checkpoint=checkpoint)
         _calibrate(model, dataset)
         model.save(stage_file(run, "train"))
@@ -60,15 +62,25 @@ def train_stage(run: Run[ImageConfig], dataset: Dataset, device: torch.device) -
 def replay_stage(run: Run[ImageConfig], dataset: Dataset, variant: Variant, device: torch.device) -> None:
     def work(checkpoint: Checkpoint) -> None:
         config, model = run.config, ImageModel.from_run(run, "train", device)
-        if model.decoder is None:
-            raise CompogenError(f"{run.path} is supervised and has no decoder to replay from. Use a VAE preset.")
+        if model.decoder is None or model.flat:
+            raise CompogenError(f"Replay recombines a decoder's slots, and {run.path} has none. Use a slot VAE preset.")
         method = (
             RoleReplay(**config.replay.model_dump())
             if variant == "ours"
             else PooledReplay(**config.published_replay.model_dump())
         )
         images = model.frames(dataset, sample(dataset.splits["train"], MOST_ENCODED))
-        replay(model.encoder, model.decoder, images, method, seed=config.seed, checkpoint=checkpoint)
+        frozen_base = model.base if images.features and not model.decodes_features else None
+        replay(
+            model.encoder,
+            model.decoder,
+            images,
+            method,
+            latents=model.encode_all(images),
+            prepare=frozen_base,
+            seed=config.seed,
+            checkpoint=checkpoint,
+        )
         _calibrate(model, dataset)
         model.save(stage_file(run, REPLAY_STAGES[variant]))
 
@@ -90,13 +102,16 @@ def _calibrate(model: ImageModel, dataset: Dataset) -> None:
         return
     config = model.config
     images = model.frames(dataset, sample(dataset.splits["train"], MOST_ENCODED))
-    latents = encode_all(model.encoder, images)
+    latents = model.encode_all(images)
     if model.readout is not None:
         targets = _targets(model, dataset, images.indices)
         model.readout = fit_readout(latents, targets, model.classes.empty + 1, config.readout_steps, config.seed)
-    model.prior = SlotPrior.fit(latents, model.decoder, config.search.prototypes)
+    if not model.flat:  # prototypes of whole scenes would pull search back to the combinations seen
+        model.prior = SlotPrior.fit(latents, model.decoder, config.search.prototypes)
 
     held_out = model.frames(dataset, validation_indices(dataset))
-    batches = (held_out[part] for part in torch.arange(len(held_out)).split(model.batch))
-    errors = torch.cat([squared_error(model.decoder, model.encoder(batch), batch) for batch in batches])
+    guesses = model.encode_all(held_out)
+    errors = torch.cat(
+        [squared_error(model.decoder, guesses[part], held_out[part]) for part in held_out.parts(model.batch)]
+    )
     model.tolerance = errors.quantile(config.search.left_alone).item() if config.search.left_alone else 0.0

@@ -50,7 +50,7 @@ def _inputs(dataset: Dataset, scored: Scored, shown: np.ndarray) -> Strip:
             )
             for index in scored.images.indices[shown]
         ]
-    return Strip.of("image", to_frames(scored.images[shown]), captions)
+    return Strip.of("image", to_frames(scored.images.pixels(shown)), captions)
 
 
 def _caption(objects: list[str], background: str | None) -> str:
@@ -67,10 +67,11 @@ def _named(model: ImageModel, latents: Tensor) -> list[str]:
 def _decoded(model: ImageModel, latents: Tensor, label: str) -> list[Strip]:
     assert model.decoder is not None
     values, masks, _ = model.decoder(latents)
-    return [
-        Strip.of(label, to_frames(values), _named(model, latents)),
-        Strip.of("masks", paint_masks(masks.cpu().numpy())),
-    ]
+    names = _named(model, latents)
+    if model.decodes_features:  # which are not pictures, so the masks stand for them
+        return [Strip.of(label, paint_masks(masks.cpu().numpy()), names)]
+    strips = [Strip.of(label, to_frames(values), names)]
+    return strips if masks is None else [*strips, Strip.of("masks", paint_masks(masks.cpu().numpy()))]
 
 
 def _search(dataset: Dataset, before: Scored, after: Scored, split: str) -> Gallery:
@@ -100,7 +101,9 @@ def _failures(dataset: Dataset, scored: Scored, method: str, split: str) -> Gall
     shown = np.lexsort((nothing if scored.errors is None else -scored.errors, -mistakes))[:COLUMNS]
     strips = [_inputs(dataset, scored, shown)]
     if scored.model.decoder is None:
-        strips.append(Strip.of(method, to_frames(scored.images[shown]), _named(scored.model, scored.latents[shown])))
+        strips.append(
+            Strip.of(method, to_frames(scored.images.pixels(shown)), _named(scored.model, scored.latents[shown]))
+        )
     else:
         strips += _decoded(scored.model, scored.latents[shown], method)
     text = f"The {split.upper()} images that {method} reconstructs worst."

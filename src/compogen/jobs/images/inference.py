@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from compogen.runs.folder import Run
-from compogen.runs.frames import Frames
 from compogen.runs.image_config import ImageConfig
 from compogen.runs.image_model import ImageModel, Stage, Variant, stage_file
+from compogen.runs.image_set import ImageSet
 from compogen.support.progress import progress
 from compogen.training.loop import SECONDS_BETWEEN_SAVES
 from compogen.training.state import read_tensors, write_tensors
@@ -28,8 +28,9 @@ def methods_of(run: Run[ImageConfig], published: bool) -> list[Method]:
     """Those that the run's finished stages allow, ours first. Published ones stay once they have been asked for."""
     if run.config.objective == "supervised":
         return [Method("supervised", "published", "train")]
+    as_published = run.config.encoder.kind != "glimpse" and run.config.decoder.target == "pixels"
     methods = [
-        Method("encoder", "ours" if run.config.encoder.kind == "glimpse" else "published", "train"),
+        Method("encoder", "published" if as_published else "ours", "train"),
         Method("search", "ours", "train", "ours"),
         Method("replay", "ours", "replay"),
         Method("replay+search", "ours", "replay", "ours"),
@@ -43,7 +44,7 @@ def methods_of(run: Run[ImageConfig], published: bool) -> list[Method]:
     return [method for method in methods if method.stage == "train" or stage_file(run, method.stage).exists()]
 
 
-def stored_latents(run: Run[ImageConfig], model: ImageModel, method: Method, split: str, images: Frames) -> Tensor:
+def stored_latents(run: Run[ImageConfig], model: ImageModel, method: Method, split: str, images: ImageSet) -> Tensor:
     """The method's latents for `images`, computing only those that the run does not hold yet."""
     path = run.path / "latents" / f"{method.name}-{method.variant}-{split}.safetensors"
     path.parent.mkdir(exist_ok=True)
@@ -52,14 +53,14 @@ def stored_latents(run: Run[ImageConfig], model: ImageModel, method: Method, spl
     digest.update(images.indices.tobytes() + run.config.model_dump_json().encode())
     source = {"source": digest.hexdigest()}
 
-    latents = torch.empty(0, run.config.slots, run.config.dim)
+    latents = torch.empty(0, *model.shape)
     if path.exists() and (stored := read_tensors(path))[1] == source:
         latents = stored[0]["latents"]
     if len(latents) < len(images):
         saved_at = time.monotonic()
         with progress(f"{method.name} on {split}", len(images), len(latents)) as advance:
-            for part in torch.arange(len(latents), len(images)).split(model.batch):
-                latents = torch.cat([latents, model.infer(images[part], method.search).cpu()])
+            for part in images.parts(model.batch, len(latents)):
+                latents = torch.cat([latents, model.infer(images.inputs(part), images[part], method.search).cpu()])
                 advance(len(part))
                 if len(latents) == len(images) or time.monotonic() - saved_at > SECONDS_BETWEEN_SAVES:
                     write_tensors(path, {"latents": latents}, source)

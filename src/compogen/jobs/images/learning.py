@@ -16,15 +16,18 @@ def learn_images(run: Run[ImageConfig], dataset: Dataset, steps: int | None, dev
     train_stage(run, dataset, device)
     if config.objective == "supervised":
         return
-    replay_stage(run, dataset, "ours", device)
+    if config.encoder.kind != "flat":
+        replay_stage(run, dataset, "ours", device)
     if dataset.labels is None:
         return
     path = run.path / BASELINE
     if (path / "config.yaml").exists():
         baseline = Run[ImageConfig](path).config
     else:
-        preset = "paper-g-supervised" if config.preset == "paper-g-vae" else "supervised"
+        preset = "paper-g-supervised" if config.preset.startswith("paper-g") else "supervised"
         shared = config.model_dump(include={"slots", "resolution", "test_images"})
+        if config.encoder.base:
+            shared |= config.model_dump(include={"micro_batch": True, "encoder": {"base", "lora", "grid"}})
         baseline = image_config(preset, dataset, config.seed, steps, shared)
     with start_run(path, baseline, dataset) as supervised:
         train_stage(supervised, dataset, device)

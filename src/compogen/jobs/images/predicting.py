@@ -22,8 +22,8 @@ def predict_files(
     model = ImageModel.from_run(Run(run), None, choose_device(device))
     if masks:
         refuse_existing(masks)
-        if model.decoder is None:
-            raise CompogenError(f"{run} is supervised and has no decoder to give masks. Leave out --masks.")
+        if not model.has_masks:
+            raise CompogenError(f"{run} has no slot decoder to give masks. Leave out --masks.")
     if model.readout is None:
         say(f"{run} was trained without labels, so it gives masks and no names.")
     predictions = list(zip(files, model.predict(files, search=search), strict=True))

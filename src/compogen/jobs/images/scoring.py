@@ -10,8 +10,8 @@ from compogen.data.dataset import Dataset
 from compogen.inversion.roles import LEAST_AREA
 from compogen.metrics.accuracy import Tally, accuracies, tally
 from compogen.metrics.segmentation import foreground_ari
-from compogen.runs.frames import Frames
 from compogen.runs.image_model import ImageModel
+from compogen.runs.image_set import ImageSet
 
 LEAST_BOUND_ARI = 0.5
 LEAST_BOUND_ACCURACY = 0.9
@@ -23,7 +23,7 @@ class Scored:
     """One method on one split, image by image. A part is None where the model or the data cannot give it."""
 
     model: ImageModel
-    images: Frames
+    images: ImageSet
     latents: Tensor
     counts: Tally | None
     errors: np.ndarray | None
@@ -39,12 +39,15 @@ class Scored:
         if self.ari is not None and (known := ~np.isnan(self.ari)).any():
             found["fg-ari"] = float(self.ari[known].mean()), int(known.sum())
         if self.errors is not None:
-            found["mse"] = float(self.errors.mean()), len(self.images)
+            found["mse/features" if self.model.decodes_features else "mse"] = (
+                float(self.errors.mean()),
+                len(self.images),
+            )
         return found
 
 
 @torch.no_grad()
-def score(model: ImageModel, dataset: Dataset, images: Frames, latents: Tensor) -> Scored:
+def score(model: ImageModel, dataset: Dataset, images: ImageSet, latents: Tensor) -> Scored:
     counts = None
     if model.readout is not None and (labels := dataset.labels) is not None:
         named = model.classes.name(model.readout(latents))
@@ -55,14 +58,18 @@ def score(model: ImageModel, dataset: Dataset, images: Frames, latents: Tensor) 
         return Scored(model, images, latents, counts, None, None, None, None)
 
     errors, ari, areas, sharpness = [], [], [], []
-    for part in torch.arange(len(images)).split(model.batch):
+    for part in images.parts(model.batch):
         values, masks, _ = model.decoder(latents[part])
         errors.append((values - images[part]).square().mean(dim=(1, 2, 3)).cpu().numpy())
+        if masks is None:
+            continue
         sharpness.append(masks.amax(dim=1).mean().item())
         segments = model.segment(masks)
         areas.append((segments[..., None] == np.arange(latents.shape[1])).mean(axis=(1, 2)))
         if dataset.masks is not None:
             ari.append(foreground_ari(segments, dataset.masks[images.indices[part.numpy()]]))
+    if not areas:
+        return Scored(model, images, latents, counts, np.concatenate(errors), None, None, None)
     all_ari = np.concatenate(ari) if ari else None
     return Scored(
         model,
