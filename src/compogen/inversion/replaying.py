@@ -39,7 +39,7 @@ class PooledReplay:
 class RoleReplay:
     """Ours: a slot is swapped only for one of its role, and real images are mixed in so that they are not forgotten."""
 
-    steps: int = 1000
+    steps: int = 700
     learning_rate: float = 1e-3
     batch: int = 32
     real: int = 16  # real images in each step, on top of `batch`

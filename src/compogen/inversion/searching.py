@@ -43,7 +43,7 @@ class PriorSearch:
     steps: int = 40
     learning_rate: float = 0.1
     prior_weight: float = 1e-4  # against the mean squared error
-    proposals: int = 8  # typical training slots tried in each slot's place
+    proposals: int = 4  # typical training slots tried in each slot's place
     tolerance: float = 0.0  # an image whose error starts below this is left alone
     pixel_share: float = 1.0  # below 1, the decoder must take `pixels`
 

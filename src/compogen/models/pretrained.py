@@ -76,7 +76,7 @@ class PretrainedBackbone(nn.Module):
     def _digest(self) -> Tensor:
         digest = hashlib.sha256()
         for weight in [*self.model.state_dict().values(), self.mean, self.deviation]:
-            digest.update(weight.contiguous().numpy())
+            digest.update(weight.contiguous().numpy().data)
         return torch.tensor(list(digest.digest()), dtype=torch.uint8)
 
     @property

@@ -66,10 +66,10 @@ class SearchConfig(Section):
     steps: NonNegativeInt = 40
     learning_rate: PositiveFloat = 0.1
     prior_weight: NonNegativeFloat = 1e-4
-    proposals: NonNegativeInt = 8
+    proposals: NonNegativeInt = 4
     pixel_share: PositiveShare = 1.0
     prototypes: PositiveInt = 256
-    left_alone: Share = 0.5  # search skips images that are explained as well as this share of `val`
+    left_alone: Share = 0.7  # search skips images that are explained as well as this share of `val`
 
 
 class PublishedSearchConfig(Section):

@@ -9,7 +9,7 @@ from compogen.runs.image_config import ImageConfig
 from compogen.runs.settings import override
 from compogen.support.errors import CompogenError, unknown_name
 
-_SMALL_TRANSFORMER = {"kind": "transformer", "width": 48, "heads": 4}
+_SMALL_TRANSFORMER = {"kind": "transformer", "width": 48, "heads": 2}
 _VIT_SMALL = {
     "kind": "transformer",
     "grid": 14,

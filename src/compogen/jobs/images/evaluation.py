@@ -57,7 +57,7 @@ def evaluate_images(run: Run[ImageConfig], dataset: Dataset, published: bool, de
         warnings=[warning] if warning else [],
         notes=notes,
         sizes={split: len(indices) for split, indices in dataset.splits.items()},
-        coverage=grid and Grid.of(grid),
+        coverage=Grid.of(grid) if grid else None,
         galleries=galleries(dataset, validation, ours),
     )
     exhibits.write(run.path)
