@@ -5,6 +5,7 @@ from torch import nn
 from compogen.models.video.actions import ActionCode
 from compogen.models.video.convolutions import ConvDecoder, ConvEncoder, Convolution, FrameShape, ObjectMapEncoder
 from compogen.models.video.dynamics import Dynamics, GraphDynamics, MlpDynamics, TransformerDynamics
+from compogen.models.video.mean_frame import FromMeanFrame
 from compogen.models.video.slot_autoencoder import BroadcastDecoder, SlotAttentionEncoder, SplittingDecoder
 from compogen.models.video.world_model import WorldModel
 from compogen.runs.folder import DataRecord
@@ -19,7 +20,10 @@ def build_world_model(config: VideoConfig, data: DataRecord) -> WorldModel:
     code = ActionCode(slots, count, data.action_values, per_object if each_has_a_slot else 0)
     encoder = _encoder(config, frame)
     dynamics = _dynamics(config, slots, code.width) if config.has_dynamics else None
-    return WorldModel(encoder, code, dynamics, _decoder(config, frame))
+    decoder = _decoder(config, frame)
+    if decoder is not None and config.decoder.mean_frame:
+        decoder = FromMeanFrame(decoder, frame)
+    return WorldModel(encoder, code, dynamics, decoder)
 
 
 def _encoder(config: VideoConfig, frame: FrameShape) -> nn.Module:

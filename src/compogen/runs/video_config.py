@@ -39,9 +39,9 @@ class DynamicsConfig(Section):
     context: PositiveInt = 4
 
 
-class SlotDecoderConfig(Section):
-    """The broadcast decoder of Slot Attention and of a frozen CWM. An auto-encoder's mirrors its encoder."""
-
+class VideoDecoderConfig(Section):
+    mean_frame: bool = True  # ours: draw the difference from the mean training frame
+    # The rest size the broadcast decoder of Slot Attention and of a frozen CWM; an auto-encoder's mirrors its encoder.
     # Channels, kernel and stride of each transposed convolution; then the kernel and stride of the output layer.
     layers: Annotated[tuple[tuple[PositiveInt, PositiveInt, PositiveInt], ...], Listed] = ((48, 1, 1), (48, 1, 1))
     output: Annotated[tuple[PositiveInt, PositiveInt], Listed] = (5, 5)
@@ -67,9 +67,9 @@ class VideoConfig(Section):
     dim: PositiveInt = 50
     encoder: VideoEncoderConfig = VideoEncoderConfig()
     dynamics: DynamicsConfig = DynamicsConfig()
-    decoder: SlotDecoderConfig = SlotDecoderConfig()
+    decoder: VideoDecoderConfig = VideoDecoderConfig()
     loss: ContrastConfig = ContrastConfig()
-    training: TrainingConfig = TrainingConfig(steps=8000, batch=32, learning_rate=2e-3)  # a batch counts clips
+    training: TrainingConfig = TrainingConfig(steps=5000, batch=32, learning_rate=2e-3)  # a batch counts clips
     window: int = Field(default=6, ge=2)  # frames in a clip for the MLP and the graph network
     horizon: PositiveInt = 10
     candidates: int = Field(default=1000, ge=2)

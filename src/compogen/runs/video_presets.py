@@ -30,15 +30,15 @@ _CPU: dict[str, Changes] = {
         "dynamics": {"kind": "graph", "hidden": 64},
         "training": {"steps": 3000, "learning_rate": 3e-3},
     },
-    "crl": {"training": {"steps": 2000, "batch": 96}},
-    "ae": {"training": {"steps": 3000, "batch": 64}},
-    "seq-ae": {"training": {"steps": 3000, "batch": 16}},
+    "crl": {"training": {"steps": 1500, "batch": 96}},
+    "ae": {"encoder.layers": [(32, 5, 5, 0)], "training": {"steps": 4000, "learning_rate": 1e-3}},
+    "seq-ae": {"encoder.layers": [(32, 5, 5, 0)], "training": {"steps": 3000, "batch": 10, "learning_rate": 1e-3}},
     "slot-attention": {
         "dim": 32,
         "encoder.layers": [(32, 5, 5, 0), (32, 3, 1, 1)],
-        "training": {"steps": 3000, "batch": 16, "clip": 1.0},
+        "training": {"steps": 4000, "batch": 8, "clip": 1.0},
     },
-    "slot-decoder": {"training": {"steps": 3000, "batch": 16, "clip": 1.0}},
+    "slot-decoder": {"training": {"steps": 4000, "batch": 8, "clip": 1.0}},
 }
 
 _PAPER_SHARED: Changes = {
@@ -47,7 +47,7 @@ _PAPER_SHARED: Changes = {
     "window": 2,
     "encoder": {"layers": [(32, 3, 2, 0), *3 * [(32, 3, 1, 0)]], "hidden": 512, "batch_norm": False},
     "dynamics": {"hidden": 512, "width": 512, "depth": 2, "heads": 8, "context": 4},
-    "decoder": {"layers": [*3 * [(64, 5, 2)], (64, 5, 1)], "output": (3, 1), "dim": 64},
+    "decoder": {"mean_frame": False, "layers": [*3 * [(64, 5, 2)], (64, 5, 1)], "output": (3, 1), "dim": 64},
     "training": {"batch": 512, "learning_rate": 1e-3, "warmup": 0, "final_rate": 1},
 }
 _SLOT_ATTENTION_TRAINING = {"batch": 64, "learning_rate": 4e-4, "warmup": 0.02, "final_rate": 0.03}

@@ -109,7 +109,9 @@ def test_too_little_held_out_is_explained(held_out, note, footage, tmp_path):
 
 def test_slot_attention_is_scored_on_masks_and_exports_them(grid, tmp_path):
     rows = compogen.learn(grid, tmp_path / "run", preset="slot-attention", steps=1)
-    assert ("slot-attention", "fg-ari") in values(rows) and (tmp_path / "run/figures/reconstructed-clips.gif").exists()
+    found = values(rows)
+    assert found["slot-attention", "mse"] < 2 * found["mean-frame", "mse"] < found["untrained", "mse"]
+    assert ("slot-attention", "fg-ari") in found and (tmp_path / "run/figures/reconstructed-clips.gif").exists()
     compogen.export(tmp_path / "run", tmp_path / "arrays", split="id")
     indices, slots, masks = (np.load(tmp_path / "arrays" / f"{name}.npy") for name in ("indices", "slots", "masks"))
     assert masks.shape == (440, 20, 20) and indices[0] == grid.offsets[grid.splits["id"][0]]

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from compogen import CompogenError
-from compogen.models.video.convolutions import ConvDecoder, ConvEncoder, Convolution
+from compogen.models.video.convolutions import ConvDecoder, ConvEncoder, Convolution, Transposed
 from compogen.models.video.slot_autoencoder import BroadcastDecoder
 
 LAYERS = [Convolution(4, 5, 3, 1), Convolution(4, 3, 2)]
@@ -13,6 +13,12 @@ def test_the_transposed_decoder_gives_back_the_frames_shape(frame):
     latent = ConvEncoder(frame, LAYERS, 8, 5)(torch.rand(2, *frame))
     assert latent.shape == (2, 1, 5)
     assert ConvDecoder(frame, LAYERS, 8, 5)(latent).values.shape == (2, *frame)
+
+
+@pytest.mark.parametrize("kernel", [1, 3])
+def test_tiling_by_a_matrix_product_equals_the_transposed_convolution(kernel):
+    layer, maps = Transposed(4, 2, kernel, kernel), torch.randn(2, 4, 3, 5)
+    torch.testing.assert_close(layer(maps), torch.conv_transpose2d(maps, layer.weight, layer.bias, kernel))
 
 
 def test_memory_order_does_not_change_a_code():

@@ -42,11 +42,10 @@ def autoencode(model: VideoModel, images: Tensor) -> Decoded:
     return model.network.decoder(model.network.encoder(images))
 
 
-def mean_frame(model: VideoModel, dataset: Dataset) -> Callable[[Tensor], Decoded]:
-    """The baseline that draws the mean training frame whatever it is shown."""
+def mean_frame(model: VideoModel, dataset: Dataset) -> Tensor:
+    """Of a sample of `train`."""
     indices = sample_frames(dataset, "train")
-    mean = torch.stack([images.sum(dim=0) for _, images in _images(model, dataset, indices)]).sum(dim=0) / len(indices)
-    return lambda images: Decoded(mean.expand_as(images))
+    return torch.stack([images.sum(dim=0) for _, images in _images(model, dataset, indices)]).sum(dim=0) / len(indices)
 
 
 def segment(masks: Tensor, resolution: tuple[int, int]) -> np.ndarray:

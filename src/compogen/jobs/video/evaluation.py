@@ -14,6 +14,7 @@ from compogen.jobs.video.probing import heatmap, pair_changes, similarities, usa
 from compogen.metrics.ranking import has_collapsed
 from compogen.metrics.reconstruction import SMALLEST_LPIPS_SIDE, lpips, lpips_network, mse, psnr, ssim
 from compogen.metrics.separability import FEWEST_PAIRS, object_separability
+from compogen.models.protocols import Decoded
 from compogen.runs.exhibits import Exhibits, Gallery, Heatmap
 from compogen.runs.folder import Row, Run
 from compogen.runs.video_config import VideoConfig
@@ -119,10 +120,11 @@ def _score_reconstruction(found: Findings, model: VideoModel, untrained: VideoMo
             measures["lpips"] = partial(lpips, network=lpips_network())
         except CompogenError as error:
             found.notes.append(f"There is no LPIPS score. {error}")
+    mean = decoding.mean_frame(model, dataset)
     draws: dict[str, Any] = {
         model.config.method: partial(decoding.autoencode, model),
         UNTRAINED: partial(decoding.autoencode, untrained),
-        MEAN_FRAME: decoding.mean_frame(model, dataset),
+        MEAN_FRAME: lambda images: Decoded(mean.expand_as(images)),
     }
     for method, draw in draws.items():
         found.add(method, decoding.reconstruction_scores(model, dataset, draw, measures), resolution=list(model.size))

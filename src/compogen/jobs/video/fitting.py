@@ -7,8 +7,10 @@ import torch
 
 from compogen.data.dataset import Dataset
 from compogen.jobs.stage import resumable_stage
+from compogen.jobs.video.decoding import mean_frame
 from compogen.methods.autoencoding import autoencoder_loss, frozen_encoder_loss, sequential_autoencoder_loss
 from compogen.methods.contrastive import Contrast, contrastive_dynamics_loss, contrastive_static_loss
+from compogen.models.video.mean_frame import FromMeanFrame
 from compogen.models.video.world_model import WorldModel
 from compogen.runs.folder import Run
 from compogen.runs.video_config import VideoConfig
@@ -36,6 +38,8 @@ def train_video(run: Run[VideoConfig], dataset: Dataset, device: torch.device) -
         trained: torch.nn.Module = network
         if dataset.actions is not None and run.data.action_values:
             network.action_code.standardise(torch.from_numpy(dataset.actions[clip_starts(dataset, "train", 2)]))
+        if isinstance(network.decoder, FromMeanFrame):
+            network.decoder.mean.copy_(mean_frame(model, dataset))
         if config.frozen is not None:
             source = VideoModel.from_run(Run(config.frozen), device).network
             network.encoder, network.dynamics = source.encoder, source.dynamics

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from compogen.models.mlp import mlp
 from compogen.models.protocols import Decoded
@@ -66,6 +67,19 @@ class ConvEncoder(nn.Module):
         return self.head(self.maps(centred(images)).permute(0, 2, 3, 1).flatten(1))[:, None]
 
 
+class Transposed(nn.ConvTranspose2d):
+    """Where the kernels tile the output, this is one matrix product, which a CPU runs several times faster."""
+
+    def forward(self, input: Tensor, output_size: list[int] | None = None) -> Tensor:
+        if self.kernel_size != self.stride or any(self.padding) or any(self.output_padding):
+            return super().forward(input, output_size)
+        assert self.bias is not None
+        rows, columns = self.stride
+        weight, bias = self.weight.permute(2, 3, 1, 0).flatten(0, 2), self.bias.repeat(rows * columns)
+        tiles = functional.linear(input.permute(0, 2, 3, 1), weight, bias).unflatten(3, (rows, columns, -1))
+        return tiles.transpose(2, 3).flatten(3, 4).flatten(1, 2).permute(0, 3, 1, 2)
+
+
 class ConvDecoder(nn.Module):
     """The transpose of a `ConvEncoder` with the same arguments."""
 
@@ -80,7 +94,7 @@ class ConvDecoder(nn.Module):
             # A strided convolution drops the rows and columns that do not fill a stride. They are put back here.
             rows, columns = ((side + 2 * padding - kernel) % stride for side in target[1:])
             self.maps.append(nn.ReLU())
-            self.maps.append(nn.ConvTranspose2d(inputs, target[0], kernel, stride, padding, (rows, columns)))
+            self.maps.append(Transposed(inputs, target[0], kernel, stride, padding, (rows, columns)))
 
     def forward(self, latent: Tensor) -> Decoded:
         maps = self.head(latent.flatten(1)).unflatten(1, self.first_map).permute(0, 3, 1, 2)

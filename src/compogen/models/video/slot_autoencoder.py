@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from compogen.models.mlp import mlp
 from compogen.models.protocols import Decoded
 from compogen.models.slot_encoders import SlotAttention
-from compogen.models.video.convolutions import Convolution, FrameShape, centred, convolutions, map_shapes
+from compogen.models.video.convolutions import Convolution, FrameShape, Transposed, centred, convolutions, map_shapes
 
 
 class Places(nn.Module):
@@ -57,7 +57,7 @@ class BroadcastDecoder(nn.Module):
         for outputs, kernel, stride, _ in layers:
             padding = (kernel - stride + 1) // 2
             extra = 2 * padding + stride - kernel
-            stack += [nn.ConvTranspose2d(inputs, outputs, kernel, stride, padding, extra), nn.ReLU(inplace=True)]
+            stack += [Transposed(inputs, outputs, kernel, stride, padding, extra), nn.ReLU(inplace=True)]
             inputs, grid = outputs, [-(-side // stride) for side in grid]
         self.maps = nn.Sequential(*stack[:-1])
         self.places = Places(grid, dim)
@@ -65,8 +65,9 @@ class BroadcastDecoder(nn.Module):
     def forward(self, latent: Tensor) -> Decoded:
         spread = (latent.flatten(0, 1)[:, None, None] + self.places()).permute(0, 3, 1, 2)
         layers = self.maps(spread)[..., : self.size[0], : self.size[1]].unflatten(0, latent.shape[:2]).contiguous()
-        masks = layers[:, :, -1].softmax(dim=1)
-        return Decoded((layers[:, :, :-1] * masks[:, :, None]).sum(dim=1) + 0.5, masks)
+        colours, alphas = layers.split([layers.shape[2] - 1, 1], dim=2)
+        masks = alphas.softmax(dim=1)
+        return Decoded((colours * masks).sum(dim=1) + 0.5, masks.squeeze(2))
 
 
 class SplittingDecoder(nn.Module):
