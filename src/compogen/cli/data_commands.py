@@ -89,8 +89,8 @@ def import_(
     """Import your own files as a dataset.
 
     Args:
-        path: A folder of images, with or without labels.csv, or the table itself. Or videos: C-SWM files,
-            MOVi shards, MP4 or GIF files, or folders of frames.
+        path: A folder of images, with or without labels.csv, or the table itself. PUG, as a folder or parquet.
+            Or videos: C-SWM files, MOVi shards, MP4 or GIF files, or folders of frames.
         out: The new dataset folder.
         objects: The columns that name objects, if not object1, object2, ...
         textures: The texture column of each object column, if not texture1, texture2, ...

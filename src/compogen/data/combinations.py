@@ -106,7 +106,8 @@ def draw_held_out(by: str, labels: Labels, rng: np.random.Generator) -> HeldOut:
 
     present = count_cells(labels, axes) > 0
     free = present & [by != "texture" or name.casefold() not in PLAIN_TEXTURES for name in columns]
-    grid = _half_of_each_column(present, free, rng)
+    leader = _texture_leaders(labels, present, free) if by == "texture" else np.arange(len(columns))
+    grid = _half_of_each_column(present, free & (leader == np.arange(len(columns))), rng)[:, leader]
     if not grid.any():
         raise CompogenError(
             f"A split by {by} has nothing to hold out, as too few objects appear with more than one {by}. "
@@ -114,6 +115,23 @@ def draw_held_out(by: str, labels: Labels, rng: np.random.Generator) -> HeldOut:
         )
     held = {name: [rows[row] for row in np.flatnonzero(grid[:, column])] for column, name in enumerate(columns)}
     return HeldOut(axes, grid, {"held_out": held})
+
+
+def _texture_leaders(labels: Labels, present: np.ndarray, free: np.ndarray) -> np.ndarray:
+    """For each texture, the one whose held-out objects it shares: itself, unless the two only appear together.
+
+    Such a pair, as Blue and Red are in PUG: SPAR, is one configuration, and paper G holds objects out of it whole.
+    """
+    leader = np.arange(len(labels.texture_names))
+    if labels.textures.shape[1] != 2:
+        return leader
+    pairs = np.unique(np.sort(labels.textures[(labels.textures >= 0).all(axis=1)], axis=1), axis=0)
+    for first, second in pairs:
+        is_alike = np.array_equal(free[:, first], free[:, second])
+        stays_seen = (present & ~free).any(axis=1)[free[:, first]].all()  # each object, in a plain texture
+        if np.isin(pairs, (first, second)).sum() == 2 and is_alike and stays_seen:
+            leader[second] = first
+    return leader
 
 
 def _half_of_each_column(present: np.ndarray, free: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -1,9 +1,10 @@
 """Imports still images, with a table of labels or without."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -35,11 +36,22 @@ def find_table(path: Path) -> Path | None:
     return tables[0] if tables else None
 
 
-def import_images(path: Path, out: PathLike, columns: Columns, resolution: int | None, seed: int) -> Dataset:
+def check_resolution(resolution: int | None) -> None:
     if resolution is not None and resolution not in RESOLUTIONS:
         raise CompogenError(f"--resolution must be from {RESOLUTIONS[0]} to {RESOLUTIONS[-1]}, not {resolution}.")
+
+
+def import_images(path: Path, out: PathLike, columns: Columns, resolution: int | None, seed: int) -> Dataset:
+    check_resolution(resolution)
     table = find_table(path)
     listing = _with_table(table, columns) if table else _without_table(path, columns)
+    provenance = {"source": "import", "imported": path.resolve().name, "seed": seed}
+    return store_listing(listing, table.parent if table else path, out, resolution, seed, provenance)
+
+
+def store_listing(
+    listing: Listing, root: Path, out: PathLike, resolution: int | None, seed: int, provenance: Mapping[str, Any]
+) -> Dataset:
     labels, count = listing.labels, len(listing.images)
     if listing.splits is None:
         split = ready_split(labels, count, seed)
@@ -48,7 +60,6 @@ def import_images(path: Path, out: PathLike, columns: Columns, resolution: int |
     height, width = size = _natural_size(listing) if resolution is None else (resolution, resolution)
 
     padded = 0
-    provenance = {"source": "import", "imported": path.resolve().name, "seed": seed}
     with create_dataset(out, provenance) as writer, progress("Importing images", count) as advance:
         for row, file in enumerate(listing.images):
             with _blaming(listing, row):
@@ -62,7 +73,7 @@ def import_images(path: Path, out: PathLike, columns: Columns, resolution: int |
         if labels is not None:
             writer.set_labels(labels)
         writer.set_splits(split.parts, split.rule)
-        writer.set_sources([_source(file, table.parent if table else path) for file in listing.images])
+        writer.set_sources([_source(file, root) for file in listing.images])
     if padded:
         say(f"{padded:,} of {count:,} images have another shape than {width} x {height}, and are padded with grey.")
     return Dataset(out)

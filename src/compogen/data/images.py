@@ -4,6 +4,7 @@ import re
 import struct
 import warnings
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -44,7 +45,7 @@ def list_images(folder: PathLike, recursive: bool = False) -> list[Path]:
     return sorted((path for path in found if not path.is_dir()), key=natural_key)
 
 
-def open_image(path: PathLike) -> Image.Image:
+def open_image(path: PathLike | BinaryIO) -> Image.Image:
     """The file's pixels in their own mode, turned upright."""
     too_large = f"{path} has more than {MOST_PIXELS:,} pixels, which is the limit. Scale it down."
     try:

@@ -7,6 +7,7 @@ from typing import Literal
 from compogen.data.dataset import Dataset
 from compogen.data.image_import import find_table, import_images
 from compogen.data.label_table import Columns
+from compogen.data.pug import find_pug, import_pug
 from compogen.data.video.discovery import holds_videos
 from compogen.data.video.importer import import_videos
 from compogen.support.errors import CompogenError, unknown_name
@@ -29,7 +30,7 @@ def import_dataset(
     horizon: int | None = None,
     clip_length: int | None = None,
 ) -> Dataset:
-    """Import a folder of images with or without `labels.csv`, the images that a table lists, or videos.
+    """Import a folder of images with or without `labels.csv`, the images that a table lists, PUG, or videos.
 
     `objects`, `textures` and `background` name the table's columns where they are not the usual ones.
     `kind` is guessed where it is not given. The options after it are for videos: see `docs/video-data.md`.
@@ -48,10 +49,13 @@ def import_dataset(
             "Options for images (--objects, --textures, --background) and for videos (--actions, --pairs, "
             "--actions-per-object, --horizon, --clip-length) cannot be mixed. Keep those of one --kind."
         )
+    columns = Columns(objects or None, textures or None, background)
+    if not for_videos and (pug := find_pug(path)):
+        return import_pug(pug, out, columns, resolution, seed)
     if for_videos or (not for_images and not find_table(path) and holds_videos(path)):
         return import_videos(path, out, resolution, seed, *video_options)
     if path.is_dir() or find_table(path):
-        return import_images(path, out, Columns(objects or None, textures or None, background), resolution, seed)
+        return import_images(path, out, columns, resolution, seed)
     raise CompogenError(
         f"{path} is neither a folder nor a table, nor a readable video. "
         "Give a folder of images, its labels.csv, or videos (.mp4, animated .gif, .h5, .tfrecord)."

@@ -44,11 +44,23 @@ class Listing:
 
 def read_label_table(path: Path, columns: Columns) -> Listing:
     table = read_table(path, ["filename", *(columns.objects or ["object1"]), columns.background or "background"])
+    return listing_of(table, columns)
+
+
+def _label_columns(table: Table, columns: Columns) -> tuple[list[str], list[str | None], str | None]:
     numbered = [header for header in table.headers if re.fullmatch(r"object[0-9]*", column_key(header))]
     objects = list(columns.objects or sorted(numbered, key=lambda header: natural_key(column_key(header))))
-    textures = _texture_columns(table, objects, columns)
     background = columns.background or ("background" if table.has("background") else None)
+    return objects, _texture_columns(table, objects, columns), background
 
+
+def read_labels(table: Table, columns: Columns) -> Labels:
+    """The labels of a table that lists no files."""
+    return _labels(table, *_label_columns(table, columns))
+
+
+def listing_of(table: Table, columns: Columns) -> Listing:
+    objects, textures, background = _label_columns(table, columns)
     known = {
         column_key(name) for name in ("filename", "mask", "split", "episode", *objects, *textures, background) if name
     }
@@ -57,7 +69,7 @@ def read_label_table(path: Path, columns: Columns) -> Listing:
     _refuse_repeats(table, images)
     if not objects and (unused or background):
         raise CompogenError(
-            f"{path} has no columns object1, object2, ... Name the columns that hold objects with --objects. "
+            f"{table.path} has no columns object1, object2, ... Name the columns that hold objects with --objects. "
             f"Its columns are: {', '.join(table.headers)}."
         )
     if unused:

@@ -1,0 +1,81 @@
+"""Imports PUG: SPAR and PUG: Animals (Bordes et al. 2023), as folders or as parquet files."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from compogen.data.dataset import Dataset
+from compogen.data.image_import import check_resolution, find_table, store_listing
+from compogen.data.label_table import Columns, listing_of, read_labels
+from compogen.data.parquet import find_shards, read_parquet_labels, store_parquet
+from compogen.data.tables import Table, column_key, label_key, read_table
+from compogen.support.errors import CompogenError
+from compogen.support.files import PathLike
+from compogen.support.progress import say
+
+LICENCE = (
+    "PUG is licensed under CC BY-NC 4.0: credit its makers, and use it for no commercial purpose. Its terms add that "
+    "the data should not be used to train generative models. `compogen learn` and the VAE presets train one; "
+    "`compogen audit` and the supervised presets do not."
+)
+ANIMALS_TABLE = "labels_pug_animal.csv"
+MARKS = ("world_name", "character_name", "character_texture")  # columns of both tables
+TEXTURES = {"character_name": "character_texture", "character2_name": "character2_texture"}  # by object column
+BLANK = "blank"
+HEADER_BYTES = 4096
+
+
+def find_pug(path: Path) -> list[Path]:
+    """PUG's table or parquet files at `path`, known by their columns; none if it holds something else."""
+    table = path / ANIMALS_TABLE if (path / ANIMALS_TABLE).is_file() else find_table(path)
+    if table is None:
+        return find_shards(path, MARKS)
+    with table.open("rb") as file:
+        header = file.readline(HEADER_BYTES)
+    return [table] if all(mark.encode() in header for mark in MARKS) else []
+
+
+def import_pug(files: list[Path], out: PathLike, columns: Columns, resolution: int | None, seed: int) -> Dataset:
+    check_resolution(resolution)
+    is_parquet = files[0].suffix.lower() == ".parquet"
+    whole = read_parquet_labels(files) if is_parquet else read_table(files[0], MARKS)
+    is_spar = whole.has("character2_name")
+    name = "PUG: SPAR" if is_spar else "PUG: Animals"
+    say(f"This is {name}. {LICENCE}")
+
+    objects = list(columns.objects or [column for column in TEXTURES if whole.has(column)])
+    textures = columns.textures or ([TEXTURES[column] for column in objects] if set(objects) <= set(TEXTURES) else None)
+    columns = Columns(objects, textures, columns.background or "world_name")
+    table, kept = _without_blanks(whole, objects)
+    provenance = {"source": "import", "imported": name, "licence": LICENCE, "seed": seed}
+    if is_parquet:
+        return store_parquet(files, kept, read_labels(table, columns), out, resolution, seed, provenance)
+    listing = listing_of(table if is_spar else _in_animal_folders(table), columns)
+    return store_listing(listing, table.path.parent, out, resolution, seed, provenance)
+
+
+def _without_blanks(table: Table, objects: list[str]) -> tuple[Table, list[int]]:
+    """The table with `blank` as an empty cell and without scenes of no animal, and the rows that remain."""
+    rows = [list(row) for row in table.rows]
+    has_animal = [False] * len(rows)
+    for name in objects:
+        cells = table.column(name)
+        place = list(map(column_key, table.headers)).index(column_key(name))
+        blanks = {cell for cell in set(cells) if label_key(cell) in (BLANK, "")}
+        for number, cell in enumerate(cells):
+            if cell in blanks:
+                rows[number][place] = ""
+            else:
+                has_animal[number] = True
+    kept = [number for number, has in enumerate(has_animal) if has]
+    if not kept:
+        raise CompogenError(f"{table.path} names no animal in {', '.join(objects)}. Give the whole table.")
+    if len(kept) < len(rows):
+        say(f"{len(rows) - len(kept):,} scenes show no animal, and are left out as in paper G.")
+    return replace(table, rows=[rows[row] for row in kept], lines=[table.lines[row] for row in kept]), kept
+
+
+def _in_animal_folders(table: Table) -> Table:
+    files = [f"{a}/{file}" for a, file in zip(table.column("character_name"), table.column("filename"), strict=True)]
+    place = list(map(column_key, table.headers)).index("filename")
+    rows = [[*row[:place], file, *row[place + 1 :]] for row, file in zip(table.rows, files, strict=True)]
+    return replace(table, rows=rows)
