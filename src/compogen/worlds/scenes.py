@@ -1,7 +1,7 @@
 """Builds a dataset of scenes from cut-outs and backgrounds, drawn or the user's own."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ from PIL import Image, ImageOps
 
 from compogen.data.dataset import ABSENT, Dataset
 from compogen.data.splits import seeded
-from compogen.data.writer import create_dataset
+from compogen.data.writer import DatasetWriter, create_dataset
 from compogen.support.errors import CompogenError
 from compogen.support.files import PathLike
 from compogen.support.progress import progress
@@ -24,6 +24,10 @@ OBJECT_SIDE = 0.45
 JITTER = 1 / 24
 _NEAR = OBJECT_SIDE / 2 + JITTER  # the nearest to the frame that no jitter pushes an object out of
 ANCHORS = np.array([[(_NEAR, 0.5), (1 - _NEAR, 0.5)], [(0.5, _NEAR), (0.5, 1 - _NEAR)]])  # [arrangement, side, xy]
+
+# Pairs for separability, among as many objects as paper P's cubes.
+PAIRED_OBJECTS = 5
+FEWEST_PAIRS, MOST_PAIRS = 30, 600
 
 
 def check_resolution(resolution: int) -> None:
@@ -92,18 +96,24 @@ def build_scenes(
     rng = seeded(seed)
     cast = cast_scenes(catalogue, size, by, rng)
     sprite_list, background_list = list(sprites.values()), list(backgrounds.values())
-    centres = _anchored_centres(size, rng) * len(background_list[0])
+    centres = _anchored_centres(size, rng)
+
+    def paint(scene: list[int], places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        *shown, background = scene
+        canvas = background_list[background].copy()
+        mask = np.zeros(canvas.shape[:2], dtype=np.uint8)
+        for place, sprite in enumerate(shown):
+            if sprite != ABSENT:
+                sprite_list[sprite].draw(canvas, mask, places[place] * len(canvas), place + 1)
+        return np.minimum(canvas + 0.5, 255).astype(np.uint8), mask
 
     settings = {"layout": "anchored", "size": size, "seed": seed}
     with create_dataset(out, {**provenance, **settings}) as writer, progress("Drawing scenes", size) as advance:
-        for (*shown, background), places in zip(cast.scenes.tolist(), centres, strict=True):
-            canvas = background_list[background].copy()
-            mask = np.zeros(canvas.shape[:2], dtype=np.uint8)
-            for place, sprite in enumerate(shown):
-                if sprite != ABSENT:
-                    sprite_list[sprite].draw(canvas, mask, places[place], place + 1)
-            writer.add_image(np.minimum(canvas + 0.5, 255).astype(np.uint8), mask)
+        for scene, places in zip(cast.scenes.tolist(), centres, strict=True):
+            writer.add_image(*paint(scene, places))
             advance(1)
+        # Drawn last, so that the scenes of a seed do not depend on them.
+        _add_pairs(writer, catalogue, paint, min(MOST_PAIRS, max(FEWEST_PAIRS, size // 20)), rng)
         writer.set_labels(catalogue.labels(cast.scenes))
         writer.set_splits(cast.splits, {**cast.rule, "seed": seed})
     return Dataset(out)
@@ -113,3 +123,27 @@ def _anchored_centres(count: int, rng: np.random.Generator) -> np.ndarray:
     """Centres [scene, place, xy]. Either place takes either side, so a lone object stands at any of the four."""
     arrangements, first_sides = rng.integers(2, size=(2, count, 1))
     return ANCHORS[arrangements, first_sides ^ [0, 1]] + rng.uniform(-JITTER, JITTER, (count, 2, 2))
+
+
+def _add_pairs(
+    writer: DatasetWriter,
+    catalogue: Catalogue,
+    paint: Callable[[list[int], np.ndarray], tuple[np.ndarray, np.ndarray]],
+    count: int,
+    rng: np.random.Generator,
+) -> None:
+    """Scenes of two different objects, before and after one of them takes a step. They belong to no split."""
+    chosen = np.sort(rng.permutation(len(catalogue.object_names))[:PAIRED_OBJECTS])
+    writer.properties["object_names"] = [catalogue.object_names[thing] for thing in chosen]
+    writer.properties["change_names"] = ["left", "right", "up", "down"]
+    for number, before in enumerate(_anchored_centres(count, rng)):
+        moved, place, axis = number % len(chosen), int(rng.integers(2)), int(rng.integers(2))
+        things = np.roll([chosen[moved], rng.choice(np.delete(chosen, moved))], place)
+        sprites = [int(rng.choice(np.flatnonzero(catalogue.sprite_objects == thing))) for thing in things]
+        scene = [*sprites, int(rng.integers(len(catalogue.background_names)))]
+        # The step crosses the anchor, so that the object stays within its jitter.
+        anchors = ANCHORS[..., axis].ravel()
+        forwards = bool(before[place, axis] < anchors[np.abs(anchors - before[place, axis]).argmin()])
+        after = before.copy()
+        after[place, axis] += JITTER if forwards else -JITTER
+        writer.add_pair(paint(scene, before)[0], paint(scene, after)[0], moved, 2 * axis + forwards)
