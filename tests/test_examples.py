@@ -37,7 +37,21 @@ def check_invert_your_decoder(printed):
     assert numbers(printed, "replay, unseen")[0] < unseen / 20
 
 
-CHECKS = {"additive_world": check_additive_world, "invert_your_decoder": check_invert_your_decoder}
+def check_audit_your_encoder(printed):
+    (seen, *_), (unseen, low, high), (chance, *_) = (
+        numbers(printed, label) for label in ("encoder, id", "encoder, ood", "chance, id")
+    )
+    assert low < unseen < high < seen
+    assert seen > 5 * chance
+    assert "It leans on context" in printed and "missed in" in printed
+    assert not list(Path().iterdir())
+
+
+CHECKS = {
+    "additive_world": check_additive_world,
+    "audit_your_encoder": check_audit_your_encoder,
+    "invert_your_decoder": check_invert_your_decoder,
+}
 
 
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)

@@ -12,11 +12,15 @@ from compogen.support.version import VERSION as __version__
 
 if TYPE_CHECKING:
     from compogen.jobs.api import align, demo, evaluate, export, learn, load, make_report, replay_run, train
+    from compogen.jobs.audit.api import audit, audit_encoder, compare_audits
 
 __all__ = [
     "CompogenError",
     "__version__",
     "align",
+    "audit",
+    "audit_encoder",
+    "compare_audits",
     "demo",
     "evaluate",
     "export",
@@ -31,6 +35,8 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name in ("data", "inversion", "metrics", "theory", "worlds"):
         return importlib.import_module(f"compogen.{name}")
+    if name in ("audit", "audit_encoder", "compare_audits"):
+        return getattr(importlib.import_module("compogen.jobs.audit.api"), name)
     if name in __all__:
         return getattr(importlib.import_module("compogen.jobs.api"), name)
     raise AttributeError(f"module 'compogen' has no attribute {name!r}")

@@ -21,9 +21,10 @@ COMMANDS = {
     "replay": ("run_commands", "replay", "retrain a run's encoder on recombined scenes"),
     "eval": ("run_commands", "evaluate", "score a run and write its report"),
     "predict": ("run_commands", "predict", "name the objects in new images"),
+    "audit": ("audit_commands", "audit", "measure whether any encoder binds objects or leans on context"),
     "export": ("run_commands", "export", "save a run's slots and masks as arrays"),
     "align": ("run_commands", "align", "measure how far the codes of two runs agree"),
-    "report": ("run_commands", "report", "write the report of each run again"),
+    "report": ("run_commands", "report", "write the report of each run again, and audits side by side"),
 }
 
 

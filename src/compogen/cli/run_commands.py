@@ -215,13 +215,19 @@ def align(first: Path, second: Path, /, data: Path | None = None, json: bool = F
     print(json_format.dumps(asdict(found)) if json else text)
 
 
-def report(runs: list[Path], /) -> None:
-    """Write the report of each run again, from what it stored.
+def report(runs: list[Path], /, out: Path | None = None) -> None:
+    """Write the report of each run again, from what it stored. Several audits also go side by side on one page.
 
     Args:
         runs: Scored runs.
+        out: The page for audits side by side; by default comparison.html in the first of them.
     """
+    from compogen.runs.folder import Run
+
     if not runs:
         raise compogen.CompogenError("Name at least one run.")
     for run in runs:
         print(compogen.make_report(run))
+    audits = [run for run in runs if Run(run).config.kind == "audit"]
+    if out or len(audits) > 1:
+        print(compogen.compare_audits(runs if out else audits, out))

@@ -13,8 +13,10 @@ from compogen.jobs.images.learning import learn_images
 from compogen.jobs.video.evaluation import evaluate_video
 from compogen.jobs.video.exporting import export_video
 from compogen.jobs.video.fitting import train_video
+from compogen.report.audit_page import write_audit_report
 from compogen.report.page import write_report
-from compogen.runs.folder import DEMO_DATA, Row, Run, refuse_foreign, start_run
+from compogen.runs.audit_config import AuditConfig
+from compogen.runs.folder import DEMO_DATA, Row, Run, refuse_foreign, run_with_model, start_run
 from compogen.runs.image_model import ImageModel, Stage, Variant
 from compogen.runs.presets import image_config
 from compogen.runs.video_config import VideoConfig
@@ -112,7 +114,7 @@ def _check_variant(variant: str) -> None:
 def replay_run(run: PathLike, *, variant: Variant = "ours", data: PathLike | None = None, device: str = "auto") -> None:
     """Retrain a copy of the run's encoder by replay. The first encoder is kept."""
     _check_variant(variant)
-    opened: Run[Any] = Run(run)
+    opened = run_with_model(run)
     with opened.locked():
         replay_stage(opened, opened.dataset(data), variant, choose_device(device))
 
@@ -125,7 +127,7 @@ def evaluate(
     With `variant="published"`, paper G's own search is scored beside ours. `data` says where the dataset has moved to.
     """
     _check_variant(variant)
-    opened: Run[Any] = Run(run)
+    opened = run_with_model(run)
     with opened.locked():
         if isinstance(opened.config, VideoConfig):
             rows = evaluate_video(opened, opened.dataset(data), choose_device(device))
@@ -137,7 +139,7 @@ def evaluate(
 
 def load(run: PathLike, *, stage: Stage | None = None, device: str = "auto") -> ImageModel | VideoModel:
     """The run's model: after replay if that has run, or after the `stage` named. The dataset is not needed."""
-    opened: Run[Any] = Run(run)
+    opened = run_with_model(run)
     if isinstance(opened.config, VideoConfig) and stage in (None, "train"):
         return VideoModel.from_run(opened, choose_device(device))
     return ImageModel.from_run(opened, stage, choose_device(device))
@@ -170,4 +172,6 @@ def make_report(run: PathLike) -> Path:
     """Write `report.html` again from what the run stored, and return its path."""
     opened: Run[Any] = Run(run)
     with opened.locked():
+        if isinstance(opened.config, AuditConfig):
+            return write_audit_report([opened], opened.path / "report.html")
         return write_report(opened)

@@ -31,12 +31,17 @@ def tally(objects: np.ndarray, background: np.ndarray, true_objects: np.ndarray,
     )
 
 
-def accuracies(counts: Tally) -> dict[str, float]:
-    """`accuracy` and its parts. A part with nothing to name is left out."""
+def accuracy_parts(counts: Tally) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    """What each image got right, and out of how many, by metric. A part with nothing to name is left out."""
     parts = {
         "accuracy": (counts.objects_right + counts.background_right, counts.objects_asked + counts.background_asked),
         "accuracy/objects": (counts.objects_right, counts.objects_asked),
         "accuracy/background": (counts.background_right, counts.background_asked),
         "accuracy/scene": (counts.errors == 0, np.ones_like(counts.errors)),
     }
-    return {name: float(right.sum() / asked.sum()) for name, (right, asked) in parts.items() if asked.any()}
+    return {name: (right, asked) for name, (right, asked) in parts.items() if asked.any()}
+
+
+def accuracies(counts: Tally) -> dict[str, float]:
+    """`accuracy` and its parts."""
+    return {name: float(right.sum() / asked.sum()) for name, (right, asked) in accuracy_parts(counts).items()}

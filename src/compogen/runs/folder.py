@@ -12,6 +12,7 @@ import yaml
 from pydantic import ValidationError
 
 from compogen.data.dataset import Dataset
+from compogen.runs.audit_config import AuditConfig
 from compogen.runs.image_config import ImageConfig
 from compogen.runs.settings import Section, differences, explain, read_yaml
 from compogen.runs.video_config import VideoConfig
@@ -20,7 +21,7 @@ from compogen.support.files import PathLike, exclusive, read_json, write_atomica
 from compogen.support.version import VERSION
 
 FORMAT = 1
-CONFIGS: dict[str, type[Section]] = {"images": ImageConfig, "videos": VideoConfig}
+CONFIGS: dict[str, type[Section]] = {"images": ImageConfig, "videos": VideoConfig, "audit": AuditConfig}
 # `demo` makes its data here, inside the run, before the run itself begins.
 DEMO_DATA = "data"
 
@@ -114,6 +115,17 @@ class Run(Generic[ConfigT]):
 
     def write_results(self, rows: list[Row]) -> None:
         write_json(self.path / "results.json", {"format": FORMAT, "rows": rows})
+
+
+def run_with_model(path: PathLike) -> Run[Any]:
+    """Open a run that is to be scored or used, which an audit cannot be."""
+    run: Run[Any] = Run(path)
+    if isinstance(run.config, AuditConfig):
+        raise CompogenError(
+            f"{run.path} is an audit, which keeps scores and no model. `compogen report` draws it again, "
+            "`compogen audit` measures it again, and `compogen learn` trains a model."
+        )
+    return run
 
 
 def _locked(path: Path) -> AbstractContextManager[None]:

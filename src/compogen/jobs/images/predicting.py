@@ -6,7 +6,7 @@ from pathlib import Path
 from PIL import Image
 
 from compogen.data.images import list_images
-from compogen.runs.folder import Run
+from compogen.runs.folder import run_with_model
 from compogen.runs.image_model import ImageModel, Prediction
 from compogen.support.errors import CompogenError
 from compogen.support.files import new_folder, refuse_existing
@@ -19,7 +19,7 @@ def predict_files(
 ) -> list[tuple[Path, Prediction]]:
     """Predict each file, and each image in a folder. `masks` is a new folder to save the masks in."""
     files = [file for path in paths for file in (list_images(path) if path.is_dir() else [path])]
-    model = ImageModel.from_run(Run(run), None, choose_device(device))
+    model = ImageModel.from_run(run_with_model(run), None, choose_device(device))
     if masks:
         refuse_existing(masks)
         if not model.has_masks:

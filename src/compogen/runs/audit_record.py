@@ -1,0 +1,117 @@
+"""What the audit of one encoder found. A run stores it, so that reports need neither the encoder nor the data."""
+
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import ValidationError
+
+from compogen.metrics.intervals import Estimate, difference
+from compogen.runs.audit_config import AuditConfig, FeatureKind
+from compogen.runs.settings import Section
+from compogen.support.errors import CompogenError
+from compogen.support.files import read_json, write_json
+
+Method = Literal["encoder", "untrained", "chance"]
+OBJECTS = "accuracy/objects"
+
+
+class Score(Section):
+    method: Method
+    split: str
+    metric: str
+    value: float
+    low: float  # the 95% confidence interval
+    high: float
+    n: int
+
+    @property
+    def estimate(self) -> Estimate:
+        return Estimate(self.value, self.low, self.high)
+
+
+class Failure(Section):
+    """A combination, and how often its object was missed."""
+
+    combination: str
+    missed: int
+    images: int
+    instead: str | None  # the object most often named in its place
+    png: str  # one of those images, in base 64
+
+
+class Fit(Section):
+    """The head chosen for one method, and what it was chosen from."""
+
+    head: str
+    validation: dict[str, float]  # each head's accuracy on `val`
+    tokens: int
+    dim: int
+
+
+class Audit(Section):
+    encoder: str
+    fingerprint: str  # of the encoder's features
+    config: AuditConfig  # with the sizes that the data allowed
+    features: FeatureKind
+    grid: tuple[int, int] | None  # of a pretrained encoder
+    untrained: str  # what stands for the untrained encoder
+    fits: dict[Method, Fit]
+    scores: list[Score]
+    failures: list[Failure]
+    notes: list[str]
+
+    def score(self, split: str, metric: str = "accuracy", method: Method = "encoder") -> Score | None:
+        return next((s for s in self.scores if (s.method, s.split, s.metric) == (method, split, metric)), None)
+
+    @property
+    def gap(self) -> Estimate | None:
+        """How much lower the accuracy on objects is in unseen combinations than in seen ones."""
+        seen, unseen = self.score("id", OBJECTS), self.score("ood", OBJECTS)
+        return difference(seen.estimate, unseen.estimate) if seen and unseen else None
+
+    @property
+    def verdict(self) -> str:
+        split = "test" if self.score("test") else "id"
+        seen, chance, gap = self.score(split, OBJECTS), self.score(split, OBJECTS, "chance"), self.gap
+        if seen and chance and difference(seen.estimate, chance.estimate).low <= 0:
+            return "No head names objects from these features better than chance, so binding cannot be judged."
+        if seen is None or gap is None:
+            return "Binding cannot be judged without objects in both seen and unseen combinations."
+        found = f"Objects are named at {seen.value:.1%} in seen combinations and {seen.value - gap.value:.1%} in unseen"
+        interval = f"(95% interval {100 * gap.low:.1f} to {100 * gap.high:.1f})"
+        if gap.low > 0:
+            return f"{found} ones. It leans on context: the drop is {100 * gap.value:.1f} points {interval}."
+        return f"{found} ones. No sign of leaning on context: the drop is {100 * gap.value:.1f} points {interval}."
+
+    def rows(self) -> list[dict[str, Any]]:
+        """The rows of `results.json`."""
+        protocol = {"encoder": self.encoder, "decoder": None, "variant": "ours", "features": self.features}
+        protocol_of_all = protocol | self.config.model_dump(include={"seed", "train_images", "val_images", "steps"})
+        grid = list(self.grid) if self.grid else None
+        by_method: dict[Method, dict[str, Any]] = {
+            "encoder": {"grid": grid},
+            "untrained": {"grid": grid, "untrained": self.untrained},
+        }
+        return [
+            score.model_dump()
+            | protocol_of_all
+            | by_method.get(score.method, {})
+            | (fit.model_dump(exclude={"validation"}) if (fit := self.fits.get(score.method)) else {})
+            | ({"head": "l1-logistic", "pairs": self.config.pairs} if score.metric == "separability" else {})
+            for score in self.scores
+        ]
+
+    def write(self, path: Path) -> None:
+        write_json(path, self.model_dump(mode="json"))
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        try:
+            return cls.model_validate(read_json(path))
+        except ValidationError as error:
+            raise CompogenError(f"{path} is damaged. Remove it, and run the same `compogen audit` again.") from error
+
+
+def audit_file(run: Path, number: int) -> Path:
+    """Where a run keeps the audit of its encoder `number`, counted from 0."""
+    return run / f"audit-{number + 1}.json"
