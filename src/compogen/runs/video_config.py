@@ -23,7 +23,7 @@ Method = Literal["cwm", "cswm", "crl", "ae", "seq-ae", "slot-attention"]
 class VideoEncoderConfig(Section):
     layers: Annotated[tuple[Layer, ...], Field(min_length=1), Listed] = ((32, 5, 5, 0), (16, 1, 1, 0))
     hidden: PositiveInt = 256
-    batch_norm: bool = True  # of the distributed encoder; C-SWM's always has it, and Slot Attention's never
+    batch_norm: bool = True  # ours, in the distributed encoder; C-SWM's always has it, and Slot Attention's never
     # The kernel, stride and padding that make C-SWM's object maps.
     maps: Annotated[tuple[PositiveInt, PositiveInt, NonNegativeInt], Listed] = (3, 1, 1)
     iterations: PositiveInt = 3  # of Slot Attention
@@ -60,7 +60,6 @@ class VideoConfig(Section):
     preset: str = "cwm"
     seed: Seed = 0
     method: Method = "cwm"
-    variant: Literal["ours", "published"] = "ours"
     frozen: str | None = None  # a CWM run; only a slot decoder on its code is trained
     resolution: int = Field(default=50, ge=SMALLEST_SIDE)  # longer side; larger data is scaled down to it
     slots: PositiveInt = 6  # of C-SWM, Slot Attention and the slot decoder
@@ -91,6 +90,13 @@ class VideoConfig(Section):
     @property
     def has_dynamics(self) -> bool:
         return self.method in ("cwm", "cswm", "seq-ae")
+
+    @property
+    def variant(self) -> str:
+        """`published` for the paper's kind of model at any size, and `ours` with either of our additions."""
+        has_decoder = self.method in ("ae", "seq-ae", "slot-attention") or self.frozen is not None
+        normalised = self.encoder.batch_norm and self.method not in ("cswm", "slot-attention")
+        return "ours" if normalised or (has_decoder and self.decoder.mean_frame) else "published"
 
     @property
     def clip_length(self) -> int:

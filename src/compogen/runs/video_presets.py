@@ -42,7 +42,6 @@ _CPU: dict[str, Changes] = {
 }
 
 _PAPER_SHARED: Changes = {
-    "variant": "published",
     "resolution": 128,
     "window": 2,
     "encoder": {"layers": [(32, 3, 2, 0), *3 * [(32, 3, 1, 0)]], "hidden": 512, "batch_norm": False},

@@ -26,7 +26,9 @@ def test_every_preset_trains_a_step_saves_and_reloads(preset, markov, grid, foot
         assert not pairs or any(not now.equal(before) for now, before in pairs), name
     latents = model.encode(data.frames[:3])
     assert latents.isfinite().all() and latents.equal(compogen.load(tmp_path / "run").encode(data.frames[:3]))
-    if frozen:
+    if not frozen:
+        assert (model.config.variant == "published") == (preset.startswith("paper-p-") or preset == "cswm")
+    else:
         assert latents.equal(compogen.load(tmp_path / "cwm").encode(data.frames[:3]))
     if model.config.has_dynamics:
         assert (model.config.dynamics.kind == "transformer") != markov
