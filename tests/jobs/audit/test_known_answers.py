@@ -47,7 +47,7 @@ def audit(encoder, data, steps=100, **settings):
 @pytest.mark.parametrize(("encoder", "head"), [(slots, "shared-linear"), (flat, "linear"), (patches, "per-token")])
 def test_a_perfect_encoder_loses_nothing_on_unseen_combinations(data, encoder, head, monkeypatch):
     monkeypatch.setitem(HEADS, encoder.__name__, (head,))
-    found = audit(encoder, data, steps={"shared-linear": 150, "linear": 800, "per-token": 300}[head])
+    found = audit(encoder, data, steps=150 if head == "shared-linear" else 800)
     assert (found.features, found.fits["encoder"].head) == (encoder.__name__, head)
     assert min(found.score("id").value, found.score("ood").value) > 0.97
     assert 0.9 < found.score("id").low < found.score("id").value
