@@ -57,6 +57,17 @@ def test_readout_names_shuffled_slots_of_a_perfect_code_and_not_of_a_constant_on
     assert readout_accuracy(lambda things: codes[0 * things]) < 0.4
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_readout_tells_apart_few_classes_that_often_appear_together(seed):
+    random, classes = np.random.default_rng(seed), Classes(objects=4, backgrounds=2)
+    background = random.integers(2, size=400)
+    objects = 2 * background[:, None] + random.integers(2, size=(400, 2))
+    objects[::4, 1] = -1
+    targets = classes.targets(objects, background, slots=3)
+    slots = torch.eye(7)[targets]
+    assert torch.equal(fit_readout(slots, targets, 7, steps=150, seed=seed)(slots).argmax(dim=-1), targets)
+
+
 def test_a_flat_code_gets_a_head_for_each_thing():
     codes = torch.eye(10)
     assert readout_accuracy(lambda things: codes[things.sort().values].flatten(1)[:, None]) > 0.95

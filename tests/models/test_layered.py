@@ -1,7 +1,7 @@
 import torch
 from torch.nn import functional
 
-from compogen.models.layered import LayeredDecoder, LayeredShape
+from compogen.models.layered import GAIN, LayeredDecoder, LayeredShape
 from compogen.models.windows import cut, paste
 
 
@@ -22,16 +22,16 @@ def test_pasting_at_a_whole_pixel_copies_the_window():
 
 
 def solid_decoder():
-    """Opaque squares, as bright as their first appearance number, on black."""
+    """Opaque squares, whose brightness follows their appearance, on black."""
     shape = LayeredShape((8, 8), slots=3, dim=5, background_dim=2, window=4)
     decoder = LayeredDecoder(shape, hidden=8)
     decoder.backdrop.register_forward_hook(lambda _, inputs, image: 0 * image - 0.5)
     decoder.canvas = torch.nn.Linear(1, 4 * 16)
     with torch.no_grad():
         decoder.canvas.weight.copy_((torch.arange(64) < 48)[:, None])
-        decoder.canvas.bias.copy_(torch.where(torch.arange(64) < 48, -0.5, 30))
+        decoder.canvas.bias.copy_(torch.where(torch.arange(64) < 48, 0, 30))
     positions = torch.tensor([[[-1.0, -1.0], [1.0, 1.0]]]) / shape.pixels_per_unit
-    return decoder, shape.join(torch.zeros(1, 2), positions, torch.tensor([[[0.9], [0.4]]]))
+    return decoder, shape.join(torch.zeros(1, 2), positions, torch.tensor([[[0.9], [0.4]]]).logit() / GAIN)
 
 
 def test_the_first_object_covers_the_second_and_both_cover_the_background():

@@ -77,7 +77,7 @@ def slot_vae_loss(
     terms["saliency"] = saliency_loss(saliency, unexplained.clamp(max=CLEAR_DIFFERENCE), encoder.shape.window)
     guidance = BACKDROP_WEIGHT * terms["backdrop"] + weights.saliency * terms["saliency"]
     if weights.foreground and masks is not None:
-        # Without this, a decoder that treats slots alike lets each object's slot paint the background around it.
+        # Without this, an object's slot also paints the background around it, and does not carry over to another.
         wanted = ((unexplained - DOUBTFUL[0]) / (DOUBTFUL[1] - DOUBTFUL[0])).clamp(0, 1)
         wanted = wanted if pixels is None else wanted.flatten(1)[:, pixels]
         terms["foreground"] = functional.binary_cross_entropy_with_logits((1 - masks[:, 0]).logit(1e-4), wanted)

@@ -11,6 +11,8 @@ from compogen.metrics.matching import matched_cost
 from compogen.support.errors import CompogenError
 
 NOTHING = -1
+# Matching from random weights can lock in a swap of two classes that often appear together, so the fit starts without.
+UNMATCHED_SHARE = 0.1
 
 
 class Naming(NamedTuple):
@@ -69,10 +71,13 @@ class Readout(nn.Linear):
         return super().forward(input).unflatten(-1, (self.heads, -1)).flatten(-3, -2)
 
 
-def matched_cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
-    """Cross-entropy of logits [batch, slots, class] against targets [batch, slots], in their best order."""
+def matched_cross_entropy(logits: Tensor, targets: Tensor, loose: bool = False) -> Tensor:
+    """Cross-entropy of logits [batch, slots, class] against targets [batch, slots], in their best order.
+
+    If `loose`, every slot is scored against every target of its image instead.
+    """
     cost = -logits.log_softmax(dim=-1).gather(2, targets[:, None].expand(-1, logits.shape[1], -1))
-    return matched_cost(cost).mean()
+    return (cost if loose else matched_cost(cost)).mean()
 
 
 def fit_readout(slots: Tensor, targets: Tensor, classes: int, steps: int = 1500, seed: int = 0) -> Readout:
@@ -93,10 +98,11 @@ def fit_readout(slots: Tensor, targets: Tensor, classes: int, steps: int = 1500,
     optimiser = torch.optim.Adam(readout.parameters(), lr=0.03, weight_decay=2e-5)
     decay = torch.optim.lr_scheduler.LinearLR(optimiser, 1.0, 0.02, steps)
     with torch.enable_grad():
-        for _ in range(steps):
+        for step in range(steps):
             batch = torch.randint(len(slots), (256,), generator=generator)
             optimiser.zero_grad()
-            matched_cross_entropy(readout(standard[batch]), targets[batch]).backward()
+            loose = readout.heads == 1 and step < UNMATCHED_SHARE * steps
+            matched_cross_entropy(readout(standard[batch]), targets[batch], loose).backward()
             optimiser.step()
             decay.step()
     readout.requires_grad_(False)

@@ -12,6 +12,7 @@ from compogen.models.windows import paste
 
 # Positions are stored as this many units across the image, so that they vary about as much as appearances do.
 POSITION_UNITS = 8.0
+GAIN = 3.0  # makes up for the sigmoid's shallow slope
 
 
 @dataclass(frozen=True)
@@ -67,9 +68,10 @@ class LayeredDecoder(nn.Module):
     def forward(self, latent: Tensor, pixels: Tensor | None = None) -> Decoded:
         shape = self.shape
         background, positions, appearances = shape.split(latent)
-        colour, opacity = self.canvas(appearances).unflatten(2, (4, shape.window, shape.window)).split([3, 1], dim=2)
-        alpha = opacity.sigmoid()
-        canvases = torch.cat([(colour + 0.5) * alpha, alpha], dim=2)
+        # Colours are bounded. Otherwise a faint layer of an impossible colour could fake an object on one background.
+        rgba = (GAIN * self.canvas(appearances)).sigmoid().unflatten(2, (4, shape.window, shape.window))
+        colour, alpha = rgba.split([3, 1], dim=2)
+        canvases = torch.cat([colour * alpha, alpha], dim=2)
         layers = paste(canvases, positions * shape.pixels_per_unit, shape.resolution)
 
         values = self.backdrop(background) + 0.5

@@ -12,10 +12,10 @@ class EncoderConfig(Section):
     base: str | None = None  # a pretrained encoder in place of the ViT: a short name, a Hub name or a folder
     lora: bool = False
     grid: PositiveInt = 8  # patches along the longer side
-    stem: bool = True  # embed patches by two convolutions, and not linearly
-    width: PositiveInt = 32
+    stem: bool = False  # embed patches by two convolutions, and not linearly
+    width: PositiveInt = 48
     depth: PositiveInt = 1
-    heads: PositiveInt = 1
+    heads: PositiveInt = 2
     expansion: PositiveInt = 2
     slot_depth: PositiveInt = 2  # Transformer layers, or Slot Attention iterations
     hidden: int = Field(default=256, ge=4)  # of the glimpse and flat encoders
@@ -38,9 +38,9 @@ class DecoderConfig(Section):
 
 class LossConfig(Section):
     kl: NonNegativeFloat = 1e-5
-    penalty: NonNegativeFloat = 2e-3
+    penalty: NonNegativeFloat = 1e-3
     saliency: NonNegativeFloat = 2e-3
-    foreground: NonNegativeFloat = 0.0
+    foreground: NonNegativeFloat = 2e-3
     cross_slot: NonNegativeFloat = 0.0  # on equation 3.2, estimated at random
     cross_slot_order: int = Field(default=2, ge=2)
     ramp: Share = 0.3

@@ -9,11 +9,10 @@ from compogen.runs.image_config import ImageConfig
 from compogen.runs.settings import override
 from compogen.support.errors import CompogenError, unknown_name
 
-_SMALL_TRANSFORMER = {"kind": "transformer", "width": 48, "heads": 2}
+_SMALL_TRANSFORMER = {"kind": "transformer", "stem": True}
 _VIT_SMALL = {
     "kind": "transformer",
     "grid": 14,
-    "stem": False,
     "width": 384,
     "depth": 12,
     "heads": 6,
@@ -39,7 +38,7 @@ IMAGE_PRESETS: dict[str, dict[str, Any]] = {
     "layered": {},
     "cross-attention": {
         "dim": 32,
-        "encoder": {"hidden": 128},
+        "encoder": {"stem": True, "width": 32, "heads": 1, "hidden": 128},
         "decoder": {"kind": "cross-attention", "hidden": 128},
         "training": {"steps": 5000, "learning_rate": 4e-3, "optimiser": "muon"},
         "loss": {"kl": 5e-6, "penalty": 3e-5, "foreground": 0.01, "pixel_share": 0.125},
@@ -60,7 +59,7 @@ IMAGE_PRESETS: dict[str, dict[str, Any]] = {
     },
     "unstructured": {
         "dim": 32,
-        "encoder": {"kind": "flat"},
+        "encoder": {"kind": "flat", "width": 32},
         "decoder": {"kind": "flat", "width": 32},
         "training": {"steps": 3000},
         "loss": {"kl": 5e-6},
