@@ -44,11 +44,7 @@ class SlotHead(nn.Module):
     def loss(self, features: Tensor, objects: np.ndarray, background: np.ndarray, done: float) -> Tensor:
         logits = self.logits(features)
         targets = self.classes.targets(objects, background, logits.shape[1]).to(logits.device)
-        if done < self.unmatched:
-            # Matching from random weights can settle on calling a background by the name of an object seen on it.
-            # Fitting every slot to all of its scene's labels is convex, and starts each slot at its own.
-            return -logits.log_softmax(dim=-1).mean(dim=1).gather(1, targets).mean()
-        return matched_cross_entropy(logits, targets)
+        return matched_cross_entropy(logits, targets, loose=done < self.unmatched)
 
     def name(self, features: Tensor) -> tuple[np.ndarray, np.ndarray]:
         named = self.classes.name(self.logits(features))
