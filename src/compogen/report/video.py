@@ -14,7 +14,7 @@ from compogen.runs.exhibits import Gallery, Heatmap
 
 BASELINE_COLOURS = {"no-dynamics": UNSEEN, "untrained": "#999999"}
 MOST_GROUPS_NAMED = 16
-FILM_WIDTH, LABEL_WIDTH, CAPTION_HEIGHT, GAP = 900, 90, 28, 6
+FILM_WIDTH, LABEL_WIDTH, CAPTION_HEIGHT, GAP = 960, 90, 28, 6
 FRAME_MILLISECONDS, END_MILLISECONDS = 450, 1200
 
 
@@ -110,7 +110,10 @@ def animation(film: Gallery) -> bytes:
             top = CAPTION_HEIGHT + row * (zoom * height + GAP)
             pen.text((0, top + zoom * height // 2 - 10), strip.label, fill="black", font=font)
             frame.paste(Image.fromarray(reel[time].repeat(zoom, axis=0).repeat(zoom, axis=1)), (LABEL_WIDTH, top))
-        frames.append(frame.quantize(method=Image.Quantize.MAXCOVERAGE))
+        frames.append(frame)
+    # One palette for all frames, or still things would flicker.
+    palette = Image.fromarray(np.concatenate([np.asarray(frame) for frame in frames])).quantize()
+    frames = [frame.quantize(palette=palette, dither=Image.Dither.NONE) for frame in frames]
     buffer, durations = io.BytesIO(), [*(len(frames) - 1) * [FRAME_MILLISECONDS], END_MILLISECONDS]
     frames[0].save(buffer, "GIF", save_all=True, append_images=frames[1:], duration=durations, loop=0)
     return buffer.getvalue()
