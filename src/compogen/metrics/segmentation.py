@@ -18,7 +18,7 @@ def adjusted_rand_index(first: np.ndarray, second: np.ndarray) -> float:
 
 
 def foreground_ari(predicted: np.ndarray, true: np.ndarray) -> np.ndarray:
-    """For each image, the adjusted Rand index over the pixels of true objects. Masks are [image, H, W]; 0 is background.
+    """Each image's adjusted Rand index over the pixels of true objects. Masks are [image, H, W]; 0 is background.
 
     It is NaN for an image with fewer than two objects, where one stray pixel would turn a score of 1 into 0.
     """

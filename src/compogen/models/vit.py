@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 
 def _convolutional_stem(patch: int, width: int) -> nn.Module:
@@ -9,6 +10,20 @@ def _convolutional_stem(patch: int, width: int) -> nn.Module:
     last = 1 if patch % 2 else 2
     first = patch // last
     return nn.Sequential(nn.Conv2d(3, 16, first + 2, first, 1), nn.ReLU(), nn.Conv2d(16, width, last + 2, last, 1))
+
+
+class Block(nn.TransformerEncoderLayer):
+    """torch's pre-norm layer, less the copies around its attention, which take a quarter of a small model's step."""
+
+    def forward(self, tokens: Tensor) -> Tensor:  # type: ignore[override]
+        attention = self.self_attn
+        packed = functional.linear(self.norm1(tokens), attention.in_proj_weight, attention.in_proj_bias)
+        queries, keys, values = (
+            part.transpose(1, 2) for part in packed.unflatten(-1, (3, attention.num_heads, -1)).unbind(2)
+        )
+        mixed = functional.scaled_dot_product_attention(queries, keys, values).transpose(1, 2).flatten(2)
+        tokens = tokens + attention.out_proj(mixed)
+        return tokens + self.linear2(functional.gelu(self.linear1(self.norm2(tokens))))
 
 
 class ViT(nn.Module):
@@ -31,7 +46,7 @@ class ViT(nn.Module):
         self.places = nn.Parameter(0.1 * torch.randn(self.grid[0] * self.grid[1], width))
         self.blocks = nn.Sequential(
             *(
-                nn.TransformerEncoderLayer(
+                Block(
                     width, heads, expansion * width, dropout=0.0, activation="gelu", batch_first=True, norm_first=True
                 )
                 for _ in range(depth)
