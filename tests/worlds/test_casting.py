@@ -8,14 +8,19 @@ from hypothesis import strategies as st
 from compogen.data.combinations import AXES, count_cells, shows_any
 from compogen.support.errors import CompogenError
 from compogen.worlds.casting import Catalogue, cast_scenes
+from compogen.worlds.layouts import LAYOUTS
 
 
 @settings(max_examples=60, derandomize=True, deadline=None, database=None)
-@given(st.sampled_from(list(AXES)), st.integers(2, 9), st.integers(2, 4), st.integers(2, 5), st.integers(0, 30))
-def test_every_size_from_the_stated_least_has_a_valid_split(by, objects, textures, backgrounds, extra):
+@given(
+    st.sampled_from(list(AXES)),
+    st.sampled_from([layout.counts for layout in LAYOUTS.values()]),
+    *(st.integers(*bounds) for bounds in [(2, 9), (2, 4), (2, 5), (0, 30)]),
+)
+def test_every_size_from_the_stated_least_has_a_valid_split(by, counts, objects, textures, backgrounds, extra):
     names = ("plain", *"abcdefghi")
     catalogue = Catalogue(
-        *np.indices((objects, textures)).reshape(2, -1), names[:objects], names[:textures], names[:backgrounds]
+        *np.indices((objects, textures)).reshape(2, -1), names[:objects], names[:textures], names[:backgrounds], counts
     )
     rng = np.random.default_rng(extra)
     with pytest.raises(CompogenError) as refusal:

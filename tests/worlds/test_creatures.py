@@ -8,14 +8,14 @@ from compogen import worlds
 from compogen.data import coverage
 from compogen.support.errors import CompogenError
 from compogen.worlds.creatures import draw_creatures
-from compogen.worlds.scenes import Sprite
+from compogen.worlds.layouts import Anchored
 
 
 def test_creatures_differ_in_silhouette_and_coats_show_at_14_pixels():
     pictures, shapes = {}, {}
     for (name, coat), cutout in draw_creatures().items():
         canvas, mask = np.zeros((32, 32, 3), dtype=np.float32), np.zeros((32, 32), dtype=np.uint8)
-        Sprite(cutout, 32).draw(canvas, mask, np.array([16.0, 16.0]), 1)
+        Anchored(32).sprite(cutout).draw(canvas, mask, np.array([16.0, 16.0]), 1)
         pictures[name, coat], shapes[name] = canvas, mask > 0
     assert len(shapes) == 32 and len(pictures) == 96
     for a, b in combinations(shapes, 2):

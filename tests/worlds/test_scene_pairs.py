@@ -1,7 +1,8 @@
 import numpy as np
 from PIL import Image
 
-from compogen.worlds import compose, make, scenes
+from compogen.worlds import compose, make
+from compogen.worlds.layouts import STEP, Anchored
 
 
 def test_a_pair_differs_only_around_one_object(tmp_path):
@@ -10,7 +11,7 @@ def test_a_pair_differs_only_around_one_object(tmp_path):
     assert set(data.manifest["properties"]["object_names"]) < set(data.labels.object_names)
     for before, after in zip(data.pairs.before, data.pairs.after, strict=True):
         changed = np.argwhere((before != after).any(axis=2))
-        assert len(changed) and np.ptp(changed, axis=0).max() <= 16 * (scenes.OBJECT_SIDE + scenes.JITTER) + 3
+        assert len(changed) and np.ptp(changed, axis=0).max() <= 16 * (Anchored.side + STEP) + 3
 
 
 def test_a_pair_is_labelled_with_the_object_that_moved_and_its_direction(tmp_path):
@@ -26,5 +27,5 @@ def test_a_pair_is_labelled_with_the_object_that_moved_and_its_direction(tmp_pat
     for before, after, moved, action in zip(pairs.before, pairs.after, pairs.objects, pairs.actions, strict=True):
         assert np.abs(before - after.astype(int)).sum(axis=(0, 1)).argmax() == moved
         first, second = ((places * im[..., moved]).sum(axis=(1, 2)) / im[..., moved].sum() for im in (before, after))
-        step = np.array([(-1, 0), (1, 0), (0, -1), (0, 1)][action]) * 32 * scenes.JITTER
+        step = np.array([(-1, 0), (1, 0), (0, -1), (0, 1)][action]) * 32 * STEP
         assert np.abs(second - first - step).max() < 1  # the other object can hide an edge

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from compogen.data import Dataset
 
 By = Literal["background", "texture", "object"]
+Layout = Literal["anchored", "free"]
 
 
 def _print_written(dataset: "Dataset") -> None:
@@ -27,6 +28,7 @@ def make(
     seed: int = 0,
     resolution: int | None = None,
     by: By = "background",
+    layout: Layout = "anchored",
 ) -> None:
     """Generate a built-in world, with a ready split.
 
@@ -35,22 +37,23 @@ def make(
         out: The new dataset folder.
         size: Images in all, or training episodes. The default is 12,000 for creatures, and 1,000 for cubes.
         seed: Draws the scenes and the held-out combinations.
-        resolution: The side of an image in pixels. The default for creatures is 32.
+        resolution: The side of an image in pixels. The default for creatures is 32, or 64 in the free layout.
         by: For scenes, what objects are held out with.
+        layout: For scenes, up to two objects in set places, or up to four anywhere on a background that varies.
     """
     from compogen import worlds
 
-    _print_written(worlds.make(world, out, size=size, seed=seed, resolution=resolution, by=by))
+    _print_written(worlds.make(world, out, size=size, seed=seed, resolution=resolution, by=by, layout=layout))
 
 
 def compose(
     objects: Path,
     backgrounds: Path,
     out: Path,
-    layout: Literal["anchored"] = "anchored",
+    layout: Layout = "anchored",
     size: int = 12_000,
     seed: int = 0,
-    resolution: int = 32,
+    resolution: int | None = None,
     by: By = "background",
 ) -> None:
     """Make scenes from your cut-outs and backgrounds, with a ready split.
@@ -59,10 +62,10 @@ def compose(
         objects: A folder of cut-outs with transparency: CLASS.png, or CLASS/TEXTURE.png.
         backgrounds: A folder with one photograph for each background.
         out: The new dataset folder.
-        layout: Where objects stand. Anchored is side by side, or one above the other.
+        layout: Up to two objects in set places, or up to four anywhere on a background that varies.
         size: Images in all.
         seed: Draws the scenes and the held-out combinations.
-        resolution: The side of an image in pixels, up to 224.
+        resolution: The side of an image in pixels, up to 224. The default is 32, or 64 in the free layout.
         by: What objects are held out with.
     """
     from compogen import worlds

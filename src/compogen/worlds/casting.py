@@ -10,7 +10,6 @@ from compogen.data.combinations import count_cells, draw_held_out, shows_any
 from compogen.data.dataset import ABSENT, Labels
 from compogen.support.errors import CompogenError
 
-LONE_SHARE = 1 / 4
 SCORED_SHARES = {"val": 1 / 12, "id": 1 / 8, "ood": 1 / 8}  # the other two thirds are `train`
 FEWEST_SCENES = 12  # one in `val`
 PATIENT_ROUNDS = 100
@@ -25,16 +24,21 @@ class Catalogue:
     object_names: tuple[str, ...]
     texture_names: tuple[str, ...]
     background_names: tuple[str, ...]
+    counts: tuple[float, ...]  # the share of scenes with one object, with two, and so on
+
+    def scenes(self, count: int) -> np.ndarray:
+        """Blank scenes [scene, places + 1]: each has a sprite or `ABSENT` in each place, and then its background."""
+        return np.full((count, len(self.counts) + 1), ABSENT)
 
     def labels(self, scenes: np.ndarray) -> Labels:
-        """Labels for scenes [scene, 3] of first sprite, second sprite or `ABSENT`, and background."""
-        objects, textures = (np.append(of, ABSENT)[scenes[:, :2]] for of in (self.sprite_objects, self.sprite_textures))
-        return Labels(objects, textures, scenes[:, 2], self.object_names, self.texture_names, self.background_names)
+        shown = scenes[:, :-1]
+        objects, textures = (np.append(of, ABSENT)[shown] for of in (self.sprite_objects, self.sprite_textures))
+        return Labels(objects, textures, scenes[:, -1], self.object_names, self.texture_names, self.background_names)
 
 
 @dataclass(frozen=True)
 class Cast:
-    scenes: np.ndarray  # [scene, 3], as `Catalogue.labels` takes them
+    scenes: np.ndarray  # as `Catalogue.scenes` describes
     splits: dict[str, np.ndarray]
     rule: dict[str, Any]
 
@@ -42,7 +46,7 @@ class Cast:
 def cast_scenes(catalogue: Catalogue, size: int, by: str, rng: np.random.Generator) -> Cast:
     """Draw the held-out combinations, and then `size` scenes, uniformly within each split."""
     sprites, backgrounds = np.indices((len(catalogue.sprite_objects), len(catalogue.background_names))).reshape(2, -1)
-    singles = catalogue.labels(np.stack([sprites, np.full_like(sprites, ABSENT), backgrounds], axis=1))
+    singles = catalogue.labels(np.stack([sprites, backgrounds], axis=1))
     held = draw_held_out(by, singles, rng)
 
     counts = {name: round(size * share) for name, share in SCORED_SHARES.items()}
@@ -57,16 +61,13 @@ def cast_scenes(catalogue: Catalogue, size: int, by: str, rng: np.random.Generat
     def showing(grid: np.ndarray, wanted: bool) -> Callable[[np.ndarray], np.ndarray]:
         return lambda scenes: shows_any(catalogue.labels(scenes), held.axes, grid) == wanted
 
-    def unpinned(count: int) -> np.ndarray:
-        return np.full((count, 3), ABSENT)
-
-    pinned = np.vstack([pinned, unpinned(size - sum(counts.values()) - len(pinned))])
+    pinned = np.vstack([pinned, catalogue.scenes(size - sum(counts.values()) - len(pinned))])
     parts = {"train": _draw(catalogue, pinned, showing(held.grid, False), rng)}
     # A small `train` misses some allowed combinations, and those must stay out of `val` and `id` too.
     unseen = count_cells(catalogue.labels(parts["train"]), held.axes) == 0
     for name, count in counts.items():
         accept = showing(held.grid, True) if name == "ood" else showing(unseen, False)
-        parts[name] = _draw(catalogue, unpinned(count), accept, rng)
+        parts[name] = _draw(catalogue, catalogue.scenes(count), accept, rng)
 
     order = rng.permutation(size)
     split_of = np.repeat(list(parts), [len(part) for part in parts.values()])[order]
@@ -82,8 +83,10 @@ def _one_scene_per_value(catalogue: Catalogue, held: np.ndarray | None, rng: np.
     firsts = [
         np.unique(of[sprites], return_index=True)[1] for of in (catalogue.sprite_objects, catalogue.sprite_textures)
     ]
-    scenes = [(sprite, ABSENT, ABSENT) for sprite in sprites[np.concatenate(firsts)]]
-    return np.array(scenes + [(ABSENT, ABSENT, background) for background in range(len(catalogue.background_names))])
+    sprites, backgrounds = sprites[np.concatenate(firsts)], np.arange(len(catalogue.background_names))
+    scenes = catalogue.scenes(len(sprites) + len(backgrounds))
+    scenes[: len(sprites), 0], scenes[len(sprites) :, -1] = sprites, backgrounds
+    return scenes
 
 
 def _draw(
@@ -92,13 +95,13 @@ def _draw(
     """Fill the `ABSENT` entries of `pinned` at random, again and again, until every scene is accepted."""
     chance = 1 / np.bincount(catalogue.sprite_objects)[catalogue.sprite_objects]  # classes are equally likely
     scenes, waiting, rounds = pinned.copy(), np.arange(len(pinned)), 0
-    lone = np.zeros(len(pinned), dtype=bool)
+    places, counts = len(catalogue.counts), np.zeros(len(pinned), dtype=int)
     while len(waiting):
-        # Lone objects are accepted at another rate than pairs, so a scene keeps its count unless it is stuck with it.
+        # Fuller scenes are accepted at another rate, so a scene keeps its count unless it is stuck with it.
         if rounds % PATIENT_ROUNDS == 0:
-            lone[waiting] = rng.random(len(waiting)) < LONE_SHARE
-        sprites = rng.choice(len(chance), (len(waiting), 2), p=chance / chance.sum())
-        sprites[lone[waiting], 1] = ABSENT
+            counts[waiting] = 1 + rng.choice(places, len(waiting), p=catalogue.counts)
+        sprites = rng.choice(len(chance), (len(waiting), places), p=chance / chance.sum())
+        sprites[np.arange(places) >= counts[waiting, None]] = ABSENT
         drawn = np.column_stack([sprites, rng.integers(len(catalogue.background_names), size=len(waiting))])
         scenes[waiting] = np.where(pinned[waiting] == ABSENT, drawn, pinned[waiting])
         waiting, rounds = waiting[~accept(scenes[waiting])], rounds + 1

@@ -9,18 +9,10 @@ from PIL import Image
 
 from compogen.data.dataset import Dataset
 from compogen.data.images import list_images, open_image, read_image
-from compogen.support.errors import CompogenError, unknown_name
+from compogen.support.errors import CompogenError
 from compogen.support.files import PathLike, refuse_existing
-from compogen.worlds.scenes import (
-    DEFAULT_RESOLUTION,
-    DEFAULT_SIZE,
-    Sprite,
-    build_scenes,
-    check_resolution,
-    crop_background,
-)
-
-LAYOUTS = ("anchored",)
+from compogen.worlds.layouts import choose_layout
+from compogen.worlds.scenes import DEFAULT_SIZE, build_scenes
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -32,19 +24,18 @@ def compose(
     layout: str = "anchored",
     size: int = DEFAULT_SIZE,
     seed: int = 0,
-    resolution: int = DEFAULT_RESOLUTION,
+    resolution: int | None = None,
     by: str = "background",
 ) -> Dataset:
     """Make `size` scenes with a ready split. `cat.png` is the class cat, and `cat/striped.png` a texture of it."""
-    if layout not in LAYOUTS:
-        raise unknown_name("layout", layout, LAYOUTS)
-    check_resolution(resolution)
+    chosen = choose_layout(layout, resolution)
     refuse_existing(Path(out))
     cutouts = _name_cutouts(Path(objects))
     photographs = _unique([(_name(path.stem), path) for path in _images_in(Path(backgrounds), recursive=False)])
     return build_scenes(
-        {key: Sprite(_read_cutout(path), resolution) for key, path in cutouts.items()},
-        {name: crop_background(read_image(path), resolution) for name, path in photographs.items()},
+        {key: chosen.sprite(_read_cutout(path)) for key, path in cutouts.items()},
+        {name: chosen.shrink(read_image(path)) for name, path in photographs.items()},
+        chosen,
         out,
         size=size,
         seed=seed,

@@ -9,7 +9,7 @@ from compogen.support.errors import CompogenError, unknown_name
 from compogen.support.files import PathLike, refuse_existing
 from compogen.worlds.video.world import write_world
 
-# Each module has `generate(out, *, size, seed, resolution, by) -> Dataset`, where None means the world's own default.
+# Each module has `generate(out, *, size, seed, resolution, by, layout) -> Dataset`. None means its own default.
 WORLDS = {
     "creatures": "compogen.worlds.creatures",
 }
@@ -31,6 +31,7 @@ def make(
     seed: int = 0,
     resolution: int | None = None,
     by: str = "background",
+    layout: str = "anchored",
 ) -> Dataset:
     """Generate a built-in world with a ready split. `size` counts all the images, or the training episodes."""
     if world not in WORLDS | VIDEO_WORLDS:
@@ -39,5 +40,8 @@ def make(
     if world in VIDEO_WORLDS:
         if by != "background":
             raise CompogenError(f"{world} is a world of videos, which are split by episode. Leave out --by.")
+        if layout != "anchored":
+            raise CompogenError(f"{world} is a world of videos, which places its own objects. Leave out --layout.")
         return write_world(pkgutil.resolve_name(VIDEO_WORLDS[world])(resolution), out, size, seed)
-    return importlib.import_module(WORLDS[world]).generate(out, size=size, seed=seed, resolution=resolution, by=by)
+    generate = importlib.import_module(WORLDS[world]).generate
+    return generate(out, size=size, seed=seed, resolution=resolution, by=by, layout=layout)

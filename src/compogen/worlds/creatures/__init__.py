@@ -10,14 +10,9 @@ from compogen.support.files import PathLike
 from compogen.worlds.creatures import land, water, winged
 from compogen.worlds.creatures.backgrounds import BACKGROUNDS
 from compogen.worlds.creatures.pen import Pen
-from compogen.worlds.scenes import (
-    DEFAULT_RESOLUTION,
-    DEFAULT_SIZE,
-    Sprite,
-    build_scenes,
-    check_resolution,
-    crop_background,
-)
+from compogen.worlds.layouts import choose_layout
+from compogen.worlds.scenes import DEFAULT_SIZE, build_scenes
+from compogen.worlds.sprite import Sprite
 
 CREATURES = sorted((*land.CREATURES, *water.CREATURES, *winged.CREATURES), key=lambda draw: draw.__name__)
 
@@ -33,16 +28,18 @@ def draw_creatures() -> dict[tuple[str, str], Image.Image]:
 
 
 @cache
-def _art(resolution: int) -> tuple[dict[tuple[str, str | None], Sprite], dict[str, np.ndarray]]:
+def _art(layout: str, resolution: int) -> tuple[dict[tuple[str, str | None], Sprite], dict[str, Image.Image]]:
+    chosen = choose_layout(layout, resolution)
     return (
-        {key: Sprite(cutout, resolution) for key, cutout in draw_creatures().items()},
-        {draw.__name__: crop_background(draw(np.random.default_rng(0)), resolution) for draw in BACKGROUNDS},
+        {key: chosen.sprite(cutout) for key, cutout in draw_creatures().items()},
+        {draw.__name__: chosen.shrink(draw(np.random.default_rng(0))) for draw in BACKGROUNDS},
     )
 
 
-def generate(out: PathLike, *, size: int | None, seed: int, resolution: int | None, by: str) -> Dataset:
+def generate(out: PathLike, *, size: int | None, seed: int, resolution: int | None, by: str, layout: str) -> Dataset:
     size = DEFAULT_SIZE if size is None else size
-    resolution = DEFAULT_RESOLUTION if resolution is None else resolution
-    check_resolution(resolution)
+    chosen = choose_layout(layout, resolution)
     provenance = {"source": "make", "world": "creatures"}
-    return build_scenes(*_art(resolution), out, size=size, seed=seed, by=by, provenance=provenance)
+    return build_scenes(
+        *_art(layout, chosen.resolution), chosen, out, size=size, seed=seed, by=by, provenance=provenance
+    )
