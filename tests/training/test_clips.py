@@ -4,7 +4,7 @@ import torch
 
 from compogen.data.dataset import Dataset
 from compogen.data.writer import create_dataset
-from compogen.training.clips import WindowSampler, clip_starts
+from compogen.training.clips import clip_starts, window_batches
 
 CPU = torch.device("cpu")
 
@@ -28,7 +28,7 @@ def test_every_episode_gives_a_clip_before_any_gives_a_second(numbered):
 
 
 def test_windows_cover_the_training_episodes_and_never_leave_one(numbered):
-    clips = WindowSampler(numbered, 3, (2, 3), CPU)(200)
+    clips = window_batches(numbered, 3, 200, (2, 3), CPU)()
     assert set(clips.starts.tolist()) == {0, 1, 6, 7, 8, 9, 10}
     indices = clips.starts[:, None] + torch.arange(3)
     torch.testing.assert_close(clips.frames * 255, indices[..., None, None, None].float().expand(200, 3, 3, 2, 3))

@@ -16,7 +16,7 @@ def regression(schedule, checkpoint=None, at_step=lambda step: None):
         model = nn.Sequential(nn.Linear(16, 16), nn.Linear(16, 1))
 
     def loss(done):
-        at_step(round(done * schedule.steps))
+        at_step(round(done.item() * schedule.steps))
         inputs = torch.randn(32, 16)
         return Loss((model(inputs)[:, 0] - 2 * inputs[:, 3]).square().mean(), {})
 

@@ -13,6 +13,7 @@ from compogen.metrics.matching import matched_cost
 from compogen.models.protocols import Decoder
 from compogen.support.errors import CompogenError
 from compogen.support.progress import progress
+from compogen.training.devices import mixed_precision
 from compogen.training.loop import Loss, Schedule, fit
 from compogen.training.state import Checkpoint, seeded
 
@@ -20,7 +21,7 @@ ENCODING_BATCH = 128
 
 
 class Images(Protocol):
-    """A tensor of images, or anything that gives one when indexed by a tensor."""
+    """A tensor of images, or anything that gives one when indexed by a tensor: on its `device`, if it has one."""
 
     def __len__(self) -> int: ...
     def __getitem__(self, index: Tensor, /) -> Tensor: ...
@@ -58,14 +59,15 @@ class Recombiner:
     def __init__(self, decoder: Decoder, latents: Tensor, by_role: bool = True) -> None:
         self.latents = latents
         layout = layout_of(decoder)
-        self.position = list(layout.position) if layout and by_role else []
+        self.position = torch.zeros(latents.shape[-1], dtype=torch.bool, device=latents.device)
+        self.position[list(layout.position) if layout and by_role else []] = True
         self.role = torch.zeros(latents.shape[:2], dtype=torch.long, device=latents.device)
         self.weights = torch.ones_like(latents)
         if by_role:
             with frozen(decoder):
                 self.role, empty = find_roles(decoder, latents)
             # An empty slot's position means nothing, so the encoder is not asked to find it.
-            self.weights[..., self.position] = (~empty)[..., None].to(latents)
+            self.weights = (~(empty[..., None] & self.position)).to(latents)
         self._by_role = self.role.flatten().argsort(stable=True)
         self._sizes = self.role.flatten().bincount()
         self._starts = self._sizes.cumsum(0) - self._sizes
@@ -76,8 +78,7 @@ class Recombiner:
         role = self.role[scenes]
         picks = self._starts[role] + torch.randint_like(role, 2**62) % self._sizes[role]
         latents = self.latents.flatten(0, 1)[self._by_role[picks]]
-        latents[..., self.position] = self.latents[scenes][..., self.position]
-        return latents, self.weights[scenes]
+        return torch.where(self.position, self.latents[scenes], latents), self.weights[scenes]
 
 
 def replay(
@@ -109,7 +110,7 @@ def replay(
     def lesson() -> list[Tensor]:
         """Images, their latents, loss weights and, for a guided encoder, masks."""
         targets, weights = source.draw(method.batch)
-        picks = torch.randint(len(images), (real,))
+        picks = torch.randint(len(images), (real,), device=getattr(images, "device", "cpu"))
         targets, weights = torch.cat([targets, source.latents[picks]]), torch.cat([weights, source.weights[picks]])
         values, masks, _ = decode(decoder, targets if guided else targets[: method.batch])
         shown = torch.cat([values[: method.batch], images[picks]]) if real else values
@@ -119,11 +120,11 @@ def replay(
 
     stock: list[Tensor] = []
     if reuse > 1:
-        with frozen(decoder), seeded(seed, source.latents.device):
+        with frozen(decoder), seeded(seed, source.latents.device), mixed_precision(source.latents.device):
             stock = _stock(lesson, max(1, method.steps // reuse))
 
-    def loss(_: float) -> Loss:
-        picks = torch.randint(len(stock[0]), (method.batch + real,)) if stock else None
+    def loss(_: Tensor) -> Loss:
+        picks = torch.randint(len(stock[0]), (method.batch + real,), device=stock[0].device) if stock else None
         shown, targets, weights, *masks = [part[picks] for part in stock] or lesson()
         latent, guidance = guided(shown, *masks) if guided and masks else (encoder(shown), 0.0)
         cost = ((latent[:, :, None] - targets[:, None]).square() * weights[:, None]).mean(dim=-1)

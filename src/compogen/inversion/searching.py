@@ -1,6 +1,6 @@
 """Search (paper G, section 4.1): start from the encoder's guess, and find the latent that best explains each image."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from compogen.inversion.decoding import frozen, squared_error
+from compogen.inversion.descent import Descent, Objective
 from compogen.inversion.prior import SlotPrior
 from compogen.models.protocols import Decoder, Encoder
 
@@ -56,78 +57,74 @@ def search(
     with frozen(encoder, decoder, getattr(method, "readout", None)), torch.no_grad():
         latents = encoder(images).clone()
         if isinstance(method, EntropySearch):
-            latents, steps, converged = _entropy_search(decoder, images, latents, method)
-        else:
-            latents, steps, converged = _prior_search(decoder, images, latents, method)
-        return SearchResult(latents, squared_error(decoder, latents, images), steps, converged)
+            return _entropy_search(decoder, images, latents, method)
+        return _prior_search(decoder, images, latents, method)
 
 
-def _gradient(objective: Callable[[Tensor], Tensor], latents: Tensor) -> tuple[Tensor, Tensor]:
-    """Each image's objective and its gradient. Summing, unlike averaging, keeps the batch size out of it."""
-    with torch.enable_grad():
-        latents = latents.detach().requires_grad_()
-        values = objective(latents)
-        return values.detach(), torch.autograd.grad(values.sum(), latents)[0]
-
-
-def _entropy_search(
-    decoder: Decoder, images: Tensor, latents: Tensor, method: EntropySearch
-) -> tuple[Tensor, Tensor, Tensor]:
-    def objective(trial: Tensor) -> Tensor:
-        error = squared_error(decoder, trial, images) * images[0].numel()
+def _entropy_search(decoder: Decoder, images: Tensor, latents: Tensor, method: EntropySearch) -> SearchResult:
+    def objective(trial: Tensor, targets: Tensor, _: Tensor | None = None) -> Tensor:
+        error = squared_error(decoder, trial, targets) * targets[0].numel()
         if method.readout is None:
             return error
         log_probability = method.readout(trial).log_softmax(dim=-1)
         return error - method.entropy_weight * (log_probability.exp() * log_probability).sum(dim=-1).mean(dim=1)
 
-    optimiser = torch.optim.Adam([latents], lr=method.learning_rate)
-    values = []
-    for _ in range(method.steps):
-        value, latents.grad = _gradient(objective, latents)
-        optimiser.step()
-        values.append(value)
-    values.append(objective(latents))
-    settled = values[-1] >= (1 - LEAST_GAIN) * values[len(values) * 3 // 4 - 1]
-    return latents.detach(), torch.full_like(settled, method.steps, dtype=torch.long), settled
+    descent, earlier = Descent(objective), latents
+    descent.start(latents, images)
+    for step in range(method.steps):
+        if step == method.steps * 3 // 4:
+            earlier = descent.latents
+        descent.step(method.learning_rate)
+    latents = descent.latents
+    settled = objective(latents, images) >= (1 - LEAST_GAIN) * objective(earlier, images)
+    steps = torch.full_like(settled, method.steps, dtype=torch.long)
+    return SearchResult(latents, squared_error(decoder, latents, images), steps, settled)
 
 
-def _pixel_subsets(images: Tensor, share: float) -> Iterator[Tensor | None]:
-    """The same sequence for every batch."""
-    generator = torch.Generator().manual_seed(0)
-    count = images[0, 0].numel()
-    while True:
-        subset = torch.randperm(count, generator=generator)[: max(1, round(share * count))]
-        yield subset.to(images.device) if share < 1 else None
+def _pixel_subsets(images: Tensor, share: float) -> Callable[[int], Tensor | None]:
+    """Gives the next so many subsets [subset, pixel] of a sequence that is the same for every batch."""
+    if share >= 1:
+        return lambda _: None
+    generator, count = torch.Generator(images.device).manual_seed(0), images[0, 0].numel()
+    kept = max(1, round(share * count))
+    return lambda number: torch.stack(
+        [torch.randperm(count, generator=generator, device=images.device)[:kept] for _ in range(number)]
+    )
 
 
-def _prior_search(
-    decoder: Decoder, images: Tensor, latents: Tensor, method: PriorSearch
-) -> tuple[Tensor, Tensor, Tensor]:
+def _prior_search(decoder: Decoder, images: Tensor, latents: Tensor, method: PriorSearch) -> SearchResult:
+    def strangeness(trial: Tensor) -> Tensor:
+        with torch.autocast("cuda", enabled=False):  # bfloat16 cannot tell which prototype is nearest
+            distance = method.prior(trial) if method.prior else trial.square().sum(dim=(1, 2)) / 2
+        return method.prior_weight * distance
+
     def objective(trial: Tensor, targets: Tensor, pixels: Tensor | None = None) -> Tensor:
-        strangeness = method.prior(trial) if method.prior else trial.square().sum(dim=(1, 2)) / 2
-        return squared_error(decoder, trial, targets, pixels) + method.prior_weight * strangeness
+        return squared_error(decoder, trial, targets, pixels) + strangeness(trial)
 
-    subsets = _pixel_subsets(images, method.pixel_share)
+    subsets, descent = _pixel_subsets(images, method.pixel_share), Descent(objective, (0.7, 0.99), 1e-5)
     steps = torch.zeros(len(images), dtype=torch.long, device=images.device)
-    active = squared_error(decoder, latents, images) > method.tolerance
+    errors = squared_error(decoder, latents, images)
+    active = errors > method.tolerance
     for spent in range(0, method.steps, ROUND):
-        if not active.any():
+        rows = active.nonzero()[:, 0]  # a round's only wait for the device
+        if not len(rows):
             break
-        targets, start = images[active], latents[active]
+        targets, start = images[rows], latents[rows]
         length = min(ROUND, method.steps - spent)
         trial = start
         if method.prior and method.proposals:
-            trial = _try_proposals(method.prior, objective, trial, targets, method.proposals, next(subsets))
-        trial = _descend(objective, trial, targets, [next(subsets) for _ in range(length)], method.learning_rate)
+            pixels = None if (drawn := subsets(1)) is None else drawn[0]
+            trial = _try_proposals(method.prior, objective, trial, targets, method.proposals, pixels)
+        rates = [method.learning_rate * (1 - step / length) for step in range(length)]
+        trial = descent(trial, targets, rates, subsets(length))
 
-        before, after = objective(start, targets), objective(trial, targets)
-        latents[active] = torch.where((after < before)[:, None, None], trial, start)
-        steps[active] += length
-        active[active.clone()] = (after < (1 - LEAST_GAIN) * before) & (after > method.tolerance)
-    return latents, steps, ~active
-
-
-Objective = Callable[[Tensor, Tensor, Tensor | None], Tensor]
+        error = squared_error(decoder, trial, targets)
+        before, after = errors[rows] + strangeness(start), error + strangeness(trial)
+        latents[rows] = torch.where((after < before)[:, None, None], trial, start)
+        errors[rows] = torch.where(after < before, error, errors[rows])
+        steps[rows] += length
+        active[rows] = (after < (1 - LEAST_GAIN) * before) & (after > method.tolerance)
+    return SearchResult(latents, errors, steps, ~active)
 
 
 def _try_proposals(
@@ -143,15 +140,3 @@ def _try_proposals(
             better = value < (1 - TIE) * best
             latents, best = torch.where(better[:, None, None], trial, latents), torch.where(better, value, best)
     return latents
-
-
-def _descend(
-    objective: Objective, latents: Tensor, targets: Tensor, subsets: list[Tensor | None], rate: float
-) -> Tensor:
-    latents = latents.clone()
-    optimiser = torch.optim.Adam([latents], betas=(0.7, 0.99), eps=1e-5)
-    for step, pixels in enumerate(subsets):
-        optimiser.param_groups[0]["lr"] = rate * (1 - step / len(subsets))
-        latents.grad = _gradient(lambda trial, pixels=pixels: objective(trial, targets, pixels), latents)[1]  # type: ignore[misc]
-        optimiser.step()
-    return latents.detach()

@@ -28,9 +28,12 @@ class Contrast:
         matrix product.
         """
         clips, times, slots = anchors.shape[:3]
-        centre = negatives.detach().mean(dim=(0, 1))  # far from the origin, the expansion below would lose its digits
-        first, second = ((part - centre).flatten(2).flatten(0, 1) for part in (anchors, negatives))
-        squared = torch.addmm(first.square().sum(1, keepdim=True) + second.square().sum(1), first, second.T, alpha=-2)
+        # In bfloat16, or far from the origin, the expansion of the square would lose its digits.
+        with torch.autocast("cuda", enabled=False):
+            centre = negatives.detach().mean(dim=(0, 1))
+            first, second = ((part - centre).flatten(2).flatten(0, 1) for part in (anchors, negatives))
+            lengths = first.square().sum(1, keepdim=True) + second.square().sum(1)
+            squared = torch.addmm(lengths, first, second.T, alpha=-2)
         shortfall = functional.relu(self.margin - self.scale / slots * squared).view(clips, times, clips, -1)
         return (shortfall.mean(dim=(1, 3)) * allowed).sum() / allowed.sum().clamp(min=1)
 

@@ -8,8 +8,9 @@ import torch
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
-# Up to here, trying every order beats the Hungarian algorithm and stays on the device.
+# Up to here, trying every order beats the Hungarian algorithm, for which a card must also wait on the host.
 MOST_ENUMERATED = 5
+MOST_ENUMERATED_ON_CUDA = 8
 
 
 @cache
@@ -20,7 +21,7 @@ def _orders(size: int, device: torch.device) -> Tensor:
 def match(cost: Tensor) -> Tensor:
     """For costs [batch, slot, target], the target [batch, slot] of each slot in the cheapest one-to-one matching."""
     cost, size = cost.detach(), cost.shape[1]
-    if size > MOST_ENUMERATED:
+    if size > (MOST_ENUMERATED_ON_CUDA if cost.is_cuda else MOST_ENUMERATED):
         columns = [linear_sum_assignment(matrix)[1] for matrix in cost.float().nan_to_num().cpu().numpy()]
         return torch.from_numpy(np.stack(columns)).to(cost.device)
     orders = _orders(size, cost.device)

@@ -71,12 +71,14 @@ class Readout(nn.Linear):
         return super().forward(input).unflatten(-1, (self.heads, -1)).flatten(-3, -2)
 
 
-def matched_cross_entropy(logits: Tensor, targets: Tensor, loose: bool = False) -> Tensor:
+def matched_cross_entropy(logits: Tensor, targets: Tensor, loose: Tensor | bool = False) -> Tensor:
     """Cross-entropy of logits [batch, slots, class] against targets [batch, slots], in their best order.
 
     If `loose`, every slot is scored against every target of its image instead.
     """
     cost = -logits.log_softmax(dim=-1).gather(2, targets[:, None].expand(-1, logits.shape[1], -1))
+    if isinstance(loose, Tensor):
+        return torch.where(loose, cost.mean(), matched_cost(cost).mean())
     return (cost if loose else matched_cost(cost)).mean()
 
 
@@ -95,11 +97,11 @@ def fit_readout(slots: Tensor, targets: Tensor, classes: int, steps: int = 1500,
     generator = torch.Generator().manual_seed(seed)
     with torch.no_grad():
         readout.weight.copy_(0.01 * torch.randn(readout.weight.shape, generator=generator))
-    optimiser = torch.optim.Adam(readout.parameters(), lr=0.03, weight_decay=2e-5)
+    optimiser = torch.optim.Adam(readout.parameters(), lr=0.03, weight_decay=2e-5, fused=True)
     decay = torch.optim.lr_scheduler.LinearLR(optimiser, 1.0, 0.02, steps)
+    batches = torch.randint(len(slots), (steps, 256), generator=generator).to(slots.device)
     with torch.enable_grad():
-        for step in range(steps):
-            batch = torch.randint(len(slots), (256,), generator=generator)
+        for step, batch in enumerate(batches):
             optimiser.zero_grad()
             loose = readout.heads == 1 and step < UNMATCHED_SHARE * steps
             matched_cross_entropy(readout(standard[batch]), targets[batch], loose).backward()

@@ -12,6 +12,8 @@ from compogen.data.dataset import Dataset
 from compogen.models.pretrained import PretrainedBackbone
 from compogen.runs.frames import to_tensor
 from compogen.support.progress import progress
+from compogen.training.batches import Rows
+from compogen.training.devices import batch_factor
 
 TOKENS_AT_ONCE = 2048
 
@@ -54,7 +56,7 @@ class CachedFeatures:
     def _compute(
         self, backbone: PretrainedBackbone, dataset: Dataset, missing: np.ndarray, rows: Path, marks: Path
     ) -> None:
-        batch = max(1, TOKENS_AT_ONCE // (backbone.grid[0] * backbone.grid[1]))
+        batch = max(1, TOKENS_AT_ONCE * batch_factor(self._device) // (backbone.grid[0] * backbone.grid[1]))
         # Plain writes, since a full disk would kill a process that wrote through a memory map.
         with (
             rows.open("r+b") as row_file,
@@ -75,5 +77,9 @@ class CachedFeatures:
                 mark_file.flush()
                 advance(len(part))
 
+    def rows(self, frames: np.ndarray) -> Rows:
+        """In half precision."""
+        return Rows(self._rows, self._device, frames)
+
     def __getitem__(self, frames: np.ndarray) -> Tensor:
-        return torch.from_numpy(np.array(self._rows[frames])).to(self._device).float()
+        return self.rows(frames)[np.arange(len(frames))].float()

@@ -6,9 +6,10 @@ from torch import Tensor
 from torch.nn import functional
 
 
-def to_tensor(frames: np.ndarray, size: tuple[int, int], device: torch.device) -> Tensor:
+def to_tensor(frames: np.ndarray | Tensor, size: tuple[int, int], device: torch.device) -> Tensor:
     """uint8 [n, H, W, C] to floats in [0, 1], [n, C, *size]."""
-    images = torch.from_numpy(np.array(frames)).to(device).permute(0, 3, 1, 2).contiguous().float() / 255
+    stored = frames if isinstance(frames, Tensor) else torch.from_numpy(np.array(frames))
+    images = stored.to(device).permute(0, 3, 1, 2).contiguous().float() / 255
     if images.shape[2:] != size:
         images = functional.interpolate(images, size, mode="bilinear", antialias=True)
     return images

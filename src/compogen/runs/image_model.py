@@ -26,6 +26,7 @@ from compogen.runs.image_config import ImageConfig
 from compogen.runs.image_set import ImageSet
 from compogen.support.errors import CompogenError
 from compogen.support.files import PathLike
+from compogen.training.devices import batch_factor
 from compogen.training.state import read_tensors, seeded, under, write_tensors
 
 Stage = Literal["train", "replay", "replay-published"]
@@ -62,7 +63,7 @@ class ImageModel:
     def __init__(self, run: Run[ImageConfig], device: torch.device) -> None:
         self.config, self.data, self.device = run.config, run.data, device
         self.size = run.config.working_size(run.data.resolution)[1]
-        self.batch = max(1, BATCH_PIXELS // (self.size[0] * self.size[1]))
+        self.batch = max(1, BATCH_PIXELS * batch_factor(device) // (self.size[0] * self.size[1]))
         self.classes = Classes(len(run.data.objects), len(run.data.backgrounds))
         self.flat = run.config.encoder.kind == "flat"
         self.shape = (1, run.config.slots * run.config.dim) if self.flat else (run.config.slots, run.config.dim)

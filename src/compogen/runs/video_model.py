@@ -15,9 +15,10 @@ from compogen.runs.video_building import build_world_model
 from compogen.runs.video_config import VideoConfig
 from compogen.support.errors import CompogenError
 from compogen.training.clips import frame_tensor
+from compogen.training.devices import batch_factor
 from compogen.training.state import read_tensors, seeded, under, write_tensors
 
-# Pixels handled at once: about 100 frames at 50 px.
+# Pixels handled at once on a CPU: about 100 frames at 50 px.
 BATCH_PIXELS = 2**18
 
 
@@ -34,7 +35,7 @@ class VideoModel:
     def __init__(self, run: Run[VideoConfig], device: torch.device) -> None:
         self.config, self.data, self.device = run.config, run.data, device
         self.size = run.config.working_size(run.data.resolution)
-        self.batch = max(1, BATCH_PIXELS // (self.size[0] * self.size[1]))
+        self.batch = max(1, BATCH_PIXELS * batch_factor(device) // (self.size[0] * self.size[1]))
         with seeded(run.config.seed):
             self.network = build_world_model(run.config, run.data).to(device).eval()
 

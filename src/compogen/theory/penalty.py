@@ -105,7 +105,7 @@ def _estimate(
     squares = []
     for _ in range(probes):
         first = pull_back(values, points, signs(values))
-        for inside in torch.eye(latent.shape[1]).to(latent)[..., None]:
+        for inside in torch.eye(latent.shape[1], dtype=latent.dtype, device=latent.device)[..., None]:
             within = first
             for taken in range(1, order):
                 within = along(within, inside, last=taken == order - 1)

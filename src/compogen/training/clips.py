@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from compogen.data.dataset import Dataset
+from compogen.training.batches import Batches, Rows
 
 
 class Clips(NamedTuple):
@@ -16,10 +17,10 @@ class Clips(NamedTuple):
     starts: Tensor  # [clip], the index of each first frame in the dataset
 
 
-def frame_tensor(frames: np.ndarray, resolution: tuple[int, int], device: torch.device) -> Tensor:
+def frame_tensor(frames: np.ndarray | Tensor, resolution: tuple[int, int], device: torch.device) -> Tensor:
     """Stored frames [..., H, W, C] as floats [..., C, *resolution]. Their memory stays channels-last."""
-    stored = torch.from_numpy(np.require(frames, requirements=["C", "W"])).to(device)
-    images = stored.flatten(0, -4).permute(0, 3, 1, 2).float().div_(255)
+    stored = frames if isinstance(frames, Tensor) else torch.from_numpy(np.require(frames, requirements=["C", "W"]))
+    images = stored.to(device).flatten(0, -4).permute(0, 3, 1, 2).float().div_(255)
     if images.shape[2:] != resolution:
         images = functional.interpolate(images, resolution, mode="bilinear", antialias=True)
     return images.unflatten(0, frames.shape[:-3])
@@ -49,16 +50,20 @@ def clip_starts(dataset: Dataset, split: str, length: int, stride: int = 1) -> n
     return starts[np.argsort(place, kind="stable")]
 
 
-class WindowSampler:
-    """Draws training clips with torch's global generator, which the loop seeds and saves.
+def window_batches(
+    dataset: Dataset, length: int, count: int, resolution: tuple[int, int], device: torch.device
+) -> Batches[Clips]:
+    """Random batches of `count` training clips.
 
     A window of T frames gives T - 1 transitions for T encodings, where separate transitions would take 2(T - 1).
     """
 
-    def __init__(self, dataset: Dataset, length: int, resolution: tuple[int, int], device: torch.device) -> None:
-        self.dataset, self.length, self.resolution, self.device = dataset, length, resolution, device
-        self.starts = clip_starts(dataset, "train", length)
+    def assemble(_: Tensor, starts: Tensor, frames: Tensor, actions: Tensor | None = None) -> Clips:
+        taken = torch.empty(count, length - 1, 0, device=device) if actions is None else actions
+        return Clips(frame_tensor(frames, resolution, device), taken, starts)
 
-    def __call__(self, count: int) -> Clips:
-        chosen = self.starts[torch.randint(len(self.starts), (count,)).numpy()]
-        return read_clips(self.dataset, chosen, self.length, self.resolution, self.device)
+    starts = clip_starts(dataset, "train", length)
+    arrays = [Rows(starts, device), Rows(dataset.frames, device, starts, length)]
+    if dataset.actions is not None:
+        arrays.append(Rows(dataset.actions, device, starts, length - 1))
+    return Batches(arrays, count, assemble)

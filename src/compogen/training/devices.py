@@ -1,3 +1,6 @@
+import os
+from contextlib import AbstractContextManager, nullcontext
+
 import torch
 
 from compogen.support.errors import CompogenError
@@ -14,3 +17,21 @@ def choose_device(name: str = "auto") -> torch.device:
         cause = str(error).splitlines()[0]
         raise CompogenError(f"The device {name!r} cannot be used here ({cause}). Try --device cpu.") from error
     return device
+
+
+def mixed_precision(device: torch.device) -> AbstractContextManager[object]:
+    """bfloat16 products on float32 weights, on a CUDA card that has them, unless `COMPOGEN_FLOAT32=1`.
+
+    Never on a CPU: many emulate bfloat16, hundreds of times slower.
+    """
+    if device.type != "cuda" or os.environ.get("COMPOGEN_FLOAT32") == "1":
+        return nullcontext()
+    # A weight that was cached under `no_grad` would get no gradient from its later uses.
+    return torch.autocast("cuda", torch.bfloat16, torch.cuda.get_device_capability(device) >= (8, 0), False)
+
+
+def batch_factor(device: torch.device) -> int:
+    """How many of a CPU's inference batches the device should take at once: one for each 4 GiB of a card, up to 16."""
+    if device.type != "cuda":
+        return 1
+    return max(1, min(16, torch.cuda.get_device_properties(device).total_memory // 2**32))

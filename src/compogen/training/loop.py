@@ -1,15 +1,19 @@
 """The one training loop. It knows no model and no config: a method is a loss."""
 
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from compogen.support.errors import CompogenError
 from compogen.support.progress import progress
+from compogen.training.batches import Batches
+from compogen.training.capture import Graph
+from compogen.training.devices import mixed_precision
 from compogen.training.interruption import deferred_interrupts
 from compogen.training.optimisers import OptimiserName, make_optimisers
 from compogen.training.state import Checkpoint, seeded
@@ -38,62 +42,122 @@ class Schedule:
         return self.learning_rate * warm * (1 - (1 - self.final_rate) * step / self.steps)
 
 
+class Step:
+    """One step of training. All that changes between steps is in tensors, so that on CUDA it runs as a graph."""
+
+    def __init__(
+        self,
+        model: nn.Module,
+        loss: Callable[[Tensor], Loss],
+        schedule: Schedule,
+        batches: Batches[Any] | None = None,
+        title: str = "training",
+    ) -> None:
+        self._loss, self._schedule, self._batches = loss, schedule, batches
+        self._weights: list[Tensor] = [weight for weight in model.parameters() if weight.requires_grad]
+        self.device = self._weights[0].device
+        self.optimisers = make_optimisers(self._weights, schedule.optimiser)
+        self.graph = Graph(self.device, title)
+        self._done = torch.zeros((), device=self.device)
+        self._rate: Tensor | float = torch.zeros((), device=self.device) if self.device.type == "cuda" else 0.0
+        self._sums: dict[str, Tensor] = {}
+        self._summed = 0
+
+    def __call__(self, step: int) -> None:
+        """`step` counts from zero. This never waits for the device."""
+        rate = self._schedule.rate(step)
+        self._rate = self._rate.fill_(rate) if isinstance(self._rate, Tensor) else rate
+        self._done.fill_(step / self._schedule.steps)
+        if self._batches is not None:
+            self._batches.load(self._schedule.micro_batches)
+        self.graph.run(self._work)
+        self._summed += self._schedule.micro_batches
+
+    def _work(self) -> None:
+        for weight in self._weights:
+            weight.grad = None
+        for _ in range(self._schedule.micro_batches):
+            with mixed_precision(self.device):
+                total, terms = self._loss(self._done)
+            (total / self._schedule.micro_batches).backward()
+            for name, term in {"loss": total, **terms}.items():
+                if name not in self._sums:
+                    self._sums[name] = torch.zeros((), device=self.device)
+                self._sums[name] += term.detach()
+        if self._schedule.clip is not None:
+            nn.utils.clip_grad_norm_(self._weights, self._schedule.clip, foreach=True)
+        capturing = self.device.type == "cuda" and torch.cuda.is_current_stream_capturing()
+        for optimiser in self.optimisers:
+            optimiser.param_groups[0].update(lr=self._rate, capturable=capturing)
+            optimiser.step()
+
+    def means(self) -> dict[str, float]:
+        """Of the loss and its terms since the last call. This waits for the device."""
+        means = {name: total.item() / self._summed for name, total in self._sums.items()}
+        for total in self._sums.values():
+            total.zero_()
+        self._summed = 0
+        return means
+
+
 def fit(
     model: nn.Module,
-    loss: Callable[[float], Loss],
+    loss: Callable[[Tensor], Loss],
     schedule: Schedule,
     *,
+    batches: Batches[Any] | None = None,
     seed: int = 0,
     title: str = "training",
     checkpoint: Checkpoint | None = None,
 ) -> list[dict[str, float]]:
     """Minimise `loss(share of training done)` over the model's trainable weights, and return the log.
 
-    The loss draws its batches from torch's global generator. That is seeded here and saved in the checkpoint, so on a
-    CPU a resumed run ends with the same weights as an unbroken one.
+    The loss draws from torch's global generator. That is seeded here and saved in the checkpoint, so on a CPU a
+    resumed run ends with the same weights as an unbroken one.
+
+    On CUDA the loss runs under bfloat16 autocast, and from the third step on its recorded kernels are replayed without
+    its Python. So a loss must:
+
+    - take `done`, a scalar tensor on the device, through tensor operations (`clamp` and `where`, not `min` and `if`);
+    - get its data by calling the `batches` given here, once, or by indexing device tensors with device indices;
+    - draw random numbers on the device, and return the same scalar terms in every step;
+    - move nothing between host and device: no `.item()`, `if tensor`, `torch.tensor(...)`, `nonzero`, `bincount`, or
+      indexing by a mask or a list, and no writing a Python number by index;
+    - keep what changes between steps in tensors that it updates in place, never in Python objects;
+    - compute what needs more than two digits, such as a position, under `torch.autocast("cuda", enabled=False)`.
+
+    A loss that waits for the device or draws on the host still trains, eagerly, and a line on stderr says so. State in
+    Python objects cannot be noticed, and would stay as it was at the third step.
     """
-    weights: list[Tensor] = [weight for weight in model.parameters() if weight.requires_grad]
-    optimisers = make_optimisers(weights, schedule.optimiser)
-    model.train().zero_grad()
-    with seeded(seed, weights[0].device):
-        first, log = checkpoint.restore(model, optimisers) if checkpoint else (0, [])
-        window: list[dict[str, Tensor]] = []
+    take = Step(model, loss, schedule, batches, title)
+    model.train()
+    with seeded(seed, take.device):
+        first, log = checkpoint.restore(model, take.optimisers) if checkpoint else (0, [])
         saved_at = time.monotonic()
         with progress(title, schedule.steps, first) as advance, deferred_interrupts(bool(checkpoint)) as interrupted:
             for step in range(first + 1, schedule.steps + 1):
-                for _ in range(schedule.micro_batches):
-                    total, terms = loss((step - 1) / schedule.steps)
-                    (total / schedule.micro_batches).backward()
-                    window.append({name: term.detach() for name, term in {"loss": total, **terms}.items()})
-                if schedule.clip is not None:
-                    nn.utils.clip_grad_norm_(weights, schedule.clip, foreach=True)
-                for optimiser in optimisers:
-                    optimiser.param_groups[0]["lr"] = schedule.rate(step - 1)
-                    optimiser.step()
-                    optimiser.zero_grad()
+                take(step - 1)
                 advance(1)
 
                 # Values leave the device only here, so that steps do not wait for the host.
                 stopping = interrupted.is_set()
                 if step % STEPS_BETWEEN_LOGS == 0 or step == schedule.steps or stopping:
-                    log.append(_summary(window, step, title))
-                    window.clear()
+                    log.append(_summary(take.means(), step, title))
                     due = stopping or step == schedule.steps or time.monotonic() - saved_at > SECONDS_BETWEEN_SAVES
                     if checkpoint and due:
-                        checkpoint.save(model, optimisers, step, log)
+                        checkpoint.save(model, take.optimisers, step, log)
                         saved_at = time.monotonic()
                 if stopping:
                     raise KeyboardInterrupt
-    model.eval()
+    model.eval().zero_grad()
     return log
 
 
-def _summary(window: list[dict[str, Tensor]], step: int, title: str) -> dict[str, float]:
-    means = {name: torch.stack([terms[name] for terms in window]).float().mean() for name in window[0]}
-    broken = [name for name, mean in means.items() if not mean.isfinite()]
+def _summary(means: dict[str, float], step: int, title: str) -> dict[str, float]:
+    broken = [name for name, mean in means.items() if not math.isfinite(mean)]
     if broken:
         raise CompogenError(
             f"The loss of {title} became non-finite by step {step} (in: {', '.join(broken)}). "
             "Lower the learning rate or the loss weights, and train into a new folder."
         )
-    return {"step": step} | {name: mean.item() for name, mean in means.items()}
+    return {"step": step} | means

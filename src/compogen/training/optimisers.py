@@ -42,8 +42,9 @@ class Muon(torch.optim.Optimizer):
                 by_shape[wide[0].shape].append(wide)
         for (_, columns), pairs in by_shape.items():
             weights, updates = zip(*pairs, strict=True)
-            for weight, update in zip(weights, orthogonalise(torch.stack(updates)), strict=True):
-                weight.add_(update, alpha=-0.2 * columns**0.5 * self.param_groups[0]["lr"])
+            moves = orthogonalise(torch.stack(updates)).mul_(0.2 * columns**0.5 * self.param_groups[0]["lr"])
+            for weight, move in zip(weights, moves, strict=True):
+                weight.sub_(move)
 
 
 def make_optimisers(weights: list[Tensor], name: OptimiserName) -> list[torch.optim.Optimizer]:

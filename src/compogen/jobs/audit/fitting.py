@@ -12,6 +12,7 @@ from compogen.metrics.accuracy import accuracies, tally
 from compogen.metrics.readout import Classes
 from compogen.runs.audit_config import AuditConfig, FeatureKind
 from compogen.runs.audit_record import Fit
+from compogen.training.batches import Batches, Rows
 from compogen.training.loop import Loss, Schedule, fit
 from compogen.training.state import seeded
 
@@ -87,12 +88,14 @@ def _fit_head(
     with seeded(config.seed):
         head = build_head(name, task, *train.features.shape[1:]).to(device)
 
-    def loss(done: float) -> Loss:
-        batch = torch.randint(len(train.features), (BATCH,))
-        features = standardise(train.features.index_select(0, batch))
-        return Loss(head.loss(features, train.objects[batch.numpy()], train.background[batch.numpy()], done), {})
+    arrays = train.features, head.targets(train.objects, train.background)
+    batches = Batches([Rows(array.numpy(), device) for array in arrays], BATCH, lambda _, *rows: rows)
+
+    def loss(done: Tensor) -> Loss:
+        features, targets = batches()
+        return Loss(head.loss(standardise(features), targets, done), {})
 
     schedule = Schedule(config.steps, LEARNING_RATES[name], optimiser="muon" if name == "transformer" else "adam")
     with torch.enable_grad():
-        fit(head, loss, schedule, seed=config.seed, title=f"{name} head")
+        fit(head, loss, schedule, batches=batches, seed=config.seed, title=f"{name} head")
     return head

@@ -27,7 +27,10 @@ class Task:
 
 
 class Head(Protocol):
-    def loss(self, features: Tensor, objects: np.ndarray, background: np.ndarray, done: float) -> Tensor: ...
+    def targets(self, objects: np.ndarray, background: np.ndarray) -> Tensor:
+        """Labels in the form that `loss` takes, [image, any]."""
+
+    def loss(self, features: Tensor, targets: Tensor, done: Tensor) -> Tensor: ...
 
     def name(self, features: Tensor) -> tuple[np.ndarray, np.ndarray]:
         """Objects [image, any] and backgrounds [image], with `NOTHING` for none."""
@@ -36,15 +39,16 @@ class Head(Protocol):
 class SlotHead(nn.Module):
     """Paper G's readout: one linear layer names each slot, and training matches slots to labels."""
 
-    def __init__(self, task: Task, slots: nn.Module, width: int, unmatched: float = 0.0) -> None:
+    def __init__(self, task: Task, slots: nn.Module, count: int, width: int, unmatched: float = 0.0) -> None:
         super().__init__()
-        self.classes, self.unmatched = task.classes, unmatched
+        self.classes, self.count, self.unmatched = task.classes, count, unmatched
         self.logits = nn.Sequential(slots, nn.Linear(width, task.classes.empty + 1))
 
-    def loss(self, features: Tensor, objects: np.ndarray, background: np.ndarray, done: float) -> Tensor:
-        logits = self.logits(features)
-        targets = self.classes.targets(objects, background, logits.shape[1]).to(logits.device)
-        return matched_cross_entropy(logits, targets, loose=done < self.unmatched)
+    def targets(self, objects: np.ndarray, background: np.ndarray) -> Tensor:
+        return self.classes.targets(objects, background, self.count)
+
+    def loss(self, features: Tensor, targets: Tensor, done: Tensor) -> Tensor:
+        return matched_cross_entropy(self.logits(features), targets, loose=done < self.unmatched)
 
     def name(self, features: Tensor) -> tuple[np.ndarray, np.ndarray]:
         named = self.classes.name(self.logits(features))
@@ -69,14 +73,18 @@ class CountHead(nn.Module):
     def forward(self, features: Tensor) -> tuple[Tensor, ...]:
         return self.logits(self.hidden(features)).split(self.sizes, dim=1)
 
-    def loss(self, features: Tensor, objects: np.ndarray, background: np.ndarray, done: float) -> Tensor:
+    def targets(self, objects: np.ndarray, background: np.ndarray) -> Tensor:
+        """The background, then how often each class is there."""
+        counts = (objects[..., None] == np.arange(self.task.classes.objects)).sum(axis=1)
+        return torch.from_numpy(np.column_stack([background, counts]).astype(np.int64))
+
+    def loss(self, features: Tensor, targets: Tensor, done: Tensor) -> Tensor:
         present, number, behind = self(features)
-        counts = torch.from_numpy((objects[..., None] == np.arange(self.task.classes.objects)).sum(axis=1))
-        at_least = (counts[..., None] > torch.arange(self.task.most_objects)).flatten(1).to(present)
-        total = functional.binary_cross_entropy_with_logits(present, at_least, reduction="sum")
-        total = total + functional.cross_entropy(number, counts.sum(dim=1).to(number.device), reduction="sum")
+        truth, counts = targets[:, 0], targets[:, 1:]
+        at_least = (counts[..., None] > torch.arange(self.task.most_objects, device=counts.device)).flatten(1)
+        total = functional.binary_cross_entropy_with_logits(present, at_least.to(present), reduction="sum")
+        total = total + functional.cross_entropy(number, counts.sum(dim=1), reduction="sum")
         if self.task.classes.backgrounds:
-            truth = torch.tensor(background, dtype=torch.int64, device=behind.device)
             total = total + functional.cross_entropy(behind, truth, ignore_index=NOTHING, reduction="sum")
         return total / len(features) + L2_PENALTY * self.logits.weight.square().sum()
 
@@ -127,9 +135,9 @@ class _Grouped(nn.Module):
 
 def build_head(name: str, task: Task, tokens: int, dim: int) -> SlotHead | CountHead:
     if name == "shared-linear":
-        return SlotHead(task, nn.Identity(), dim, UNMATCHED_SHARE)
+        return SlotHead(task, nn.Identity(), tokens, dim, UNMATCHED_SHARE)
     if name == "transformer":
-        return SlotHead(task, _Grouped(tokens, dim, task.most_objects + 1), WIDTH)
+        return SlotHead(task, _Grouped(tokens, dim, task.most_objects + 1), task.most_objects + 1, WIDTH)
     if name == "per-token":
         return TokenHead(task, dim)
     if name == "linear":

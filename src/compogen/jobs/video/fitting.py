@@ -15,12 +15,12 @@ from compogen.models.video.world_model import WorldModel
 from compogen.runs.folder import Run
 from compogen.runs.video_config import VideoConfig
 from compogen.runs.video_model import VideoModel, weights_file
-from compogen.training.clips import Clips, WindowSampler, clip_starts
+from compogen.training.clips import Clips, clip_starts, window_batches
 from compogen.training.loop import Loss, Schedule, fit
 from compogen.training.state import Checkpoint
 
 
-def _objective(config: VideoConfig) -> Callable[[WorldModel, Clips], Loss]:
+def objective_of(config: VideoConfig) -> Callable[[WorldModel, Clips], Loss]:
     contrast = Contrast(**config.loss.model_dump(exclude={"shift"}))
     if config.frozen is not None:
         return frozen_encoder_loss
@@ -46,11 +46,13 @@ def train_video(run: Run[VideoConfig], dataset: Dataset, device: torch.device) -
             assert network.decoder is not None
             trained = network.decoder  # the encoder stays in evaluation mode, so its batch statistics are frozen too
 
-        objective, draw = _objective(config), WindowSampler(dataset, config.clip_length, model.size, device)
+        objective = objective_of(config)
+        batches = window_batches(dataset, config.clip_length, config.training.batch, model.size, device)
         fit(
             trained,
-            lambda _: objective(network, draw(config.training.batch)),
+            lambda _: objective(network, batches()),
             Schedule(**config.training.model_dump(exclude={"batch"})),
+            batches=batches,
             seed=config.seed,
             title=f"training {config.preset}",
             checkpoint=checkpoint,

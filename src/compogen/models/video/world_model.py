@@ -29,7 +29,8 @@ class WorldModel(nn.Module):
         return 1 if self.dynamics is None else self.dynamics.context
 
     def encode(self, clips: Tensor) -> Tensor:
-        return self.encoder(clips.flatten(0, 1)).unflatten(0, clips.shape[:2])
+        """In the clips' precision even under autocast, so that a small change to a latent is not rounded away."""
+        return self.encoder(clips.flatten(0, 1)).to(clips.dtype).unflatten(0, clips.shape[:2])
 
     def decode(self, latents: Tensor) -> Tensor:
         assert self.decoder is not None
