@@ -11,6 +11,7 @@ from compogen import CompogenError
 from compogen.models.pretrained import PretrainedBackbone
 from compogen.runs.feature_cache import CachedFeatures
 from compogen.runs.frames import to_tensor
+from compogen.runs.presets import image_config
 
 
 @pytest.fixture(scope="module")
@@ -90,7 +91,10 @@ def test_lora_changes_and_the_base_does_not_and_is_not_stored(dino, scenes, tiny
 @pytest.mark.parametrize(
     ("preset", "kind", "lora", "error"),
     [
+        ("features", "groups", False, "mse/features"),
         ("features", "transformer", False, "mse/features"),
+        ("features", "slot-attention", False, "mse/features"),
+        ("pretrained", "groups", False, "mse"),
         ("pretrained", "slot-attention", False, "mse"),
         ("pretrained", "transformer", True, "mse"),
     ],
@@ -105,6 +109,31 @@ def test_the_whole_job_runs_on_a_pretrained_base(dino, scenes, tiny, tmp_path, p
     compogen.export(tmp_path / "run", tmp_path / "arrays", split="val")
     from_files = compogen.load(tmp_path / "run").encode(scenes.frames[scenes.splits["val"]])
     np.testing.assert_allclose(from_files, np.load(tmp_path / "arrays" / "slots.npy"), atol=2e-3)
+
+
+@pytest.mark.parametrize("settings", [{"encoder.lora": True}, {"encoder.base": None}])
+def test_the_groups_encoder_needs_a_frozen_base(scenes, tmp_path, settings):
+    with pytest.raises(CompogenError, match=r"needs a frozen encoder\.base.*--encoder\.kind transformer"):
+        compogen.train("pretrained", scenes, tmp_path, settings=settings)
+
+
+@pytest.mark.parametrize(
+    ("family", "settings", "expected"),
+    [
+        ("IJepa", {}, 4),
+        ("IJepa", {"micro-batch": 16}, 16),
+        ("IJepa", {"encoder.lora": False}, 8),
+        ("IJepa", {"training.batch": 6}, 2),
+        ("Siglip", {}, 8),
+        ("CLIP", {}, 4),
+    ],
+)
+def test_the_default_micro_batch_shrinks_for_lora_on_a_huge_base(scenes, tmp_path, family, settings, expected):
+    huge = {"hidden_size": 1280, "num_hidden_layers": 32, "num_attention_heads": 16}
+    sizes = {"IJepa": huge, "Siglip": {}, "CLIP": {"vision_config": huge}}[family]
+    getattr(pytest.importorskip("transformers"), f"{family}Config")(**sizes).save_pretrained(tmp_path)
+    settings = {"encoder.base": str(tmp_path), "encoder.lora": True} | settings
+    assert image_config("paper-g-vae", scenes, 0, None, settings).images_at_once == expected
 
 
 def test_a_run_refuses_a_base_whose_weights_have_changed(checkpoint, scenes, tiny, tmp_path):

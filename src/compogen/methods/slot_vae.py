@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from compogen.models.glimpse import GlimpseEncoder, saliency_loss
+from compogen.models.group_encoder import GroupEncoder
 from compogen.models.slot_encoders import SlotEncoder
 from compogen.models.unstructured import FlatEncoder
 from compogen.theory import cross_slot_penalty
@@ -26,6 +27,7 @@ class VaeWeights:
     penalty: float  # on the decoder's own regulariser
     saliency: float = 0.0  # these two apply with the glimpse encoder
     foreground: float = 0.0
+    groups: float = 0.0  # applies with the groups encoder
     cross_slot: float = 0.0
     cross_slot_order: int = 2
     ramp: float = 0.3  # share of training over which the regularisers rise from zero
@@ -34,19 +36,22 @@ class VaeWeights:
 
 
 def slot_vae_loss(
-    encoder: SlotEncoder | GlimpseEncoder | FlatEncoder,
+    encoder: SlotEncoder | GlimpseEncoder | GroupEncoder | FlatEncoder,
     decoder: nn.Module,
     images: Tensor,
     weights: VaeWeights,
-    done: float,
+    done: Tensor | float,
     inputs: Tensor | None = None,
 ) -> Loss:
     """`images` are what the decoder should paint. The encoder is given `inputs` instead, where they differ."""
-    mean, log_variance, saliency = encoder.posterior(images if inputs is None else inputs)
+    inputs = images if inputs is None else inputs
+    mean, log_variance, saliency = encoder.posterior(inputs)
     latent = mean + (log_variance / 2).exp() * torch.randn_like(mean)
     divergence = (mean.square() + log_variance.exp() - log_variance - 1) / 2
     if isinstance(encoder, GlimpseEncoder):
         divergence = divergence[..., len(encoder.shape.layout.position) :]  # any place is as likely as any other
+    elif isinstance(encoder, GroupEncoder):
+        divergence = divergence[..., len(encoder.layout.position) :]
     kl = divergence.sum(dim=(1, 2)).mean()
 
     pixels, targets = None, images
@@ -57,7 +62,7 @@ def slot_vae_loss(
     values, masks, penalty = decoder(latent, pixels)
     mse = functional.mse_loss(values, targets)
 
-    ramp = min(1.0, done / weights.ramp) if weights.ramp else 1.0
+    ramp = torch.as_tensor(done / weights.ramp).clamp(max=1) if weights.ramp else 1.0
     error = mse * images[0].numel() if weights.error == "sum" else mse
     terms = {"kl": kl} if penalty is None else {"kl": kl, "penalty": penalty}
     if weights.cross_slot:
@@ -65,6 +70,10 @@ def slot_vae_loss(
         terms["cross_slot"] = summed.mean() / values[0].numel()
     total = error + ramp * sum(getattr(weights, name) * term for name, term in terms.items())
     terms["mse"] = mse
+    if isinstance(encoder, GroupEncoder) and masks is not None:
+        # Ours. A base's patches all say something of the whole scene, so the error alone does not keep slots apart.
+        terms["groups"] = encoder.mask_loss(inputs, masks, images.shape[2:], pixels)
+        total = total + weights.groups * terms["groups"]
     if not isinstance(encoder, GlimpseEncoder):
         return Loss(total, terms)
 

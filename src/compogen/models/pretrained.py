@@ -22,6 +22,8 @@ SHORT_NAMES = {
     "siglip2": "google/siglip2-base-patch16-224",
 }
 LORA = {"r": 16, "lora_alpha": 32, "lora_dropout": 0.1}
+# Images x patches x width x layers. The backward pass keeps about 110 bytes for each, so this is under 4 GB.
+MOST_LORA_ACTIVATIONS = 2**25
 
 Normalisation = tuple[tuple[float, ...], tuple[float, ...]]
 IMAGENET: Normalisation = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -131,7 +133,9 @@ def _quiet(transformers: Any) -> Iterator[None]:
             transformers.logging.enable_progress_bar()
 
 
-def _load(name: str) -> tuple[Any, Family]:
+@contextmanager
+def _opening(name: str) -> Iterator[tuple[Any, Family]]:
+    """The checkpoint's model class and family. Any failure to read it becomes a message."""
     transformers = require("transformers", "pretrained", "A pretrained encoder")
     if not Path(name).is_dir() and (name.count("/") != 1 or name.startswith(("/", "."))):
         raise CompogenError(
@@ -142,16 +146,28 @@ def _load(name: str) -> tuple[Any, Family]:
         if model_type not in FAMILIES:
             raise CompogenError(f"{name} has model_type {model_type!r}. The supported ones are {', '.join(FAMILIES)}.")
         family = FAMILIES[model_type]
-        options = {"add_pooling_layer": False} if model_type in ("vit", "ijepa") else {}
         with _quiet(transformers):
-            model, loaded = getattr(transformers, family.model_class).from_pretrained(
-                name, output_loading_info=True, **options
-            )
+            yield getattr(transformers, family.model_class), family
     except CompogenError:
         raise
     except Exception as error:  # transformers, the Hub and safetensors share no base class for theirs
         cause = str(error).strip().partition("\n")[0]
         raise CompogenError(f"The weights of {name} could not be loaded. Check the name or folder. {cause}") from error
+
+
+def lora_images_at_once(name: str, patches: int) -> int:
+    """The largest power of two of images that a LoRA step on this base holds in 8 GB. It reads no weights."""
+    name = SHORT_NAMES.get(name, name)
+    with _opening(name) as (model_class, _):
+        config = model_class.config_class.from_pretrained(name)
+    fitting: int = MOST_LORA_ACTIVATIONS // (patches * config.hidden_size * config.num_hidden_layers)
+    return 1 << max(0, fitting.bit_length() - 1)
+
+
+def _load(name: str) -> tuple[Any, Family]:
+    with _opening(name) as (model_class, family):
+        options = {"add_pooling_layer": False} if family.model_class in ("ViTModel", "IJepaModel") else {}
+        model, loaded = model_class.from_pretrained(name, output_loading_info=True, **options)
     if missing := sorted(loaded["missing_keys"]):
         raise CompogenError(f"{name} lacks {len(missing)} weights, such as {missing[0]}. Give a complete checkpoint.")
     return model.float().eval(), family

@@ -4,6 +4,7 @@ from torch import nn
 
 from compogen.models.cross_attention import CrossAttentionDecoder, CrossAttentionShape
 from compogen.models.glimpse import GlimpseEncoder
+from compogen.models.group_encoder import GroupEncoder, group_layout
 from compogen.models.layered import LayeredDecoder, LayeredShape
 from compogen.models.polynomial import PolynomialDecoder
 from compogen.models.pretrained import PretrainedBackbone, PretrainedTokens
@@ -12,7 +13,7 @@ from compogen.models.unstructured import FlatDecoder, FlatEncoder
 from compogen.models.vit import ViT
 from compogen.runs.image_config import ImageConfig
 
-ImageEncoder = SlotEncoder | GlimpseEncoder | FlatEncoder
+ImageEncoder = SlotEncoder | GlimpseEncoder | GroupEncoder | FlatEncoder
 
 
 def build_base(config: ImageConfig, data_size: tuple[int, int]) -> PretrainedBackbone | None:
@@ -27,6 +28,9 @@ def build_encoder(config: ImageConfig, data_size: tuple[int, int], base: Pretrai
     sizes = config.encoder
     if sizes.kind == "flat":
         return FlatEncoder(size, sizes.width, sizes.hidden, config.slots * config.dim)
+    if sizes.kind == "groups":
+        assert base is not None
+        return GroupEncoder(base, config.slots, config.dim, sizes.background_dim, sizes.window, sizes.hidden)
     backbone = (
         ViT(size, patch, sizes.width, sizes.depth, sizes.heads, sizes.expansion, sizes.stem)
         if base is None
@@ -58,6 +62,8 @@ def build_decoder(config: ImageConfig, data_size: tuple[int, int], base: Pretrai
     shape = CrossAttentionShape(
         size, config.dim, sizes.width, sizes.heads, sizes.head_dim, sizes.hidden, sizes.depth, channels
     )
+    if config.encoder.kind == "groups":
+        return CrossAttentionDecoder(shape, group_layout(config.slots))
     return CrossAttentionDecoder(
         shape, _layered_shape(config, size).layout if config.encoder.kind == "glimpse" else None
     )

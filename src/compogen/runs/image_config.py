@@ -8,7 +8,7 @@ from compogen.runs.settings import PositiveShare, Section, Seed, Share, Training
 
 
 class EncoderConfig(Section):
-    kind: Literal["glimpse", "transformer", "slot-attention", "flat"] = "glimpse"
+    kind: Literal["glimpse", "groups", "transformer", "slot-attention", "flat"] = "glimpse"
     base: str | None = None  # a pretrained encoder in place of the ViT: a short name, a Hub name or a folder
     lora: bool = False
     grid: PositiveInt = 8  # patches along the longer side
@@ -18,8 +18,8 @@ class EncoderConfig(Section):
     heads: PositiveInt = 2
     expansion: PositiveInt = 2
     slot_depth: PositiveInt = 2  # Transformer layers, or Slot Attention iterations
-    hidden: int = Field(default=256, ge=4)  # of the glimpse and flat encoders
-    # Glimpse:
+    hidden: int = Field(default=256, ge=4)  # of the glimpse, groups and flat encoders
+    # Glimpse and groups:
     window: PositiveShare = 0.56  # a little more than the largest object, as a share of the longer side
     background_dim: PositiveInt = 6
 
@@ -41,6 +41,7 @@ class LossConfig(Section):
     penalty: NonNegativeFloat = 1e-3
     saliency: NonNegativeFloat = 2e-3
     foreground: NonNegativeFloat = 2e-3
+    groups: NonNegativeFloat = 3e-3  # on the decoder's masks straying from the groups encoder's
     cross_slot: NonNegativeFloat = 0.0  # on equation 3.2, estimated at random
     cross_slot_order: int = Field(default=2, ge=2)
     ramp: Share = 0.3
@@ -103,6 +104,7 @@ class ImageConfig(Section):
     def _parts_fit(self) -> Self:
         encoder, decoder = self.encoder, self.decoder
         glimpse, flat, vae = encoder.kind == "glimpse", encoder.kind == "flat", self.objective == "vae"
+        groups = encoder.kind == "groups"
         conflicts = {
             "encoder.width must be a multiple of encoder.heads.": encoder.width % encoder.heads,
             "The layered decoder needs the glimpse encoder. Use the cross-attention preset.": (
@@ -112,16 +114,21 @@ class ImageConfig(Section):
             "The flat encoder and decoder only work together. Use the unstructured preset.": (
                 flat != (vae and decoder.kind == "flat")
             ),
-            "Too few slots: one is for the background, and objects need at least one more.": glimpse and self.slots < 2,
-            "dim must exceed encoder.background_dim + 2, to leave room for an appearance.": (
-                glimpse and self.dim < encoder.background_dim + 3
+            "Too few slots: one is for the background, and objects need at least one more.": (
+                (glimpse or groups) and self.slots < 2
             ),
-            "encoder.base needs the transformer or slot-attention encoder. Use the pretrained or features preset.": (
+            "dim must exceed encoder.background_dim + 2, to leave room for an appearance.": (
+                (glimpse or groups) and self.dim < encoder.background_dim + 3
+            ),
+            "encoder.base needs the groups, transformer or slot-attention encoder. Use the pretrained preset.": (
                 encoder.base and (glimpse or flat)
             ),
             "encoder.lora needs an encoder.base to adapt.": encoder.lora and not encoder.base,
             "Decoding features needs a frozen encoder.base, without LoRA.": (
                 decoder.target == "features" and (not encoder.base or encoder.lora)
+            ),
+            "The groups encoder needs a frozen encoder.base, without LoRA. Use --encoder.kind transformer.": (
+                groups and (not encoder.base or encoder.lora)
             ),
             "training.batch must be a multiple of micro_batch.": self.training.batch % self.images_at_once,
         }

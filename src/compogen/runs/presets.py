@@ -1,10 +1,12 @@
 """Named starting points. A preset is the default config with some settings changed."""
 
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from compogen.data.dataset import Dataset
+from compogen.models.pretrained import lora_images_at_once
 from compogen.runs.image_config import ImageConfig
 from compogen.runs.settings import override
 from compogen.support.errors import CompogenError, unknown_name
@@ -29,9 +31,8 @@ _PAPER_G = {
     "theory_images": 2,
 }
 _PRETRAINED = {
-    "dim": 32,
-    "encoder": _SMALL_TRANSFORMER | {"base": "dinov2", "width": 64},
-    "training": {"steps": 2000, "learning_rate": 4e-3, "optimiser": "muon"},
+    "encoder": {"kind": "groups", "base": "dinov2", "width": 64, "hidden": 128},
+    "training": {"steps": 1500, "learning_rate": 4e-3, "optimiser": "muon"},
 }
 
 IMAGE_PRESETS: dict[str, dict[str, Any]] = {
@@ -67,7 +68,7 @@ IMAGE_PRESETS: dict[str, dict[str, Any]] = {
     "pretrained": _PRETRAINED
     | {
         "decoder": {"kind": "cross-attention", "hidden": 128},
-        "loss": {"kl": 5e-6, "penalty": 2e-4, "pixel_share": 1 / 32},
+        "loss": {"kl": 5e-6, "penalty": 2e-4, "groups": 3e-3, "pixel_share": 1 / 32},
         "replay": {"steps": 400, "batch": 16, "real": 8, "reuse": 8},
         "search": {"pixel_share": 1 / 16, "steps": 20, "proposals": 0},
     },
@@ -75,8 +76,8 @@ IMAGE_PRESETS: dict[str, dict[str, Any]] = {
     | {
         "resolution": 224,
         "decoder": {"kind": "cross-attention", "target": "features", "hidden": 128, "width": 96, "head_dim": 24},
-        "loss": {"kl": 2e-4, "penalty": 5e-3},
-        "search": {"prior_weight": 3e-3, "steps": 20, "proposals": 0},
+        "loss": {"kl": 2e-4, "penalty": 5e-3, "groups": 0.1},
+        "search": {"prior_weight": 1e-3, "steps": 20, "proposals": 0},
     },
     "paper-g-vae": _PAPER_G
     | {
@@ -116,6 +117,10 @@ def image_config(
     config = override(override(config, fitted), settings)
     if config.encoder.base and Path(config.encoder.base).is_dir():
         config = override(config, {"encoder.base": str(Path(config.encoder.base).resolve())})
+    if config.encoder.base and config.encoder.lora and not {"micro_batch", "micro-batch"} & settings.keys():
+        most = lora_images_at_once(config.encoder.base, config.encoder.grid**2)
+        if most < config.images_at_once:
+            config = override(config, {"micro_batch": math.gcd(most, config.training.batch)})
 
     if dataset.labels is None and config.objective == "supervised":
         raise CompogenError(f"{dataset.path} has no labels, which {preset!r} needs. Import it with a labels.csv.")

@@ -12,6 +12,7 @@ from compogen.jobs.stage import resumable_stage
 from compogen.methods.slot_vae import VaeWeights, slot_vae_loss
 from compogen.methods.supervised import supervised_loss
 from compogen.metrics.readout import fit_readout
+from compogen.models.group_encoder import GroupEncoder
 from compogen.runs.folder import Run
 from compogen.runs.image_config import ImageConfig
 from compogen.runs.image_model import ImageModel, Stage, Variant, stage_file
@@ -23,6 +24,7 @@ REPLAY_STAGES: dict[Variant, Stage] = {"ours": "replay", "published": "replay-pu
 # Readouts and replay hold latents in memory, so beyond this they use a sample of `train`.
 MOST_ENCODED = 30_000
 MOST_VALIDATED = 500
+MOST_GROUPED_VALUES = 2**26  # of the features that the groups encoder learns the foreground from
 
 
 def sample(indices: np.ndarray, most: int) -> np.ndarray:
@@ -40,19 +42,24 @@ def train_stage(run: Run[ImageConfig], dataset: Dataset, device: torch.device) -
         images = model.frames(dataset, dataset.splits["train"])
         targets = _targets(model, dataset, images.indices) if model.decoder is None else None
         weights = VaeWeights(**config.loss.model_dump())
+        if isinstance(model.encoder, GroupEncoder):
+            seen = sample(np.arange(len(images)), MOST_GROUPED_VALUES // images.inputs(np.arange(1)).numel())
+            model.encoder.grouping.fit(model.encoder.patches(images.inputs(seen)))
 
-        def loss(done: float) -> Loss:
-            batch = torch.randint(len(images), (config.images_at_once,))
+        batches = images.batches(config.images_at_once)
+
+        def loss(done: Tensor) -> Loss:
+            batch = batches()
             if model.decoder is not None:
-                inputs = images.inputs(batch) if images.features else None
-                return slot_vae_loss(model.encoder, model.decoder, images[batch], weights, done, inputs)
+                return slot_vae_loss(model.encoder, model.decoder, batch.targets, weights, done, batch.inputs)
             assert model.readout is not None and targets is not None
-            return supervised_loss(model.encoder, model.readout, images.inputs(batch), targets[batch])
+            return supervised_loss(model.encoder, model.readout, batch.inputs, targets[batch.places])
 
         trained = nn.ModuleList(filter(None, [model.encoder, model.decoder or model.readout]))
         micro_batches = config.training.batch // config.images_at_once
         schedule = Schedule(**config.training.model_dump(exclude={"batch"}), micro_batches=micro_batches)
-        fit(trained, loss, schedule, seed=config.seed, title=f"training {config.preset}", checkpoint=checkpoint)
+        title = f"training {config.preset}"
+        fit(trained, loss, schedule, batches=batches, seed=config.seed, title=title, checkpoint=checkpoint)
         _calibrate(model, dataset)
         model.save(stage_file(run, "train"))
 
