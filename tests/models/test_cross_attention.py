@@ -15,8 +15,13 @@ def small():
     return decoder, torch.randn(2, 4, 5, dtype=torch.float64, requires_grad=True)
 
 
+@pytest.fixture(params=["feed-forward folded", "attention folded"])
+def folding(request, monkeypatch):
+    monkeypatch.setattr(cross_attention, "LEAST_SAVED", -99 if request.param == "feed-forward folded" else 99)
+
+
 @pytest.mark.parametrize(("tile", "most_stored"), [(2**30, 2**30), (1, 2**30), (1, 0)])
-def test_fast_form_equals_plain_form_in_value_and_gradient(monkeypatch, tile, most_stored):
+def test_fast_form_equals_plain_form_in_value_and_gradient(monkeypatch, folding, tile, most_stored):
     monkeypatch.setattr(cross_attention, "CPU_TILE", tile)
     monkeypatch.setattr(cross_attention, "MOST_STORED", most_stored)
     decoder, latent = small()
@@ -28,8 +33,25 @@ def test_fast_form_equals_plain_form_in_value_and_gradient(monkeypatch, tile, mo
     torch.testing.assert_close(torch.autograd.grad(fast, inputs, probes), torch.autograd.grad(plain, inputs, probes))
 
 
+@pytest.mark.parametrize("tile", [2**30, 1])
+@pytest.mark.parametrize("sampled", [False, True])
+def test_the_tiled_loss_equals_the_plain_one_in_value_and_gradient(monkeypatch, folding, tile, sampled):
+    monkeypatch.setattr(cross_attention, "CPU_TILE", tile)
+    decoder, latent = small()
+    images, pixels = torch.rand(2, 3, 12, 14, dtype=torch.float64), torch.randperm(168)[: 100 if sampled else 168]
+    values, masks, _ = decoder.plain(latent)
+    mse = (values - images).flatten(2)[..., pixels].square().mean()
+    penalty = attention_overlap(3 * masks.flatten(2)[..., pixels])
+    expected = (3 * 168 if sampled else 1) * mse + 0.3 * penalty
+
+    total, terms = decoder.loss(latent, images, pixels if sampled else None, 0.3, summed=sampled)
+    torch.testing.assert_close((total, terms), (expected, {"mse": mse, "penalty": penalty}))
+    inputs = [latent, *decoder.parameters()]
+    torch.testing.assert_close(torch.autograd.grad(2 * total, inputs), torch.autograd.grad(2 * expected, inputs))
+
+
 def test_fast_form_equals_plain_form_at_the_published_widths():
-    decoder, latent = CrossAttentionDecoder(CrossAttentionShape((8, 8), dim=64)), torch.randn(2, 3, 64)
+    decoder, latent = CrossAttentionDecoder(CrossAttentionShape((8, 8), dim=64)), torch.randn(3, 3, 64)
     torch.testing.assert_close(decoder(latent), decoder.plain(latent))
 
 

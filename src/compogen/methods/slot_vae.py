@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from compogen.models.cross_attention import CrossAttentionDecoder
 from compogen.models.glimpse import GlimpseEncoder, saliency_loss
 from compogen.models.group_encoder import GroupEncoder
 from compogen.models.slot_encoders import SlotEncoder
@@ -59,10 +60,13 @@ def slot_vae_loss(
         count = images.shape[2] * images.shape[3]
         pixels = torch.randperm(count, device=images.device)[: max(1, round(weights.pixel_share * count))]
         targets = images.flatten(2)[..., pixels]
+    ramp = torch.as_tensor(done / weights.ramp).clamp(max=1) if weights.ramp else 1.0
+    if isinstance(encoder, SlotEncoder) and isinstance(decoder, CrossAttentionDecoder) and not weights.cross_slot:
+        total, terms = decoder.loss(latent, images, pixels, ramp * weights.penalty, summed=weights.error == "sum")
+        return Loss(total + ramp * weights.kl * kl, {"kl": kl} | terms)
     values, masks, penalty = decoder(latent, pixels)
     mse = functional.mse_loss(values, targets)
 
-    ramp = torch.as_tensor(done / weights.ramp).clamp(max=1) if weights.ramp else 1.0
     error = mse * images[0].numel() if weights.error == "sum" else mse
     terms = {"kl": kl} if penalty is None else {"kl": kl, "penalty": penalty}
     if weights.cross_slot:
