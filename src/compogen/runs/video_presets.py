@@ -18,6 +18,8 @@ from compogen.training.state import seeded
 Changes = dict[str, Any]
 PAPER = "paper-p-"
 SLOTS_IF_UNKNOWN = 6
+# The paper's C-SWM step, drawn as windows so that most frames are encoded once for two transitions.
+CSWM_TRANSITIONS, CSWM_WINDOW = 1024, 9
 # What a slot decoder takes over from the run that it freezes.
 INHERITED = {"resolution", "dim", "encoder", "dynamics", "window"}
 
@@ -55,7 +57,7 @@ _PAPER: dict[str, Changes] = {
     | {
         "encoder.layers": 3 * [(32, 3, 1, 1)],
         "dynamics.kind": "graph",
-        "training": {"batch": 1024, "learning_rate": 5e-4},
+        "training": {"batch": CSWM_TRANSITIONS, "learning_rate": 5e-4},
     },
     "slot-attention": {"dim": 64, "encoder.layers": 4 * [(64, 5, 1, 2)], "training": _SLOT_ATTENTION_TRAINING},
     "slot-decoder": {"training": _SLOT_ATTENTION_TRAINING},
@@ -95,8 +97,11 @@ def video_config(
     )
     _check_lengths(config, dataset)
     if paper and "training.steps" not in asked:
-        epochs, clips = 100 if markov else 125, len(clip_starts(dataset, "train", config.clip_length))
-        config = override(config, {"training.steps": -(-epochs * clips // config.training.batch)})
+        # An example is a frame, a transition, or a Transformer's whole clip.
+        length = config.clip_length if config.dynamics.kind == "transformer" else min(2, config.clip_length)
+        epochs, examples = 100 if markov else 125, len(clip_starts(dataset, "train", length))
+        in_step = config.training.batch * (config.clip_length - length + 1)
+        config = override(config, {"training.steps": -(-epochs * examples // in_step)})
     with seeded(0):  # a model that cannot be built is refused before a run folder is made for it
         build_world_model(config, DataRecord.of(dataset, dataset.path))
     return config
@@ -117,6 +122,9 @@ def _fitted(model: str, paper: bool, dataset: Dataset) -> Changes:
         fitted["window"] = min(defaults.window, typical)
     if not markov:
         fitted["dynamics.kind"] = "transformer"
+    if model == "cswm" and paper and markov:
+        fitted["window"] = min(CSWM_WINDOW, typical)
+        fitted["training.batch"] = CSWM_TRANSITIONS // (fitted["window"] - 1)
     if model == "cswm":
         on_grid = properties.get("actions_per_object") == 4
         fitted["dim"] = 2 if on_grid else 4 if markov else 500 // fitted["slots"] if paper else 8

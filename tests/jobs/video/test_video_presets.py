@@ -42,6 +42,8 @@ def test_the_papers_sizes_follow_the_data(grid, footage):
     assert (on_grid.dim, on_grid.loss.margin, on_grid.training.batch, on_grid.clip_length) == (50, 1, 512, 2)
     assert (on_grid.loss.anchor, on_grid.encoder.batch_norm) == ("prediction", False)
     assert on_grid.training.steps == 782  # 100 epochs of 4,000 transitions
+    cswm = video_config("paper-p-cswm", grid, 0, None, {})
+    assert (cswm.training.batch * (cswm.clip_length - 1), cswm.training.steps) == (1024, 391)
     assert (movi.dim, movi.loss.margin, movi.training.batch, movi.clip_length) == (500, 100, 1024, 5)
     assert [video_config(preset, grid, 0, None, {}).slots for preset in ("cswm", "slot-attention")] == [5, 6]
 

@@ -1,5 +1,6 @@
 """The convolutional encoders of paper P (appendix B.1) and of C-SWM, and the decoder that mirrors the first."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,9 +10,12 @@ from torch.nn import functional
 
 from compogen.models.mlp import mlp
 from compogen.models.protocols import Decoded
+from compogen.models.video.chunked import in_chunks
 from compogen.support.errors import CompogenError
 
 FrameShape = tuple[int, int, int]  # channels, H, W
+# On a CPU, a training batch whose maps have more values than the first goes through in chunks of the second.
+MOST_UNCHUNKED, CHUNK = 2**23, 2**19
 
 
 class Convolution(NamedTuple):
@@ -121,10 +125,16 @@ class ObjectMapEncoder(nn.Module):
 
     def __init__(self, frame: FrameShape, layers: Sequence[Convolution], hidden: int, dim: int) -> None:
         super().__init__()
-        *_, features, (_, height, width) = map_shapes(frame, layers)
+        *earlier, features, (_, height, width) = map_shapes(frame, layers)
+        self._frame_values = max(math.prod(shape) for shape in (*earlier, features))
         self.maps = convolutions(frame[0], layers[:-1], batch_norm=True)
         self.maps.extend([nn.Conv2d(features[0], *layers[-1]), nn.Sigmoid()])
         self.head = normalised_mlp(height * width, hidden, dim)
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.head(self.maps(images.contiguous(memory_format=torch.channels_last)).flatten(2).contiguous())
+        images = images.contiguous(memory_format=torch.channels_last)
+        if self.training and images.device.type == "cpu" and len(images) * self._frame_values > MOST_UNCHUNKED:
+            maps = in_chunks(list(self.maps)[:-1], images, max(1, CHUNK // self._frame_values)).sigmoid()
+        else:
+            maps = self.maps(images)
+        return self.head(maps.flatten(2).contiguous())
