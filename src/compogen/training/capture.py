@@ -3,6 +3,7 @@
 import gc
 import os
 import random
+import traceback
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -41,7 +42,7 @@ class Graph:
             try:
                 self._recorded = _record(work, self._stream)
             except RuntimeError as error:
-                self._stay_eager(str(error).strip().partition("\n")[0])
+                self._stay_eager(_cause(error))
         if self._recorded is not None:
             self._recorded.replay()
         elif self._stream is None:
@@ -58,6 +59,14 @@ class Graph:
         if (message := f"{self._title}: running without a CUDA graph, which is slower ({cause})") not in _told:
             _told.add(message)
             say(message)
+
+
+def _cause(error: BaseException) -> str:
+    """The first failure, and the last line outside torch that led to it."""
+    while isinstance(error.__context__, RuntimeError):
+        error = error.__context__
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if torch.__path__[0] not in frame.filename]
+    return f"{frames[-1].filename}:{frames[-1].lineno}: " + str(error).strip().partition("\n")[0]
 
 
 def _host_generators() -> tuple[object, ...]:

@@ -1,0 +1,1 @@
+"""Ours against plain baselines. `docs/performance.md` says what each benchmark measures."""

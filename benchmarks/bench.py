@@ -1,0 +1,71 @@
+"""What the benchmarks share: a device, data, and the training steps of real presets."""
+
+import itertools
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+from unittest import mock
+
+import torch
+from torch import Tensor, nn
+
+import compogen
+from compogen.data import Dataset
+from compogen.training import loop
+from compogen.training.batches import Batches
+from compogen.worlds import make
+
+
+class Training(NamedTuple):
+    """What a job gives the training loop."""
+
+    model: nn.Module
+    loss: Callable[[Tensor], loop.Loss]
+    schedule: loop.Schedule
+    batches: Batches[Any] | None
+    title: str
+
+    def stepper(self) -> Callable[[], None]:
+        """Each call takes the next step, as `fit` would."""
+        take, numbers = loop.Step(*self), itertools.cycle(range(self.schedule.steps))
+        self.model.train()
+        return lambda: take(next(numbers))
+
+
+class _Intercepted(Exception):
+    pass
+
+
+def training_of(job: Callable[[], object]) -> Training:
+    """Run `job` until it is about to train. Benchmarks thus time the product's own losses and settings."""
+
+    def intercept(*arguments: Any) -> None:
+        raise _Intercepted(*arguments)
+
+    with mock.patch.object(loop, "Step", intercept):
+        try:
+            job()
+        except _Intercepted as stopped:
+            return Training(*stopped.args)
+    raise RuntimeError("The job ended without training.")
+
+
+@dataclass(frozen=True)
+class Bench:
+    device: torch.device
+    folder: Path  # for data and runs
+    run: Path | None = None
+    base: str = "facebook/dinov2-small"
+
+    def new_folder(self) -> Path:
+        return Path(tempfile.mkdtemp(dir=self.folder))
+
+    def data(self, world: str, size: int | None = None, resolution: int | None = None) -> Dataset:
+        path = self.folder / f"{world}-{size}-{resolution}"
+        return Dataset(path) if path.exists() else make(world, path, size=size, resolution=resolution)
+
+    def training(self, preset: str, data: Dataset, settings: dict[str, Any] | None = None) -> Training:
+        out, device = self.new_folder(), str(self.device)
+        return training_of(lambda: compogen.train(preset, data, out, settings=settings, device=device))
