@@ -18,7 +18,7 @@ from benchmarks.measuring import clock, measure, process_memory
 from compogen.data import Dataset, import_dataset
 from compogen.training.capture import Graph
 
-SCENES, SIDE = 800, 64
+SCENES, SIDE = 600, 64
 COMMAND = sys.executable, "-m", "compogen"
 # Every test image is scored, and the costs that do not depend on the data are cut so as not to hide those that do.
 SETTINGS = "--steps 25 --resolution 32 --readout_steps 10 --test_images 1000000 --theory_images 0 --search.steps 1"

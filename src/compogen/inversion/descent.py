@@ -20,6 +20,11 @@ class Descent:
     over a quarter of the size.
     """
 
+    graph: Graph
+    _latents: Tensor
+    _targets: Tensor
+    _moments: Tensor
+
     def __init__(self, objective: Objective, betas: tuple[float, float] = (0.9, 0.999), eps: float = 1e-8) -> None:
         self._objective, self._betas, self._eps = objective, betas, eps
         self._room = 0

@@ -203,10 +203,11 @@ class CrossAttentionDecoder(nn.Module):
             return sums[0], {"mse": sums[1].detach(), "penalty": sums[2].detach()}
 
         # Cut off from what made them, the folded parts collect every tile's gradient before passing it back once.
-        cut = {part: part.detach().requires_grad_() for part in sources if not part.is_leaf}
+        cut: dict[Any, Any] = {part: part.detach().requires_grad_() for part in sources if not part.is_leaf}
         parts = [_Folded(*(cut.get(part, part) for part in layer)) for layer in folded]
         leaves = [cut.get(source, source) for source in sources]
-        sums, gradients = images.new_zeros(3), {}
+        sums = images.new_zeros(3)
+        gradients: dict[Tensor, Tensor] = {}
         for first in firsts:
             terms = of_tile(first, parts)
             sums += terms.detach()

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import pickle
 import random
 import traceback
 import warnings
@@ -70,7 +71,7 @@ def _cause(error: BaseException) -> str:
 
 
 def _host_generators() -> tuple[object, ...]:
-    return torch.get_rng_state().numpy().tobytes(), random.getstate(), repr(np.random.get_state()[2:])
+    return torch.get_rng_state().numpy().tobytes(), random.getstate(), pickle.dumps(np.random.get_state())
 
 
 @contextmanager

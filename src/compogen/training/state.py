@@ -53,8 +53,8 @@ class Checkpoint:
             for index, moments in optimiser.state_dict()["state"].items():
                 tensors |= {f"optimiser/{number}/{index}/{name}": part for name, part in moments.items()}
         tensors["random"] = torch.get_rng_state()
-        if torch.cuda.is_initialized():
-            tensors["random-cuda"] = torch.cuda.get_rng_state()
+        if (weight := next(model.parameters())).is_cuda:
+            tensors["random-cuda"] = torch.cuda.get_rng_state(weight.device)
         write_tensors(self.path, tensors, {"step": str(step), "log": json.dumps(log)})
         if self.on_save:
             self.on_save(log)
@@ -71,6 +71,6 @@ class Checkpoint:
             moments = {index: under(f"optimiser/{number}/{index}/", tensors) for index in indices}
             optimiser.load_state_dict(state | {"state": {index: part for index, part in moments.items() if part}})
         torch.set_rng_state(tensors["random"])
-        if "random-cuda" in tensors and torch.cuda.is_initialized():
-            torch.cuda.set_rng_state(tensors["random-cuda"])
+        if "random-cuda" in tensors and (weight := next(model.parameters())).is_cuda:
+            torch.cuda.set_rng_state(tensors["random-cuda"], weight.device)
         return int(notes["step"]), json.loads(notes["log"])
