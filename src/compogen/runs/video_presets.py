@@ -19,7 +19,7 @@ Changes = dict[str, Any]
 PAPER = "paper-p-"
 SLOTS_IF_UNKNOWN = 6
 # The paper's C-SWM step, drawn as windows so that most frames are encoded once for two transitions.
-CSWM_TRANSITIONS, CSWM_WINDOW = 1024, 9
+CSWM_TRANSITIONS, CSWM_WINDOW = 1024, 17
 # What a slot decoder takes over from the run that it freezes.
 INHERITED = {"resolution", "dim", "encoder", "dynamics", "window"}
 

@@ -9,41 +9,49 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
+
+
+def _affine(chunk: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
+    """Of each channel. Batch norm's kernel does it, and its gradients, in far fewer passes than broadcasting."""
+    zeros = torch.zeros_like(scale)
+    return functional.batch_norm(chunk, zeros, zeros, scale, shift, eps=1.0)
+
+
+class _Moments(torch.autograd.Function):
+    """Each channel's mean and variance, with a gradient that takes one pass."""
+
+    @staticmethod
+    def forward(context: Any, chunk: Tensor) -> Tensor:
+        mean, variance = torch.batch_norm_update_stats(chunk, None, None, 0)
+        context.save_for_backward(chunk, mean)
+        return torch.stack([mean, variance])
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> Tensor:
+        chunk, mean = context.saved_tensors
+        by_mean, by_variance = gradient / chunk[:, 0].numel()
+        return _affine(chunk, 2 * by_variance, by_mean - 2 * by_variance * mean)
 
 
 def _statistics(norm: nn.BatchNorm2d, chunks: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
     """The scale and shift that normalise the whole batch. The running statistics move as in the norm's own call."""
-    count = sum(chunk.numel() for chunk in chunks) // norm.num_features
-    mean = torch.stack([chunk.sum(dim=(0, 2, 3)) for chunk in chunks]).sum(dim=0) / count
-    variance = torch.stack([_Scatter.apply(chunk, mean.detach()) for chunk in chunks]).sum(dim=0) / count
+    counts = [chunk[:, 0].numel() for chunk in chunks]
+    shares = chunks[0].new_tensor(counts) / sum(counts)
+    means, variances = torch.stack([_Moments.apply(chunk) for chunk in chunks]).unbind(1)
+    mean = shares @ means
+    variance = shares @ (variances + (means - mean).square())
     with torch.no_grad():
         norm.get_buffer("running_mean").lerp_(mean, norm.momentum or 0)
-        norm.get_buffer("running_var").lerp_(variance * count / (count - 1), norm.momentum or 0)
+        norm.get_buffer("running_var").lerp_(variance * sum(counts) / (sum(counts) - 1), norm.momentum or 0)
         norm.get_buffer("num_batches_tracked").add_(1)
     scale = norm.weight * (variance + norm.eps).rsqrt()
-    return scale[:, None, None], (norm.bias - mean * scale)[:, None, None]
-
-
-class _Scatter(torch.autograd.Function):
-    """Each channel's summed squared distance from `mean`, without storing the distances.
-
-    At the true mean, the sum over all chunks has no gradient by it.
-    """
-
-    @staticmethod
-    def forward(context: Any, chunk: Tensor, mean: Tensor) -> Tensor:
-        context.save_for_backward(chunk, mean)
-        return (chunk - mean[:, None, None]).square_().sum(dim=(0, 2, 3))
-
-    @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        chunk, mean = context.saved_tensors
-        return (chunk - mean[:, None, None]).mul_(2 * gradient[:, None, None]), None
+    return scale, norm.bias - mean * scale
 
 
 def _stage(convolution: nn.Module, chunk: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
-    return convolution(torch.addcmul(shift, chunk, scale).relu_())
+    return convolution(_affine(chunk, scale, shift).relu_())
 
 
 def in_chunks(layers: Sequence[nn.Module], images: Tensor, size: int) -> Tensor:

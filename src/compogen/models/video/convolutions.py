@@ -15,7 +15,7 @@ from compogen.support.errors import CompogenError
 
 FrameShape = tuple[int, int, int]  # channels, H, W
 # On a CPU, a training batch whose maps have more values than the first goes through in chunks of the second.
-MOST_UNCHUNKED, CHUNK = 2**23, 2**19
+MOST_UNCHUNKED, CHUNK = 2**23, 2**20
 
 
 class Convolution(NamedTuple):
