@@ -1,6 +1,10 @@
 import pytest
 import torch
 
+from compogen.models.layered.decoder import LayeredDecoder
+from compogen.models.layered.encoder import LayeredEncoder
+from compogen.models.layered.latent import LayeredShape, Objects
+
 
 @pytest.fixture(autouse=True)
 def _seeded_on_one_thread():
@@ -22,7 +26,8 @@ def tiny():
     """Settings that shrink any image preset until a whole job takes a moment."""
     return {
         "dim": 12,
-        "encoder": {"grid": 4, "width": 8, "depth": 1, "heads": 2, "slot_depth": 1, "hidden": 16},
+        "encoder": {"grid": 4, "width": 8, "depth": 1, "heads": 2, "slot_depth": 1, "hidden": 16, "background_dim": 3},
+        "layers": {"texture_dim": 2},
         "decoder": {"hidden": 16, "width": 8, "heads": 2, "head_dim": 4},
         "training": {"batch": 8},
         "readout_steps": 10,
@@ -54,3 +59,41 @@ def checkpoint(tmp_path_factory):
         return str(folder)
 
     return save
+
+
+class Squares:
+    """A layered model with known weights: opaque squares of 6 pixels, in three colours, on plain grey."""
+
+    COLOURS = "red", "green", "blue"
+
+    def __init__(self):
+        self.shape = LayeredShape((32, 32), slots=4, dim=12, texture_dim=2, background_dim=2, window=12, canvas=12)
+        self.decoder = decoder = LayeredDecoder(self.shape, hidden=8)
+        self.encoder = LayeredEncoder(self.shape, decoder.background, cell=2, width=6, hidden=8)
+        decoder.outline, decoder.body = torch.nn.Linear(3, 144), torch.nn.Linear(3, 3 * 144)
+        background, aligner = decoder.background, self.encoder.aligner[-1]
+        for part in (decoder.outline, decoder.pattern, background.colours, background.spreads, aligner):
+            for weight in part.parameters():
+                weight.data.zero_()
+        background.colours.bias.data.fill_(0.5)
+        decoder.outline.bias.data.view(12, 12).fill_(-10)[3:9, 3:9] = 10
+        decoder.body.weight.data = 5 * torch.eye(3).repeat_interleave(144, dim=0)
+        decoder.body.bias.data.fill_(-4)
+
+    def latent(self, *things):
+        """Of one scene, from (colour, row, column, depth) for each object."""
+        padded = [*things, *[("red", 0, 0, 0)] * (3 - len(things))]
+        numbers = torch.tensor([[[self.COLOURS.index(colour), *pose] for colour, *pose in padded]])
+        appearance = self.shape.appearance(torch.cat([torch.eye(3)[numbers[..., 0]], torch.ones(1, 3, 2)], dim=-1))
+        presence = (torch.arange(3) < len(things)).float()[None]
+        objects = Objects(numbers[..., 1:3].float(), torch.zeros(1, 3), numbers[..., 3].float(), presence, appearance)
+        return self.shape.join(torch.ones(1, 2), objects)
+
+    def names(self, latent):
+        objects = self.shape.split(latent)[1]
+        return [self.COLOURS[code[:3].argmax()] for code in objects.appearance[objects.presence > 0.5]]
+
+
+@pytest.fixture
+def squares():
+    return Squares()

@@ -36,7 +36,7 @@ print("torch" in sys.modules)
 
 def test_the_stages_then_predict(scenes, config, tmp_path, capsys):
     run, picture = str(tmp_path / "run"), tmp_path / "new.png"
-    main(["train", "layered", "--data", str(scenes.path), "--out", run, "--config", config, "--steps", "2", "--dim=11"])
+    main(["train", "layered", "--data", str(scenes.path), "--out", run, "--config", config, "--steps", "2", "--dim=13"])
     main(["replay", run])
     main(["eval", run])
     assert "replay+search (ours)" in capsys.readouterr().out
@@ -45,7 +45,7 @@ def test_the_stages_then_predict(scenes, config, tmp_path, capsys):
     main(["predict", run, str(picture), "--json", "--masks", str(tmp_path / "masks")])
     (printed,) = json.loads(capsys.readouterr().out)
     (expected,) = compogen.load(run).predict(picture)
-    assert expected.latent.shape == (3, 11)
+    assert expected.latent.shape == (3, 13)
     assert printed["background"]["name"] == expected.background.name
     assert printed["mask"] == np.asarray(Image.open(tmp_path / "masks" / "new.png")).tolist() == expected.mask.tolist()
 

@@ -4,7 +4,6 @@ from torch import nn
 
 from compogen.inversion import EntropySearch, PriorSearch, SlotPrior, search
 from compogen.models.cross_attention import CrossAttentionDecoder, CrossAttentionShape
-from compogen.models.layered import LayeredDecoder, LayeredShape
 
 
 def test_search_recovers_the_latent_of_a_linear_function():
@@ -22,14 +21,9 @@ def test_search_recovers_the_latent_of_a_linear_function():
         assert found.error.max() < 0.005
 
 
-@pytest.mark.parametrize("layered", [True, False])
 @pytest.mark.parametrize("ours", [True, False])
-def test_each_image_gets_the_same_answer_in_any_batch(layered, ours):
-    decoder = (
-        LayeredDecoder(LayeredShape((8, 8), 3, 6, 2, 4), 16)
-        if layered
-        else CrossAttentionDecoder(CrossAttentionShape((8, 8), 6, 8, 2, 4, 8))
-    ).double()
+def test_each_image_gets_the_same_answer_in_any_batch(ours):
+    decoder = CrossAttentionDecoder(CrossAttentionShape((8, 8), 6, 8, 2, 4, 8)).double()
     encoder = nn.Sequential(nn.Flatten(), nn.Dropout(), nn.Linear(192, 18), nn.Unflatten(1, (3, 6))).double()
     known = 3 * torch.randn(40, 3, 6, dtype=torch.float64)
     images = decoder(known[:7]).values.detach()

@@ -228,3 +228,25 @@ def test_labels_stay_text_in_the_report(scenes, tiny, tmp_path):
     assert "&lt;b&gt;run" in page
     assert "<script" not in page
     assert compogen.load(tmp_path / "<b>run").data.objects == names
+
+
+def test_predict_flags_the_stated_share_of_val_and_no_more(scenes, tiny, tmp_path):
+    compogen.train("layered", scenes, tmp_path, steps=5, settings=tiny | {"flagged": 0.2})
+    found = compogen.load(tmp_path).predict(scenes.frames[scenes.splits["val"]])
+    flags = [one.unexplained for one in sorted(found, key=lambda one: one.surprise)]
+    assert flags == [False] * 20 + [True] * 5
+
+
+def test_a_model_without_a_decoder_gives_no_surprise(learned, scenes):
+    (found,) = compogen.load(learned / "supervised").predict(scenes.frames[0])
+    assert (found.surprise, found.unexplained) == (None, False)
+
+
+@pytest.mark.parametrize("size", [(10, 37), (41, 41), (64, 5)])
+def test_the_layered_model_takes_images_of_any_shape(scenes, tiny, tmp_path, size):
+    frames = np.random.default_rng(0).integers(256, size=(12, *size, 3), dtype=np.uint8)
+    data = rewritten(
+        scenes, tmp_path / "data", frames, None, {"train": range(8), "val": [8], "id": [9, 10, 11], "ood": []}
+    )
+    compogen.learn(data, tmp_path / "run", steps=2, settings=tiny | {"slots": 5, "theory_images": 0})
+    assert compogen.load(tmp_path / "run").predict(frames[0])[0].mask.shape == size

@@ -1,7 +1,9 @@
 import pytest
+from torch import nn
 
 from compogen.models.cross_attention import CrossAttentionDecoder, CrossAttentionShape
-from compogen.models.layered import LayeredDecoder, LayeredShape
+from compogen.models.layered.decoder import LayeredDecoder
+from compogen.models.layered.latent import LayeredShape
 
 
 @pytest.fixture
@@ -13,8 +15,11 @@ def attending():
 
 @pytest.fixture
 def layered():
-    """A tiny layered decoder in float64, for 2 slots of 4 dimensions."""
-    return LayeredDecoder(LayeredShape((5, 5), slots=2, dim=4, background_dim=1, window=3), hidden=8).double()
+    """A tiny layered decoder in float64, for 2 slots of 4 dimensions that are spread over its own 11."""
+    shape = LayeredShape((5, 5), slots=2, dim=11, texture_dim=2, background_dim=2, window=4, canvas=4)
+    spread = nn.Linear(4, 11)
+    spread.weight.data[4], spread.bias.data[4] = 0, 0.8  # present
+    return nn.Sequential(spread, LayeredDecoder(shape, hidden=8)).double()
 
 
 @pytest.fixture(params=["attending", "layered"])

@@ -146,7 +146,7 @@ def predict(
     no_search: bool = False,
     device: str = "auto",
 ) -> None:
-    """Name the objects and background of new images.
+    """Name the objects and background of new images, and flag those that the model cannot explain.
 
     Args:
         run: A trained run.
@@ -165,6 +165,8 @@ def predict(
                 "image": str(path),
                 "objects": [asdict(thing) for thing in found.objects],
                 "background": found.background and asdict(found.background),
+                "surprise": found.surprise,
+                "unexplained": found.unexplained,
                 "mask": None if found.mask is None else found.mask.tolist(),
             }
             for path, found in predictions
@@ -174,7 +176,9 @@ def predict(
     for path, found in predictions:
         objects = ", ".join(f"{thing.name} ({thing.confidence:.2f})" for thing in found.objects) or "no named object"
         behind = f" on {found.background.name} ({found.background.confidence:.2f})" if found.background else ""
-        print(f"{path}: {objects}{behind}")
+        trust = "" if found.surprise is None else f"; surprise {found.surprise:.3g}"
+        warning = ", UNEXPLAINED: it may show something never seen in training" if found.unexplained else ""
+        print(f"{path}: {objects}{behind}{trust}{warning}")
 
 
 def export(

@@ -12,6 +12,7 @@ class Tally(NamedTuple):
     objects_asked: np.ndarray  # the true objects, plus any predicted beyond their number
     background_right: np.ndarray
     background_asked: np.ndarray
+    count_right: np.ndarray  # as many objects were named as there are, whatever the names
 
     @property
     def errors(self) -> np.ndarray:
@@ -28,6 +29,7 @@ def tally(objects: np.ndarray, background: np.ndarray, true_objects: np.ndarray,
         np.maximum(named.sum(axis=1), true.sum(axis=1)),
         (labelled & (background == true_background)).astype(int),
         labelled.astype(int),
+        (named.sum(axis=1) == true.sum(axis=1)).astype(int),
     )
 
 

@@ -1,18 +1,61 @@
-"""Our encoder: it locates objects, and reads each from a window around it."""
+"""Our encoder for any decoder: it locates objects, and reads each from a window around it."""
+
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from compogen.models.layered import LayeredShape, backdrop_painter
 from compogen.models.mlp import mlp
-from compogen.models.protocols import Posterior
+from compogen.models.protocols import Layout, Posterior
 from compogen.models.slot_encoders import FIRST_LOG_VARIANCE
-from compogen.models.windows import cut
+from compogen.models.windows import centred, cut
 
 # Two slots may not start closer than this share of a window.
 EXCLUSION = 0.55
 GUIDANCE_WEIGHT = 0.05
+# Positions are stored as this many units across the image, so that they vary about as much as appearances do.
+POSITION_UNITS = 8.0
+
+
+@dataclass(frozen=True)
+class GlimpseShape:
+    """Slot 0 is the background. Dimensions are [position, appearance, background], and zero outside a slot's role.
+
+    Separate dimensions for the two roles let one linear readout serve all slots.
+    """
+
+    resolution: tuple[int, int]
+    slots: int
+    dim: int
+    background_dim: int
+    window: int
+
+    @property
+    def appearance_dim(self) -> int:
+        return self.dim - self.background_dim - 2
+
+    @property
+    def pixels_per_unit(self) -> float:
+        return max(self.resolution) / POSITION_UNITS
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(roles=("background",) + ("object",) * (self.slots - 1), position=(0, 1))
+
+    def join(self, background: Tensor, positions: Tensor, appearances: Tensor) -> Tensor:
+        first = functional.pad(background[:, None], (self.dim - self.background_dim, 0))
+        others = functional.pad(torch.cat([positions, appearances], dim=-1), (0, self.background_dim))
+        return torch.cat([first, others], dim=1)
+
+    def split(self, latent: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        return latent[:, 0, -self.background_dim :], latent[:, 1:, :2], latent[:, 1:, 2 : -self.background_dim]
+
+
+def backdrop_painter(shape: GlimpseShape) -> nn.Module:
+    """From a background code to an image, less 0.5. It is too narrow to paint objects as well."""
+    size = 3 * shape.resolution[0] * shape.resolution[1]
+    return nn.Sequential(mlp(shape.background_dim, 64, 64, size), nn.Unflatten(1, (3, *shape.resolution)))
 
 
 class GlimpseEncoder(nn.Module):
@@ -24,7 +67,7 @@ class GlimpseEncoder(nn.Module):
     centres: Tensor
 
     def __init__(
-        self, backbone: nn.Module, width: int, grid: tuple[int, int], shape: LayeredShape, hidden: int
+        self, backbone: nn.Module, width: int, grid: tuple[int, int], shape: GlimpseShape, hidden: int
     ) -> None:
         super().__init__()
         self.backbone, self.shape = backbone, shape
@@ -77,13 +120,17 @@ class GlimpseEncoder(nn.Module):
         return mean, GUIDANCE_WEIGHT * saliency_loss(saliency, 1 - masks[:, 0], self.shape.window)
 
 
-def saliency_loss(saliency: Tensor, foreground: Tensor, window: int) -> Tensor:
-    """How far saliency logits [batch, h, w] are from peaks on the blobs of `foreground` [batch, H, W]."""
+def blurred(foreground: Tensor, cells: tuple[int, ...], window: float) -> Tensor:
+    """How much of `foreground` [batch, H, W] lies around each cell [batch, cell] of a grid."""
     blurs = []
-    for cells, size in zip(saliency.shape[1:], foreground.shape[1:], strict=True):
-        centres = (torch.arange(cells, device=saliency.device) + 0.5) * size / cells - 0.5
-        offsets = centres[:, None] - torch.arange(size, device=saliency.device)
+    for count, size in zip(cells, foreground.shape[1:], strict=True):
+        offsets = centred(count, foreground)[:, None] * size / count - centred(size, foreground)
         blurs.append((-((offsets / (window / 6)) ** 2) / 2).exp())
-    peaks = (blurs[0] @ foreground @ blurs[1].T).flatten(1) ** 4 + 1e-12
+    return (blurs[0] @ foreground @ blurs[1].T).flatten(1)
+
+
+def saliency_loss(saliency: Tensor, foreground: Tensor, window: float) -> Tensor:
+    """How far saliency logits [batch, h, w] are from peaks on the blobs of `foreground` [batch, H, W]."""
+    peaks = blurred(foreground.float(), saliency.shape[1:], window) ** 4 + 1e-12
     target = peaks / peaks.sum(dim=1, keepdim=True)
     return functional.kl_div(saliency.flatten(1).log_softmax(dim=1), target, reduction="batchmean")

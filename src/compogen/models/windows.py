@@ -1,31 +1,38 @@
-"""Cutting a square window out of an image, and pasting one in, at any real position.
+"""Cutting a square window out of an image, and pasting one in, at any real position and size.
 
-Both are two small matrix products, which on a CPU is several times faster than `grid_sample`.
-A position is (row, column) in pixels from the image's centre.
+A position is (row, column) in pixels from the image's centre. A spacing is the size of a window's pixel in the image's.
 """
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 
-def _bilinear(position: Tensor, length: int, window: int) -> Tensor:
-    """[..., length, window] weights between the image's pixels and the window's, along one axis."""
-    in_image = torch.arange(length, device=position.device) - (length - 1) / 2
-    in_window = torch.arange(window, device=position.device) - (window - 1) / 2
-    return (1 - (in_image[:, None] - in_window - position[..., None, None]).abs()).relu()
+def centred(count: int, like: Tensor) -> Tensor:
+    """The coordinates of that many pixels, from their middle."""
+    return torch.arange(count, dtype=like.dtype, device=like.device) - (count - 1) / 2
 
 
-def cut(images: Tensor, positions: Tensor, window: int) -> Tensor:
-    """Images [batch, C, H, W] and positions [batch, n, 2] to windows [batch, n, C, window, window]."""
-    batch, channels, height, width = images.shape
-    rows, columns = _bilinear(positions[..., 0], height, window), _bilinear(positions[..., 1], width, window)
-    narrow = images.reshape(batch, 1, channels * height, width) @ columns
-    return rows.mT.unsqueeze(2) @ narrow.unflatten(2, (channels, height))
+def _bilinear(places: Tensor, count: int) -> Tensor:
+    """The weights [..., count] that read a row of pixels at each place."""
+    return (1 - (places[..., None] - centred(count, places)).abs()).relu()
 
 
-def paste(windows: Tensor, positions: Tensor, resolution: tuple[int, int]) -> Tensor:
-    """Windows [batch, n, C, window, window] to layers [batch, n, C, H, W] that are zero elsewhere."""
-    channels, window = windows.shape[2:4]
-    rows, columns = (_bilinear(positions[..., axis], resolution[axis], window) for axis in (0, 1))
-    tall = rows.unsqueeze(2) @ windows
-    return (tall.flatten(2, 3) @ columns.mT).unflatten(2, (channels, resolution[0]))
+def cut(images: Tensor, positions: Tensor, window: int, spacing: Tensor | None = None) -> Tensor:
+    """Images [batch, C, H, W] and positions [batch, n, 2] to windows [batch, n, C, window, window], zero outside."""
+    offsets = centred(window, positions) * (1 if spacing is None else spacing[..., None])
+    rows, columns = ((positions[..., axis, None] + offsets) * 2 / size for axis, size in enumerate(images.shape[2:]))
+    grid = torch.stack(torch.broadcast_tensors(columns[:, :, None], rows[..., None]), dim=-1).flatten(1, 2)
+    return functional.grid_sample(images, grid, align_corners=False).unflatten(2, (-1, window)).transpose(1, 2)
+
+
+def pasting(positions: Tensor, spacing: Tensor, resolution: tuple[int, int], window: int) -> tuple[Tensor, Tensor]:
+    """Matrices [batch, n, H, window] and [batch, n, W, window]. `rows @ window @ columns.mT` is the pasted window.
+
+    Unlike `grid_sample`, products have second derivatives, and can paste several windows and add them in one go.
+    """
+    rows, columns = (
+        _bilinear((centred(size, positions) - positions[..., axis, None]) / spacing[..., None], window)
+        for axis, size in enumerate(resolution)
+    )
+    return rows, columns

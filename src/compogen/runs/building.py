@@ -1,11 +1,15 @@
 """From a config to modules."""
 
+import math
+
 from torch import nn
 
 from compogen.models.cross_attention import CrossAttentionDecoder, CrossAttentionShape
-from compogen.models.glimpse import GlimpseEncoder
+from compogen.models.glimpse import GlimpseEncoder, GlimpseShape
 from compogen.models.group_encoder import GroupEncoder, group_layout
-from compogen.models.layered import LayeredDecoder, LayeredShape
+from compogen.models.layered.decoder import LayeredDecoder
+from compogen.models.layered.encoder import LayeredEncoder
+from compogen.models.layered.latent import LayeredShape
 from compogen.models.polynomial import PolynomialDecoder
 from compogen.models.pretrained import PretrainedBackbone, PretrainedTokens
 from compogen.models.slot_encoders import SlotAttention, SlotEncoder, TransformerSlots
@@ -13,7 +17,7 @@ from compogen.models.unstructured import FlatDecoder, FlatEncoder
 from compogen.models.vit import ViT
 from compogen.runs.image_config import ImageConfig
 
-ImageEncoder = SlotEncoder | GlimpseEncoder | GroupEncoder | FlatEncoder
+ImageEncoder = LayeredEncoder | SlotEncoder | GlimpseEncoder | GroupEncoder | FlatEncoder
 
 
 def build_base(config: ImageConfig, data_size: tuple[int, int]) -> PretrainedBackbone | None:
@@ -21,6 +25,21 @@ def build_base(config: ImageConfig, data_size: tuple[int, int]) -> PretrainedBac
         return None
     patch, (height, width) = config.working_size(data_size)
     return PretrainedBackbone(config.encoder.base, (height // patch, width // patch), config.encoder.lora)
+
+
+def build_parts(
+    config: ImageConfig, data_size: tuple[int, int], base: PretrainedBackbone | None
+) -> tuple[ImageEncoder, nn.Module | None]:
+    if config.encoder.kind != "layered":
+        return build_encoder(config, data_size, base), build_decoder(config, data_size, base)
+    (patch, size), sizes = config.working_size(data_size), config.encoder
+    window = sizes.window * max(size)
+    canvas = min(config.layers.canvas, 4 * math.ceil(window / 4))
+    shape = LayeredShape(
+        size, config.slots, config.dim, config.layers.texture_dim, sizes.background_dim, window, canvas
+    )
+    decoder = LayeredDecoder(shape, config.decoder.hidden)
+    return LayeredEncoder(shape, decoder.background, patch // 2, sizes.width, sizes.hidden), decoder
 
 
 def build_encoder(config: ImageConfig, data_size: tuple[int, int], base: PretrainedBackbone | None) -> ImageEncoder:
@@ -37,7 +56,7 @@ def build_encoder(config: ImageConfig, data_size: tuple[int, int], base: Pretrai
         else PretrainedTokens(base, sizes.width)
     )
     if sizes.kind == "glimpse":
-        return GlimpseEncoder(backbone, sizes.width, backbone.grid, _layered_shape(config, size), sizes.hidden)
+        return GlimpseEncoder(backbone, sizes.width, backbone.grid, _glimpse_shape(config, size), sizes.hidden)
     grouping = (
         TransformerSlots(sizes.width, config.slots, sizes.slot_depth, sizes.heads)
         if sizes.kind == "transformer"
@@ -53,8 +72,6 @@ def build_decoder(config: ImageConfig, data_size: tuple[int, int], base: Pretrai
     size, channels, sizes = config.working_size(data_size)[1], 3, config.decoder
     if base is not None and sizes.target == "features":
         size, channels = base.grid, base.width
-    if sizes.kind == "layered":
-        return LayeredDecoder(_layered_shape(config, size), sizes.hidden)
     if sizes.kind == "flat":
         return FlatDecoder(size, sizes.width, sizes.hidden, config.slots * config.dim)
     if sizes.kind == "polynomial":
@@ -65,10 +82,10 @@ def build_decoder(config: ImageConfig, data_size: tuple[int, int], base: Pretrai
     if config.encoder.kind == "groups":
         return CrossAttentionDecoder(shape, group_layout(config.slots))
     return CrossAttentionDecoder(
-        shape, _layered_shape(config, size).layout if config.encoder.kind == "glimpse" else None
+        shape, _glimpse_shape(config, size).layout if config.encoder.kind == "glimpse" else None
     )
 
 
-def _layered_shape(config: ImageConfig, size: tuple[int, int]) -> LayeredShape:
+def _glimpse_shape(config: ImageConfig, size: tuple[int, int]) -> GlimpseShape:
     window = max(2, round(config.encoder.window * max(size)))
-    return LayeredShape(size, config.slots, config.dim, config.encoder.background_dim, window)
+    return GlimpseShape(size, config.slots, config.dim, config.encoder.background_dim, window)

@@ -1,4 +1,4 @@
-"""Every setting of a run on images. The defaults are the `layered` preset."""
+"""Every setting of a run on images. Each preset changes some of these defaults."""
 
 from typing import Literal, Self
 
@@ -8,7 +8,7 @@ from compogen.runs.settings import PositiveShare, Section, Seed, Share, Training
 
 
 class EncoderConfig(Section):
-    kind: Literal["glimpse", "groups", "transformer", "slot-attention", "flat"] = "glimpse"
+    kind: Literal["layered", "glimpse", "groups", "transformer", "slot-attention", "flat"] = "layered"
     base: str | None = None  # a pretrained encoder in place of the ViT: a short name, a Hub name or a folder
     lora: bool = False
     grid: PositiveInt = 8  # patches along the longer side
@@ -18,8 +18,8 @@ class EncoderConfig(Section):
     heads: PositiveInt = 2
     expansion: PositiveInt = 2
     slot_depth: PositiveInt = 2  # Transformer layers, or Slot Attention iterations
-    hidden: int = Field(default=256, ge=4)  # of the glimpse, groups and flat encoders
-    # Glimpse and groups:
+    hidden: int = Field(default=256, ge=4)  # of the layered, glimpse, groups and flat encoders
+    # Layered, glimpse and groups:
     window: PositiveShare = 0.56  # a little more than the largest object, as a share of the longer side
     background_dim: PositiveInt = 6
 
@@ -28,7 +28,7 @@ class DecoderConfig(Section):
     kind: Literal["layered", "cross-attention", "polynomial", "flat"] = "layered"
     target: Literal["pixels", "features"] = "pixels"
     degree: NonNegativeInt = 1  # of the polynomial decoder
-    hidden: PositiveInt = 256  # of the MLPs on slots
+    hidden: int = Field(default=256, ge=4)  # of the MLPs on slots
     # Cross-attention:
     width: PositiveInt = 64
     heads: PositiveInt = 4
@@ -47,6 +47,19 @@ class LossConfig(Section):
     ramp: Share = 0.3
     error: Literal["mean", "sum"] = "mean"
     pixel_share: PositiveShare = 1.0
+
+
+class LayersConfig(Section):
+    """The layered model's own settings. It does not use `loss`."""
+
+    canvas: int = Field(default=24, ge=4, multiple_of=4)  # the most pixels along an object's window
+    texture_dim: PositiveInt = 8
+    presence: NonNegativeFloat = 0.015
+    colour: NonNegativeFloat = 3.0
+    pattern: NonNegativeFloat = 0.005
+    outline: NonNegativeFloat = 0.5
+    noise: NonNegativeFloat = 0.4
+    object_cost: NonNegativeFloat = 0.1  # in search
 
 
 class ReplayConfig(Section):
@@ -92,9 +105,11 @@ class ImageConfig(Section):
     training: TrainingConfig = TrainingConfig(steps=2000, batch=32, learning_rate=2e-3, clip=0.1)
     micro_batch: PositiveInt | None = None  # most images at once; a step sums the gradients of several
     loss: LossConfig = LossConfig()
+    layers: LayersConfig = LayersConfig()
     readout_steps: PositiveInt = 1500
     replay: ReplayConfig = ReplayConfig()
     search: SearchConfig = SearchConfig()
+    flagged: Share = 0.02  # `predict` flags images that are explained as badly as this share of `val`
     published_replay: PublishedReplayConfig = PublishedReplayConfig()
     published_search: PublishedSearchConfig = PublishedSearchConfig()
     test_images: PositiveInt = 2000  # scored in each split; a larger split is sampled
@@ -104,24 +119,30 @@ class ImageConfig(Section):
     def _parts_fit(self) -> Self:
         encoder, decoder = self.encoder, self.decoder
         glimpse, flat, vae = encoder.kind == "glimpse", encoder.kind == "flat", self.objective == "vae"
-        groups = encoder.kind == "groups"
+        groups, layered = encoder.kind == "groups", encoder.kind == "layered"
         conflicts = {
             "encoder.width must be a multiple of encoder.heads.": encoder.width % encoder.heads,
-            "The layered decoder needs the glimpse encoder. Use the cross-attention preset.": (
-                vae and decoder.kind == "layered" and not glimpse
+            "The layered encoder and decoder only work together. Use the layered or cross-attention preset.": (
+                layered != (vae and decoder.kind == "layered")
+            ),
+            "dim must exceed encoder.background_dim + layers.texture_dim + 6, to leave room for a pose and a shape.": (
+                layered and self.dim < encoder.background_dim + self.layers.texture_dim + 7
+            ),
+            "The layered model replays the parts of real images, so replay.real must be at least 1.": (
+                layered and not self.replay.real
             ),
             "The glimpse encoder learns where to look from reconstruction. Choose another.": glimpse and not vae,
             "The flat encoder and decoder only work together. Use the unstructured preset.": (
                 flat != (vae and decoder.kind == "flat")
             ),
             "Too few slots: one is for the background, and objects need at least one more.": (
-                (glimpse or groups) and self.slots < 2
+                (layered or glimpse or groups) and self.slots < 2
             ),
             "dim must exceed encoder.background_dim + 2, to leave room for an appearance.": (
                 (glimpse or groups) and self.dim < encoder.background_dim + 3
             ),
             "encoder.base needs the groups, transformer or slot-attention encoder. Use the pretrained preset.": (
-                encoder.base and (glimpse or flat)
+                encoder.base and (layered or glimpse or flat)
             ),
             "encoder.lora needs an encoder.base to adapt.": encoder.lora and not encoder.base,
             "Decoding features needs a frozen encoder.base, without LoRA.": (
@@ -144,5 +165,7 @@ class ImageConfig(Section):
         """The patch size, and the (H, W) in whole patches at which the model sees images of `data_size`."""
         longer = min(self.resolution, max(data_size))
         patch = max(1, longer // self.encoder.grid)
+        if self.encoder.kind == "layered":
+            patch += patch % 2  # it looks at half patches too
         height, width = (patch * max(1, round(self.encoder.grid * side / max(data_size))) for side in data_size)
         return patch, (height, width)

@@ -16,9 +16,13 @@ from torch.nn import functional
 from compogen.data.dataset import Dataset
 from compogen.data.images import prepare_image, read_image
 from compogen.inversion.prior import SlotPrior
+from compogen.inversion.scene_search import SceneSearch, search_scenes
 from compogen.inversion.searching import EntropySearch, PriorSearch, search
+from compogen.inversion.surprise import surprise
 from compogen.metrics.readout import NOTHING, Classes, Readout
-from compogen.runs.building import build_base, build_decoder, build_encoder
+from compogen.models.layered.decoder import LayeredDecoder
+from compogen.models.layered.encoder import LayeredEncoder
+from compogen.runs.building import build_base, build_parts
 from compogen.runs.feature_cache import CachedFeatures
 from compogen.runs.folder import Run
 from compogen.runs.frames import to_tensor
@@ -49,6 +53,8 @@ class Prediction:
 
     objects: list[Thing]
     background: Thing | None
+    surprise: float | None  # how badly the decoder explains the image's worst region; None without a decoder
+    unexplained: bool  # the surprise is beyond that of nearly all of `val`, so the names are not to be trusted
     latent: np.ndarray = field(repr=False)  # [slot, dim]
     mask: np.ndarray | None = field(repr=False)  # [H, W] slot numbers, over the image as the dataset would store it
 
@@ -70,12 +76,12 @@ class ImageModel:
         self.decodes_features = run.config.decoder.target == "features"
         with seeded(run.config.seed):
             self.base = build_base(run.config, run.data.resolution)
-            self.encoder = build_encoder(run.config, run.data.resolution, self.base)
-            self.decoder = build_decoder(run.config, run.data.resolution, self.base)
+            self.encoder, self.decoder = build_parts(run.config, run.data.resolution, self.base)
             heads = run.config.slots // self.shape[0]
             self.readout = Readout(self.shape[1], self.classes.empty + 1, heads) if self.classes.empty else None
         self.prior: SlotPrior | None = None
-        self.tolerance = 0.0
+        self.tolerance = 0.0  # search leaves alone an image that is explained this well
+        self.most_surprise = 0.0  # `predict` flags any more
         self.has_masks = self.decoder is not None and not self.flat
         self._modules().to(device).eval()
 
@@ -86,6 +92,7 @@ class ImageModel:
     def save(self, path: Path) -> None:
         tensors = {f"model/{name}": weight for name, weight in self._modules().state_dict().items()}
         tensors["tolerance"] = torch.tensor(self.tolerance)
+        tensors["most_surprise"] = torch.tensor(self.most_surprise)
         if self.prior:
             tensors["prototypes"] = self.prior.prototypes
         write_tensors(path, tensors)
@@ -101,7 +108,7 @@ class ImageModel:
         model, (tensors, _) = cls(run, device), read_tensors(path)
         try:
             model._modules().load_state_dict(under("model/", tensors))
-            model.tolerance = tensors["tolerance"].item()
+            model.tolerance, model.most_surprise = tensors["tolerance"].item(), tensors["most_surprise"].item()
             if model.decoder is not None and not model.flat:
                 model.prior = SlotPrior(tensors["prototypes"].to(device), model.decoder)
         except (RuntimeError, KeyError) as error:
@@ -123,6 +130,13 @@ class ImageModel:
         if searching is None or self.decoder is None:
             return guess
         settings = self.config.search.model_dump(exclude={"prototypes", "left_alone"})
+        if searching == "ours" and isinstance(self.encoder, LayeredEncoder):
+            assert self.prior and isinstance(self.decoder, LayeredDecoder)
+            del settings["pixel_share"]
+            moves = SceneSearch(
+                self.prior, object_cost=self.config.layers.object_cost, tolerance=self.tolerance, **settings
+            )
+            return search_scenes(self.encoder, self.decoder, targets, guess, moves)
         method = (
             EntropySearch(self.readout, **self.config.published_search.model_dump())
             if searching == "published"
@@ -142,16 +156,18 @@ class ImageModel:
 
     def encode(self, images: Picture | Iterable[Picture], search: bool = False) -> Tensor:
         """Slots [image, slot, dim] of files, PIL images or uint8 arrays [H, W, 3]."""
-        return torch.cat(list(self._latents(images, search)))
+        return torch.cat([latents for _, latents in self._latents(images, search)])
 
     @torch.no_grad()
     def predict(self, images: Picture | Iterable[Picture], search: bool = True) -> list[Prediction]:
         """What each image shows, and where. Takes files, PIL images or uint8 arrays [H, W, 3]."""
         predictions = []
-        for latents in self._latents(images, search):
+        for seen, latents in self._latents(images, search):
+            scores = [None] * len(latents) if self.decoder is None else surprise(self.decoder, latents, seen).tolist()
             masks = self.masks(latents) if self.has_masks else [None] * len(latents)
-            for (objects, background), latent, mask in zip(self.things(latents), latents, masks, strict=True):
-                predictions.append(Prediction(objects, background, latent.cpu().numpy(), mask))
+            for named, score, latent, mask in zip(self.things(latents), scores, latents, masks, strict=True):
+                flagged = score is not None and score > self.most_surprise
+                predictions.append(Prediction(*named, score, flagged, latent.cpu().numpy(), mask))
         return predictions
 
     def things(self, latents: Tensor) -> list[tuple[list[Thing], Thing | None]]:
@@ -168,7 +184,8 @@ class ImageModel:
             )
         return scenes
 
-    def _latents(self, images: Picture | Iterable[Picture], search: bool) -> Iterator[Tensor]:
+    def _latents(self, images: Picture | Iterable[Picture], search: bool) -> Iterator[tuple[Tensor, Tensor]]:
+        """Batches of what the decoder should paint, and of latents."""
         single = isinstance(images, str | os.PathLike | Image.Image) or getattr(images, "ndim", 4) < 4
         pictures = iter([images] if single else images)  # type: ignore[arg-type]
         first = True
@@ -177,7 +194,7 @@ class ImageModel:
             seen = to_tensor(np.stack(batch), self.size, self.device)
             if self.base and self.decodes_features:
                 seen = self.base(seen)
-            yield self.infer(seen, seen, "ours" if search else None)
+            yield seen, self.infer(seen, seen, "ours" if search else None)
         if first:
             raise CompogenError("No images were given.")
 

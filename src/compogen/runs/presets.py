@@ -36,10 +36,16 @@ _PRETRAINED = {
 }
 
 IMAGE_PRESETS: dict[str, dict[str, Any]] = {
-    "layered": {},
+    "layered": {
+        "dim": 47,
+        "encoder": {"width": 24, "window": 0.5, "background_dim": 16},
+        "training": {"steps": 900, "batch": 24, "clip": 1.0, "final_rate": 0.1},
+        "replay": {"steps": 600, "batch": 16, "real": 24, "learning_rate": 2e-3},
+        "search": {"steps": 20, "learning_rate": 0.15, "prior_weight": 0.5, "proposals": 16, "prototypes": 192},
+    },
     "cross-attention": {
         "dim": 32,
-        "encoder": {"stem": True, "width": 32, "heads": 1, "hidden": 128},
+        "encoder": {"kind": "glimpse", "stem": True, "width": 32, "heads": 1, "hidden": 128},
         "decoder": {"kind": "cross-attention", "hidden": 128},
         "training": {"steps": 5000, "learning_rate": 4e-3, "optimiser": "muon"},
         "loss": {"kl": 5e-6, "penalty": 3e-5, "foreground": 0.01, "pixel_share": 0.125},
@@ -98,6 +104,13 @@ IMAGE_PRESETS["paper-g-unstructured"] = IMAGE_PRESETS["paper-g-vae"] | {
     "published_search": {"steps": 750},
 }
 
+# Scenes of more than two objects, which are mostly smaller and may overlap, take longer to learn.
+CROWDED_SLOTS = 4
+CROWDED: dict[str, dict[str, Any]] = {
+    "layered": {"encoder.width": 48, "training.steps": 1500, "replay.steps": 3500},
+    "supervised": {"training.steps": 3200},
+}
+
 
 def image_config(
     preset: str, dataset: Dataset, seed: int, steps: int | None, settings: Mapping[str, Any]
@@ -109,6 +122,8 @@ def image_config(
     fitted: dict[str, Any] = {"seed": seed}
     if dataset.labels is not None:
         fitted["slots"] = max(2, _slots_needed(dataset, "train"))
+    if override(override(config, fitted), settings).slots >= CROWDED_SLOTS:
+        config = override(config, CROWDED.get(preset, {}))
     if steps is not None:
         fitted |= {
             "training.steps": steps,

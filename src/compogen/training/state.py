@@ -17,7 +17,9 @@ from compogen.support.files import write_atomically
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], notes: dict[str, str] | None = None) -> None:
-    write_atomically(path, save({name: part.detach().cpu().contiguous() for name, part in tensors.items()}, notes))
+    # Copies, since safetensors refuses a weight that two modules share.
+    copies = {name: part.detach().to("cpu", copy=True).contiguous() for name, part in tensors.items()}
+    write_atomically(path, save(copies, notes))
 
 
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:

@@ -8,11 +8,16 @@ from compogen.data.dataset import Dataset
 from compogen.inversion.decoding import squared_error
 from compogen.inversion.prior import SlotPrior
 from compogen.inversion.replaying import PooledReplay, RoleReplay, replay
+from compogen.inversion.surprise import surprise
 from compogen.jobs.stage import resumable_stage
+from compogen.methods.layered import LayeredWeights, layered_loss
+from compogen.methods.layered_replay import layered_replay_loss
 from compogen.methods.slot_vae import VaeWeights, slot_vae_loss
 from compogen.methods.supervised import supervised_loss
 from compogen.metrics.readout import fit_readout
 from compogen.models.group_encoder import GroupEncoder
+from compogen.models.layered.decoder import LayeredDecoder
+from compogen.models.layered.encoder import LayeredEncoder
 from compogen.runs.folder import Run
 from compogen.runs.image_config import ImageConfig
 from compogen.runs.image_model import ImageModel, Stage, Variant, stage_file
@@ -50,6 +55,8 @@ def train_stage(run: Run[ImageConfig], dataset: Dataset, device: torch.device) -
 
         def loss(done: Tensor) -> Loss:
             batch = batches()
+            if isinstance(model.encoder, LayeredEncoder):
+                return layered_loss(*_layered(model), batch.targets, _layered_weights(config), done)[0]
             if model.decoder is not None:
                 return slot_vae_loss(model.encoder, model.decoder, batch.targets, weights, done, batch.inputs)
             assert model.readout is not None and targets is not None
@@ -68,30 +75,60 @@ def train_stage(run: Run[ImageConfig], dataset: Dataset, device: torch.device) -
 
 def replay_stage(run: Run[ImageConfig], dataset: Dataset, variant: Variant, device: torch.device) -> None:
     def work(checkpoint: Checkpoint) -> None:
-        config, model = run.config, ImageModel.from_run(run, "train", device)
+        model = ImageModel.from_run(run, "train", device)
         if model.decoder is None or model.flat:
             raise CompogenError(f"Replay recombines a decoder's slots, and {run.path} has none. Use a slot VAE preset.")
-        method = (
-            RoleReplay(**config.replay.model_dump())
-            if variant == "ours"
-            else PooledReplay(**config.published_replay.model_dump())
-        )
-        images = model.frames(dataset, sample(dataset.splits["train"], MOST_ENCODED))
-        frozen_base = model.base if images.features and not model.decodes_features else None
-        replay(
-            model.encoder,
-            model.decoder,
-            images,
-            method,
-            latents=model.encode_all(images),
-            prepare=frozen_base,
-            seed=config.seed,
-            checkpoint=checkpoint,
-        )
+        if variant == "ours" and isinstance(model.encoder, LayeredEncoder):
+            _replay_layers(model, dataset, checkpoint)
+        else:
+            _replay_slots(model, dataset, variant, checkpoint)
         _calibrate(model, dataset)
         model.save(stage_file(run, REPLAY_STAGES[variant]))
 
     resumable_stage(run, REPLAY_STAGES[variant], work)
+
+
+def _layered(model: ImageModel) -> tuple[LayeredEncoder, LayeredDecoder]:
+    assert isinstance(model.encoder, LayeredEncoder) and isinstance(model.decoder, LayeredDecoder)
+    return model.encoder, model.decoder
+
+
+def _layered_weights(config: ImageConfig) -> LayeredWeights:
+    return LayeredWeights(**config.layers.model_dump(exclude={"canvas", "texture_dim", "object_cost"}))
+
+
+def _replay_layers(model: ImageModel, dataset: Dataset, checkpoint: Checkpoint) -> None:
+    config, parts = model.config, _layered(model)
+    batches = model.frames(dataset, dataset.splits["train"]).batches(config.replay.real)
+
+    def loss(done: Tensor) -> Loss:
+        return layered_replay_loss(*parts, batches().targets, _layered_weights(config), done, config.replay.batch)
+
+    shared = config.training.model_dump(include={"clip", "optimiser"})
+    schedule = Schedule(config.replay.steps, config.replay.learning_rate, **shared)
+    fit(nn.ModuleList(parts), loss, schedule, batches=batches, seed=config.seed, title="replay", checkpoint=checkpoint)
+
+
+def _replay_slots(model: ImageModel, dataset: Dataset, variant: Variant, checkpoint: Checkpoint) -> None:
+    assert model.decoder is not None
+    config = model.config
+    method = (
+        RoleReplay(**config.replay.model_dump())
+        if variant == "ours"
+        else PooledReplay(**config.published_replay.model_dump())
+    )
+    images = model.frames(dataset, sample(dataset.splits["train"], MOST_ENCODED))
+    frozen_base = model.base if images.features and not model.decodes_features else None
+    replay(
+        model.encoder,
+        model.decoder,
+        images,
+        method,
+        latents=model.encode_all(images),
+        prepare=frozen_base,
+        seed=config.seed,
+        checkpoint=checkpoint,
+    )
 
 
 def _targets(model: ImageModel, dataset: Dataset, indices: np.ndarray) -> Tensor:
@@ -104,7 +141,7 @@ def _targets(model: ImageModel, dataset: Dataset, indices: np.ndarray) -> Tensor
 
 @torch.no_grad()
 def _calibrate(model: ImageModel, dataset: Dataset) -> None:
-    """Fit what depends on an unsupervised encoder's slots: the readout, and search's prior and tolerance."""
+    """Fit what depends on an unsupervised encoder's slots: the readout, search's prior, and thresholds from `val`."""
     if model.decoder is None:
         return
     config = model.config
@@ -118,7 +155,10 @@ def _calibrate(model: ImageModel, dataset: Dataset) -> None:
 
     held_out = model.frames(dataset, validation_indices(dataset))
     guesses = model.encode_all(held_out)
-    errors = torch.cat(
-        [squared_error(model.decoder, guesses[part], held_out[part]) for part in held_out.parts(model.batch)]
-    )
+    parts = held_out.parts(model.batch)
+    misfit = surprise if isinstance(model.decoder, LayeredDecoder) else squared_error
+    errors = torch.cat([misfit(model.decoder, guesses[part], held_out[part]) for part in parts])
     model.tolerance = errors.quantile(config.search.left_alone).item() if config.search.left_alone else 0.0
+    searched = (model.infer(held_out.inputs(part), held_out[part], "ours") for part in parts)
+    scores = [surprise(model.decoder, found, held_out[part]) for found, part in zip(searched, parts, strict=True)]
+    model.most_surprise = torch.cat(scores).quantile(1 - config.flagged).item()

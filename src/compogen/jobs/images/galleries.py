@@ -7,6 +7,10 @@ from torch import Tensor
 from compogen.data.dataset import Dataset
 from compogen.inversion.replaying import Recombiner
 from compogen.jobs.images.scoring import Scored
+from compogen.methods.layered import explain
+from compogen.methods.layered_replay import recombine
+from compogen.models.layered.decoder import LayeredDecoder
+from compogen.models.layered.encoder import LayeredEncoder
 from compogen.report.colours import paint_masks
 from compogen.runs.exhibits import Gallery, Strip
 from compogen.runs.frames import to_frames
@@ -33,7 +37,7 @@ def galleries(dataset: Dataset, validation: Scored, scores: dict[tuple[str, str]
     if ("search", split) in scores:
         found.append(_search(dataset, scores["encoder", split], scores["search", split], split))
     if ("replay", split) in scores:
-        found.append(_replayed(validation))
+        found.append(_replayed(validation, scores["replay", split].model))
     best = next((name for name in ("replay+search", "search", "supervised") if (name, split) in scores), None)
     if best:
         found.append(_failures(dataset, scores[best, split], best, split))
@@ -86,8 +90,16 @@ def _search(dataset: Dataset, before: Scored, after: Scored, split: str) -> Gall
     return Gallery(title="Before and after search", text=text, strips=strips)
 
 
-def _replayed(validation: Scored) -> Gallery:
-    model = validation.model
+def _replayed(validation: Scored, model: ImageModel) -> Gallery:
+    """`model` is the one after replay."""
+    if isinstance(model.encoder, LayeredEncoder) and isinstance(model.decoder, LayeredDecoder):
+        images = validation.images[np.arange(len(validation.images))[: 4 * COLUMNS]]
+        with seeded(0, model.device):
+            lesson = recombine(
+                model.encoder, model.decoder, images, explain(model.encoder, model.decoder, images), COLUMNS
+            )
+        text = "Scenes like those that replay trains on: objects and backgrounds from different images."
+        return Gallery(title="Replayed scenes", text=text, strips=[Strip.of("replayed", to_frames(lesson.images))])
     assert model.decoder is not None
     with seeded(0, model.device):
         latents, _ = Recombiner(model.decoder, validation.latents).draw(COLUMNS)

@@ -15,6 +15,8 @@ from compogen.support.progress import progress
 from compogen.training.loop import SECONDS_BETWEEN_SAVES
 from compogen.training.state import read_tensors, write_tensors
 
+OUR_ENCODERS = "layered", "glimpse", "groups"
+
 
 @dataclass(frozen=True)
 class Method:
@@ -28,7 +30,7 @@ def methods_of(run: Run[ImageConfig], published: bool) -> list[Method]:
     """Those that the run's finished stages allow, ours first. Published ones stay once they have been asked for."""
     if run.config.objective == "supervised":
         return [Method("supervised", "published", "train")]
-    as_published = run.config.encoder.kind != "glimpse" and run.config.decoder.target == "pixels"
+    as_published = run.config.encoder.kind not in OUR_ENCODERS and run.config.decoder.target == "pixels"
     methods = [
         Method("encoder", "published" if as_published else "ours", "train"),
         Method("search", "ours", "train", "ours"),

@@ -36,6 +36,8 @@ class Scored:
         found = (
             {name: (value, len(self.images)) for name, value in accuracies(self.counts).items()} if self.counts else {}
         )
+        if self.counts and "accuracy/objects" in found:
+            found["accuracy/count"] = float(self.counts.count_right.mean()), len(self.images)
         if self.ari is not None and (known := ~np.isnan(self.ari)).any():
             found["fg-ari"] = float(self.ari[known].mean()), int(known.sum())
         if self.errors is not None:

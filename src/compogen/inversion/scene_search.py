@@ -1,0 +1,152 @@
+"""Search for the layered model (ours). Gradients cannot add, drop or rename an object, so it also tries those moves."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from compogen.inversion.decoding import frozen
+from compogen.inversion.descent import Descent
+from compogen.inversion.prior import SlotPrior
+from compogen.inversion.searching import LEAST_GAIN, ROUND, TIE
+from compogen.inversion.surprise import surprise
+from compogen.models.glimpse import blurred
+from compogen.models.layered.background import Backdrop
+from compogen.models.layered.decoder import LayeredDecoder, Layers, full_precision
+from compogen.models.layered.encoder import LayeredEncoder
+from compogen.models.layered.latent import LARGEST_DEPTH, POSE_DIM, Objects
+from compogen.models.windows import cut
+
+FIRST_DEPTH = -LARGEST_DEPTH  # a newcomer starts behind the others, so that it can only explain what they do not
+
+
+@dataclass(frozen=True)
+class SceneSearch:
+    """Costs are in nats for each pixel of a window. It uses no labels."""
+
+    prior: SlotPrior
+    steps: int = 30
+    learning_rate: float = 0.15
+    prior_weight: float = 0.02  # on the squared distance of an appearance from the nearest typical one
+    proposals: int = 16  # typical appearances tried in each object's place
+    object_cost: float = 0.1
+    tolerance: float = 0.0  # an image whose surprise is below this is left alone
+
+
+def search_scenes(
+    encoder: LayeredEncoder, decoder: LayeredDecoder, images: Tensor, guess: Tensor, method: SceneSearch
+) -> Tensor:
+    """Latents that make `images` at least as likely as `guess` does. No image's answer depends on the others."""
+    with frozen(encoder, decoder), torch.no_grad(), full_precision:
+        latents, survey = guess.clone(), encoder.survey(images)
+        scenes = torch.cat([images, survey.backdrop.odds], dim=1)
+        moves = _Moves(encoder, decoder, method)
+        active = torch.ones(len(images), dtype=torch.bool, device=images.device)
+        for spent in range(0, method.steps, ROUND):
+            rows = active.nonzero()[:, 0]
+            if len(rows):
+                rows = rows[surprise(decoder, latents[rows], images[rows]) > method.tolerance]
+            if not len(rows):
+                break
+            start, shown = latents[rows], scenes[rows]
+            trial = moves.round(start, shown, survey.saliency[rows], min(ROUND, method.steps - spent))
+            before, after = moves.cost(start, shown), moves.cost(trial, shown)
+            latents[rows] = torch.where((after < before)[:, None, None], trial, start)
+            active = torch.zeros_like(active).index_copy(0, rows, after < before - LEAST_GAIN * before.abs())
+        return latents
+
+
+def _unpack(scenes: Tensor) -> tuple[Tensor, Backdrop]:
+    """A scene is an image with its background's odds as a fourth channel. Search does not change the background."""
+    images, odds = scenes.split([3, 1], dim=-3)
+    return images, Backdrop(images, odds)
+
+
+class _Moves:
+    """Each takes latents with any number of object slots."""
+
+    def __init__(self, encoder: LayeredEncoder, decoder: LayeredDecoder, method: SceneSearch) -> None:
+        self.encoder, self.decoder, self.shape, self.method = encoder, decoder, decoder.shape, method
+        typical = self.shape.split(method.prior.prototypes[:2].transpose(0, 1))[1]
+        # Clusters of empty slots are no appearance to offer. The one nearest to presence always stays.
+        presence = typical.presence[:, 0]
+        self.typical = typical.appearance[presence >= presence.max().clamp(max=0.5), 0]
+        self.typical_canvases = decoder.canvases(self.typical)
+        self.descent = Descent(self.cost, (0.7, 0.99), 1e-5)
+
+    def _strangeness(self, appearance: Tensor) -> Tensor:
+        """Half the squared distance from the nearest typical appearance, for each dimension."""
+        return 1 - (appearance @ self.typical.T).amax(dim=-1) / self.shape.appearance_dim
+
+    def cost(self, latents: Tensor, scenes: Tensor, _: Tensor | None = None) -> Tensor:
+        with full_precision:
+            objects = self.shape.split(latents)[1]
+            gain = self.decoder.layers(objects).gain(*_unpack(scenes)).sum(dim=(1, 2, 3)) / self.shape.window**2
+            each = self.method.object_cost + self.method.prior_weight * self._strangeness(objects.appearance)
+            return (each * objects.presence).sum(dim=1) - gain
+
+    def round(self, latents: Tensor, scenes: Tensor, saliency: Tensor, steps: int) -> Tensor:
+        background, objects = self.shape.split(latents)
+        objects = objects._replace(presence=(objects.presence > 0.5).to(latents))
+        objects = self._rename(self._add(objects, scenes, saliency), scenes)
+        start = self.shape.join(background, objects)
+        rates = [self.method.learning_rate * (1 - step / steps) for step in range(steps)]
+        moved = self.shape.split(self.descent(start, scenes, rates))[1]._replace(presence=objects.presence)
+        return self._reorder(self._prune(self.shape.join(background, moved), scenes), scenes)
+
+    def _add(self, objects: Objects, scenes: Tensor, saliency: Tensor) -> Objects:
+        """Two more objects: at the most salient place that is still free, and on the largest unexplained foreground."""
+        encoder, (images, backdrop) = self.encoder, _unpack(scenes)
+        layers = self.decoder.layers(objects)
+        near = (encoder.centres - objects.position[:, :, None]).norm(dim=-1) < self.shape.window / 5
+        taken = (near & (objects.presence > 0)[..., None]).any(dim=1)
+        left = backdrop.foreground * (1 - layers.explained(images, backdrop))
+        residual = 4 * (blurred(left[:, 0], encoder.cells, self.shape.window) + 1e-6).log()
+        rough = torch.cat([encoder.peaks(saliency - 100 * taken, 1), encoder.peaks(residual, 1)], dim=1)
+        view = encoder.view(images, backdrop)
+        new = encoder.read(view, *encoder.align(view, rough))[0]
+        new = new._replace(presence=torch.ones_like(new.scale), depth=torch.full_like(new.scale, FIRST_DEPTH))
+        return Objects(*(torch.cat(parts, dim=1) for parts in zip(objects, new, strict=True)))
+
+    def _rename(self, objects: Objects, scenes: Tensor) -> Objects:
+        """Give each object the best of its own appearance and similar typical ones, on the pixels that no other has."""
+        shape, decoder = self.shape, self.decoder
+        count = min(self.method.proposals, len(self.typical))
+        own = decoder.canvases(objects.appearance)
+        layers, spacing = decoder.layers(objects, own), shape.spacing(objects.scale)
+        free = 1 - layers.explained(*_unpack(scenes)) * (1 - layers.share)
+        free = cut(free.flatten(0, 1)[:, None], objects.position.view(-1, 1, 2), shape.canvas, spacing.view(-1, 1))
+        images, backdrop = _unpack(cut(scenes, objects.position, shape.canvas, spacing).flatten(0, 1))
+
+        def merit(colour: Tensor, alpha: Tensor) -> Tensor:
+            alone = Layers(colour.flatten(0, 1), alpha.flatten(0, 1), alpha, alpha)
+            return (alone.gain(images, backdrop) * free[:, 0]).sum(dim=(1, 2, 3)).view_as(spacing)
+
+        best, appearance = merit(own.colour, own.alpha), objects.appearance
+        for proposal in (objects.appearance @ self.typical.T).topk(count).indices.unbind(-1):
+            value = merit(self.typical_canvases.colour[proposal], self.typical_canvases.alpha[proposal])
+            better = value > best + TIE * best.abs()
+            best, appearance = best.where(~better, value), appearance.where(~better[..., None], self.typical[proposal])
+        return objects._replace(appearance=appearance)
+
+    def _prune(self, latents: Tensor, scenes: Tensor) -> Tensor:
+        """Drop the objects that earn least until the rest fit the slots, and then any that earn under their cost."""
+        while (slots := latents.shape[1]) > self.shape.slots:
+            others = [torch.cat([latents[:, :slot], latents[:, slot + 1 :]], dim=1) for slot in range(1, slots)]
+            cheapest = torch.stack([self.cost(other, scenes) for other in others]).argmin(dim=0)
+            latents = torch.stack(others)[cheapest, torch.arange(len(latents), device=latents.device)]
+        return self._try_each(latents, scenes, slice(POSE_DIM - 1, None), 0)
+
+    def _reorder(self, latents: Tensor, scenes: Tensor) -> Tensor:
+        """Try each object in front of all the others."""
+        return self._try_each(latents, scenes, slice(3, 4), 1.5 * LARGEST_DEPTH)
+
+    def _try_each(self, latents: Tensor, scenes: Tensor, dimensions: slice, value: float) -> Tensor:
+        best = self.cost(latents, scenes)
+        for slot in range(1, latents.shape[1]):
+            trial = latents.clone()
+            trial[:, slot, dimensions] = value
+            cost = self.cost(trial, scenes)
+            better = cost < best - TIE * best.abs()
+            latents, best = torch.where(better[:, None, None], trial, latents), torch.where(better, cost, best)
+        return latents

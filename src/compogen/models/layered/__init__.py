@@ -1,0 +1,1 @@
+"""Our default image model: objects as cut-outs, laid over a background that is known only by its statistics."""
