@@ -11,7 +11,8 @@ from benchmarks.measuring import Comparison, measure
 from compogen.training.clips import window_batches
 
 EPISODES = 100
-SAMPLE = 8  # the warm-up is this many times smaller
+# The plain step takes fresh memory every time, so a warm-up this many times smaller serves it as well as a whole one.
+SAMPLE = 8
 
 
 def step(bench: Bench) -> Comparison:
@@ -21,9 +22,8 @@ def step(bench: Bench) -> Comparison:
     transitions, size = clips.actions.numel(), clips.frames.shape[-2:]
     model = copy.deepcopy(training.model).train()
     optimiser = torch.optim.Adam(model.parameters(), training.schedule.learning_rate)
-    smaller = bench.training("paper-p-cswm", data, {"training.batch": len(clips.frames) // SAMPLE})
-    ours = measure(training.stepper(), device, (smaller.stepper(), SAMPLE))
-    del training, smaller, clips
+    ours = measure(training.stepper(), device)
+    del training, clips
 
     pairs = {count: window_batches(data, 2, count, size, device) for count in (transitions, transitions // SAMPLE)}
 
