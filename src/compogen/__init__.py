@@ -13,6 +13,7 @@ from compogen.support.version import VERSION as __version__
 if TYPE_CHECKING:
     from compogen.jobs.api import align, demo, evaluate, export, learn, load, make_report, replay_run, train
     from compogen.jobs.audit.api import audit, audit_encoder, compare_audits
+    from compogen.studies.api import study
 
 __all__ = [
     "CompogenError",
@@ -28,6 +29,7 @@ __all__ = [
     "load",
     "make_report",
     "replay_run",
+    "study",
     "train",
 ]
 
@@ -37,6 +39,8 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module(f"compogen.{name}")
     if name in ("audit", "audit_encoder", "compare_audits"):
         return getattr(importlib.import_module("compogen.jobs.audit.api"), name)
+    if name == "study":
+        return importlib.import_module("compogen.studies.api").study
     if name in __all__:
         return getattr(importlib.import_module("compogen.jobs.api"), name)
     raise AttributeError(f"module 'compogen' has no attribute {name!r}")

@@ -22,6 +22,7 @@ COMMANDS = {
     "eval": ("run_commands", "evaluate", "score a run and write its report"),
     "predict": ("run_commands", "predict", "name the objects in new images"),
     "audit": ("audit_commands", "audit", "measure whether any encoder binds objects or leans on context"),
+    "study": ("study_commands", "study", "run a grid of models, data and seeds, and plot it"),
     "export": ("run_commands", "export", "save a run's slots and masks as arrays"),
     "align": ("run_commands", "align", "measure how far the codes of two runs agree"),
     "report": ("run_commands", "report", "write the report of each run again, and audits side by side"),

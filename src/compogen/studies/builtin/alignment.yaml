@@ -1,0 +1,36 @@
+title: Similarity of transitions, and alignment with C-SWM (paper P, figures 6 and 7)
+scales:
+  cpu:
+    text: Narrow networks on two worlds, trained for the same number of steps at every size. Sizes count episodes.
+    data:
+      cubes: {world: cubes, train_sizes: [50, 200, 1000]}
+      three-body: {world: three-body, train_sizes: [100, 1000, 5000]}
+    models:
+      CWM: {preset: cwm, align_with: C-SWM}
+      C-SWM: {preset: cswm}
+      auto-encoder: {preset: ae, align_with: C-SWM}
+    figures:
+      Similarity of transitions:
+        metrics: [similarity/same-object, similarity/same-action]
+        text: Each run's own report shows its similarity matrices.
+        data: cubes
+        models: [CWM, C-SWM]
+      Alignment with C-SWM: {metrics: [rsa, cka], models: [CWM, auto-encoder]}
+  paper:
+    text: The paper's networks and epochs. Sizes count episodes.
+    seeds: [0, 1, 2, 3, 4]
+    data:
+      cubes: {world: cubes, train_sizes: [50, 100, 250, 500]}
+      three-body: {world: three-body, train_sizes: [100, 500, 1000, 2500, 5000]}
+      multi-dsprites: {world: multi-dsprites, train_sizes: [10, 25, 50, 250, 500]}
+    models:
+      CWM: {preset: paper-p-cwm, align_with: C-SWM}
+      C-SWM: {preset: paper-p-cswm}
+      auto-encoder: {preset: paper-p-ae, align_with: C-SWM}
+    figures:
+      Similarity of transitions:
+        metrics: [similarity/same-object, similarity/same-action]
+        text: Each run's own report shows its similarity matrices.
+        data: [cubes, multi-dsprites]
+        models: [CWM, C-SWM]
+      Alignment with C-SWM: {metrics: [rsa, cka], models: [CWM, auto-encoder]}

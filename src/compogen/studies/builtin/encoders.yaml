@@ -1,0 +1,62 @@
+title: Encoders alone on unseen combinations (paper G, figure 5)
+scales:
+  cpu:
+    text: >-
+      Drawn creatures at 32 px, with a small ViT and frozen DINOv2-small. The supervised models have the paper's two slot
+      encoders. The VAEs have the paper's decoder under our glimpse and groups encoders, so they differ from the
+      supervised models in more than their objective.
+    data:
+      background: {world: creatures, by: background}
+      texture: {world: creatures, by: texture}
+      object: {world: creatures, by: object}
+    models:
+      supervised, scratch:
+        preset: supervised
+        vary: {encoder.kind: [transformer, slot-attention]}
+      supervised, DINOv2:
+        preset: supervised
+        settings: {encoder.base: dinov2}
+        vary: {encoder.kind: [transformer, slot-attention]}
+      VAE, scratch: {preset: cross-attention}
+      VAE, DINOv2: {preset: pretrained}
+    figures:
+      Unseen combinations: {metrics: accuracy, splits: ood, methods: [supervised, encoder], best_of: encoder.kind}
+      Seen combinations: {metrics: accuracy, splits: id, methods: [supervised, encoder]}
+  paper:
+    text: PUG at 224 px with the published settings. Where the paper gives two values, the presets take the first.
+    data:
+      background: {path: pug, resolution: 224, by: background}
+      texture: {path: pug, resolution: 224, by: texture}
+      object: {path: pug, resolution: 224, by: object}
+    models:
+      supervised, scratch:
+        preset: paper-g-supervised
+        vary: {encoder.kind: [transformer, slot-attention]}
+      supervised:
+        preset: paper-g-supervised
+        vary:
+          encoder.base: [dinov1, ijepa, dinov2, clip, siglip2]
+          encoder.kind: [transformer, slot-attention]
+          encoder.lora: [false, true]
+      VAE, scratch:
+        preset: paper-g-vae
+        vary: {encoder.kind: [transformer, slot-attention]}
+      VAE:
+        preset: paper-g-vae
+        vary:
+          encoder.base: [dinov1, ijepa, dinov2, clip, siglip2]
+          encoder.kind: [transformer, slot-attention]
+          encoder.lora: [false, true]
+    figures:
+      Supervised, on unseen combinations:
+        metrics: accuracy
+        splits: ood
+        models: ["supervised, scratch", supervised]
+        best_of: [encoder.kind, encoder.lora]
+      VAE, on unseen combinations:
+        metrics: accuracy
+        splits: ood
+        models: ["VAE, scratch", VAE]
+        methods: encoder
+        best_of: [encoder.kind, encoder.lora]
+      Seen combinations: {metrics: accuracy, splits: id, methods: [supervised, encoder]}

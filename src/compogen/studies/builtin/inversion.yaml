@@ -1,0 +1,90 @@
+title: Replay and search, as published and ours (paper G, figure 6)
+scales:
+  cpu:
+    text: >-
+      Drawn creatures at 32 px. The published search is slow, so models that have it are scored on 300 or 100 images of
+      each split. The published replay is run on the layered model only. As in the paper, textures get no replay.
+    data:
+      background: {world: creatures, by: background}
+      texture: {world: creatures, by: texture}
+    models:
+      layered:
+        preset: layered
+        data: background
+        replay: true
+        variants: [ours, published]
+        settings: {test_images: 300}
+      layered, no replay:
+        preset: layered
+        data: texture
+        variants: [ours, published]
+        settings: {test_images: 300}
+      cross-attention: {preset: cross-attention, data: background, replay: true}
+      cross-attention, no replay:
+        preset: cross-attention
+        variants: [ours, published]
+        settings: {test_images: 100}
+      DINOv2: {preset: pretrained, data: background, replay: true}
+    figures:
+      Unseen backgrounds: {metrics: accuracy, data: background}
+      Unseen textures: {metrics: accuracy, data: texture}
+      Accuracy against the compute for an image: {metrics: accuracy, splits: ood, against: seconds/image}
+      Accuracy against the compute for training:
+        metrics: accuracy
+        splits: ood
+        data: background
+        models: [layered, cross-attention, DINOv2]
+        methods: [encoder, replay]
+        against: seconds/training
+  paper:
+    text: >-
+      The VAEs of the encoders study, on PUG. As in the paper, textures get 700 steps of search and no replay. Where the
+      paper gives two values, the presets take the first.
+    data:
+      background: {path: pug, resolution: 224, by: background}
+      texture: {path: pug, resolution: 224, by: texture}
+    models:
+      scratch:
+        preset: paper-g-vae
+        data: background
+        replay: true
+        variants: [ours, published]
+        vary: {encoder.kind: [transformer, slot-attention]}
+      pretrained:
+        preset: paper-g-vae
+        data: background
+        replay: true
+        variants: [ours, published]
+        vary:
+          encoder.base: [dinov1, ijepa, dinov2, clip, siglip2]
+          encoder.kind: [transformer, slot-attention]
+          encoder.lora: [false, true]
+      scratch, no replay:
+        preset: paper-g-vae
+        data: texture
+        variants: [ours, published]
+        settings: {published_search.steps: 700}
+        vary: {encoder.kind: [transformer, slot-attention]}
+      pretrained, no replay:
+        preset: paper-g-vae
+        data: texture
+        variants: [ours, published]
+        settings: {published_search.steps: 700}
+        vary:
+          encoder.base: [dinov1, ijepa, dinov2, clip, siglip2]
+          encoder.kind: [transformer, slot-attention]
+          encoder.lora: [false, true]
+    figures:
+      Unseen backgrounds: {metrics: accuracy, data: background, splits: ood, best_of: [encoder.kind, encoder.lora]}
+      Unseen textures: {metrics: accuracy, data: texture, splits: ood, best_of: [encoder.kind, encoder.lora]}
+      Accuracy against the compute for an image:
+        metrics: accuracy
+        splits: ood
+        models: [scratch, "scratch, no replay"]
+        against: seconds/image
+      Accuracy against the compute for training:
+        metrics: accuracy
+        splits: ood
+        models: scratch
+        methods: [encoder, replay]
+        against: seconds/training

@@ -1,0 +1,30 @@
+title: Object separability by objective and training size (paper P, figures 3, 4 and 8)
+figures:
+  Contrastive models: {metrics: separability, models: [CWM, CRL]}
+  Auto-encoders: {metrics: separability, models: [auto-encoder, sequential auto-encoder]}
+  Untrained encoders: {metrics: separability, methods: untrained}
+scales:
+  cpu:
+    text: Narrow networks on two worlds, trained for the same number of steps at every size. Sizes count episodes.
+    data:
+      cubes: {world: cubes, train_sizes: [50, 200, 1000]}
+      three-body: {world: three-body, train_sizes: [100, 1000, 5000]}
+    models:
+      CWM: {preset: cwm}
+      CRL: {preset: crl}
+      auto-encoder: {preset: ae}
+      sequential auto-encoder: {preset: seq-ae, steps: 6000}
+  paper:
+    text: The paper's networks and epochs. Sizes count episodes. The rigid worlds follow MOVi's settings, and are not MOVi.
+    seeds: [0, 1, 2, 3, 4]
+    data:
+      cubes: {world: cubes, train_sizes: [50, 100, 250, 500]}
+      three-body: {world: three-body, train_sizes: [100, 500, 1000, 2500, 5000]}
+      multi-dsprites: {world: multi-dsprites, train_sizes: [10, 25, 50, 250, 500]}
+      rigid-simple: {world: rigid-simple, size: 7609, train_sizes: [870, 2174, 4348, 7609], model_seeds: [0, 1, 2]}
+      rigid-varied: {world: rigid-varied, size: 8696, train_sizes: [2609, 5217, 8696], model_seeds: [0, 1, 2]}
+    models:
+      CWM: {preset: paper-p-cwm}
+      CRL: {preset: paper-p-crl}
+      auto-encoder: {preset: paper-p-ae}
+      sequential auto-encoder: {preset: paper-p-seq-ae}

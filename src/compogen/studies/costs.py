@@ -1,0 +1,69 @@
+"""The compute behind each method on images: processor time on a CPU, and clock time on other devices."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from compogen.data.dataset import Dataset
+from compogen.jobs.images.fitting import sample
+from compogen.jobs.images.inference import methods_of
+from compogen.runs.folder import Row, Run
+from compogen.runs.image_model import ImageModel
+from compogen.support.files import read_json, write_json
+from compogen.training.devices import choose_device
+
+LEDGER = ".seconds.json"  # hidden, so that a run may still begin in its folder
+TIMED_IMAGES = 32
+
+
+def _now(device: str) -> float:
+    return time.process_time() if choose_device(device).type == "cpu" else time.perf_counter()
+
+
+def _ledger(run: Path) -> dict[str, float | None]:
+    return read_json(run / LEDGER) if (run / LEDGER).exists() else {}
+
+
+@contextmanager
+def timed(run: Path, stage: str, device: str) -> Iterator[None]:
+    """Add the time taken to the stage's total. A process that is killed leaves the total unknown, and not too low."""
+    if (run / f"{stage}.safetensors").exists():
+        yield
+        return
+    ledger, started = _ledger(run), _now(device)
+    before = ledger.get(stage, 0.0)
+    run.mkdir(parents=True, exist_ok=True)
+    write_json(run / LEDGER, ledger | {stage: None})
+    try:
+        yield
+    finally:
+        if before is not None:
+            write_json(run / LEDGER, ledger | {stage: before + _now(device) - started})
+
+
+def cost_rows(path: Path, trained: Path, dataset: Dataset, rows: list[Row], device: str) -> list[Row]:
+    """`seconds/image` and `seconds/training` for each method in `rows`, on the hardest split that was scored."""
+    if dataset.is_video or not rows:
+        return []
+    run: Run[Any] = Run(path)
+    split = "ood" if len(dataset.splits["ood"]) else "test"
+    scored = sample(dataset.splits["ood" if split == "ood" else "id"], run.config.test_images)
+    ledger = _ledger(path) | {"train": _ledger(trained).get("train")}
+    asked, costs = {(row["method"], row["variant"]) for row in rows}, []
+    for method in methods_of(run, published=True):
+        if (method.name, method.variant) not in asked:
+            continue
+        model = ImageModel.from_run(run, method.stage, choose_device(device))
+        images = model.frames(dataset, sample(scored, TIMED_IMAGES))
+        started = _now(device)
+        for part in images.parts(model.batch):
+            model.infer(images.inputs(part), images[part], method.search).cpu()
+        seconds = (_now(device) - started) / len(images)
+        shared = {"method": method.name, "variant": method.variant, "split": split, "device": model.device.type}
+        costs.append(shared | {"metric": "seconds/image", "value": seconds, "n": len(images)})
+        stages = [ledger.get(stage) for stage in {"train", method.stage}]
+        if None not in stages:
+            costs.append(shared | {"metric": "seconds/training", "value": sum(filter(None, stages)), "n": 1})
+    return costs

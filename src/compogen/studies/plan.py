@@ -1,0 +1,201 @@
+"""Expands a study into cells, and refuses what can be seen to be wrong before anything runs."""
+
+import itertools
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from compogen.data.dataset import Dataset
+from compogen.runs.image_config import ImageConfig
+from compogen.runs.presets import IMAGE_PRESETS
+from compogen.runs.settings import Section, flatten, override
+from compogen.runs.video_config import VideoConfig
+from compogen.runs.video_presets import PAPER, VIDEO_PRESETS
+from compogen.studies.spec import DataSpec, ModelSpec, Study
+from compogen.studies.tasks import Align, Score, Stored, Task, Train, View, World
+from compogen.support.errors import CompogenError, unknown_name
+from compogen.worlds.registry import VIDEO_WORLDS, WORLDS
+
+# Training reads none of these, so cells that differ only in them share their weights.
+LATER = {"replay", "published_replay", "published_search", "test_images", "theory_images"}
+RESERVED = {"seed": "`seeds`", "preset": "`preset`", "kind": "`preset`", "frozen": "`frozen`"}
+MOST_CELLS = 100_000
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One run of the grid."""
+
+    data: str
+    train_size: int | None
+    model: str
+    varied: tuple[tuple[str, str], ...]  # each varied setting, with its value as text
+    seed: int
+    score: Score
+    align: Align | None
+
+    @property
+    def tasks(self) -> tuple[Score | Align, ...]:
+        return (self.score, self.align) if self.align else (self.score,)
+
+    @property
+    def model_label(self) -> str:
+        varied = ", ".join(f"{name}={value}" for name, value in self.varied)
+        return f"{self.model} ({varied})" if varied else self.model
+
+    @property
+    def label(self) -> str:
+        size = f", size {self.train_size}" if self.train_size else ""
+        return f"{self.model_label} on {self.data}{size}, seed {self.seed}"
+
+
+@dataclass(frozen=True)
+class Plan:
+    study: Study
+    cells: list[Cell]
+    absent: list[str]  # a message for each dataset that must be imported first
+
+    @property
+    def tasks(self) -> list[Task]:
+        return [task for cell in self.cells for task in cell.tasks]
+
+
+@dataclass(frozen=True)
+class _Source:
+    origin: World | Stored
+    is_video: bool | None  # None until it is imported
+
+
+def plan_study(study: Study) -> Plan:
+    """Seeds are outermost, so that a study that is stopped early covers its whole grid."""
+    spec, sources, absent = study.spec, {}, []
+    for name, data in spec.data.items():
+        try:
+            sources[name] = source = _source(data, study.home)
+        except CompogenError as error:
+            raise CompogenError(f"{study.source}, data {name!r}: {error}") from None
+        if isinstance(source.origin, Stored) and source.origin.hash is None:
+            path, size = source.origin.path, f" --resolution {data.resolution}" if data.resolution else ""
+            absent.append(f"There is no dataset at {path}. Make it: compogen data import FILES --out {path}{size}")
+    cells: list[Cell] = []
+    for name in spec.models:
+        try:
+            cells += itertools.islice(_cells(study, name, sources), MOST_CELLS + 1)
+        except CompogenError as error:
+            raise CompogenError(f"{study.source}, model {name!r}: {error}") from None
+        if len(cells) > MOST_CELLS:
+            raise CompogenError(f"{study.source} has over {MOST_CELLS:,} runs. Vary fewer settings.")
+    return Plan(
+        study, sorted(cells, key=lambda cell: spec.seeds_of(cell.data).index(cell.seed)), list(dict.fromkeys(absent))
+    )
+
+
+def _source(data: DataSpec, home: Path) -> _Source:
+    if data.world is not None:
+        if data.world not in WORLDS | VIDEO_WORLDS:
+            raise unknown_name("world", data.world, WORLDS | VIDEO_WORLDS)
+        if data.world in VIDEO_WORLDS and (data.by or data.layout):
+            raise CompogenError(f"{data.world} is a world of videos. Leave out `by` and `layout`.")
+        options = {"by": data.by or "background", "layout": data.layout or "anchored", "seed": data.seed}
+        options |= data.model_dump(include={"size", "resolution"})
+        return _Source(World(data.world, options), data.world in VIDEO_WORLDS)
+
+    path = (home / Path(data.path or "").expanduser()).resolve()
+    if not path.exists():
+        return _Source(Stored(path, None), None)
+    dataset = Dataset(path)
+    if data.resolution and data.resolution != max(dataset.resolution):
+        raise CompogenError(
+            f"{path} is stored at {max(dataset.resolution)} px. Import it again with --resolution {data.resolution}."
+        )
+    if data.by and dataset.labels is None:
+        raise CompogenError(f"{path} has no labels, so it cannot be split by {data.by}. Leave out `by`.")
+    if not data.by and max(data.train_sizes or [0]) > len(dataset.splits["train"]):
+        raise CompogenError(f"`train` of {path} holds {len(dataset.splits['train']):,}. Lower `train_sizes`.")
+    return _Source(Stored(path, dataset.hash), dataset.is_video)
+
+
+def _data_task(data: DataSpec, origin: World | Stored, train_size: int | None) -> World | View:
+    if isinstance(origin, Stored):
+        return View(origin, data.by, data.seed, train_size)
+    return View(origin, None, data.seed, train_size) if train_size else origin
+
+
+def _cells(study: Study, name: str, sources: dict[str, _Source]) -> Iterator[Cell]:
+    spec, model = study.spec, study.spec.models[name]
+    _check_model(study, model)
+    names = model.data or list(spec.data)
+    offered = [size for data_name in names for size in spec.data[data_name].train_sizes or ()]
+    if unknown := [size for size in model.train_sizes or () if size not in offered]:
+        raise CompogenError(f"None of its data has the training size {unknown[0]}. Add it to the data's `train_sizes`.")
+
+    for data_name in names:
+        data, source = spec.data[data_name], sources[data_name]
+        for preset in (model.preset, *([spec.models[model.align_with].preset] if model.align_with else [])):
+            if source.is_video is not None and source.is_video != (preset in VIDEO_PRESETS):
+                raise CompogenError(
+                    f"{data_name!r} holds {'videos' if source.is_video else 'images'}, and the preset {preset} is not "
+                    "for those. List the data that suits it under the model's `data`."
+                )
+        sizes: list[int | None] = [*data.train_sizes] if data.train_sizes else [None]
+        if model.train_sizes:
+            sizes = [size for size in sizes if size in model.train_sizes]
+        for values in itertools.product(*model.vary.values()):
+            varied = dict(zip(model.vary, values, strict=True))
+            shown = tuple((key, _as_text(value)) for key, value in varied.items())
+            for size, seed in itertools.product(sizes, spec.seeds_of(data_name)):
+                task = _data_task(data, source.origin, size)
+                score = _score(study, model, varied, task, seed)
+                other = _score(study, spec.models[model.align_with], {}, task, seed) if model.align_with else None
+                align = Align(score.trained, other.trained) if other else None
+                yield Cell(data_name, size, name, shown, seed, score, align)
+
+
+def _as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, default=str)
+
+
+def _check_model(study: Study, model: ModelSpec) -> None:
+    if model.preset in VIDEO_PRESETS and (model.replay or model.variants != ["ours"]):
+        raise CompogenError("`replay` and `variants` are for models of images. Leave them out.")
+    for other in filter(None, (model.frozen, model.align_with)):
+        if study.spec.models[other].vary:
+            raise CompogenError(f"{other!r} has `vary`, so it is not one model. Name a model without it.")
+    frozen = study.spec.models[model.frozen] if model.frozen else None
+    is_cwm = frozen is not None and frozen.preset.removeprefix(PAPER) == "cwm" and not frozen.frozen
+    if not (is_cwm if model.preset.removeprefix(PAPER) == "slot-decoder" else frozen is None):
+        raise CompogenError("A slot decoder, and nothing else, takes `frozen`: the name of a CWM among the `models`.")
+
+
+def _score(study: Study, model: ModelSpec, varied: dict[str, Any], data: World | View, seed: int) -> Score:
+    settings = _checked_settings(model, flatten(model.settings) | flatten(varied), study.home)
+    later = {name: value for name, value in settings.items() if name.split(".")[0] in LATER}
+    frozen = _score(study, study.spec.models[model.frozen], {}, data, seed).trained if model.frozen else None
+    early = {name: value for name, value in settings.items() if name not in later}
+    trained = Train(data, model.preset, seed, model.steps, early, frozen)
+    return Score(trained, later, tuple(sorted(model.variants)), model.replay)
+
+
+def _checked_settings(model: ModelSpec, given: dict[str, Any], home: Path) -> dict[str, Any]:
+    """As the config would hold them, so that two spellings of a value name one run."""
+    settings = {name.replace("-", "_"): value for name, value in given.items()}
+    for name in settings.keys() & RESERVED:
+        raise CompogenError(f"{name} is not a setting here. Use the field {RESERVED[name]}.")
+    base = settings.get("encoder.base")
+    if isinstance(base, str) and "/" in base and (home / base).is_dir():
+        settings["encoder.base"] = str((home / base).resolve())
+
+    config: Section
+    if model.preset in IMAGE_PRESETS:
+        config = image = override(override(ImageConfig(), IMAGE_PRESETS[model.preset]), settings)
+        if model.replay and (image.objective == "supervised" or image.encoder.kind == "flat"):
+            raise CompogenError(f"Replay needs a decoder of slots, and {model.preset} has none. Leave out `replay`.")
+    elif model.preset in VIDEO_PRESETS:
+        # These presets depend on the data, so only the settings are checked here, for the least demanding method.
+        config = override(VideoConfig(method="ae"), settings)
+    else:
+        raise unknown_name("preset", model.preset, [*IMAGE_PRESETS, *VIDEO_PRESETS])
+    values = flatten(config.model_dump(mode="json"))
+    return {name: values[name] for name in settings}

@@ -1,0 +1,98 @@
+"""Runs tasks after those that they need. A failure costs only what depends on it."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from compogen.studies.tasks import Task
+from compogen.studies.worker import Job
+from compogen.support.progress import say
+from compogen.training.interruption import deferred_interrupts
+
+
+class Ended(NamedTuple):
+    job: Job
+    cause: str  # what to say if it left neither a result nor an error
+
+
+class Fault(NamedTuple):
+    cause: str
+    log: Path
+
+
+class Pool(Protocol):
+    capacity: int
+
+    def submit(self, jobs: list[Job]) -> None: ...
+
+    def wait(self) -> list[Ended]:
+        """Return within a moment, with any jobs that have ended."""
+
+    def log(self, job: Job) -> Path: ...
+
+    def close(self) -> None:
+        """Stop whatever still runs."""
+
+
+def unfinished(tasks: Iterable[Task], store: Path) -> dict[str, Task]:
+    """By key, each after its needs. What only finished tasks need is left out, so their data may be deleted."""
+    found: dict[str, Task] = {}
+
+    def visit(task: Task) -> None:
+        if task.key not in found and not task.done(store):
+            for need in task.needs:
+                visit(need)
+            found[task.key] = task
+
+    for task in tasks:
+        visit(task)
+    return found
+
+
+def run_tasks(
+    tasks: dict[str, Task],
+    store: Path,
+    device: str,
+    pool: Pool,
+    faults: dict[str, Fault],
+    on_progress: Callable[[set[str]], None],
+) -> None:
+    """Add failures to `faults`, and call `on_progress` with the keys still open. Ctrl-C and SIGTERM stop the pool."""
+    for folder in "logs", "locks":
+        (store / folder).mkdir(parents=True, exist_ok=True)
+    needs = {key: [need.key for need in task.needs] for key, task in tasks.items()}
+    folders = {key: task.folder for key, task in tasks.items()}
+    waiting, running, changed = dict(tasks), set[str](), True
+
+    with deferred_interrupts(True) as interrupted:
+        try:
+            while waiting or running:
+                if changed:
+                    starting, busy = [], {folders[key] for key in running}
+                    for key in list(waiting):
+                        if failed := [need for need in needs[key] if need in faults]:
+                            faults[key] = faults[failed[0]]
+                            del waiting[key]
+                            continue
+                        blocked = folders[key] in busy or any(need in waiting or need in running for need in needs[key])
+                        if not blocked and len(running) < pool.capacity:
+                            starting.append(Job(waiting.pop(key), store, device))
+                            starting[-1].file("error").unlink(missing_ok=True)
+                            running.add(key)
+                            busy.add(folders[key])
+                    if starting:
+                        pool.submit(starting)
+                    on_progress(running | waiting.keys())
+                ended = pool.wait() if running else []
+                if interrupted.is_set():
+                    raise KeyboardInterrupt
+                for job, cause in ended:
+                    key, error = job.task.key, job.file("error")
+                    running.remove(key)
+                    if not job.task.done(store):
+                        faults[key] = Fault(error.read_text("utf-8") if error.exists() else cause, pool.log(job))
+                    count = f"[{len(tasks) - len(waiting) - len(running)}/{len(tasks)}]"
+                    say(f"{count} {key}: {f'FAILED. {faults[key].cause}' if key in faults else 'done'}")
+                changed = bool(ended)
+        finally:
+            pool.close()
