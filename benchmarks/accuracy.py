@@ -42,6 +42,7 @@ def _accuracy(encoder: nn.Module, data: Dataset, device: torch.device) -> float:
 def _train(bench: Bench, name: str, settings: dict[str, float]) -> tuple[Measured, int, float]:
     """The time, steps and accuracy at the first check that passes, or at the end. The clock stops for checks."""
     data = bench.data("creatures")
+    bench.training("cross-attention", data, settings).stepper()()  # so that neither side pays for torch's start
     training = bench.training("cross-attention", data, settings)
     step, seconds, done, accuracy = training.stepper(), 0.0, 0, 0.0
     with seeded(0, bench.device):

@@ -128,8 +128,9 @@ def test_a_strangers_model_is_searched_and_replayed_though_it_waits_for_the_card
     )
     images = decoder(truth.cuda())
     assert search(encoder, decoder, images, PriorSearch(steps=200, prior_weight=0)).error.mean() < 0.01
-    log = replay(encoder, decoder, images, RoleReplay(300, 0.02))
-    assert log[-1]["loss"] < log[0]["loss"] / 2
+    nn.init.normal_(encoder[1].bias, 3, 0.1)  # far from the latents that replay is to teach
+    log = replay(encoder, decoder, images, RoleReplay(300, 0.02), latents=truth.cuda())
+    assert log[-1]["loss"] < log[0]["loss"] / 5
 
 
 def test_the_tiled_decoder_equals_the_plain_one(monkeypatch):
@@ -143,7 +144,8 @@ def test_the_tiled_decoder_equals_the_plain_one(monkeypatch):
     torch.testing.assert_close(torch.autograd.grad(decoder.loss(latent, images, None, 0.1)[0], inputs), expected)
     with torch.autocast("cuda", torch.bfloat16):
         total = decoder.loss(latent, images, None, 0.1)[0]
-    found, wanted = (nn.utils.parameters_to_vector(parts) for parts in (torch.autograd.grad(total, inputs), expected))
+    gradients = torch.autograd.grad(total, inputs), expected
+    found, wanted = (torch.cat([part.flatten() for part in parts]) for parts in gradients)
     assert (found - wanted).norm() < 0.05 * wanted.norm()
 
 
