@@ -204,7 +204,7 @@ class CrossAttentionDecoder(nn.Module):
 
         # Cut off from what made them, the folded parts collect every tile's gradient before passing it back once.
         cut: dict[Any, Any] = {part: part.detach().requires_grad_() for part in sources if not part.is_leaf}
-        parts = [_Folded(*(cut.get(part, part) for part in layer)) for layer in folded]
+        parts = [_Folded._make(cut.get(part, part) for part in layer) for layer in folded]
         leaves = [cut.get(source, source) for source in sources]
         sums = images.new_zeros(3)
         gradients: dict[Tensor, Tensor] = {}
