@@ -17,11 +17,15 @@ MISTAKES = {
 }
 
 
+def prior(squares, known=TRUTH):
+    return SlotPrior(squares.latent(*known)[0, 1:].expand(4, -1, -1), squares.decoder)
+
+
 def searched(squares, guesses, truth=TRUTH, **settings):
     images = squares.decoder(squares.latent(*truth)).values.detach().expand(len(guesses), -1, -1, -1)
     start = torch.cat([squares.latent(*guess) for guess in guesses])
-    prior = SlotPrior(squares.latent(*TRUTH)[0, 1:].expand(4, -1, -1), squares.decoder)
-    return images, search_scenes(squares.encoder, squares.decoder, images, start, SceneSearch(prior, **settings))
+    method = SceneSearch(prior(squares), **settings)
+    return images, search_scenes(squares.encoder, squares.decoder, images, start, method)
 
 
 @pytest.mark.parametrize("mistake", MISTAKES)
@@ -48,11 +52,21 @@ def test_an_image_within_the_tolerance_is_left_alone(squares):
 
 def test_a_missed_or_misnamed_object_is_surprising_and_the_truth_is_not(squares):
     latents = torch.cat([squares.latent(*MISTAKES[name]) for name in ("none", "missed", "misnamed")])
-    right, missed, misnamed = surprise(squares.decoder, latents, squares.decoder(latents[[0, 0, 0]]).values).tolist()
-    assert right < 0.05 and missed == pytest.approx(36 / 64, abs=0.02) and misnamed > 0.5
+    images = squares.decoder(latents[[0, 0, 0]]).values
+    right, missed, misnamed = surprise(squares.decoder, prior(squares), latents, images).tolist()
+    assert right < 0.15 and missed == pytest.approx(36 / 64, abs=0.02) and misnamed > 0.5
+
+
+def test_a_well_painted_object_is_surprising_if_training_showed_nothing_like_it(squares):
+    latent = squares.latent(TRUTH[0])
+    known, new = (
+        surprise(squares.decoder, prior(squares, seen), latent, squares.decoder(latent).values)
+        for seen in (TRUTH, TRUTH[1:])
+    )
+    assert (new - known).item() == pytest.approx(3 / 5)  # the three of five dimensions that are not shared
 
 
 def test_any_decoders_surprise_is_the_error_of_its_worst_region():
     images = torch.zeros(1, 3, 16, 16)
     images[..., 4:8, 8:10] = 0.5
-    assert surprise(torch.zeros_like, images, images).item() == pytest.approx(0.25 / 2)
+    assert surprise(torch.zeros_like, None, images, images).item() == pytest.approx(0.25 / 2)

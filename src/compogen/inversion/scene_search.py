@@ -9,14 +9,20 @@ from compogen.inversion.decoding import frozen
 from compogen.inversion.descent import Descent
 from compogen.inversion.prior import SlotPrior
 from compogen.inversion.searching import LEAST_GAIN, ROUND, TIE
-from compogen.inversion.surprise import surprise
+from compogen.inversion.surprise import strangeness, surprise, typical_appearances
 from compogen.models.glimpse import blurred
 from compogen.models.layered.background import Backdrop
 from compogen.models.layered.decoder import LayeredDecoder, Layers, full_precision
-from compogen.models.layered.encoder import LayeredEncoder
-from compogen.models.layered.latent import LARGEST_DEPTH, POSE_DIM, Objects
+from compogen.models.layered.encoder import LayeredEncoder, Survey
+from compogen.models.layered.latent import LARGEST_DEPTH, POSE_DIM, LayeredShape, Objects
 from compogen.models.windows import cut
 
+CANDIDATE = 0.1  # an object of this presence is tried at full strength, and dropped if it does not earn its cost
+# The share of an object's pixels that stand out. The rest may look like the background, as black stripes do on gravel.
+DISTINCT = 0.7
+# Where the encoder is this sure of an object, the background's odds are cut to this. A grey background is so certain of
+# its hue that no grey object could outdo it.
+SURE, CAMOUFLAGED_ODDS = 0.08, 3.0
 FIRST_DEPTH = -LARGEST_DEPTH  # a newcomer starts behind the others, so that it can only explain what they do not
 
 
@@ -25,27 +31,31 @@ class SceneSearch:
     """Costs are in nats for each pixel of a window. It uses no labels."""
 
     prior: SlotPrior
-    steps: int = 30
+    steps: int = 20
     learning_rate: float = 0.15
-    prior_weight: float = 0.02  # on the squared distance of an appearance from the nearest typical one
+    prior_weight: float = 0.5  # on the strangeness of each appearance
     proposals: int = 16  # typical appearances tried in each object's place
-    object_cost: float = 0.1
-    tolerance: float = 0.0  # an image whose surprise is below this is left alone
+    object_cost: float = 0.08
+    area_cost: float = 0.5  # in nats for each pixel covered, which a blob that only tints the background cannot earn
+    tolerance: float = 0.0  # an image is left alone once its surprise is below this, and no object is in doubt
 
 
 def search_scenes(
     encoder: LayeredEncoder, decoder: LayeredDecoder, images: Tensor, guess: Tensor, method: SceneSearch
 ) -> Tensor:
     """Latents that make `images` at least as likely as `guess` does. No image's answer depends on the others."""
-    with frozen(encoder, decoder), torch.no_grad(), full_precision:
+    with frozen(encoder, decoder), torch.no_grad(), full_precision():
         latents, survey = guess.clone(), encoder.survey(images)
-        scenes = torch.cat([images, survey.backdrop.odds], dim=1)
+        scenes = torch.cat([images, _allow_camouflage(encoder, decoder, survey, guess)], dim=1)
+        presence = decoder.shape.split(guess)[1].presence
+        doubtful = ((presence > CANDIDATE) & (presence < 1 - 2 * CANDIDATE)).any(dim=1)
         moves = _Moves(encoder, decoder, method)
         active = torch.ones(len(images), dtype=torch.bool, device=images.device)
         for spent in range(0, method.steps, ROUND):
             rows = active.nonzero()[:, 0]
             if len(rows):
-                rows = rows[surprise(decoder, latents[rows], images[rows]) > method.tolerance]
+                surprising = surprise(decoder, method.prior, latents[rows], images[rows]) > method.tolerance
+                rows = rows[surprising if spent else surprising | doubtful]
             if not len(rows):
                 break
             start, shown = latents[rows], scenes[rows]
@@ -54,6 +64,20 @@ def search_scenes(
             latents[rows] = torch.where((after < before)[:, None, None], trial, start)
             active = torch.zeros_like(active).index_copy(0, rows, after < before - LEAST_GAIN * before.abs())
         return latents
+
+
+def candidates(shape: LayeredShape, latents: Tensor) -> Tensor:
+    """The latents with every object wholly present or absent, as search sees them."""
+    background, objects = shape.split(latents)
+    return shape.join(background, objects._replace(presence=(objects.presence > CANDIDATE).to(latents)))
+
+
+def _allow_camouflage(encoder: LayeredEncoder, decoder: LayeredDecoder, survey: Survey, guess: Tensor) -> Tensor:
+    objects = decoder.shape.split(guess)[1]
+    cells = (encoder.centres - objects.position[:, :, None]).norm(dim=-1).topk(4, largest=False).indices
+    salient = survey.saliency.gather(1, cells.flatten(1)).view_as(cells).amax(dim=-1).sigmoid()
+    cover = decoder.layers(objects._replace(presence=(objects.presence * salient > SURE).to(guess))).cover
+    return torch.lerp(survey.backdrop.odds, survey.backdrop.odds.clamp(max=CAMOUFLAGED_ODDS), cover)
 
 
 def _unpack(scenes: Tensor) -> tuple[Tensor, Backdrop]:
@@ -67,27 +91,24 @@ class _Moves:
 
     def __init__(self, encoder: LayeredEncoder, decoder: LayeredDecoder, method: SceneSearch) -> None:
         self.encoder, self.decoder, self.shape, self.method = encoder, decoder, decoder.shape, method
-        typical = self.shape.split(method.prior.prototypes[:2].transpose(0, 1))[1]
-        # Clusters of empty slots are no appearance to offer. The one nearest to presence always stays.
-        presence = typical.presence[:, 0]
-        self.typical = typical.appearance[presence >= presence.max().clamp(max=0.5), 0]
+        self.typical = typical_appearances(method.prior, self.shape)
         self.typical_canvases = decoder.canvases(self.typical)
         self.descent = Descent(self.cost, (0.7, 0.99), 1e-5)
 
-    def _strangeness(self, appearance: Tensor) -> Tensor:
-        """Half the squared distance from the nearest typical appearance, for each dimension."""
-        return 1 - (appearance @ self.typical.T).amax(dim=-1) / self.shape.appearance_dim
-
     def cost(self, latents: Tensor, scenes: Tensor, _: Tensor | None = None) -> Tensor:
-        with full_precision:
+        with full_precision():
             objects = self.shape.split(latents)[1]
-            gain = self.decoder.layers(objects).gain(*_unpack(scenes)).sum(dim=(1, 2, 3)) / self.shape.window**2
-            each = self.method.object_cost + self.method.prior_weight * self._strangeness(objects.appearance)
+            layers = self.decoder.layers(objects)
+            earned = (
+                layers._replace(cover=DISTINCT * layers.cover).gain(*_unpack(scenes))
+                - self.method.area_cost * layers.cover
+            )
+            gain = earned.sum(dim=(1, 2, 3)) / self.shape.window**2
+            each = self.method.object_cost + self.method.prior_weight * strangeness(objects.appearance, self.typical)
             return (each * objects.presence).sum(dim=1) - gain
 
     def round(self, latents: Tensor, scenes: Tensor, saliency: Tensor, steps: int) -> Tensor:
-        background, objects = self.shape.split(latents)
-        objects = objects._replace(presence=(objects.presence > 0.5).to(latents))
+        background, objects = self.shape.split(candidates(self.shape, latents))
         objects = self._rename(self._add(objects, scenes, saliency), scenes)
         start = self.shape.join(background, objects)
         rates = [self.method.learning_rate * (1 - step / steps) for step in range(steps)]
@@ -119,7 +140,7 @@ class _Moves:
         images, backdrop = _unpack(cut(scenes, objects.position, shape.canvas, spacing).flatten(0, 1))
 
         def merit(colour: Tensor, alpha: Tensor) -> Tensor:
-            alone = Layers(colour.flatten(0, 1), alpha.flatten(0, 1), alpha, alpha)
+            alone = Layers(colour.flatten(0, 1), DISTINCT * alpha.flatten(0, 1), alpha, alpha)
             return (alone.gain(images, backdrop) * free[:, 0]).sum(dim=(1, 2, 3)).view_as(spacing)
 
         best, appearance = merit(own.colour, own.alpha), objects.appearance

@@ -22,7 +22,7 @@ RAMP = 0.3
 FIRST_NOISE = 0.1
 # The root mean square distance of an outline's pixels from the middle of its canvas, whose edge is at 1.
 RADIUS = 0.52
-SAME_OUTLINE = 0.85  # intersection over union
+SAME_OUTLINE = 0.92  # intersection over union
 
 
 @dataclass(frozen=True)
@@ -70,9 +70,9 @@ def layered_loss(
     trading: Tensor | None = None,
 ) -> tuple[Loss, Explanation]:
     """`guidance` scales the loss that points saliency at the foreground. `trading` is the chance of trading shapes."""
-    with full_precision:
+    with full_precision():
         survey = encoder.survey(images, backdrop_learns=True)
-        objects, logits = encoder.find(survey, encoder.shape.slots - 1)
+        objects, logits = encoder.find(survey, encoder.shape.trained_objects)
         objects = objects._replace(presence=1 - rising(done, ALL_PRESENT, RAMP) * (1 - objects.presence))
         objects, ramp = encoder.distinct(objects), rising(done, BACKGROUND_ALONE, RAMP)
         noise = FIRST_NOISE + ramp * (weights.noise - FIRST_NOISE)

@@ -40,7 +40,7 @@ def recombine(
 ) -> Lesson:
     """Up to `count` scenes of the objects and backgrounds in `images`, with new places, sizes and textures."""
     shape, count = decoder.shape, min(count, len(images))
-    size = count, shape.slots - 1
+    size = count, shape.trained_objects
     picks = _pick_objects(seen, shape.window, size)
 
     def picked(part: Tensor) -> Tensor:
@@ -124,6 +124,6 @@ def layered_replay_loss(
     encoder.exclusion.copy_(FIRST_EXCLUSION + rising(done, FADE, FADE) * (EXCLUSION - FIRST_EXCLUSION))
     guidance, trading = 1 - taught * (1 - KEPT_GUIDANCE), rising(done, OUTLINES_KNOWN, FADE)
     real, seen = layered_loss(encoder, decoder, images, weights, torch.ones_like(done), guidance, trading)
-    with full_precision:
+    with full_precision():
         terms = lesson_terms(encoder, recombine(encoder, decoder, images, seen, scenes))
     return Loss(real.total + taught * sum(WEIGHTS[name] * term for name, term in terms.items()), real.terms | terms)

@@ -35,9 +35,8 @@ def build_parts(
     (patch, size), sizes = config.working_size(data_size), config.encoder
     window = sizes.window * max(size)
     canvas = min(config.layers.canvas, 4 * math.ceil(window / 4))
-    shape = LayeredShape(
-        size, config.slots, config.dim, config.layers.texture_dim, sizes.background_dim, window, canvas
-    )
+    dims = config.dim, config.layers.texture_dim, sizes.background_dim
+    shape = LayeredShape(size, config.all_slots, *dims, window, canvas, config.layers.spare_slots)
     decoder = LayeredDecoder(shape, config.decoder.hidden)
     return LayeredEncoder(shape, decoder.background, patch // 2, sizes.width, sizes.hidden), decoder
 

@@ -53,13 +53,16 @@ class LayersConfig(Section):
     """The layered model's own settings. It does not use `loss`."""
 
     canvas: int = Field(default=24, ge=4, multiple_of=4)  # the most pixels along an object's window
+    spare_slots: NonNegativeInt = 0  # on top of `slots`, for scenery that looks like an object
     texture_dim: PositiveInt = 8
-    presence: NonNegativeFloat = 0.015
-    colour: NonNegativeFloat = 3.0
+    presence: NonNegativeFloat = 0.01
+    colour: NonNegativeFloat = 10.0
     pattern: NonNegativeFloat = 0.005
     outline: NonNegativeFloat = 0.5
     noise: NonNegativeFloat = 0.4
-    object_cost: NonNegativeFloat = 0.1  # in search
+    # In search:
+    object_cost: NonNegativeFloat = 0.08
+    area_cost: NonNegativeFloat = 0.5
 
 
 class ReplayConfig(Section):
@@ -156,6 +159,10 @@ class ImageConfig(Section):
         if found := [message for message, applies in conflicts.items() if applies]:
             raise ValueError(found[0])
         return self
+
+    @property
+    def all_slots(self) -> int:
+        return self.slots + (self.layers.spare_slots if self.encoder.kind == "layered" else 0)
 
     @property
     def images_at_once(self) -> int:

@@ -72,12 +72,12 @@ class ImageModel:
         self.batch = max(1, BATCH_PIXELS * batch_factor(device) // (self.size[0] * self.size[1]))
         self.classes = Classes(len(run.data.objects), len(run.data.backgrounds))
         self.flat = run.config.encoder.kind == "flat"
-        self.shape = (1, run.config.slots * run.config.dim) if self.flat else (run.config.slots, run.config.dim)
+        self.shape = (1, run.config.slots * run.config.dim) if self.flat else (run.config.all_slots, run.config.dim)
         self.decodes_features = run.config.decoder.target == "features"
         with seeded(run.config.seed):
             self.base = build_base(run.config, run.data.resolution)
             self.encoder, self.decoder = build_parts(run.config, run.data.resolution, self.base)
-            heads = run.config.slots // self.shape[0]
+            heads = run.config.all_slots // self.shape[0]
             self.readout = Readout(self.shape[1], self.classes.empty + 1, heads) if self.classes.empty else None
         self.prior: SlotPrior | None = None
         self.tolerance = 0.0  # search leaves alone an image that is explained this well
@@ -133,9 +133,8 @@ class ImageModel:
         if searching == "ours" and isinstance(self.encoder, LayeredEncoder):
             assert self.prior and isinstance(self.decoder, LayeredDecoder)
             del settings["pixel_share"]
-            moves = SceneSearch(
-                self.prior, object_cost=self.config.layers.object_cost, tolerance=self.tolerance, **settings
-            )
+            costs = self.config.layers.model_dump(include={"object_cost", "area_cost"})
+            moves = SceneSearch(self.prior, tolerance=self.tolerance, **settings, **costs)
             return search_scenes(self.encoder, self.decoder, targets, guess, moves)
         method = (
             EntropySearch(self.readout, **self.config.published_search.model_dump())
@@ -143,6 +142,10 @@ class ImageModel:
             else PriorSearch(self.prior, tolerance=self.tolerance, **settings)
         )
         return search(lambda _: guess, self.decoder, targets, method).latents
+
+    def surprise(self, latents: Tensor, targets: Tensor) -> Tensor:
+        assert self.decoder is not None
+        return surprise(self.decoder, self.prior, latents, targets)
 
     def masks(self, latents: Tensor) -> np.ndarray:
         assert self.decoder is not None
@@ -163,7 +166,7 @@ class ImageModel:
         """What each image shows, and where. Takes files, PIL images or uint8 arrays [H, W, 3]."""
         predictions = []
         for seen, latents in self._latents(images, search):
-            scores = [None] * len(latents) if self.decoder is None else surprise(self.decoder, latents, seen).tolist()
+            scores = [None] * len(latents) if self.decoder is None else self.surprise(latents, seen).tolist()
             masks = self.masks(latents) if self.has_masks else [None] * len(latents)
             for named, score, latent, mask in zip(self.things(latents), scores, latents, masks, strict=True):
                 flagged = score is not None and score > self.most_surprise

@@ -39,7 +39,7 @@ IMAGE_PRESETS: dict[str, dict[str, Any]] = {
     "layered": {
         "dim": 47,
         "encoder": {"width": 24, "window": 0.5, "background_dim": 16},
-        "training": {"steps": 900, "batch": 24, "clip": 1.0, "final_rate": 0.1},
+        "training": {"steps": 900, "batch": 24, "clip": 1.0, "final_rate": 0.4},
         "replay": {"steps": 600, "batch": 16, "real": 24, "learning_rate": 2e-3},
         "search": {"steps": 20, "learning_rate": 0.15, "prior_weight": 0.5, "proposals": 16, "prototypes": 192},
     },
@@ -107,8 +107,14 @@ IMAGE_PRESETS["paper-g-unstructured"] = IMAGE_PRESETS["paper-g-vae"] | {
 # Scenes of more than two objects, which are mostly smaller and may overlap, take longer to learn.
 CROWDED_SLOTS = 4
 CROWDED: dict[str, dict[str, Any]] = {
-    "layered": {"encoder.width": 48, "training.steps": 1500, "replay.steps": 3500},
-    "supervised": {"training.steps": 3200},
+    "layered": {
+        "encoder.width": 48,
+        "layers.spare_slots": 1,
+        "training.steps": 1200,
+        "replay.steps": 3200,
+        "search.left_alone": 0.4,
+    },
+    "supervised": {"training.steps": 2400},
 }
 
 

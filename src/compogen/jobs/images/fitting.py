@@ -1,5 +1,8 @@
 """Everything that is fitted. Only `train` is learned from, and only `val` sets a threshold."""
 
+from dataclasses import fields
+from functools import partial
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -8,7 +11,7 @@ from compogen.data.dataset import Dataset
 from compogen.inversion.decoding import squared_error
 from compogen.inversion.prior import SlotPrior
 from compogen.inversion.replaying import PooledReplay, RoleReplay, replay
-from compogen.inversion.surprise import surprise
+from compogen.inversion.scene_search import candidates
 from compogen.jobs.stage import resumable_stage
 from compogen.methods.layered import LayeredWeights, layered_loss
 from compogen.methods.layered_replay import layered_replay_loss
@@ -94,7 +97,7 @@ def _layered(model: ImageModel) -> tuple[LayeredEncoder, LayeredDecoder]:
 
 
 def _layered_weights(config: ImageConfig) -> LayeredWeights:
-    return LayeredWeights(**config.layers.model_dump(exclude={"canvas", "texture_dim", "object_cost"}))
+    return LayeredWeights(**config.layers.model_dump(include={field.name for field in fields(LayeredWeights)}))
 
 
 def _replay_layers(model: ImageModel, dataset: Dataset, checkpoint: Checkpoint) -> None:
@@ -134,7 +137,7 @@ def _replay_slots(model: ImageModel, dataset: Dataset, variant: Variant, checkpo
 def _targets(model: ImageModel, dataset: Dataset, indices: np.ndarray) -> Tensor:
     assert dataset.labels is not None
     labels = dataset.labels
-    return model.classes.targets(labels.objects[indices], labels.background[indices], model.config.slots).to(
+    return model.classes.targets(labels.objects[indices], labels.background[indices], model.config.all_slots).to(
         model.device
     )
 
@@ -149,16 +152,22 @@ def _calibrate(model: ImageModel, dataset: Dataset) -> None:
     latents = model.encode_all(images)
     if model.readout is not None:
         targets = _targets(model, dataset, images.indices)
-        model.readout = fit_readout(latents, targets, model.classes.empty + 1, config.readout_steps, config.seed)
+        shown = latents
+        if isinstance(model.decoder, LayeredDecoder):
+            # Search makes doubtful objects wholly present, so the readout must know scenery by its appearance too.
+            shown, targets = torch.cat([latents, candidates(model.decoder.shape, latents)]), targets.repeat(2, 1)
+            shown[..., list(model.decoder.layout.position)] = 0  # or it would tell scenery by where it stands
+        model.readout = fit_readout(shown, targets, model.classes.empty + 1, config.readout_steps, config.seed)
+        model.readout.weight[:, (shown == 0).all(dim=1).all(dim=0)] = 0
     if not model.flat:  # prototypes of whole scenes would pull search back to the combinations seen
         model.prior = SlotPrior.fit(latents, model.decoder, config.search.prototypes)
 
     held_out = model.frames(dataset, validation_indices(dataset))
     guesses = model.encode_all(held_out)
     parts = held_out.parts(model.batch)
-    misfit = surprise if isinstance(model.decoder, LayeredDecoder) else squared_error
-    errors = torch.cat([misfit(model.decoder, guesses[part], held_out[part]) for part in parts])
+    misfit = model.surprise if isinstance(model.decoder, LayeredDecoder) else partial(squared_error, model.decoder)
+    errors = torch.cat([misfit(guesses[part], held_out[part]) for part in parts])
     model.tolerance = errors.quantile(config.search.left_alone).item() if config.search.left_alone else 0.0
     searched = (model.infer(held_out.inputs(part), held_out[part], "ours") for part in parts)
-    scores = [surprise(model.decoder, found, held_out[part]) for found, part in zip(searched, parts, strict=True)]
+    scores = [model.surprise(found, held_out[part]) for found, part in zip(searched, parts, strict=True)]
     model.most_surprise = torch.cat(scores).quantile(1 - config.flagged).item()

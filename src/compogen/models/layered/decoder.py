@@ -23,9 +23,12 @@ TAILS = 4.0
 # The share of an object's pixels that may be of any colour. It exceeds the background's, so that an object earns its
 # slot before the decoder can paint it. Otherwise a finely patterned class would never be learned.
 UNPAINTED = 0.35
-CLEARLY_WRONG = 0.3  # a distance between colours
-# Positions need more digits than bfloat16 has, and the model is too small to gain from it.
-full_precision = torch.autocast("cuda", enabled=False)
+CLEARLY_WRONG = 0.1  # a distance between colours
+
+
+def full_precision() -> torch.autocast:
+    """Positions need more digits than bfloat16 has, and the model is too small to gain from it."""
+    return torch.autocast("cuda", enabled=False)
 
 
 class Canvases(NamedTuple):
@@ -110,11 +113,13 @@ class LayeredDecoder(nn.Module):
         """How unlike its object, or else the background, each pixel [batch, 1, H, W] is, from 0 to 1."""
         background, objects = self.shape.split(latent)
         layers, backdrop = self.layers(objects), self.background(background, images)
-        distance = (images - layers.colour).square().sum(dim=1, keepdim=True)
+        # Smoothing forgives an edge that is out by a fraction of a pixel.
+        error = functional.avg_pool2d((images - layers.colour) * layers.cover, 3, 1, 1)
+        distance = error.square().sum(dim=1, keepdim=True)
         return torch.lerp(backdrop.foreground, distance / (distance + CLEARLY_WRONG**2), layers.cover)
 
     def forward(self, latent: Tensor, pixels: Tensor | None = None) -> Decoded:
-        with full_precision:
+        with full_precision():
             background, objects = self.shape.split(latent)
             layers = self.layers(objects)
             values = layers.over(self.background.mean(background))

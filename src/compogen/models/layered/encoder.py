@@ -128,6 +128,6 @@ class LayeredEncoder(nn.Module):
         return objects._replace(presence=objects.presence * ~repeated)
 
     def forward(self, images: Tensor) -> Tensor:
-        with full_precision:
+        with full_precision():
             survey = self.survey(images)
             return self.shape.join(survey.background, self.distinct(self.find(survey, self.shape.slots - 1)[0]))

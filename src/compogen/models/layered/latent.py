@@ -51,6 +51,11 @@ class LayeredShape:
     background_dim: int
     window: float  # the pixels that an object's canvas spans at the usual scale
     canvas: int  # the canvas's own side
+    spare: int = 0  # of the slots. They hold scenery that looks like an object, and training does without them.
+
+    @property
+    def trained_objects(self) -> int:
+        return self.slots - self.spare - 1
 
     @property
     def appearance_dim(self) -> int:
@@ -84,7 +89,7 @@ class LayeredShape:
         others = latent[:, 1:]
         return on_sphere(latent[:, 0, -self.background_dim :]), Objects(
             others[..., :2] * self.window / UNITS_ACROSS_WINDOW,
-            (others[..., 2] / UNITS_PER_LOG_SCALE).clamp(-2 * LARGEST_LOG_SCALE, 2 * LARGEST_LOG_SCALE),
+            (others[..., 2] / UNITS_PER_LOG_SCALE).clamp(-LARGEST_LOG_SCALE, LARGEST_LOG_SCALE),
             others[..., 3].clamp(-2 * LARGEST_DEPTH, 2 * LARGEST_DEPTH),
             others[..., 4].clamp(0, 1),
             self.appearance(others[..., POSE_DIM : -self.background_dim]),
