@@ -10,7 +10,7 @@ from benchmarks.bench import Bench
 from benchmarks.measuring import Comparison, Measured, clock
 from compogen.data import Dataset
 from compogen.inversion.decoding import frozen
-from compogen.jobs.images.fitting import sample
+from compogen.jobs.images.sampling import sample
 from compogen.metrics.accuracy import accuracies, tally
 from compogen.metrics.readout import Classes, fit_readout
 from compogen.models.cross_attention import CrossAttentionDecoder

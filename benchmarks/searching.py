@@ -8,7 +8,7 @@ import torch
 import compogen
 from benchmarks.bench import Bench
 from benchmarks.measuring import Comparison, Measured, measure
-from compogen.jobs.images.fitting import sample
+from compogen.jobs.images.sampling import sample
 from compogen.jobs.images.scoring import score
 from compogen.runs.folder import Run
 

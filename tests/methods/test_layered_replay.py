@@ -1,6 +1,6 @@
 import torch
 
-from compogen.methods.layered import Explanation
+from compogen.methods.layered import Explanation, trade_shapes
 from compogen.methods.layered_replay import recombine
 
 
@@ -20,3 +20,12 @@ def test_replayed_scenes_hold_the_real_objects_where_their_answers_say_and_nothi
     assert lesson.objects.position.std() > 5
     wrong = (squares.decoder(answers).values - lesson.images).abs().amax(dim=1) > 0.25
     assert wrong.float().mean() < 0.002
+
+
+def test_only_objects_of_one_outline_trade_shapes_and_each_keeps_its_texture(squares):
+    objects = squares.shape.split(squares.latent(("red", 0, 0, 0), ("green", 0, 0, 0), ("blue", 0, 0, 0)))[1]
+    objects.appearance[..., 3:] = torch.randn(1, 3, 2)
+    squares.decoder.outline.weight.data[:72, 2] = -20  # blue squares lose their upper half
+    traded, _ = trade_shapes(squares.decoder, objects, torch.tensor(1.0))
+    assert torch.equal(traded[..., :3], objects.appearance[:, [1, 0, 2], :3])
+    assert torch.equal(traded[..., 3:], objects.appearance[..., 3:])

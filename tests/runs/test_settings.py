@@ -2,6 +2,7 @@ import pytest
 
 from compogen import CompogenError
 from compogen.runs.image_config import ImageConfig
+from compogen.runs.presets import image_config
 from compogen.runs.settings import override, read_yaml
 
 
@@ -38,3 +39,15 @@ def test_yaml_that_is_not_plain_settings_is_refused(tmp_path, text):
 )
 def test_large_data_is_scaled_down_in_its_own_shape(data, expected):
     assert ImageConfig(resolution=64).working_size(data) == expected
+
+
+def test_crowded_scenes_get_longer_training_and_a_spare_slot_unless_told_otherwise(scenes):
+    plain, crowded = (image_config("layered", scenes, 0, None, settings) for settings in ({}, {"slots": 5}))
+    assert (plain.all_slots, crowded.all_slots) == (3, 6) and crowded.replay.steps > plain.replay.steps
+    chosen = image_config("layered", scenes, 0, crowded.training.steps // 2, {"slots": 5, "layers.spare_slots": 0})
+    assert (chosen.all_slots, chosen.replay.steps) == (5, crowded.replay.steps // 2)
+
+
+def test_a_setting_that_the_layered_model_would_ignore_is_refused(scenes):
+    with pytest.raises(CompogenError, match="ignores the `loss` settings"):
+        image_config("layered", scenes, 0, None, {"loss.cross_slot": 1})

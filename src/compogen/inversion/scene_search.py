@@ -10,11 +10,11 @@ from compogen.inversion.descent import Descent
 from compogen.inversion.prior import SlotPrior
 from compogen.inversion.searching import LEAST_GAIN, ROUND, TIE
 from compogen.inversion.surprise import strangeness, surprise, typical_appearances
-from compogen.models.glimpse import blurred
 from compogen.models.layered.background import Backdrop
 from compogen.models.layered.decoder import LayeredDecoder, Layers, full_precision
 from compogen.models.layered.encoder import LayeredEncoder, Survey
 from compogen.models.layered.latent import LARGEST_DEPTH, POSE_DIM, LayeredShape, Objects
+from compogen.models.saliency import blurred
 from compogen.models.windows import cut
 
 CANDIDATE = 0.1  # an object of this presence is tried at full strength, and dropped if it does not earn its cost

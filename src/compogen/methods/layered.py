@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from compogen.models.glimpse import saliency_loss
 from compogen.models.layered.decoder import FIRST_SPREAD, SPREAD, LayeredDecoder, Layers, full_precision
 from compogen.models.layered.encoder import LayeredEncoder, Survey
 from compogen.models.layered.latent import Objects
+from compogen.models.saliency import saliency_loss
 from compogen.models.windows import centred
 from compogen.training.loop import Loss
 
@@ -78,7 +78,7 @@ def layered_loss(
         noise = FIRST_NOISE + ramp * (weights.noise - FIRST_NOISE)
         appearance, disagreement = objects.appearance, torch.zeros_like(done)
         if trading is not None:
-            appearance, disagreement = _trade_shapes(decoder, objects, trading)
+            appearance, disagreement = trade_shapes(decoder, objects, trading)
         canvases = decoder.canvases(appearance + noise * torch.randn_like(appearance))
         layers, backdrop = decoder.layers(objects, canvases), survey.backdrop
         # Objects must outdo the background as it is, and may not make it worse.
@@ -112,7 +112,7 @@ def layered_loss(
     return Loss(total + started * of_objects, terms), Explanation(survey, objects, layers, gain)
 
 
-def _trade_shapes(decoder: LayeredDecoder, objects: Objects, chance: Tensor) -> tuple[Tensor, Tensor]:
+def trade_shapes(decoder: LayeredDecoder, objects: Objects, chance: Tensor) -> tuple[Tensor, Tensor]:
     """Appearances in which objects of one outline have traded shape codes, and how far apart those codes were.
 
     Whatever else tells two such objects apart can then only be painted from their textures.

@@ -8,8 +8,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from compogen.models.cross_attention import CrossAttentionDecoder
-from compogen.models.glimpse import GlimpseEncoder, saliency_loss
+from compogen.models.glimpse import GlimpseEncoder
 from compogen.models.group_encoder import GroupEncoder
+from compogen.models.saliency import saliency_loss
 from compogen.models.slot_encoders import SlotEncoder
 from compogen.models.unstructured import FlatEncoder
 from compogen.theory import cross_slot_penalty

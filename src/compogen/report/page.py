@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from compogen.report import figures, video
 from compogen.report.tables import results_table
 from compogen.runs.exhibits import Exhibits
-from compogen.runs.folder import Row, Run
+from compogen.runs.folder import BASELINE, Row, Run
 from compogen.support.files import write_atomically
 
 
@@ -58,7 +58,7 @@ def _panels(run: Run[Any], rows: list[Row], exhibits: Exhibits) -> list[Panel]:
         text = "Training shows every single value, and only some of their combinations."
         panels.append(panel("Coverage", text, figures.coverage_figure(exhibits.coverage)))
     panels += [panel(gallery.title, gallery.text, figures.gallery_figure(gallery)) for gallery in exhibits.galleries]
-    baseline = Run(run.path / "supervised").log() if (run.path / "supervised" / "config.yaml").exists() else []
+    baseline = Run(run.path / BASELINE).log() if (run.path / BASELINE / "config.yaml").exists() else []
     if log := run.log() + [line | {"stage": "supervised"} for line in baseline]:
         panels.append(
             panel("Training curves", "Each stage's loss and its unweighted terms.", figures.curves_figure(log))

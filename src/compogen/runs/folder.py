@@ -24,6 +24,7 @@ FORMAT = 1
 CONFIGS: dict[str, type[Section]] = {"images": ImageConfig, "videos": VideoConfig, "audit": AuditConfig}
 # `demo` makes its data here, inside the run, before the run itself begins.
 DEMO_DATA = "data"
+BASELINE = "supervised"  # the run inside a run that `learn` trains for comparison
 
 ConfigT = TypeVar("ConfigT", bound=Section)
 Row = dict[str, Any]

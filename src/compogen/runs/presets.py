@@ -7,7 +7,7 @@ from typing import Any
 
 from compogen.data.dataset import Dataset
 from compogen.models.pretrained import lora_images_at_once
-from compogen.runs.image_config import ImageConfig
+from compogen.runs.image_config import ImageConfig, LossConfig
 from compogen.runs.settings import override
 from compogen.support.errors import CompogenError, unknown_name
 
@@ -143,6 +143,11 @@ def image_config(
         if most < config.images_at_once:
             config = override(config, {"micro_batch": math.gcd(most, config.training.batch)})
 
+    if config.encoder.kind == "layered" and (config.loss != LossConfig() or config.search.pixel_share < 1):
+        raise CompogenError(
+            "The layered model ignores the `loss` settings and `search.pixel_share`. "
+            "Use its `layers` settings, or another preset."
+        )
     if dataset.labels is None and config.objective == "supervised":
         raise CompogenError(f"{dataset.path} has no labels, which {preset!r} needs. Import it with a labels.csv.")
     needed = max(_slots_needed(dataset, split) for split in dataset.splits)

@@ -14,7 +14,7 @@ from compogen.jobs.audit.encoders import Pretrained, Source, stand_in
 from compogen.jobs.audit.failures import worst_combinations
 from compogen.jobs.audit.fitting import Examples, fit_namer, task_of
 from compogen.jobs.audit.shapes import as_tokens, detect_kind
-from compogen.jobs.images.fitting import sample
+from compogen.jobs.images.sampling import sample
 from compogen.jobs.video.probing import usable_pairs
 from compogen.metrics.accuracy import accuracy_parts, tally
 from compogen.metrics.intervals import ratio_interval, wilson

@@ -6,17 +6,15 @@ import torch
 
 from compogen.data.coverage import coverage
 from compogen.data.dataset import Dataset
-from compogen.jobs.images.fitting import sample, validation_indices
 from compogen.jobs.images.galleries import galleries
 from compogen.jobs.images.inference import Method, methods_of, stored_latents
+from compogen.jobs.images.sampling import sample, validation_indices
 from compogen.jobs.images.scoring import Scored, binding_warning, score
 from compogen.jobs.images.structure import structure
 from compogen.runs.exhibits import Exhibits, Grid
-from compogen.runs.folder import Row, Run
+from compogen.runs.folder import BASELINE, Row, Run
 from compogen.runs.image_config import ImageConfig
 from compogen.runs.image_model import ImageModel, stage_file
-
-BASELINE = "supervised"  # the run inside a run that `learn` trains for comparison
 
 
 def evaluate_images(run: Run[ImageConfig], dataset: Dataset, published: bool, device: torch.device) -> list[Row]:

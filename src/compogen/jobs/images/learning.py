@@ -3,9 +3,8 @@
 import torch
 
 from compogen.data.dataset import Dataset
-from compogen.jobs.images.evaluation import BASELINE
 from compogen.jobs.images.fitting import replay_stage, train_stage
-from compogen.runs.folder import Run, start_run
+from compogen.runs.folder import BASELINE, Run, start_run
 from compogen.runs.image_config import ImageConfig
 from compogen.runs.presets import image_config
 

@@ -1,0 +1,56 @@
+"""What is fitted after each stage of training. Only `train` is learned from, and only `val` sets a threshold."""
+
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from compogen.data.dataset import Dataset
+from compogen.inversion.decoding import squared_error
+from compogen.inversion.prior import SlotPrior
+from compogen.inversion.scene_search import candidates
+from compogen.jobs.images.sampling import MOST_ENCODED, sample, validation_indices
+from compogen.metrics.readout import Readout, fit_readout
+from compogen.models.layered.decoder import LayeredDecoder
+from compogen.runs.image_model import ImageModel
+
+
+def slot_targets(model: ImageModel, dataset: Dataset, indices: np.ndarray) -> Tensor:
+    assert dataset.labels is not None
+    objects, background = dataset.labels.objects[indices], dataset.labels.background[indices]
+    return model.classes.targets(objects, background, model.config.all_slots).to(model.device)
+
+
+@torch.no_grad()
+def calibrate(model: ImageModel, dataset: Dataset) -> None:
+    """Fit what depends on an unsupervised encoder's slots: the readout, search's prior, and the two thresholds."""
+    if model.decoder is None:
+        return
+    config = model.config
+    images = model.frames(dataset, sample(dataset.splits["train"], MOST_ENCODED))
+    latents = model.encode_all(images)
+    if model.readout is not None:
+        model.readout = _readout(model, latents, slot_targets(model, dataset, images.indices))
+    if not model.flat:  # prototypes of whole scenes would pull search back to the combinations seen
+        model.prior = SlotPrior.fit(latents, model.decoder, config.search.prototypes)
+
+    held_out = model.frames(dataset, validation_indices(dataset))
+    guesses = model.encode_all(held_out)
+    parts = held_out.parts(model.batch)
+    misfit = model.surprise if isinstance(model.decoder, LayeredDecoder) else partial(squared_error, model.decoder)
+    errors = torch.cat([misfit(guesses[part], held_out[part]) for part in parts])
+    model.tolerance = errors.quantile(config.search.left_alone).item() if config.search.left_alone else 0.0
+    searched = (model.infer(held_out.inputs(part), held_out[part], "ours") for part in parts)
+    scores = [model.surprise(found, held_out[part]) for found, part in zip(searched, parts, strict=True)]
+    model.most_surprise = torch.cat(scores).quantile(1 - config.flagged).item()
+
+
+def _readout(model: ImageModel, latents: Tensor, targets: Tensor) -> Readout:
+    if isinstance(model.decoder, LayeredDecoder):
+        # Search makes doubtful objects wholly present and moves them, so scenery must be known by its appearance.
+        latents, targets = torch.cat([latents, candidates(model.decoder.shape, latents)]), targets.repeat(2, 1)
+        latents[..., list(model.decoder.layout.position)] = 0
+    readout = fit_readout(latents, targets, model.classes.empty + 1, model.config.readout_steps, model.config.seed)
+    readout.weight[:, (latents == 0).all(dim=1).all(dim=0)] = 0  # a dimension that it never saw has random weights
+    return readout
