@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from compogen.data.dataset import Dataset
-from compogen.jobs.images.fitting import sample
+from compogen.jobs.images.sampling import sample
 from compogen.jobs.images.inference import methods_of
 from compogen.runs.folder import Row, Run
 from compogen.runs.image_model import ImageModel
@@ -57,6 +57,8 @@ def cost_rows(path: Path, trained: Path, dataset: Dataset, rows: list[Row], devi
             continue
         model = ImageModel.from_run(run, method.stage, choose_device(device))
         images = model.frames(dataset, sample(scored, TIMED_IMAGES))
+        first = next(iter(images.parts(1)))
+        model.infer(images.inputs(first), images[first], method.search).cpu()  # a first call pays for imports
         started = _now(device)
         for part in images.parts(model.batch):
             model.infer(images.inputs(part), images[part], method.search).cpu()

@@ -56,7 +56,7 @@ def chart_figure(chart: Chart) -> Figure:
     shared = len(listed) == len(panels)
     names_width = 0.07 * min(48, max(map(len, labels), default=0)) * (1 if shared else columns)
     width = max(5.5, 3.3 * columns + names_width)
-    key_columns = max(1, min(4, int(width / (0.7 + 0.07 * min(48, max(map(len, keyed), default=0))))))
+    key_columns = max(1, min(4, int(width / (0.6 + 0.055 * min(48, max(map(len, keyed), default=0))))))
     names_height = sum(0.12 + 0.15 * len(_wrap(label, 48).splitlines()) for label in labels)
     height = rows * max(1.6 if shared else 3, 1.1 + names_height) + 0.5 + 0.25 * -(-len(keyed) // key_columns)
     figure = Figure(figsize=(width, height), layout="constrained")
@@ -98,7 +98,7 @@ def chart_figure(chart: Chart) -> Figure:
 
 
 def _seeds(axes: Axes, x: list[float], y: list[float], style: dict[str, Any]) -> None:
-    axes.plot(x, y, ".", color=style["color"], alpha=0.45, markersize=4, markeredgewidth=0, zorder=3)
+    axes.plot(x, y, ".", color=style["color"], alpha=0.6, markersize=6, markeredgewidth=0, zorder=3)
 
 
 def _star(axes: Axes, x: Any, y: Any) -> None:

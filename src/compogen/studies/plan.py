@@ -2,7 +2,8 @@
 
 import itertools
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -68,23 +69,30 @@ class _Source:
     is_video: bool | None  # None until it is imported
 
 
+@contextmanager
+def _blaming(study: Study, part: str) -> Iterator[None]:
+    try:
+        yield
+    except CompogenError as error:
+        raise CompogenError(f"{study.source}, {part}: {error}") from None
+
+
 def plan_study(study: Study) -> Plan:
     """Seeds are outermost, so that a study that is stopped early covers its whole grid."""
     spec, sources, absent = study.spec, {}, []
     for name, data in spec.data.items():
-        try:
+        with _blaming(study, f"data {name!r}"):
             sources[name] = source = _source(data, study.home)
-        except CompogenError as error:
-            raise CompogenError(f"{study.source}, data {name!r}: {error}") from None
         if isinstance(source.origin, Stored) and source.origin.hash is None:
             path, size = source.origin.path, f" --resolution {data.resolution}" if data.resolution else ""
             absent.append(f"There is no dataset at {path}. Make it: compogen data import FILES --out {path}{size}")
+    for name, model in spec.models.items():
+        with _blaming(study, f"model {name!r}"):
+            _check_model(study, model)
     cells: list[Cell] = []
     for name in spec.models:
-        try:
+        with _blaming(study, f"model {name!r}"):
             cells += itertools.islice(_cells(study, name, sources), MOST_CELLS + 1)
-        except CompogenError as error:
-            raise CompogenError(f"{study.source}, model {name!r}: {error}") from None
         if len(cells) > MOST_CELLS:
             raise CompogenError(f"{study.source} has over {MOST_CELLS:,} runs. Vary fewer settings.")
     return Plan(
@@ -125,7 +133,7 @@ def _data_task(data: DataSpec, origin: World | Stored, train_size: int | None) -
 
 def _cells(study: Study, name: str, sources: dict[str, _Source]) -> Iterator[Cell]:
     spec, model = study.spec, study.spec.models[name]
-    _check_model(study, model)
+    partner = _recipe(study, spec.models[model.align_with], {}) if model.align_with else None
     names = model.data or list(spec.data)
     offered = [size for data_name in names for size in spec.data[data_name].train_sizes or ()]
     if unknown := [size for size in model.train_sizes or () if size not in offered]:
@@ -145,11 +153,11 @@ def _cells(study: Study, name: str, sources: dict[str, _Source]) -> Iterator[Cel
         for values in itertools.product(*model.vary.values()):
             varied = dict(zip(model.vary, values, strict=True))
             shown = tuple((key, _as_text(value)) for key, value in varied.items())
+            recipe = _recipe(study, model, varied)
             for size, seed in itertools.product(sizes, spec.seeds_of(data_name)):
                 task = _data_task(data, source.origin, size)
-                score = _score(study, model, varied, task, seed)
-                other = _score(study, spec.models[model.align_with], {}, task, seed) if model.align_with else None
-                align = Align(score.trained, other.trained) if other else None
+                score = recipe(task, seed)
+                align = Align(score.trained, partner(task, seed).trained) if partner else None
                 yield Cell(data_name, size, name, shown, seed, score, align)
 
 
@@ -158,6 +166,8 @@ def _as_text(value: Any) -> str:
 
 
 def _check_model(study: Study, model: ModelSpec) -> None:
+    if model.preset not in (*IMAGE_PRESETS, *VIDEO_PRESETS):
+        raise unknown_name("preset", model.preset, (*IMAGE_PRESETS, *VIDEO_PRESETS))
     if model.preset in VIDEO_PRESETS and (model.replay or model.variants != ["ours"]):
         raise CompogenError("`replay` and `variants` are for models of images. Leave them out.")
     for other in filter(None, (model.frozen, model.align_with)):
@@ -169,13 +179,18 @@ def _check_model(study: Study, model: ModelSpec) -> None:
         raise CompogenError("A slot decoder, and nothing else, takes `frozen`: the name of a CWM among the `models`.")
 
 
-def _score(study: Study, model: ModelSpec, varied: dict[str, Any], data: World | View, seed: int) -> Score:
+def _recipe(study: Study, model: ModelSpec, varied: dict[str, Any]) -> Callable[[World | View, int], Score]:
+    """Check one variant of a model, and return what gives its run for any data and seed."""
     settings = _checked_settings(model, flatten(model.settings) | flatten(varied), study.home)
     later = {name: value for name, value in settings.items() if name.split(".")[0] in LATER}
-    frozen = _score(study, study.spec.models[model.frozen], {}, data, seed).trained if model.frozen else None
     early = {name: value for name, value in settings.items() if name not in later}
-    trained = Train(data, model.preset, seed, model.steps, early, frozen)
-    return Score(trained, later, tuple(sorted(model.variants)), model.replay)
+    frozen = _recipe(study, study.spec.models[model.frozen], {}) if model.frozen else None
+
+    def score(data: World | View, seed: int) -> Score:
+        trained = Train(data, model.preset, seed, model.steps, early, frozen(data, seed).trained if frozen else None)
+        return Score(trained, later, tuple(sorted(model.variants)), model.replay)
+
+    return score
 
 
 def _checked_settings(model: ModelSpec, given: dict[str, Any], home: Path) -> dict[str, Any]:
@@ -192,10 +207,8 @@ def _checked_settings(model: ModelSpec, given: dict[str, Any], home: Path) -> di
         config = image = override(override(ImageConfig(), IMAGE_PRESETS[model.preset]), settings)
         if model.replay and (image.objective == "supervised" or image.encoder.kind == "flat"):
             raise CompogenError(f"Replay needs a decoder of slots, and {model.preset} has none. Leave out `replay`.")
-    elif model.preset in VIDEO_PRESETS:
-        # These presets depend on the data, so only the settings are checked here, for the least demanding method.
-        config = override(VideoConfig(method="ae"), settings)
     else:
-        raise unknown_name("preset", model.preset, [*IMAGE_PRESETS, *VIDEO_PRESETS])
+        # Video presets depend on the data, so only the settings are checked here, for the least demanding method.
+        config = override(VideoConfig(method="ae"), settings)
     values = flatten(config.model_dump(mode="json"))
     return {name: values[name] for name in settings}

@@ -96,6 +96,13 @@ class View(Task):
     def needs(self) -> tuple[Task, ...]:
         return (self.source,) if isinstance(self.source, World) else ()
 
+    def done(self, store: Path) -> bool:
+        """Not if its source has moved, since other data may now lie where the links point."""
+        link = store / self.folder / self.product
+        if isinstance(self.source, Stored) and link.is_symlink():
+            return link.exists() and link.samefile(self.source.path / self.product)
+        return link.exists()
+
     def run(self, store: Path, device: str) -> None:
         source = self.source
         dataset = Dataset(store / source.folder if isinstance(source, World) else source.path)

@@ -1,0 +1,107 @@
+import csv
+
+import pytest
+from matplotlib.text import Text
+from scipy.stats import sem
+
+from compogen.report.figures import style
+from compogen.studies.figures import chart_figure
+from compogen.studies.page import write_outputs
+from compogen.studies.scheduling import Fault
+from compogen.studies.summary import Result, charts, summarise
+from compogen.studies.tables import latex_text
+
+
+def results_of(plan, values):
+    """`values(cell)` maps metrics to scores, or is None for a run that failed."""
+    results = []
+    for cell in plan.cells:
+        scores = values(cell)
+        shared = {"method": "cwm", "variant": "ours", "split": "test", "n": 9}
+        rows = [shared | {"metric": metric, "value": value} for metric, value in (scores or {}).items()]
+        results.append(Result(cell, rows, [], bool(scores), None if scores else Fault("<b>lost</b>", plan.study.home)))
+    return results
+
+
+def read_csv(path):
+    with path.open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def texts(chart):
+    with style():
+        figure = chart_figure(chart)
+        return {text.get_text() for text in figure.findobj(Text) if not text.get_parse_math()}
+
+
+def test_every_output_shows_seeds_means_and_missing_runs_with_text_as_text(plan, tmp_path):
+    scores = {"=1+1": [0.2, 0.4, 0.9], "_$x_1$": [0.5, None, None], "<script>": [None] * 3}
+    planned = plan(
+        title="<script>alert(1)</script>",
+        seeds=[0, 1, 2],
+        data={"50%": {"world": "cubes", "train_sizes": [5, 10]}},
+        models={name: {"preset": "cwm"} for name in scores},
+        figures={"../$\\nonsense$": {"metrics": "rsa"}, "None": {"metrics": "typo", "models": "=1+1"}},
+    )
+    results = results_of(planned, lambda cell: (value := scores[cell.model][cell.seed]) and {"rsa": value, "x": -1e-7})
+    (tmp_path / "figures").mkdir()
+    (tmp_path / "figures" / "3-dropped.pdf").touch()
+    page = write_outputs(planned, results, tmp_path).read_text(encoding="utf-8")
+
+    rows = [row for row in read_csv(tmp_path / "results.csv") if row["train_size"] == "5"]
+    assert [row["value"] for row in rows if (row["model"], row["metric"]) == ("'=1+1", "rsa")] == ["0.2", "0.4", "0.9"]
+    assert {float(row["value"]) for row in rows if row["metric"] == "x"} == {-1e-7}
+    assert [row["value"] for row in rows if row["status"] == "failed"] == [""] * 5
+    full, single, lost = [
+        r for r in read_csv(tmp_path / "summary.csv") if r["train_size"] == "5" and r["metric"] != "x"
+    ]
+    assert (float(full["mean"]), float(full["standard_error"])) == pytest.approx((0.5, sem(scores["=1+1"])))
+    assert (single["standard_error"], single["missing_seeds"], lost["missing_seeds"]) == ("", "1 2", "0 1 2")
+
+    table = (tmp_path / "table.tex").read_text(encoding="utf-8")
+    assert r"50\% & test & 5 & =1+1 & 0.500 $\pm$ 0.208 & 0.200 & 0.400 & 0.900 \\" in table
+    assert r"\_\$x\_1\$ & 0.500 & 0.500 & missing & missing \\" in table
+    assert r"\textless{}script\textgreater{} & missing & missing" in table and r"\nonsense" not in table
+
+    assert "<script" not in page and "<b>" not in page and "http" not in page.split("base64,")[0]
+    assert all(text in page for text in ("&lt;script&gt;alert(1)", "0.500 ± 0.208", "10 failed", "&lt;b&gt;lost"))
+    assert "No finished run that this figure selects has typo" in page
+
+    (pdf,) = (tmp_path / "figures").iterdir()
+    assert pdf.name == "1-nonsense.pdf" and pdf.read_bytes().startswith(b"%PDF")
+    drawn = texts(charts(planned, summarise(results))[0])
+    assert {"=1+1", "_$x_1$", "50%, test", "../$\\nonsense$"} <= drawn
+    assert any(text.startswith("Missing: _$x_1$ at 5 (2 of 3)") and "<script>" in text for text in drawn)
+
+
+def test_best_of_marks_the_highest_mean_and_keeps_every_cell(plan):
+    planned = plan(
+        seeds=[0, 1],
+        models={"m": {"preset": "cwm", "vary": {"dim": [2, 4], "window": [2, 3]}}},
+        figures={"Best": {"metrics": "a", "best_of": "window"}, "Cost": {"metrics": "a", "against": "b"}},
+    )
+    scores = {("2", "2"): [0.9, 0.1], ("2", "3"): [0.6, 0.6], ("4", "2"): [0.3, 0.3], ("4", "3"): [0.1, None]}
+
+    def values(cell):
+        value = scores[tuple(value for _, value in cell.varied)][cell.seed]
+        return value and {"a": value, "b": 10 * value}
+
+    best, cost = charts(planned, summarise(results_of(planned, values)))
+    assert len(best.panels[0].lines) == 4
+    assert [line.label for line in best.panels[0].best] == ["m (dim=2, window=3)", "m (dim=4, window=2)"]
+    drawn = texts(best)
+    assert {"★", "1 of 2 missing"} <= drawn and any("chosen on the TEST" in " ".join(t.split()) for t in drawn)
+    assert [line.mean for line in cost.panels[0].costs] == pytest.approx([5, 6, 3, 1])
+    assert "Missing: m (dim=4, window=3) (1 of 2)" in texts(cost)
+
+
+def test_without_figures_the_headline_metrics_are_drawn(plan):
+    planned = plan(models={"m": {"preset": "cwm"}})
+    results = results_of(planned, lambda _: {"hits@1/2": 0.5, "hits@1/10": 0.2, "mrr/10": 0.3, "separability": 0.9})
+    assert [chart.title for chart in charts(planned, summarise(results))] == ["hits@1/10", "separability"]
+    (nothing,) = charts(planned, summarise(results_of(planned, lambda _: None)))
+    assert "1 of 1 missing" in texts(nothing)
+
+
+def test_latex_runs_nothing_of_a_name():
+    assert latex_text(r"[a]\input{b} & #~") == r"{[}a]\textbackslash{}input\{b\} \& \#\textasciitilde{}"
