@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from compogen.data.dataset import Dataset
-from compogen.jobs.images.sampling import sample
 from compogen.jobs.images.inference import methods_of
+from compogen.jobs.images.sampling import sample
 from compogen.runs.folder import Row, Run
 from compogen.runs.image_model import ImageModel
 from compogen.support.files import read_json, write_json

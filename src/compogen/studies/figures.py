@@ -84,7 +84,8 @@ def chart_figure(chart: Chart) -> Figure:
     notes += ["Dashed: chance."] if any(line.chance for panel in panels for line in panel.lines) else []
     notes += [f"★ {chart.best_note}"] if chart.best_note else []
     figure.suptitle(_wrap(chart.title, int(9 * width)), fontsize=12)
-    handles = [Line2D([], [], **styles[label] | ({"linestyle": ""} if chart.spec.against else {})) for label in keyed]
+    unjoined: dict[str, Any] = {"linestyle": ""} if chart.spec.against else {}
+    handles = [Line2D([], [], **styles[label] | unjoined) for label in keyed]
     note = _wrap(" ".join(notes), int(15 * width))
     if keyed:
         # Labels are set afterwards, since a legend drops those that start with an underscore.

@@ -92,7 +92,7 @@ def summarise(results: list[Result]) -> list[Line]:
     groups: dict[tuple[str, int | None, str], list[Result]] = {}
     for result in results:
         groups.setdefault(_group(result.cell), []).append(result)
-    lines = []
+    lines: list[Line] = []
     for group in groups.values():
         seeds = [result.cell.seed for result in group]
         found: dict[tuple[str, ...], Line] = {}

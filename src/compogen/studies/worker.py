@@ -3,7 +3,6 @@
 import os
 import pickle
 import signal
-import sys
 import traceback
 from dataclasses import dataclass
 from pathlib import Path
@@ -45,8 +44,9 @@ def serve() -> None:
     """Take pickled jobs from stdin, and answer each with a line. A failure may spoil a device, so it is the last."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     answers = os.fdopen(os.dup(1), "wb", buffering=0)
-    while sys.stdin.buffer.peek(1):
-        job: Job = pickle.load(sys.stdin.buffer)
+    requests = os.fdopen(0, "rb")
+    while requests.peek(1):
+        job: Job = pickle.load(requests)
         with job.file("log").open("ab") as log:
             os.dup2(log.fileno(), 1)
             os.dup2(log.fileno(), 2)
