@@ -109,7 +109,8 @@ def layered_loss(
             - terms["gain"]
         )
         total = terms["background"] + terms["roughness"] + guidance * weights.saliency * terms["saliency"]
-    return Loss(total + started * of_objects, terms), Explanation(survey, objects, layers, gain)
+    logged = {name: terms[name] for name in ("background", "gain", "presence")}
+    return Loss(total + started * of_objects, logged), Explanation(survey, objects, layers, gain)
 
 
 def trade_shapes(decoder: LayeredDecoder, objects: Objects, chance: Tensor) -> tuple[Tensor, Tensor]:

@@ -126,4 +126,5 @@ def layered_replay_loss(
     real, seen = layered_loss(encoder, decoder, images, weights, torch.ones_like(done), guidance, trading)
     with full_precision():
         terms = lesson_terms(encoder, recombine(encoder, decoder, images, seen, scenes))
-    return Loss(real.total + taught * sum(WEIGHTS[name] * term for name, term in terms.items()), real.terms | terms)
+    lessons = sum(WEIGHTS[name] * term for name, term in terms.items())
+    return Loss(real.total + taught * lessons, real.terms | {"lessons": torch.as_tensor(lessons)})

@@ -26,7 +26,9 @@ def evaluate_images(run: Run[ImageConfig], dataset: Dataset, published: bool, de
     def model_of(source: Run[ImageConfig], stage: str) -> ImageModel:
         return ImageModel.from_run(source, stage, device)  # type: ignore[arg-type]
 
-    trained = model_of(run, "train")
+    # The layered model goes on learning to bind objects during replay. The others must have done so before it.
+    replayed = run.config.encoder.kind == "layered" and stage_file(run, "replay").exists()
+    trained = model_of(run, "replay" if replayed else "train")
     rows: list[Row] = []
     notes = _unscored(dataset)
     ours: dict[tuple[str, str], Scored] = {}

@@ -37,7 +37,7 @@ def galleries(dataset: Dataset, validation: Scored, scores: dict[tuple[str, str]
     if ("search", split) in scores:
         found.append(_search(dataset, scores["encoder", split], scores["search", split], split))
     if ("replay", split) in scores:
-        found.append(_replayed(validation, scores["replay", split].model))
+        found.append(_replayed(validation))
     best = next((name for name in ("replay+search", "search", "supervised") if (name, split) in scores), None)
     if best:
         found.append(_failures(dataset, scores[best, split], best, split))
@@ -90,8 +90,8 @@ def _search(dataset: Dataset, before: Scored, after: Scored, split: str) -> Gall
     return Gallery(title="Before and after search", text=text, strips=strips)
 
 
-def _replayed(validation: Scored, model: ImageModel) -> Gallery:
-    """`model` is the one after replay."""
+def _replayed(validation: Scored) -> Gallery:
+    model = validation.model
     if isinstance(model.encoder, LayeredEncoder) and isinstance(model.decoder, LayeredDecoder):
         images = validation.images[np.arange(len(validation.images))[: 4 * COLUMNS]]
         with seeded(0, model.device):
