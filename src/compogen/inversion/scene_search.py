@@ -43,7 +43,7 @@ class SceneSearch:
 def search_scenes(
     encoder: LayeredEncoder, decoder: LayeredDecoder, images: Tensor, guess: Tensor, method: SceneSearch
 ) -> Tensor:
-    """Latents that make `images` at least as likely as `guess` does. No image's answer depends on the others."""
+    """Latents that explain `images` at no higher cost than `guess`. No image's answer depends on the others."""
     with frozen(encoder, decoder), torch.no_grad(), full_precision():
         latents, survey = guess.clone(), encoder.survey(images)
         scenes = torch.cat([images, _allow_camouflage(encoder, decoder, survey, guess)], dim=1)

@@ -102,6 +102,6 @@ def binding_warning(validation: Scored) -> str | None:
     if not signs:
         return None
     return (
-        f"The slots have not bound to objects: on val, {'; '.join(signs)}. "
-        "Look at the masks, then train and replay for longer, try another seed, or fit --encoder.window to the objects' size."
+        f"The slots have not bound to objects: on val, {'; '.join(signs)}. Look at the masks, then "
+        "train and replay for longer, try another seed, or fit --encoder.window to the objects' size."
     )
