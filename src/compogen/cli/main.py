@@ -49,7 +49,9 @@ def _dispatch(arguments: list[str]) -> None:
         raise unknown_name("command", name, group or COMMANDS)
 
     from compogen.cli.parsing import call
+    from compogen.support.memory import keep_freed_memory
 
+    keep_freed_memory()
     module, function, _ = COMMANDS[name]
     call(getattr(importlib.import_module(f"compogen.cli.{module}"), function), f"compogen {name}", rest)
 

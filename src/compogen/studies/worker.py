@@ -12,6 +12,7 @@ from filelock import FileLock
 from compogen.studies.tasks import Task
 from compogen.support.errors import CompogenError
 from compogen.support.files import write_atomically
+from compogen.support.memory import keep_freed_memory
 
 THREAD_VARIABLES = "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"
 
@@ -28,6 +29,7 @@ class Job:
 
     def perform(self) -> bool:
         """Whether it succeeded. If another command is at work in the task's folder, this waits for it."""
+        keep_freed_memory()
         try:
             with FileLock(self.store / "locks" / self.task.folder.name):
                 if not self.task.done(self.store):
