@@ -17,6 +17,7 @@ WORLDS = {
 VIDEO_WORLDS = {
     "cubes": "compogen.worlds.video.cubes:cubes",
     "shapes": "compogen.worlds.video.shapes:shapes",
+    "habitats": "compogen.worlds.video.habitats:Habitats",
     "three-body": "compogen.worlds.video.three_body:ThreeBody",
     "multi-dsprites": "compogen.worlds.video.sprites:MultiSprites",
     "rigid-simple": "compogen.worlds.video.rigid:rigid_simple",

@@ -1,7 +1,8 @@
 """What a video world must offer, and how one is written as a dataset."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -14,7 +15,7 @@ from compogen.support.progress import progress
 
 TINY = 50  # below this many training episodes a dataset is a trial, and its held-out parts shrink with it
 SMALLEST_RESOLUTION, LARGEST_RESOLUTION = 16, 512
-STREAMS = ("train", "val", "id", "pairs", "pair order")
+STREAMS = ("train", "val", "id", "pairs", "pair order", "ood")
 
 
 @dataclass(frozen=True)
@@ -39,11 +40,13 @@ class Counts:
     """How much of a world is made by default."""
 
     train: int
-    held_out: int = 1000  # episodes in each of `val` and `id`
+    held_out: int = 1000  # episodes in each split but `train`
     pairs: int = 3000
 
 
 class VideoWorld(Protocol):
+    """One that also has `unseen_episode(rng)`, of combinations that `episode` never shows, gets an `ood` split."""
+
     name: str
     counts: Counts
     properties: dict[str, Any]  # for the manifest; `object_names` are the objects that the pairs change
@@ -90,7 +93,7 @@ def write_world(
     held_out: int | None = None,
     pairs: int | None = None,
 ) -> Dataset:
-    """Write `size` training episodes, `held_out` episodes in each of `val` and `id`, and `pairs` pairs."""
+    """Write `size` training episodes, `held_out` episodes in each of the other splits, and `pairs` pairs."""
     size = world.counts.train if size is None else size
     if held_out is None:
         held_out = world.counts.held_out if size >= TINY else 2 * size
@@ -100,16 +103,22 @@ def write_world(
         if value < least:
             raise CompogenError(f"{name} is {value}. Make it {least} or more.")
 
+    scored = held_out, partial(world.episode, held_out=True)
+    parts: dict[str, tuple[int, Callable[[np.random.Generator], Episode]]]
+    parts = {"train": (size, partial(world.episode, held_out=False)), "val": scored, "id": scored}
+    if hasattr(world, "unseen_episode"):
+        parts["ood"] = held_out, world.unseen_episode
+
     with (
         create_dataset(out, {"world": world.name, "size": size, "seed": seed}) as writer,
-        progress(f"Making {world.name}", size + 2 * held_out + pairs) as advance,
+        progress(f"Making {world.name}", sum(count for count, _ in parts.values()) + pairs) as advance,
     ):
         writer.properties.update(world.properties)
         splits = {}
-        for split, count in {"train": size, "val": held_out, "id": held_out}.items():
+        for split, (count, draw) in parts.items():
             splits[split] = len(writer) + np.arange(count)
             for index in range(count):
-                episode = world.episode(stream(seed, split, index), held_out=split != "train")
+                episode = draw(stream(seed, split, index))
                 actions = None if episode.actions is None else np.append(episode.actions, ABSENT).astype(np.int64)
                 writer.add_frames(episode.frames, episode.masks, actions, episode.states.astype(np.float32))
                 writer.end_episode()
