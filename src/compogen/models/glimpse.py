@@ -42,7 +42,7 @@ class GlimpseShape:
 
     @property
     def layout(self) -> Layout:
-        return Layout(roles=("background",) + ("object",) * (self.slots - 1), position=(0, 1))
+        return Layout.background_first(self.slots, position_dims=2)
 
     def join(self, background: Tensor, positions: Tensor, appearances: Tensor) -> Tensor:
         first = functional.pad(background[:, None], (self.dim - self.background_dim, 0))
@@ -71,7 +71,7 @@ class GlimpseEncoder(nn.Module):
         self, backbone: nn.Module, width: int, grid: tuple[int, int], shape: GlimpseShape, hidden: int
     ) -> None:
         super().__init__()
-        self.backbone, self.shape = backbone, shape
+        self.backbone, self.shape, self.layout = backbone, shape, shape.layout
         axes = [((torch.arange(n) + 0.5) / n - 0.5) * size for n, size in zip(grid, shape.resolution, strict=True)]
         self.register_buffer("centres", torch.cartesian_prod(*axes), persistent=False)
         self.saliency = nn.Conv2d(width, 1, 3, padding=1)

@@ -15,10 +15,6 @@ UNITS_ACROSS = 8.0
 POSITION_LOG_VARIANCE = -12.0
 
 
-def group_layout(slots: int) -> Layout:
-    return Layout(roles=("background",) + ("object",) * (slots - 1), position=(0, 1))
-
-
 class GroupEncoder(nn.Module):
     """Takes images, or features that the base has already made. Fit its `grouping` before training it.
 
@@ -29,7 +25,7 @@ class GroupEncoder(nn.Module):
         self, base: PretrainedBackbone, slots: int, dim: int, background_dim: int, window: float, hidden: int
     ) -> None:
         super().__init__()
-        self.base, self.layout = base, group_layout(slots)
+        self.base, self.layout = base, Layout.background_first(slots, position_dims=2)
         self.grouping = FeatureGrouping(base.width, base.grid, slots, window)
         self.background = mlp(base.width, hidden, 2 * background_dim)
         self.appearance = mlp(base.width, hidden, 2 * (dim - background_dim - 2))

@@ -4,7 +4,7 @@ Images are floats in [0, 1], shaped [batch, channel, H, W]. A latent is [batch, 
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, Self
 
 from torch import Tensor
 
@@ -27,6 +27,11 @@ class Layout:
 
     roles: tuple[str, ...]  # one for each slot; slots of one role can stand in for each other
     position: tuple[int, ...] = ()  # the dimensions that say where a slot is, and not what it is
+
+    @classmethod
+    def background_first(cls, slots: int, position_dims: int) -> Self:
+        """Slot 0 is the background, and the rest are objects whose first dimensions are their position."""
+        return cls(("background",) + ("object",) * (slots - 1), tuple(range(position_dims)))
 
 
 class Encoder(Protocol):

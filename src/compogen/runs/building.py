@@ -6,12 +6,13 @@ from torch import nn
 
 from compogen.models.cross_attention import CrossAttentionDecoder, CrossAttentionShape
 from compogen.models.glimpse import GlimpseEncoder, GlimpseShape
-from compogen.models.group_encoder import GroupEncoder, group_layout
+from compogen.models.group_encoder import GroupEncoder
 from compogen.models.layered.decoder import LayeredDecoder
 from compogen.models.layered.encoder import LayeredEncoder
 from compogen.models.layered.latent import LayeredShape
 from compogen.models.polynomial import PolynomialDecoder
 from compogen.models.pretrained import PretrainedBackbone, PretrainedTokens
+from compogen.models.protocols import Layout
 from compogen.models.slot_encoders import SlotAttention, SlotEncoder, TransformerSlots
 from compogen.models.unstructured import FlatDecoder, FlatEncoder
 from compogen.models.vit import ViT
@@ -31,7 +32,8 @@ def build_parts(
     config: ImageConfig, data_size: tuple[int, int], base: PretrainedBackbone | None
 ) -> tuple[ImageEncoder, nn.Module | None]:
     if config.encoder.kind != "layered":
-        return build_encoder(config, data_size, base), build_decoder(config, data_size, base)
+        encoder = build_encoder(config, data_size, base)
+        return encoder, build_decoder(config, data_size, base, getattr(encoder, "layout", None))
     (patch, size), sizes = config.working_size(data_size), config.encoder
     window = sizes.window * max(size)
     canvas = min(config.layers.canvas, 4 * math.ceil(window / 4))
@@ -64,8 +66,10 @@ def build_encoder(config: ImageConfig, data_size: tuple[int, int], base: Pretrai
     return SlotEncoder(backbone, grouping, sizes.width, config.dim)
 
 
-def build_decoder(config: ImageConfig, data_size: tuple[int, int], base: PretrainedBackbone | None) -> nn.Module | None:
-    """A supervised model has none."""
+def build_decoder(
+    config: ImageConfig, data_size: tuple[int, int], base: PretrainedBackbone | None, layout: Layout | None
+) -> nn.Module | None:
+    """A supervised model has none. `layout` is the encoder's, where it gives its slots a meaning."""
     if config.objective == "supervised":
         return None
     size, channels, sizes = config.working_size(data_size)[1], 3, config.decoder
@@ -78,11 +82,7 @@ def build_decoder(config: ImageConfig, data_size: tuple[int, int], base: Pretrai
     shape = CrossAttentionShape(
         size, config.dim, sizes.width, sizes.heads, sizes.head_dim, sizes.hidden, sizes.depth, channels
     )
-    if config.encoder.kind == "groups":
-        return CrossAttentionDecoder(shape, group_layout(config.slots))
-    return CrossAttentionDecoder(
-        shape, _glimpse_shape(config, size).layout if config.encoder.kind == "glimpse" else None
-    )
+    return CrossAttentionDecoder(shape, layout)
 
 
 def _glimpse_shape(config: ImageConfig, size: tuple[int, int]) -> GlimpseShape:

@@ -67,7 +67,7 @@ class LayeredShape:
 
     @property
     def layout(self) -> Layout:
-        return Layout(roles=("background",) + ("object",) * (self.slots - 1), position=(0, 1, 2, 3))
+        return Layout.background_first(self.slots, position_dims=4)
 
     def spacing(self, scale: Tensor) -> Tensor:
         """The image pixels between two pixels of a canvas."""
