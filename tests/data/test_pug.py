@@ -81,7 +81,7 @@ def test_spar_keeps_each_image_with_its_labels_and_states_the_licence(tmp_path, 
     write(tmp_path / "spar", rows)
     data = import_dataset(tmp_path / "spar", tmp_path / "data")
     said, labels = capsys.readouterr().err, data.labels
-    assert all(part in said for part in ("PUG: SPAR", "CC BY-NC 4.0", "generative models", "8 scenes show no animal"))
+    assert all(part in said for part in ("PUG: SPAR", "CC BY-NC 4.0", "generative models", "8 scenes with no animal"))
     assert len(data) == len(rows) - 8 and data.split_rule["by"] == "background"
     for index in range(len(data)):
         world, first, second, _, _, *coats = rows[data.frames[index, 0, 0, 0]]

@@ -1,8 +1,7 @@
 """Imports still images, with a table of labels or without."""
 
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,7 @@ from compogen.data.label_table import Columns, Listing, read_label_table
 from compogen.data.masks import read_mask
 from compogen.data.splits import complete_split, ready_split
 from compogen.data.writer import create_dataset
-from compogen.support.errors import CompogenError
+from compogen.support.errors import CompogenError, blaming, counted
 from compogen.support.files import PathLike
 from compogen.support.progress import progress, say
 
@@ -62,7 +61,7 @@ def store_listing(
     padded = 0
     with create_dataset(out, provenance) as writer, progress("Importing images", count) as advance:
         for row, file in enumerate(listing.images):
-            with _blaming(listing, row):
+            with blaming(listing.where(row)):
                 image, mask = read_image(file), None
                 if listing.masks:
                     places = None if labels is None else (np.flatnonzero(labels.objects[row] >= 0) + 1).tolist()
@@ -75,7 +74,7 @@ def store_listing(
         writer.set_splits(split.parts, split.rule)
         writer.set_sources([_source(file, root) for file in listing.images])
     if padded:
-        say(f"{padded:,} of {count:,} images have another shape than {width} x {height}, and are padded with grey.")
+        say(f"{counted(padded, 'image')} of another shape than {width} x {height} had to be padded with grey.")
     return Dataset(out)
 
 
@@ -84,7 +83,7 @@ def _with_table(table: Path, columns: Columns) -> Listing:
     listed = {*listing.images, *(listing.masks or ())}
     beside = (file for folder in sorted({file.parent for file in listing.images}) for file in list_images(folder))
     if left_out := [file for file in beside if file not in listed]:
-        say(f"{len(left_out):,} images have no row in {table.name} and are left out, such as {left_out[0]}.")
+        say(f"Left out {counted(len(left_out), 'image')} with no row in {table.name}, such as {left_out[0]}.")
     return listing
 
 
@@ -105,7 +104,7 @@ def _natural_size(listing: Listing) -> tuple[int, int]:
     """The images' own (H, W) if they share a small one."""
     sizes = set()
     for row, file in enumerate(listing.images):
-        with _blaming(listing, row):
+        with blaming(listing.where(row)):
             width, height = open_image(file).size
         sizes.add((height, width))
         if len(sizes) > 1 or max(height, width) > LARGEST_KEPT_SIDE:
@@ -118,11 +117,3 @@ def _natural_size(listing: Listing) -> tuple[int, int]:
 def _source(file: Path, root: Path) -> str:
     name = (file.relative_to(root) if file.is_relative_to(root) else file).as_posix()
     return os.fsencode(name).decode(errors="replace")  # old archives unpack to names that are not UTF-8
-
-
-@contextmanager
-def _blaming(listing: Listing, row: int) -> Iterator[None]:
-    try:
-        yield
-    except CompogenError as error:
-        raise CompogenError(f"{listing.where(row)}: {error}") from error

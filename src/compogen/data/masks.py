@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from compogen.data.images import open_image, pad_to_fit
-from compogen.support.errors import CompogenError
+from compogen.support.errors import CompogenError, counted
 
 MOST_OBJECTS = 255
 
@@ -33,7 +33,7 @@ def read_mask(path: Path, image: Image.Image, size: tuple[int, int], places: Seq
     if len(regions) > len(numbers):
         allowed = f"the limit is {MOST_OBJECTS}" if places is None else f"its row names {len(places)}"
         raise CompogenError(
-            f"{path} marks {len(regions)} objects, and {allowed}. "
+            f"{path} marks {counted(len(regions), 'object')}, and {allowed}. "
             "Save masks as PNG without smoothing, with one value for each object and 0 for the background."
         )
     if not np.isin(regions, numbers).all():

@@ -8,7 +8,7 @@ from compogen.data.image_import import check_resolution, find_table, store_listi
 from compogen.data.label_table import Columns, listing_of, read_labels
 from compogen.data.parquet import find_shards, read_parquet_labels, store_parquet
 from compogen.data.tables import Table, column_key, label_key, read_table
-from compogen.support.errors import CompogenError
+from compogen.support.errors import CompogenError, counted
 from compogen.support.files import PathLike
 from compogen.support.progress import say
 
@@ -70,7 +70,7 @@ def _without_blanks(table: Table, objects: list[str]) -> tuple[Table, list[int]]
     if not kept:
         raise CompogenError(f"{table.path} names no animal in {', '.join(objects)}. Give the whole table.")
     if len(kept) < len(rows):
-        say(f"{len(rows) - len(kept):,} scenes show no animal, and are left out as in paper G.")
+        say(f"Left out {counted(len(rows) - len(kept), 'scene')} with no animal, as in paper G.")
     return replace(table, rows=[rows[row] for row in kept], lines=[table.lines[row] for row in kept]), kept
 
 

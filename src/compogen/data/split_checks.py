@@ -17,7 +17,7 @@ from compogen.data.combinations import (
     values_of,
 )
 from compogen.data.dataset import Labels
-from compogen.support.errors import CompogenError
+from compogen.support.errors import CompogenError, counted
 from compogen.support.progress import say
 
 Splits = Mapping[str, np.ndarray]
@@ -68,8 +68,8 @@ def check_given_split(labels: Labels, splits: Splits, where: Where) -> None:
             )
         if len(odd := splits[name][(new[splits[name]] >= 0).any(axis=1)]):
             say(
-                f"Warning: {len(odd):,} {name} images show a combination that train does not, such as "
-                f"{_describe(labels, axes, new[odd[0]].max())} ({where(odd[0])}). Consider marking them as ood."
+                f"Warning: {name} has {counted(len(odd), 'image')} with a combination that train lacks, such as "
+                f"{_describe(labels, axes, new[odd[0]].max())} ({where(odd[0])}). Such images belong in ood."
             )
 
 

@@ -10,7 +10,7 @@ from compogen.data.combinations import AXES, KINDS, Axes, cells, draw_held_out, 
 from compogen.data.dataset import Labels
 from compogen.data.hold_out import Combination
 from compogen.data.split_checks import Splits, Where, check_given_split, check_values_seen, fitting_axes
-from compogen.support.errors import CompogenError
+from compogen.support.errors import CompogenError, counted
 from compogen.support.progress import say
 
 SHARES = {"id": 3 / 21, "val": 2 / 21}  # of the images with seen combinations, as in generated data
@@ -92,7 +92,7 @@ def complete_split(labels: Labels | None, given: Splits, where: Where, seed: int
     cut = _cut_as_far_as_possible(labels, given["train"], missing, [axes] if axes else [], seeded(seed))
     for name in missing:
         if len(cut[name]):
-            say(f"The table marks no image as {name}, so {len(cut[name]):,} are taken from train.")
+            say(f"The table marks no image as {name}, so {counted(len(cut[name]), 'is', 'are')} taken from train.")
     return Split({**given, **cut}, {"by": "table", "axes": axes and list(axes), "seed": seed})
 
 
@@ -106,8 +106,8 @@ def _hold_out(
     parts = _cut(labels, seen, SHARES, axes, rng)
     if not all(map(len, parts.values())):
         raise CompogenError(
-            f"Only {len(seen):,} images show seen combinations, and training needs nearly all of them, which leaves "
-            "val or id empty. Add more images of each combination, or hold out fewer."
+            f"Only {counted(len(seen), 'image shows', 'images show')} seen combinations, and what training needs "
+            "leaves val or id empty. Add more images of each combination, or hold out fewer."
         )
     return parts | {"ood": np.flatnonzero(ood)}
 

@@ -7,6 +7,7 @@ import numpy as np
 from compogen.data.combinations import KINDS, names_of
 from compogen.data.coverage import Coverage, coverage
 from compogen.data.dataset import Dataset
+from compogen.support.errors import counted
 
 LINE_WIDTH = 120
 MOST_ROWS, MOST_COLUMNS, MOST_NAMES = 100, 40, 60
@@ -34,9 +35,9 @@ def summarise(dataset: Dataset) -> dict[str, Any]:
 
 def headline(dataset: Dataset) -> str:
     height, width = dataset.resolution
-    count = (
-        f"{len(dataset):,} episodes, {len(dataset.frames):,} frames" if dataset.is_video else f"{len(dataset):,} images"
-    )
+    count = counted(len(dataset), "image")
+    if dataset.is_video:
+        count = f"{counted(len(dataset), 'episode')}, {counted(len(dataset.frames), 'frame')}"
     splits = ", ".join(f"{len(part):,} {name}" for name, part in dataset.splits.items() if len(part))
     return f"{dataset.path}: {count} of {width} x {height} ({splits})"
 
@@ -60,7 +61,7 @@ def describe(dataset: Dataset) -> str:
 def _grid_lines(grid: Coverage) -> list[str]:
     title = (
         f"Training images by {grid.row_title} and {grid.column_title}: "
-        f"{np.count_nonzero(grid.train):,} cells seen, {grid.held_out.sum():,} held out"
+        f"{counted(int(np.count_nonzero(grid.train)), 'cell')} seen, {grid.held_out.sum():,} held out"
     )
     if len(grid.row_names) > MOST_ROWS or len(grid.column_names) > MOST_COLUMNS:
         return [f"{title}. The grid is too large to print; --json has it."]

@@ -1,6 +1,7 @@
 """An audit's scores as lines of text, for the terminal and the page."""
 
 from compogen.runs.audit_record import Audit, Method
+from compogen.support.errors import counted
 
 METHODS: tuple[Method, ...] = ("encoder", "untrained", "chance")
 HEADLINE = ("accuracy", "accuracy/objects", "separability")
@@ -26,8 +27,8 @@ def protocol(audit: Audit) -> str:
     )
     heads = fit.head if fit.head == blank.head else f"{fit.head}, and {blank.head} for untrained"
     return (
-        f"Features: {shape} values. Head: {heads}, fitted on {audit.config.train_images:,} images of train and "
-        f"chosen on val. Untrained is {audit.untrained}."
+        f"Features: {shape} values. Head: {heads}, fitted on {counted(audit.config.train_images, 'image')} of train "
+        f"and chosen on val. Untrained is {audit.untrained}."
     )
 
 

@@ -15,7 +15,7 @@ from compogen.data.video.pair_table import read_pair_table
 from compogen.data.video.recording import Recording, Source
 from compogen.data.video.storing import Clip, EpisodeStore
 from compogen.data.writer import create_dataset
-from compogen.support.errors import CompogenError
+from compogen.support.errors import CompogenError, counted
 from compogen.support.files import PathLike, refuse_existing
 from compogen.support.progress import progress, say
 
@@ -64,7 +64,7 @@ def import_videos(
                     _check_horizon(recording, store.clips[-1], horizon)
                 advance(1)
         if store.dropped_frames:
-            say(f"{store.dropped_frames:,} frames after the last full clip of their video are left out.")
+            say(f"Left out {counted(store.dropped_frames, 'frame')} after the last full clip of a video.")
         properties["horizon"] = horizon or _fit_horizon(recordings, store.clips, properties["horizon"])
         if store.object_count:
             properties["object_count"] = store.object_count
@@ -90,7 +90,7 @@ def import_videos(
             found = pairs_from_actions(recordings, taken.by_video, held_out, store.size, objects, kinds)
             for index in rng.permutation(len(found)):
                 writer.add_pair(*found[index])
-            say(f"Taking action a to change object a // {kinds}: {len(found):,} held-out steps serve as pairs.")
+            say(f"Taking action a to change object a // {kinds}: held-out steps give {counted(len(found), 'pair')}.")
         writer.properties.update(properties)
     return Dataset(out)
 
@@ -139,7 +139,7 @@ def _properties(source: Source, actions: Actions | None, actions_per_object: int
 def _check_actions(recording: Recording, frames: int, actions: int, origin: PathLike) -> None:
     if actions not in (frames - 1, frames):
         raise CompogenError(
-            f"{recording} has {frames} frames and {actions} actions in {origin}. "
+            f"{recording} has {frames} frames and {counted(actions, 'action')} in {origin}. "
             f"Give the action taken after each frame: {frames - 1} of them, or {frames} with the last unused."
         )
 
@@ -157,6 +157,6 @@ def _fit_horizon(recordings: Sequence[Recording], clips: Sequence[Clip], usual: 
     if shortest.length <= usual:
         say(
             f"{recordings[shortest.video]} gives an episode of only {shortest.length} frames, so predictions "
-            f"will be scored after {shortest.length - 1} steps instead of the usual {usual}."
+            f"will be scored after {counted(shortest.length - 1, 'step')} instead of the usual {usual}."
         )
     return min(usual, shortest.length - 1)

@@ -12,7 +12,7 @@ from PIL import Image
 from compogen.data.images import MOST_PIXELS
 from compogen.data.video.recording import Frame, Recording, Source, index_mask
 from compogen.data.video.tfrecords import locate_records, parse_example, read_record
-from compogen.support.errors import CompogenError
+from compogen.support.errors import CompogenError, counted
 
 SHARD = re.compile(r"\.tfrecords?(-[0-9]+-of-[0-9]+)?$", re.IGNORECASE)
 PLACES = 23  # in the states; their width is fixed before the fullest scene has been read
@@ -56,7 +56,7 @@ def _frames(path: Path, index: int, start: int, length: int) -> Iterator[Frame]:
         if not isinstance(pictures, list) or not isinstance(masks, list):
             raise ValueError("its frames are not encoded images")
         if len(pictures) != len(masks):
-            raise ValueError(f"it has {len(pictures)} frames and {len(masks)} masks")
+            raise ValueError(f"it has {counted(len(pictures), 'frame')} and {counted(len(masks), 'mask')}")
         for picture, mask, state in zip(pictures, masks, _states(features, len(pictures)), strict=True):
             yield Frame((_decode(picture),), index_mask(_decode(mask), f"A mask in record {index} of {path}"), state)
     except (ValueError, TypeError, IndexError, OSError, SyntaxError, Image.DecompressionBombError) as error:

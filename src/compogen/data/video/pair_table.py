@@ -11,7 +11,7 @@ from compogen.data.images import natural_key, read_image
 from compogen.data.tables import label_key, read_table
 from compogen.data.video.recording import Frame, Size
 from compogen.data.writer import DatasetWriter
-from compogen.support.errors import CompogenError
+from compogen.support.errors import CompogenError, counted
 from compogen.support.progress import say
 
 SIDES = ("before", "after")
@@ -59,7 +59,7 @@ class PairTable:
         if len(set(kept)) < 2:
             raise CompogenError(f"{self.path} shows a change in fewer than two objects. Add pairs for two or more.")
         if len(kept) < len(self.objects):
-            say(f"{len(self.objects) - len(kept):,} pairs of {self.path} show no change, and are left out.")
+            say(f"Left out {counted(len(self.objects) - len(kept), 'pair')} of {self.path} with no change.")
 
 
 def read_pair_table(path: Path) -> PairTable:

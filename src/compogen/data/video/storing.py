@@ -7,7 +7,7 @@ import numpy as np
 from compogen.data.dataset import ABSENT
 from compogen.data.video.recording import Frame, Recording, Size
 from compogen.data.writer import DatasetWriter
-from compogen.support.errors import CompogenError
+from compogen.support.errors import CompogenError, counted
 
 LARGEST_DEFAULT_RESOLUTION = 64
 
@@ -72,7 +72,9 @@ class EpisodeStore:
 
     def _check_length(self, recording: Recording, length: int) -> None:
         if length < 2:
-            raise CompogenError(f"{recording} has {length} frame(s), and a video needs two or more. Remove it.")
+            raise CompogenError(
+                f"{recording} has {counted(length, 'frame')}, and a video needs two or more. Remove it."
+            )
         if self._clip_length and length < self._clip_length:
             raise CompogenError(
                 f"{recording} has {length} frames, fewer than a clip of {self._clip_length}. "
