@@ -84,7 +84,7 @@ def test_a_run_is_named_by_what_decides_it(plan):
     ("model", "fields", "message"),
     [
         ({"preset": "cwn"}, {}, "Did you mean 'cwm'"),
-        ({"preset": "cwm", "step": 3}, {}, "models.m.step: There is no such field. The fields are: preset, steps"),
+        ({"preset": "cwm", "step": 3}, {}, "models.m.step: There is no field 'step'. Did you mean 'steps'"),
         ("cwm", {}, "Give `field: value` lines"),
         ({"preset": "cwm", "settings": {"dims": 3}}, {}, "model 'm': There is no setting 'dims'"),
         ({"preset": "cwm", "vary": {"dim": [4, -1]}}, {}, "dim = -1"),

@@ -1,5 +1,6 @@
 """A study file, as `docs/studies.md` describes it. Reading one runs nothing from it."""
 
+import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
@@ -14,7 +15,7 @@ from pydantic import (
     model_validator,
 )
 
-from compogen.runs.settings import Section, Seed, read_yaml
+from compogen.runs.settings import Section, Seed, as_number, read_yaml
 from compogen.support.errors import CompogenError, unknown_name
 from compogen.support.files import PathLike
 
@@ -23,7 +24,7 @@ SCALES = "cpu", "paper"
 
 
 def _one_line(text: str) -> str:
-    if not text.strip() or not text.isprintable():
+    if not text.strip() or any(unicodedata.category(letter) in ("Cc", "Cs", "Zl", "Zp") for letter in text):
         raise ValueError("a name is one line of printable text")
     return text
 
@@ -36,6 +37,8 @@ def _distinct(values: list[Any]) -> list[Any]:
 
 T = TypeVar("T")
 Name = Annotated[str, AfterValidator(_one_line)]
+Count = Annotated[PositiveInt, BeforeValidator(as_number)]
+Value = Annotated[Any, BeforeValidator(as_number)]
 # A list, or one value in place of it.
 Some = Annotated[
     list[T],
@@ -52,12 +55,12 @@ class Part(Section):
 class DataSpec(Part):
     world: str | None = None
     path: str | None = None
-    size: PositiveInt | None = None
-    resolution: PositiveInt | None = None
+    size: Count | None = None
+    resolution: Count | None = None
     layout: Literal["anchored", "free"] | None = None
     by: Literal["background", "texture", "object"] | None = None
     seed: Seed = 0
-    train_sizes: Some[PositiveInt] | None = None
+    train_sizes: Some[Count] | None = None
     model_seeds: Some[Seed] | None = None
 
     @model_validator(mode="after")
@@ -73,11 +76,11 @@ class DataSpec(Part):
 
 class ModelSpec(Part):
     preset: str
-    steps: PositiveInt | None = None
-    settings: dict[str, Any] = Field(default_factory=dict)
-    vary: dict[str, Some[Any]] = Field(default_factory=dict)
+    steps: Count | None = None
+    settings: dict[str, Value] = Field(default_factory=dict)
+    vary: dict[str, Some[Value]] = Field(default_factory=dict)
     data: Some[Name] | None = None
-    train_sizes: Some[PositiveInt] | None = None
+    train_sizes: Some[Count] | None = None
     replay: bool = False
     variants: Some[Literal["ours", "published"]] = Field(default=["ours"])
     frozen: Name | None = None
@@ -180,7 +183,8 @@ def _problem(problem: Any) -> str:
     place, cause = problem["loc"], problem["msg"].removeprefix("Value error, ")
     if problem["type"] in ("extra_forbidden", "model_type"):
         parts: dict[str, type[Part]] = {"data": DataSpec, "models": ModelSpec, "figures": FigureSpec}
-        fields = ", ".join((parts[place[0]] if len(place) > 1 else StudySpec).model_fields)
-        lead = "There is no such field" if problem["type"] == "extra_forbidden" else "Give `field: value` lines"
-        cause = f"{lead}. The fields are: {fields}"
+        fields = list(parts[place[0]].model_fields) if len(place) > 1 else [*StudySpec.model_fields, "scales"]
+        cause = f"Give `field: value` lines. The fields are: {', '.join(fields)}"
+        if problem["type"] == "extra_forbidden":
+            cause = str(unknown_name("field", place[-1], fields)).removesuffix(".")
     return f"\n  {'.'.join(map(str, place))}: {cause}."
