@@ -41,11 +41,14 @@ def test_colours_hidden_by_transparency_stay_hidden(tmp_path):
     assert (np.array(read_image(tmp_path / "a.png")) == FILL).all()
 
 
-def test_exif_rotation_is_applied(tmp_path):
+@pytest.mark.parametrize("name", ["a.png", "a.webp", "a.tif"])
+def test_exif_rotation_is_applied_once_whoever_opens_the_file(tmp_path, name):
     exif = Image.Exif()
     exif[0x0112] = 6
-    Image.fromarray(np.rot90(RGB)).save(tmp_path / "a.png", exif=exif)
-    assert np.array_equal(read_image(tmp_path / "a.png"), RGB)
+    Image.fromarray(np.rot90(RGB)).save(tmp_path / name, exif=exif, lossless=True)
+    assert np.array_equal(prepare_image(read_image(tmp_path / name), (6, 8)), RGB)
+    with Image.open(tmp_path / name) as image:
+        assert np.array_equal(prepare_image(image, (6, 8)), RGB)
 
 
 @settings(max_examples=40, derandomize=True, deadline=None, database=None)

@@ -55,6 +55,20 @@ def test_a_messy_table_gives_the_same_dataset(folder):
     assert messy.hash == clean.hash and messy.sources == clean.sources
 
 
+def test_a_likely_slip_in_a_name_is_pointed_out(folder, capsys):
+    run(folder, [HEADER, ROWS[0] + ".", *ROWS[1:]])
+    assert "different classes: 'grass'/'grass.'" in capsys.readouterr().err
+
+
+def test_linked_folders_are_followed_and_images_of_other_types_are_named(folder, capsys):
+    (folder / "img").rename(folder.parent / "elsewhere")
+    (folder / "img").symlink_to(folder.parent / "elsewhere")
+    (folder / "img/loop").symlink_to(folder)
+    (folder / "IMG_1.HEIC").touch()
+    assert len(run(folder)) == len(ROWS)
+    assert "Left out 1 image of an unknown type" in capsys.readouterr().err
+
+
 def test_columns_can_have_other_names(folder):
     clean = run(folder, [HEADER, *ROWS], out="clean")
     lines = ["filename,left,right,world", *ROWS]

@@ -69,8 +69,9 @@ def test_an_ambiguous_table_names_its_fault(tmp_path, text, message):
         read_table(tmp_path / "t.csv", ["filename"]).column("object1")
 
 
-def test_an_oversized_table_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(tables, "MOST_BYTES", 10)
+@pytest.mark.parametrize("limit", ["MOST_BYTES", "MOST_LINES", "MOST_CELLS"])
+def test_an_oversized_table_is_refused(tmp_path, monkeypatch, limit):
+    monkeypatch.setattr(tables, limit, 1)
     (tmp_path / "t.csv").write_text("filename\na.png\n")
     with pytest.raises(CompogenError, match="the limit"):
         read_table(tmp_path / "t.csv", ["filename"])

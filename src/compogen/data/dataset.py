@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import tokenize
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from compogen.data.soundness import check_arrays, check_manifest, check_splits
 from compogen.support.errors import CompogenError
 from compogen.support.files import PathLike, read_json, write_json
 
@@ -49,6 +51,8 @@ class Dataset:
             raise CompogenError(f"{self.path} {cause}. Make one with `compogen data make`, `compose` or `import`.")
         self.manifest: dict[str, Any] = read_json(self.path / "manifest.json")
         version = self.manifest.get("format") if isinstance(self.manifest, dict) else None
+        if type(version) is not int:
+            raise damaged(self.path, "manifest.json gives no format")
         if version != FORMAT:
             raise CompogenError(
                 f"{self.path} has dataset format {version!r}, and this compogen reads format {FORMAT}. "
@@ -56,11 +60,15 @@ class Dataset:
             )
         try:
             self._open()
-        except (KeyError, TypeError, ValueError, OSError, EOFError) as error:
-            raise CompogenError(f"{self.path} is damaged ({error!r}). Restore it, or make it again.") from error
+        except KeyError as error:
+            raise damaged(self.path, f"manifest.json lacks {error}") from error
+        except ValueError as error:
+            raise damaged(self.path, error) from error
 
     def _open(self) -> None:
+        check_manifest(self.manifest)
         arrays = {name: self._array(name, shape) for name, shape in self.manifest["arrays"].items()}
+        check_arrays(arrays, self.manifest["names"])
         self.frames: np.ndarray = arrays["frames"]  # uint8 [frame, H, W, C]; C is 3 for each stacked frame
         self.offsets: np.ndarray = arrays["offsets"]  # episode e is frames offsets[e]:offsets[e + 1]
         self.masks: np.ndarray | None = arrays.get("masks")  # uint8 [frame, H, W]; 0 is background
@@ -73,14 +81,14 @@ class Dataset:
         self.pairs: Pairs | None = None
         if "pair_before" in arrays:
             self.pairs = Pairs(*(arrays[f"pair_{part}"] for part in ("before", "after", "objects", "actions")))
-        stored = read_json(self.path / "splits.json")
-        self.split_rule: dict[str, Any] = stored["rule"]
-        self.splits = {name: np.asarray(stored["splits"].get(name, []), dtype=np.int64) for name in SPLITS}
-        if any(len(part) and not 0 <= part.min() <= part.max() < len(self) for part in self.splits.values()):
-            raise ValueError("splits.json names an episode that does not exist")
+        self.splits, self.split_rule = read_splits(self.path / "splits.json", len(self))
 
     def _array(self, name: str, shape: list[int]) -> np.ndarray:
-        array = np.load(self.path / f"{Path(name).name}.npy", mmap_mode="r", allow_pickle=False)
+        try:
+            # Unlike `np.load`, this takes neither a pickle nor an archive.
+            array: np.ndarray = np.lib.format.open_memmap(self.path / f"{Path(name).name}.npy", mode="r")
+        except (OSError, ValueError, TypeError, OverflowError, SyntaxError, tokenize.TokenError) as error:
+            raise ValueError(f"{name}.npy is missing, cut short or not an array of numbers") from error
         if list(array.shape) != shape:
             raise ValueError(f"{name}.npy has shape {array.shape}, and the manifest says {shape}")
         return array
@@ -100,13 +108,32 @@ class Dataset:
     def sources(self) -> list[str] | None:
         """The file that each episode was imported from."""
         path = self.path / "sources.json"
-        return read_json(path) if path.exists() else None
+        if not path.exists():
+            return None
+        sources = read_json(path)
+        if not isinstance(sources, list) or [type(source) for source in sources] != [str] * len(self):
+            raise damaged(self.path, "sources.json does not name a file for each episode")
+        return sources
 
     @property
     def hash(self) -> str:
         """Identifies the content together with its split."""
         splits = json.dumps({name: part.tolist() for name, part in self.splits.items()})
         return hashlib.sha256((self.manifest["content_hash"] + splits).encode()).hexdigest()[:16]
+
+
+def damaged(folder: Path, cause: object) -> CompogenError:
+    return CompogenError(f"{folder} is damaged: {cause}. Restore it, or make it again.")
+
+
+def read_splits(path: Path, episodes: int) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    """Episode indices by split name, and the rule that chose them."""
+    stored = read_json(path)
+    try:
+        check_splits(stored, episodes, path.name)
+    except ValueError as error:
+        raise damaged(path.parent, error) from error
+    return {name: np.array(stored["splits"].get(name, []), dtype=np.int64) for name in SPLITS}, stored["rule"]
 
 
 def write_splits(folder: Path, splits: Mapping[str, np.ndarray], rule: Mapping[str, Any]) -> None:

@@ -1,6 +1,5 @@
 """Imports still images, with a table of labels or without."""
 
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -8,7 +7,15 @@ from typing import Any
 import numpy as np
 
 from compogen.data.dataset import Dataset
-from compogen.data.images import is_junk, list_images, open_image, prepare_image, read_image
+from compogen.data.images import (
+    UNREAD_SUFFIXES,
+    is_junk,
+    list_images,
+    open_image,
+    prepare_image,
+    read_image,
+    walk_files,
+)
 from compogen.data.label_table import Columns, Listing, read_label_table
 from compogen.data.masks import read_mask
 from compogen.data.splits import complete_split, ready_split
@@ -90,6 +97,8 @@ def _with_table(table: Path, columns: Columns) -> Listing:
 def _without_table(folder: Path, columns: Columns) -> Listing:
     if columns != Columns():
         raise CompogenError(f"{folder} has no labels.csv to take those columns from. Add it, or give the table's path.")
+    if unread := sorted(file for file in walk_files(folder) if file.suffix.lower() in UNREAD_SUFFIXES):
+        say(f"Left out {counted(len(unread), 'image')} of an unknown type, such as {unread[0]}. Use PNG or JPEG.")
     if not (images := list_images(folder, recursive=True)):
         raise CompogenError(f"{folder} holds no images. Give a folder of PNG, JPEG, WebP, BMP, GIF or TIFF files.")
     tables = sorted(
@@ -115,5 +124,4 @@ def _natural_size(listing: Listing) -> tuple[int, int]:
 
 
 def _source(file: Path, root: Path) -> str:
-    name = (file.relative_to(root) if file.is_relative_to(root) else file).as_posix()
-    return os.fsencode(name).decode(errors="replace")  # old archives unpack to names that are not UTF-8
+    return (file.relative_to(root) if file.is_relative_to(root) else file).as_posix()

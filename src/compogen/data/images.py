@@ -1,8 +1,10 @@
 """Reads image files as people save them. Importing and predicting both prepare an image here, and so agree."""
 
+import os
 import re
 import struct
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
@@ -15,6 +17,7 @@ from compogen.support.files import PathLike
 SUFFIXES = frozenset({".png", ".jpg", ".jpeg", ".jfif", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm"})
 # Pillow goes by content, not by suffix, and some of its other formats start outside programs.
 FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "PPM")
+UNREAD_SUFFIXES = frozenset({".heic", ".heif", ".avif", ".jxl", ".jp2", ".svg", ".psd", ".dng", ".exr"})
 MOST_PIXELS = 120_000_000
 FILL = (128, 128, 128)  # behind transparent pixels, and around an image of another shape
 
@@ -31,18 +34,29 @@ def is_junk(name: str) -> bool:
     return name.startswith((".", "~$")) or name.casefold() in ("__macosx", "thumbs.db", "desktop.ini")
 
 
+def walk_files(path: Path) -> Iterator[Path]:
+    """Links to folders are followed, as people assemble datasets from them, but each folder is entered once."""
+    if not path.is_dir():
+        yield path
+    entered = set()
+    for folder, subfolders, names in os.walk(path, followlinks=True):
+        real = Path(folder).resolve()
+        if real in entered:
+            subfolders.clear()
+            continue
+        entered.add(real)
+        subfolders[:] = sorted(name for name in subfolders if not is_junk(name))
+        yield from (Path(folder, name) for name in names if not is_junk(name))
+
+
 def list_images(folder: PathLike, recursive: bool = False) -> list[Path]:
     """The image files in a folder, in natural order."""
     folder = Path(folder)
     if not folder.is_dir():
         cause = "is not a folder" if folder.exists() else "does not exist"
         raise CompogenError(f"{folder} {cause}. Give a folder of images.")
-    found = (
-        path
-        for path in (folder.rglob("*") if recursive else folder.iterdir())
-        if path.suffix.lower() in SUFFIXES and not any(map(is_junk, path.relative_to(folder).parts))
-    )
-    return sorted((path for path in found if not path.is_dir()), key=natural_key)
+    found = walk_files(folder) if recursive else (path for path in folder.iterdir() if not is_junk(path.name))
+    return sorted((path for path in found if path.suffix.lower() in SUFFIXES and not path.is_dir()), key=natural_key)
 
 
 def open_image(path: PathLike | BinaryIO) -> Image.Image:
@@ -70,7 +84,8 @@ def read_image(path: PathLike) -> Image.Image:
 
 def prepare_image(image: Image.Image, size: tuple[int, int]) -> np.ndarray:
     """The image as uint8 [H, W, 3], for `size` = (H, W). An image of another shape is padded, never stretched."""
-    return np.array(pad_to_fit(_to_rgb(image), size, Image.Resampling.BICUBIC, FILL))
+    upright = ImageOps.exif_transpose(image)  # for an image that the caller opened
+    return np.array(pad_to_fit(_to_rgb(upright), size, Image.Resampling.BICUBIC, FILL))
 
 
 def pad_to_fit(

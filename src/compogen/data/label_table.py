@@ -1,24 +1,21 @@
 """Turns `labels.csv` into files, labels and a split."""
 
-import os
 import re
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
 import numpy as np
 
-from compogen.data.dataset import ABSENT, SPLITS, Labels
+from compogen.data.dataset import SPLITS, Labels
 from compogen.data.images import natural_key
+from compogen.data.spellings import number_names
 from compogen.data.split_checks import Where
-from compogen.data.tables import Table, column_key, label_key, read_table, tidy
+from compogen.data.tables import Table, column_key, label_key, read_table
 from compogen.support.errors import CompogenError, unknown_name
 from compogen.support.progress import say
 
 SPLIT_SYNONYMS = {"training": "train", "valid": "val", "validation": "val", "test": "id"}
-MOST_CLASSES = 5000
 MOST_PLACES = 64
 
 
@@ -65,7 +62,7 @@ def listing_of(table: Table, columns: Columns) -> Listing:
         column_key(name) for name in ("filename", "mask", "split", "episode", *objects, *textures, background) if name
     }
     unused = [header for header in table.headers if header and column_key(header) not in known]
-    images = _files(table, "filename")
+    images = table.files("filename")
     _refuse_repeats(table, images)
     if not objects and (unused or background):
         raise CompogenError(
@@ -78,7 +75,7 @@ def listing_of(table: Table, columns: Columns) -> Listing:
         images,
         table.where,
         _labels(table, objects, textures, background) if objects else None,
-        _files(table, "mask") if table.has("mask") and any(table.column("mask")) else None,
+        table.files("mask") if table.has("mask") and any(table.column("mask")) else None,
         _splits(table) if table.has("split") and any(table.column("split")) else None,
     )
 
@@ -94,39 +91,6 @@ def _texture_columns(table: Table, objects: Sequence[str], columns: Columns) -> 
         for place, header in enumerate(objects, start=1)
     ]
     return [name if table.has(name) else None for name in names]
-
-
-def _filled(table: Table, name: str) -> list[str]:
-    cells = table.column(name)
-    if "" in cells:
-        remedy = "Fill it in, or remove the row" + ("." if name == "filename" else " or the whole column.")
-        raise CompogenError(f"{table.where(cells.index(''))} has an empty {name} cell. {remedy}")
-    return cells
-
-
-def _files(table: Table, name: str) -> list[Path]:
-    @cache
-    def entries(folder: Path) -> dict[str, list[Path]]:
-        found: dict[str, list[Path]] = {}
-        for entry in folder.iterdir() if folder.is_dir() else ():
-            found.setdefault(label_key(entry.name), []).append(entry)
-        return found
-
-    paths = []
-    for row, cell in enumerate(_filled(table, name)):
-        path = table.path.parent
-        for part in Path(cell.replace("\\", "/")).parts:
-            # Windows and macOS ignore case and how accents are stored, so their tables often differ from the files.
-            # Unlike `Path.exists`, `os.path.exists` takes an overlong name for a missing one.
-            alike = [] if os.path.exists(path / part) else entries(path).get(label_key(part), [])  # noqa: PTH110
-            path = alike[0] if len(alike) == 1 else path / part
-        if not os.path.isfile(path):  # noqa: PTH113
-            raise CompogenError(
-                f"{table.where(row)}: the file {cell!r} does not exist. "
-                f"Give its path from {table.path.parent}, or remove the row."
-            )
-        paths.append(path)
-    return paths
 
 
 def _refuse_repeats(table: Table, images: Sequence[Path]) -> None:
@@ -148,7 +112,7 @@ def _labels(table: Table, objects: Sequence[str], textures: Sequence[str | None]
         [texture if thing else "" for thing, texture in zip(things, table.column(name) if name else empty, strict=True)]
         for things, name in zip(object_cells, textures, strict=True)
     ]
-    background_cells = _filled(table, background) if background and any(table.column(background)) else empty
+    background_cells = table.filled(background) if background and any(table.column(background)) else empty
     object_ids, object_names = _encode(table, "object", object_cells)
     if not object_names:
         raise CompogenError(f"{table.path} names no object in {', '.join(objects)}. Fill them in, or remove them.")
@@ -158,25 +122,13 @@ def _labels(table: Table, objects: Sequence[str], textures: Sequence[str | None]
 
 
 def _encode(table: Table, kind: str, columns: Sequence[Sequence[str]]) -> tuple[np.ndarray, tuple[str, ...]]:
-    """Indices [row, column] into sorted names. A class takes the commonest of its spellings."""
-    spellings: dict[str, list[str]] = {}
-    for spelling, _ in Counter(tidy(cell) for column in columns for cell in column).most_common():
-        if spelling:
-            spellings.setdefault(label_key(spelling), []).append(spelling)
-    if len(spellings) > MOST_CLASSES:
-        raise CompogenError(
-            f"{table.path} has {len(spellings):,} {kind} classes, and the limit is {MOST_CLASSES:,}. "
-            "Check that the columns hold class names."
-        )
-    if merged := ["/".join(alike) for alike in spellings.values() if len(alike) > 1]:
-        say(f"These spellings are taken as one {kind}: {', '.join(merged[:8])}{', ...' * (len(merged) > 8)}.")
-    index = {key: number for number, key in enumerate(sorted(spellings, key=lambda key: (natural_key(key), key)))}
-    indices = np.array([[index.get(label_key(cell), ABSENT) for cell in column] for column in columns])
-    return indices.T, tuple(spellings[key][0] for key in index)
+    """Indices [row, column] into sorted names."""
+    indices, names = number_names(table, kind, [cell for column in columns for cell in column])
+    return np.reshape(indices, (len(columns), -1)).T, tuple(names)
 
 
 def _splits(table: Table) -> dict[str, np.ndarray]:
-    written = [label_key(cell) for cell in _filled(table, "split")]
+    written = [label_key(cell) for cell in table.filled("split")]
     if "test" in written:
         say("Images marked test are taken as id. Mark them ood if they show held-out combinations.")
     names = [SPLIT_SYNONYMS.get(name, name) for name in written]

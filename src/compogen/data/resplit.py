@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from compogen.data.combinations import KINDS, names_of, values_of
-from compogen.data.dataset import SPLITS, Dataset, write_splits
+from compogen.data.dataset import SPLITS, Dataset, read_splits, write_splits
 from compogen.data.hold_out import parse_combination, read_combinations
 from compogen.data.splits import Split, split_by, split_by_combinations
 from compogen.data.tables import write_table
 from compogen.support.errors import CompogenError
-from compogen.support.files import PathLike, exclusive, read_json, write_atomically
+from compogen.support.files import PathLike, exclusive, write_atomically
 from compogen.support.progress import say
 
 
@@ -89,14 +89,7 @@ def _kept_split(dataset: Dataset, number: int) -> Split:
         numbers = sorted(kept.name.split(".")[1] for kept in dataset.path.glob("splits.*.json"))
         remedy = f"Choose from: {', '.join(numbers)}." if numbers else "Its split has never been replaced."
         raise CompogenError(f"{dataset.path} has no earlier split {number}. {remedy}")
-    stored = read_json(path)
-    try:
-        parts = {name: np.array(stored["splits"][name], dtype=np.int64) for name in SPLITS}
-        if not np.isin(np.concatenate(list(parts.values())), np.arange(len(dataset))).all():
-            raise ValueError("it names an episode that does not exist")
-        return Split(parts, dict(stored["rule"]))
-    except (KeyError, TypeError, ValueError, OverflowError) as error:
-        raise CompogenError(f"{path} is damaged ({error!r}). Restore it, or make the split again.") from error
+    return Split(*read_splits(path, len(dataset)))
 
 
 def _export(dataset: Dataset, path: Path) -> None:

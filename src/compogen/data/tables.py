@@ -1,23 +1,26 @@
 """Reads tables as spreadsheets and people save them, and writes ones that are safe to open. Every cell is text."""
 
-import codecs
 import csv
 import io
+import os
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
+from compogen.data.text_files import read_text
 from compogen.support.errors import CompogenError, unknown_name
 from compogen.support.files import write_atomically
 
 MOST_BYTES = 256 * 2**20
 MOST_COLUMNS = 1000
+MOST_LINES = 5_000_000
+MOST_CELLS = 50_000_000  # short rows are filled up, so a small file can make a large table
 MOST_TITLE_LINES = 50
 DELIMITERS = ",;\t|"
-FORMULA = r"[=+@-](?![0-9.]*$)"  # how a cell starts that a spreadsheet would run; a signed number is harmless
+FORMULA = r"\s*[=+@-](?![0-9.]*$)"  # how a cell starts that a spreadsheet would run; a signed number is harmless
 
 
 def tidy(text: str) -> str:
@@ -53,13 +56,51 @@ class Table:
             raise CompogenError(f"{self.path} has {len(found)} columns called {name!r}. Rename or remove all but one.")
         return [row[found[0]] for row in self.rows]
 
+    def filled(self, name: str) -> list[str]:
+        """A column that needs a value in every row."""
+        cells = self.column(name)
+        if "" in cells:
+            raise CompogenError(
+                f"{self.where(cells.index(''))} has an empty {name} cell. Fill it in, or remove the row."
+            )
+        return cells
+
+    def files(self, name: str) -> list[Path]:
+        """A column of paths from the table's folder, each to a file that exists."""
+
+        @cache
+        def entries(folder: Path) -> dict[str, list[Path]]:
+            found: dict[str, list[Path]] = {}
+            for entry in folder.iterdir() if folder.is_dir() else ():
+                found.setdefault(label_key(entry.name), []).append(entry)
+            return found
+
+        paths = []
+        for row, cell in enumerate(self.filled(name)):
+            path = self.path.parent
+            for part in Path(cell.replace("\\", "/")).parts:
+                # Windows and macOS ignore case and how accents are stored, so their tables often differ from the files.
+                # Unlike `Path.exists`, `os.path.exists` takes an overlong name for a missing one.
+                alike = [] if os.path.exists(path / part) else entries(path).get(label_key(part), [])  # noqa: PTH110
+                path = alike[0] if len(alike) == 1 else path / part
+            if not os.path.isfile(path):  # noqa: PTH113
+                raise CompogenError(
+                    f"{self.where(row)}: the file {cell!r} does not exist. "
+                    f"Give its path from {self.path.parent}, or remove the row."
+                )
+            paths.append(path)
+        return paths
+
     def where(self, row: int) -> str:
         return f"{self.path}, line {self.lines[row]}"
 
 
 def read_table(path: Path, expected: Collection[str]) -> Table:
     """Read a table whose header has at least one of the `expected` columns. Lines above the header are skipped."""
-    lines = io.StringIO(_read_text(path), newline="").readlines()
+    text = read_text(path, "CSV", MOST_BYTES)
+    if text.count("\n") + text.count("\r") - text.count("\r\n") > MOST_LINES:
+        raise CompogenError(f"{path} has more than {MOST_LINES:,} lines, which is the limit. Remove some.")
+    lines = io.StringIO(text, newline="").readlines()
     start, delimiter = _find_header(path, lines, expected)
     reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True, strict=True)
     table, line = Table(path, [], [], []), start + 1
@@ -69,6 +110,8 @@ def read_table(path: Path, expected: Collection[str]) -> Table:
         if width > MOST_COLUMNS:
             raise CompogenError(f"{path} has {width:,} columns, and the limit is {MOST_COLUMNS:,}. Remove some.")
         named = max(index for index, header in enumerate(table.headers) if header) + 1
+        if named * len(lines) > MOST_CELLS:
+            raise CompogenError(f"{path} has more than {MOST_CELLS:,} cells, which is the limit. Remove some columns.")
         line = start + reader.line_num + 1
         for record in reader:
             cells = [re.sub(f"^'(?={FORMULA})", "", cell.strip()) for cell in record]
@@ -90,21 +133,6 @@ def read_table(path: Path, expected: Collection[str]) -> Table:
     return table
 
 
-def _read_text(path: Path) -> str:
-    if not path.is_file():
-        raise CompogenError(f"{path} {'is not a file' if path.exists() else 'does not exist'}. Give a CSV file.")
-    if path.stat().st_size > MOST_BYTES:
-        raise CompogenError(f"{path} is larger than {MOST_BYTES // 2**20} MiB, the limit. Remove unused columns.")
-    content = path.read_bytes()
-    # Statistical detectors take short UTF-8 tables for Windows-1252, so the order is fixed.
-    is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    for encoding in ["utf-16"] if is_wide else ["utf-8-sig", "cp1252"]:
-        with suppress(UnicodeDecodeError):
-            if "\0" not in (text := content.decode(encoding)):
-                return text
-    raise CompogenError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV in UTF-8.")
-
-
 def _find_header(path: Path, lines: list[str], expected: Collection[str]) -> tuple[int, str]:
     """The line and the delimiter that give the most expected names, and then the most cells."""
     keys = set(map(column_key, expected))
@@ -112,7 +140,7 @@ def _find_header(path: Path, lines: list[str], expected: Collection[str]) -> tup
     for index, line in enumerate(lines[:MOST_TITLE_LINES]):
         for delimiter in DELIMITERS:
             cells = next(csv.reader([line[: csv.field_size_limit()]], delimiter=delimiter, skipinitialspace=True))
-            score = len(keys.intersection(map(column_key, cells))), sum(map(bool, cells))
+            score = len(keys.intersection(map(column_key, cells[:MOST_COLUMNS]))), sum(map(bool, cells))
             if score[0] and score > best:
                 best, found = score, (index, delimiter)
     if found is None:

@@ -1,7 +1,9 @@
 """Streams episodes into a new dataset, in constant memory."""
 
+import errno
 import hashlib
 import json
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -13,6 +15,13 @@ from compogen.data.dataset import ABSENT, FORMAT, Labels, write_splits
 from compogen.support.errors import CompogenError
 from compogen.support.files import PathLike, new_folder, write_json
 from compogen.support.version import VERSION
+
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+def _valid_text(value: Any) -> Any:
+    """Old archives unpack to file names that are not UTF-8, which JSON cannot hold."""
+    return value.encode(errors="surrogateescape").decode(errors="replace") if isinstance(value, str) else value
 
 
 class _GrowingArray:
@@ -27,6 +36,11 @@ class _GrowingArray:
         self.file.seek(0)
         header = {"descr": self.dtype.str, "fortran_order": False, "shape": tuple(self.shape)}
         np.lib.format.write_array_header_1_0(self.file, header)
+
+    def finish(self) -> None:
+        self.write_header()
+        self.file.flush()
+        os.fsync(self.file.fileno())  # or a machine that stops could leave a whole-looking dataset of zeros
 
     def append(self, rows: np.ndarray) -> None:
         if list(rows.shape[1:]) != self.shape[1:] or rows.dtype != self.dtype:
@@ -101,7 +115,7 @@ class DatasetWriter:
         write_splits(self._folder, splits, rule)
 
     def set_sources(self, sources: Sequence[str]) -> None:
-        write_json(self._folder / "sources.json", list(sources), indent=None)
+        write_json(self._folder / "sources.json", list(map(_valid_text, sources)), indent=None)
 
     def _finish(self, provenance: Mapping[str, Any]) -> None:
         if not len(self):
@@ -116,12 +130,12 @@ class DatasetWriter:
                 raise ValueError(f"{name} has {shapes[name][0]} rows, and should have {expected}")
         digest = hashlib.sha256(json.dumps([shapes, self._names]).encode())
         for name in shapes:
-            self._arrays[name].write_header()
+            self._arrays[name].finish()
             digest.update(self._arrays[name].digest.digest())
         manifest = {
             "format": FORMAT,
             "content_hash": digest.hexdigest(),
-            "provenance": {"compogen": VERSION, **provenance},
+            "provenance": {"compogen": VERSION} | {key: _valid_text(value) for key, value in provenance.items()},
             "properties": self.properties,
             "arrays": shapes,
             "names": self._names,
@@ -132,7 +146,15 @@ class DatasetWriter:
 @contextmanager
 def create_dataset(out: PathLike, provenance: Mapping[str, Any]) -> Iterator[DatasetWriter]:
     """Write a dataset that appears at `out` whole, or not at all. An existing `out` is refused."""
-    with new_folder(Path(out)) as folder, ExitStack() as files:
-        writer = DatasetWriter(folder, files)
-        yield writer
-        writer._finish(provenance)
+    try:
+        with new_folder(Path(out)) as folder, ExitStack() as files:
+            writer = DatasetWriter(folder, files)
+            yield writer
+            writer._finish(provenance)
+    except OSError as error:
+        if error.errno not in NO_ROOM:
+            raise
+        raise CompogenError(
+            f"There is no room for {out} ({error.strerror}), and nothing was kept. "
+            "Free some space or lower --resolution, and run the command again."
+        ) from error

@@ -43,12 +43,12 @@ def test_tables_as_people_save_them_give_the_same_actions(text, encoding, videos
 def test_named_actions_are_numbered_in_order(videos, table, tmp_path):
     dataset = import_videos(videos / "clip2", tmp_path / "data", actions=table("frame,action\n0,Up\n1,left\n2,up\n"))
     assert dataset.actions.tolist() == [1, 0, 1, -1]
-    assert dataset.manifest["properties"]["action_names"] == ["left", "up"]
+    assert dataset.manifest["properties"]["action_names"] == ["left", "Up"]
 
 
 def test_continuous_actions(videos, table, tmp_path):
     dataset = import_videos(
-        videos / "clip1", tmp_path / "data", actions=table("step;steer;speed\n0;0,5;-1\n1;1e-1;2\n")
+        videos / "clip1", tmp_path / "data", actions=table("step;steer;speed\n0;0,5;\u22121\n1;1e-1;2\n")
     )
     assert np.array_equal(dataset.actions, np.float32([[0.5, -1], [0.1, 2], [0, 0]]))
     assert "action_count" not in dataset.manifest["properties"]
@@ -69,7 +69,10 @@ def test_clips_keep_their_own_actions(formats, table, tmp_path):
         (CLEAN + "clip3,0\n", ["table.csv", "'clip3'"]),
         ("video,action\nclip1,0\nclip1,2\n", ["table.csv has no actions", "clip2"]),
         (CLEAN.replace("clip1,0", "clip1,"), ["table.csv", "empty cell"]),
-        (CLEAN.replace("clip1,0", "clip1,nan"), ["table.csv", "'nan'"]),
+        (CLEAN.replace("clip1,0", "clip1,nan"), ["table.csv, line 2", "'nan'"]),
+        (CLEAN.replace("clip1,2", 'clip1,"1,500"'), ["line 3", "decimals or thousands"]),
+        (CLEAN.replace("clip1,2", 'clip1,"1,5"').replace(",3", ",2.5"), ["line 3", "decimals or thousands"]),
+        ("video,frame,action\nclip1,0,0\nclip1,n/a,0\nclip2,0,0\n", ["line 3 has 'n/a' for a frame"]),
         (CLEAN.replace("video", "name"), ["table.csv", "video"]),
         ("video,frame,action\nclip1,0,0\nclip1,2,0\nclip2,0,0\n", ["table.csv", "clip1 skip"]),
     ],
@@ -98,6 +101,12 @@ def test_pairs_may_show_frames_of_the_videos_without_removing_them(videos, table
     assert import_videos(videos, tmp_path / "data", pairs=table(text)).offsets.tolist() == [0, 3, 7]
 
 
+def test_paths_of_pairs_may_be_written_as_on_windows(videos, table, tmp_path):
+    rows = "IN\\Clip1\\frame0.PNG;in\\clip1\\frame1.png; Tea  pot\nin/clip2/frame0.png;in/clip2/frame1.png;ball\n"
+    dataset = import_videos(videos, tmp_path / "data", pairs=table("Before;After;Object\n" + rows))
+    assert dataset.manifest["properties"]["object_names"] == ["ball", "Tea pot"] and len(dataset.pairs.before) == 2
+
+
 def test_stacked_frames_need_stacked_pairs(formats, table, refused, tmp_path):
     buffer = formats.cswm(tmp_path / "a.h5", [formats.noise(3, shape=(16, 16, 6))], [[0, 0]])
     pictures = formats.noise(3)
@@ -113,7 +122,7 @@ def test_stacked_frames_need_stacked_pairs(formats, table, refused, tmp_path):
     [
         ("before,after\na.png,b.png\n", "object"),
         ("before,after,object\nin/clip1/frame0.png,lost.png,cup\n", "lost.png"),
-        ("before,after,object\nin/clip1/frame0.png,in/clip1/frame1.png,\n", "no object"),
+        ("before,after,object\nin/clip1/frame0.png,in/clip1/frame1.png,\n", "line 2 has an empty object cell"),
         ("before,after,object\nin/clip1/frame0.png,in/clip1/frame1.png,cup\n", "fewer than two objects"),
     ],
 )

@@ -23,7 +23,8 @@ def test_each_world_is_made_and_shown_by_name(world, capsys):
     capsys.readouterr()
     main(["data", "show", "data", "--json"])
     summary = json.loads(capsys.readouterr().out)
-    assert (summary["episodes"], summary["resolution"], summary["splits"]["train"]) == (5, [20, 20], 1)
+    assert summary["resolution"] == [20, 20]
+    assert summary["splits"] == {"train": 1, "val": 2, "id": 2, "ood": 2 * (world == "habitats")}
     assert Dataset("data").manifest["provenance"]["world"] == world
 
 

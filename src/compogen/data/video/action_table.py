@@ -1,13 +1,14 @@
 """Reads a user's table of actions: one row for each step of each video."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from compogen.data.images import natural_key
-from compogen.data.tables import column_key, label_key, read_table
+from compogen.data.spellings import number_names
+from compogen.data.tables import Table, column_key, label_key, read_table
 from compogen.data.video.recording import Recording
 from compogen.support.errors import CompogenError
 
@@ -25,7 +26,7 @@ class Actions:
 
 def _number(text: str) -> float | None:
     try:
-        value = float(text.replace(",", "."))
+        value = float(label_key(text).replace(",", ".").replace("\N{MINUS SIGN}", "-"))
     except ValueError:
         return None
     return value if abs(value) < 1e38 else None  # NaN fails too
@@ -48,7 +49,7 @@ def _plain(name: str) -> str:
 
 
 def _rows_by_video(
-    path: Path, named: Sequence[str], recordings: Sequence[Recording], names: Sequence[Path]
+    table: Table, named: Sequence[str], recordings: Sequence[Recording], names: Sequence[Path]
 ) -> list[list[int]]:
     spellings = _lookup(recordings, names)
     rows: list[list[int]] = [[] for _ in recordings]
@@ -56,43 +57,62 @@ def _rows_by_video(
         videos = spellings.get(_plain(name), set())
         if len(videos) != 1:
             raise CompogenError(
-                f"{path} names the video {name!r}, which matches {len(videos) or 'none'} of those imported. "
+                f"{table.where(row)} names the video {name!r}, which matches {len(videos) or 'none'} of the videos. "
                 f"Name each by its path in the imported folder, such as {names[0].as_posix()!r}."
             )
         rows[min(videos)].append(row)
     for recording, own in zip(recordings, rows, strict=True):
         if not own:
-            raise CompogenError(f"{path} has no actions for {recording}. Add them, or remove that video.")
+            raise CompogenError(f"{table.path} has no actions for {recording}. Add them, or remove that video.")
     return rows
 
 
-def _in_order(path: Path, recording: Recording, rows: list[int], frames: Sequence[str]) -> list[int]:
+def _in_order(table: Table, recording: Recording, rows: list[int], frames: Sequence[str]) -> list[int]:
     numbers = {row: number for row in rows if (number := _number(frames[row])) is not None}
+    for row in rows:
+        if row not in numbers:
+            raise CompogenError(f"{table.where(row)} has {frames[row]!r} for a frame. Give the frame's number.")
     counted = sorted(numbers.values())
-    if len(numbers) < len(rows) or counted[0] not in (0, 1) or (np.diff(counted) != 1).any():
+    if counted[0] not in (0, 1) or (np.diff(counted) != 1).any():
         raise CompogenError(
-            f"{path}: the frame numbers of {recording} skip, repeat or start late. "
+            f"{table.path}: the frame numbers of {recording} skip, repeat or start late. "
             "Number its rows one by one from 0 or 1."
         )
     return sorted(rows, key=numbers.__getitem__)
 
 
-def _encode(
-    path: Path, columns: Sequence[str], cells: list[list[str]]
-) -> tuple[np.ndarray, int | None, list[str] | None]:
-    """All actions as one array, with the count and the names of the choices where they have them."""
-    numbers = {text: _number(text) for row in cells for text in row}
-    words = [text for text, number in numbers.items() if number is None]
-    if len(columns) == 1 and len(words) == len(numbers) <= MOST_CHOICES and "" not in words:
-        names = sorted({label_key(word) for word in words}, key=natural_key)
-        index = {name: at for at, name in enumerate(names)}
-        return np.array([index[label_key(text)] for (text,) in cells], dtype=np.int64), len(names), names
-    if words:
+def _check_decimal_marks(table: Table, first_row: dict[str, int]) -> None:
+    """A comma is a decimal mark, unless the table's other numbers leave room for it to group thousands."""
+    commas = [text for text in first_row if "," in text]
+    points = any("." in text for text in first_row)
+    if commas and (points or all(re.fullmatch(r"\D?[1-9]\d{0,2},\d{3}", text) for text in commas)):
         raise CompogenError(
-            f"{path} has {repr(words[0]) if words[0] else 'an empty cell'} among its actions ({', '.join(columns)}). "
-            f"Give numbers throughout, or one column of at most {MOST_CHOICES} names."
+            f"{table.where(first_row[commas[0]])} has {commas[0]!r}, whose comma could mark decimals or thousands. "
+            "Write numbers with a decimal point, and without separators for thousands."
         )
-    values = np.array([[numbers[text] for text in row] for row in cells], dtype=np.float32)
+
+
+def _encode(
+    table: Table, columns: Sequence[str], cells: dict[int, list[str]]
+) -> tuple[np.ndarray, int | None, list[str] | None]:
+    """The actions in these rows as one array, with the count and the names of the choices where they have them."""
+    first_row: dict[str, int] = {}
+    for row, texts in cells.items():
+        for text in texts:
+            first_row.setdefault(text, row)
+    numbers = {text: _number(text) for text in first_row}
+    words = [text for text, number in numbers.items() if number is None]
+    if len(columns) == 1 and len(words) == len(numbers) <= MOST_CHOICES and all(map(label_key, words)):
+        indices, names = number_names(table, "action", [text for (text,) in cells.values()])
+        return np.array(indices, dtype=np.int64), len(names), names
+    if words:
+        odd = "" if "" in words else words[0]
+        raise CompogenError(
+            f"{table.where(first_row[odd])} has {repr(odd) if odd else 'an empty cell'} among its actions. "
+            f"Give plain numbers throughout, or one column of at most {MOST_CHOICES} names."
+        )
+    _check_decimal_marks(table, first_row)
+    values = np.array([[numbers[text] for text in row] for row in cells.values()], dtype=np.float32)
     if len(columns) == 1 and ((values == values.round()) & (values >= 0) & (values < MOST_CHOICES)).all():
         return values[:, 0].astype(np.int64), int(values.max()) + 1, None
     return values, None, None
@@ -108,10 +128,12 @@ def read_action_table(path: Path, recordings: Sequence[Recording], names: Sequen
     if not columns or (video is None and len(recordings) > 1):
         raise CompogenError(f"{path} has the columns {', '.join(table.headers)}. It needs `video` and `action`.")
     cells = [list(row) for row in zip(*map(table.column, columns), strict=True)]
-    groups = _rows_by_video(path, table.column(video), recordings, names) if video else [list(range(len(cells)))]
+    groups = _rows_by_video(table, table.column(video), recordings, names) if video else [list(range(len(cells)))]
     if frame:
         numbers = table.column(frame)
-        groups = [_in_order(path, recording, rows, numbers) for recording, rows in zip(recordings, groups, strict=True)]
+        groups = [
+            _in_order(table, recording, rows, numbers) for recording, rows in zip(recordings, groups, strict=True)
+        ]
 
     # Nothing follows a last frame, and people leave its action empty or write -1.
     last = {rows[-1] for rows in groups}
@@ -121,5 +143,5 @@ def read_action_table(path: Path, recordings: Sequence[Recording], names: Sequen
             rows.pop()
     if not any(groups):
         raise CompogenError(f"{path} holds no action. Give one for each step of each video.")
-    values, count, choices = _encode(path, columns, [cells[row] for rows in groups for row in rows])
+    values, count, choices = _encode(table, columns, {row: cells[row] for rows in groups for row in rows})
     return Actions(np.split(values, np.cumsum([len(rows) for rows in groups[:-1]], dtype=int)), count, choices)

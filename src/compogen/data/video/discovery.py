@@ -1,7 +1,6 @@
 """Finds the videos under a path, and picks their reader."""
 
-import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from pathlib import Path
 
 from compogen.data import images
@@ -15,21 +14,6 @@ READERS = {
     "MOVi shards": movi.read_movi,
     "video files": video_files.read_video_files,
 }
-
-
-def _walk(path: Path) -> Iterator[Path]:
-    """Links to folders are followed, as people assemble datasets from them, but each folder is entered once."""
-    if not path.is_dir():
-        yield path
-    entered = set()
-    for folder, subfolders, names in os.walk(path, followlinks=True):
-        real = Path(folder).resolve()
-        if real in entered:
-            subfolders.clear()
-            continue
-        entered.add(real)
-        subfolders[:] = sorted(name for name in subfolders if not images.is_junk(name))
-        yield from (Path(folder, name) for name in names if not images.is_junk(name))
 
 
 def _kind(path: Path) -> str | None:
@@ -46,7 +30,7 @@ def _survey(path: Path) -> tuple[dict[str, list[Path]], dict[Path, list[str]]]:
     """Files of videos by kind, and the names of still images by folder."""
     files: dict[str, list[Path]] = {}
     folders: dict[Path, list[str]] = {}
-    for file in _walk(path):
+    for file in images.walk_files(path):
         if kind := _kind(file):
             files.setdefault(kind, []).append(file)
         elif file.suffix.lower() in images.SUFFIXES and file != path:

@@ -6,22 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from compogen.data.dataset import ABSENT
-from compogen.data.images import natural_key, read_image
-from compogen.data.tables import label_key, read_table
+from compogen.data.images import read_image
+from compogen.data.spellings import number_names
+from compogen.data.tables import read_table
 from compogen.data.video.recording import Frame, Size
 from compogen.data.writer import DatasetWriter
 from compogen.support.errors import CompogenError, counted
 from compogen.support.progress import say
 
 SIDES = ("before", "after")
-
-
-def _number(labels: list[str]) -> tuple[list[int], list[str]]:
-    """Each label's index and the names in order. Case does not matter, and an empty label is `ABSENT`."""
-    spelled = {label_key(label): label for label in reversed(labels) if label}
-    index = {key: at for at, key in enumerate(sorted(spelled, key=natural_key))}
-    return [index.get(label_key(label), ABSENT) for label in labels], [spelled[key] for key in index]
 
 
 @dataclass(frozen=True)
@@ -64,17 +57,8 @@ class PairTable:
 
 def read_pair_table(path: Path) -> PairTable:
     table = read_table(path, expected=(*SIDES, "object"))
-    objects = table.column("object")
-    if "" in objects:
-        raise CompogenError(f"{table.where(objects.index(''))} has no object. Name the object that changes.")
-    pictures = {}
-    for column in (*SIDES, *(f"{side}_older" for side in SIDES)):
-        if column in SIDES or table.has(column):
-            pictures[column] = [(path.parent / name.replace("\\", "/")).resolve() for name in table.column(column)]
-            for row, file in enumerate(pictures[column]):
-                if not file.is_file():
-                    raise CompogenError(
-                        f"{table.where(row)}: {file} is not a file. Give paths from the table's folder."
-                    )
-    changes = table.column("change") if table.has("change") else [""] * len(objects)
-    return PairTable(path, pictures, *_number(objects), *_number(changes))
+    objects = number_names(table, "object", table.filled("object"))
+    columns = [*SIDES, *(f"{side}_older" for side in SIDES if table.has(f"{side}_older"))]
+    pictures = {column: [file.resolve() for file in table.files(column)] for column in columns}
+    changes = table.column("change") if table.has("change") else [""] * len(table.rows)
+    return PairTable(path, pictures, *objects, *number_names(table, "change", changes))

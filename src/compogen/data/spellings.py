@@ -1,0 +1,43 @@
+"""Turns the names that people type into classes."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from compogen.data.dataset import ABSENT
+from compogen.data.images import natural_key
+from compogen.data.tables import Table, label_key, tidy
+from compogen.support.errors import CompogenError
+from compogen.support.progress import say
+
+MOST_CLASSES = 5000
+MOST_LISTED = 8
+
+
+def number_names(table: Table, kind: str, cells: Sequence[str]) -> tuple[list[int], list[str]]:
+    """Each cell's index, or `ABSENT` if it is empty, and the sorted names. A class takes its commonest spelling."""
+    spellings: dict[str, list[str]] = {}
+    for spelling, _ in Counter(map(tidy, cells)).most_common():
+        if spelling:
+            spellings.setdefault(label_key(spelling), []).append(spelling)
+    if len(spellings) > MOST_CLASSES:
+        raise CompogenError(
+            f"{table.path} has {len(spellings):,} {kind} classes, and the limit is {MOST_CLASSES:,}. "
+            "Check that the columns hold class names."
+        )
+    if merged := _listed([alike for alike in spellings.values() if len(alike) > 1]):
+        say(f"These spellings are taken as one {kind}: {merged}.")
+    by_letters: dict[str, list[str]] = {}
+    for key, (name, *_) in spellings.items():
+        by_letters.setdefault(re.sub(r"(?<=\w)[ _-]|[.,;]$", "", key), []).append(name)
+    if close := _listed([alike for alike in by_letters.values() if len(alike) > 1]):
+        say(f"Warning: these {kind} names differ only in punctuation, and are taken as different classes: {close}.")
+    index = {key: number for number, key in enumerate(sorted(spellings, key=lambda key: (natural_key(key), key)))}
+    numbers = {cell: index.get(label_key(cell), ABSENT) for cell in set(cells)}
+    return [numbers[cell] for cell in cells], [spellings[key][0] for key in index]
+
+
+def _listed(groups: list[list[str]]) -> str:
+    return ", ".join("/".join(map(repr, group)) for group in groups[:MOST_LISTED]) + ", ..." * (
+        len(groups) > MOST_LISTED
+    )
