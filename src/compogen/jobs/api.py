@@ -1,8 +1,11 @@
 """The public functions behind the commands. Each resumes where an earlier call stopped."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+import torch
 
 from compogen.data.dataset import Dataset
 from compogen.jobs.alignment import Alignment, align_models
@@ -10,13 +13,14 @@ from compogen.jobs.images.evaluation import evaluate_images
 from compogen.jobs.images.exporting import export_images
 from compogen.jobs.images.fitting import REPLAY_STAGES, replay_stage, train_stage
 from compogen.jobs.images.learning import learn_images
+from compogen.jobs.stage import held, started
 from compogen.jobs.video.evaluation import evaluate_video
 from compogen.jobs.video.exporting import export_video
 from compogen.jobs.video.fitting import train_video
 from compogen.report.audit_page import write_audit_report
 from compogen.report.page import write_report
 from compogen.runs.audit_config import AuditConfig
-from compogen.runs.folder import DEMO_DATA, Row, Run, refuse_foreign, run_with_model, start_run
+from compogen.runs.folder import DEMO_DATA, Row, Run, refuse_foreign, run_with_model
 from compogen.runs.image_model import ImageModel, Stage, Variant
 from compogen.runs.presets import image_config
 from compogen.runs.video_config import VideoConfig
@@ -24,6 +28,7 @@ from compogen.runs.video_model import VideoModel
 from compogen.runs.video_presets import video_config
 from compogen.support.errors import CompogenError, unknown_name
 from compogen.support.files import PathLike
+from compogen.support.processes import by_first, together
 from compogen.training.devices import choose_device
 from compogen.worlds import make
 
@@ -37,10 +42,47 @@ def _open(data: PathLike | Dataset) -> Dataset:
     return dataset
 
 
-def _config(preset: str | None, dataset: Dataset, seed: int, steps: int | None, settings: Settings) -> Any:
-    if dataset.is_video:
-        return video_config(preset or "cwm", dataset, seed, steps, settings or {})
-    return image_config(preset or "layered", dataset, seed, steps, settings or {})
+class _Job(NamedTuple):
+    """A run that no other command can write meanwhile."""
+
+    run: Run[Any]
+    dataset: Dataset
+    device: torch.device
+
+
+@contextmanager
+def _started(
+    preset: str | None,
+    data: PathLike | Dataset,
+    out: PathLike,
+    seed: int,
+    steps: int | None,
+    settings: Settings,
+    device: str,
+) -> Iterator[_Job]:
+    with together(device) as own_device:
+        dataset, chosen = _open(data), choose_device(own_device)
+        configure, default = (video_config, "cwm") if dataset.is_video else (image_config, "layered")
+        with started(out, configure(preset or default, dataset, seed, steps, settings or {}), dataset) as run:
+            yield _Job(run, dataset, chosen)
+
+
+@contextmanager
+def _reopened(run: PathLike, data: PathLike | None, device: str) -> Iterator[_Job]:
+    with together(device) as own_device:
+        opened = run_with_model(run)
+        job = _Job(opened, opened.dataset(data), choose_device(own_device))
+        with held(opened.locked(), opened.config, job.dataset):
+            yield job
+
+
+def _score(job: _Job, variant: Variant) -> list[Row]:
+    if isinstance(job.run.config, VideoConfig):
+        rows = by_first(evaluate_video, *job)
+    else:
+        rows = evaluate_images(job.run, job.dataset, variant == "published", job.device)
+    by_first(write_report, job.run)
+    return rows
 
 
 def learn(
@@ -57,13 +99,12 @@ def learn(
 
     `settings` changes any config field by its dotted name, such as `{"loss.kl": 1e-4}`.
     """
-    dataset, chosen = _open(data), choose_device(device)
-    with start_run(out, _config(preset, dataset, seed, steps, settings), dataset) as run:
-        if dataset.is_video:
-            train_video(run, dataset, chosen)
+    with _started(preset, data, out, seed, steps, settings, device) as job:
+        if job.dataset.is_video:
+            train_video(*job)
         else:
-            learn_images(run, dataset, steps, chosen)
-        return evaluate(out, data=dataset.path, device=device)
+            learn_images(job.run, job.dataset, steps, job.device)
+        return _score(job, "ours")
 
 
 def demo(
@@ -77,17 +118,23 @@ def demo(
     device: str = "auto",
 ) -> list[Row]:
     """Make a built-in world inside `out`, then `learn` from it."""
-    choose_device(device)
-    refuse_foreign(Path(out))
-    data = Path(out) / DEMO_DATA
-    if not data.exists() and not (Path(out) / "config.yaml").exists():
+    with together(device) as own_device:
+        choose_device(own_device)
+        data = by_first(_demo_data, Path(out), world, seed)
+    return learn(data, out, preset=preset, seed=seed, steps=steps, settings=settings, device=device)
+
+
+def _demo_data(out: Path, world: str, seed: int) -> Path:
+    refuse_foreign(out)
+    data = out / DEMO_DATA
+    if not data.exists() and not (out / "config.yaml").exists():
         make(world, data, seed=seed)
     made = Dataset(data).manifest["provenance"] if data.exists() else {}
     if (made.get("world"), made.get("seed")) != (world, seed):
         raise CompogenError(
             f"{out} holds something other than a demo of {world} with seed {seed}. Choose another --out."
         )
-    return learn(data, out, preset=preset, seed=seed, steps=steps, settings=settings, device=device)
+    return data
 
 
 def train(
@@ -101,9 +148,8 @@ def train(
     device: str = "auto",
 ) -> None:
     """Train one preset on the `train` split."""
-    dataset, chosen = _open(data), choose_device(device)
-    with start_run(out, _config(preset, dataset, seed, steps, settings), dataset) as run:
-        (train_video if dataset.is_video else train_stage)(run, dataset, chosen)
+    with _started(preset, data, out, seed, steps, settings, device) as job:
+        (train_video if job.dataset.is_video else train_stage)(*job)
 
 
 def _check_variant(variant: str) -> None:
@@ -114,9 +160,8 @@ def _check_variant(variant: str) -> None:
 def replay_run(run: PathLike, *, variant: Variant = "ours", data: PathLike | None = None, device: str = "auto") -> None:
     """Retrain a copy of the run's encoder by replay. The first encoder is kept."""
     _check_variant(variant)
-    opened = run_with_model(run)
-    with opened.locked():
-        replay_stage(opened, opened.dataset(data), variant, choose_device(device))
+    with _reopened(run, data, device) as job:
+        replay_stage(job.run, job.dataset, variant, job.device)
 
 
 def evaluate(
@@ -127,14 +172,8 @@ def evaluate(
     With `variant="published"`, paper G's own search is scored beside ours. `data` says where the dataset has moved to.
     """
     _check_variant(variant)
-    opened = run_with_model(run)
-    with opened.locked():
-        if isinstance(opened.config, VideoConfig):
-            rows = evaluate_video(opened, opened.dataset(data), choose_device(device))
-        else:
-            rows = evaluate_images(opened, opened.dataset(data), variant == "published", choose_device(device))
-        write_report(opened)
-    return rows
+    with _reopened(run, data, device) as job:
+        return _score(job, variant)
 
 
 def load(run: PathLike, *, stage: Stage | None = None, device: str = "auto") -> ImageModel | VideoModel:

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from compogen.models.video.world_model import WorldModel
+from compogen.support.shares import gathered, own_share, share_count
 from compogen.training.clips import Clips
 from compogen.training.loop import Loss
 
@@ -40,7 +41,8 @@ class Contrast:
 
 def _disjoint(clips: Clips) -> Tensor:
     """Which pairs of clips share no frame. Within a clip, a negative could be the very frame to be predicted."""
-    return (clips.starts[:, None] - clips.starts).abs() >= clips.frames.shape[1]
+    starts = gathered(clips.starts)
+    return (starts[:, None] - starts).abs() >= clips.frames.shape[1]
 
 
 def contrastive_dynamics_loss(model: WorldModel, clips: Clips, contrast: Contrast) -> Loss:
@@ -49,14 +51,15 @@ def contrastive_dynamics_loss(model: WorldModel, clips: Clips, contrast: Contras
     predicted = model.predict(latents[:, :-1], clips.actions)
     positive = contrast.energy(predicted, latents[:, 1:]).mean()
     anchors = predicted if contrast.anchor == "prediction" else latents[:, :-1]
-    negative = contrast.hinge(anchors, latents[:, 1:], _disjoint(clips))
+    negative = contrast.hinge(gathered(anchors), gathered(latents[:, 1:]), _disjoint(clips))
     return Loss(positive + negative, {"positive": positive, "negative": negative})
 
 
 def random_shift(images: Tensor, reach: int) -> Tensor:
     """Move each image by up to `reach` pixels each way, repeating its border (the augmentation of DrQ-v2)."""
     count, _, height, width = images.shape
-    down, right = torch.randint(-reach, reach + 1, (2, count, 1), device=images.device)
+    shifts = torch.randint(-reach, reach + 1, (2, count * share_count(), 1), device=images.device)
+    down, right = own_share(shifts.unbind())
     rows = (torch.arange(height, device=images.device) + down).clamp(0, height - 1)
     columns = (torch.arange(width, device=images.device) + right).clamp(0, width - 1)
     each = torch.arange(count, device=images.device)[:, None, None]
@@ -68,5 +71,5 @@ def contrastive_static_loss(model: WorldModel, clips: Clips, contrast: Contrast,
     latents = model.encode(clips.frames)
     views = model.encode(random_shift(clips.frames.flatten(0, 1), shift).unflatten(0, clips.frames.shape[:2]))
     positive = contrast.energy(latents, views).mean()
-    negative = contrast.hinge(latents, views, _disjoint(clips))
+    negative = contrast.hinge(gathered(latents), gathered(views), _disjoint(clips))
     return Loss(positive + negative, {"positive": positive, "negative": negative})

@@ -12,6 +12,7 @@ from compogen.models.layered.encoder import LayeredEncoder, Survey
 from compogen.models.layered.latent import Objects
 from compogen.models.saliency import saliency_loss
 from compogen.models.windows import centred
+from compogen.support.shares import gathered, normal_like, own_share
 from compogen.training.loop import Loss
 
 # Shares of training. Until the background is roughly known, nothing says where objects are. And a slot that could be
@@ -78,8 +79,9 @@ def layered_loss(
         noise = FIRST_NOISE + ramp * (weights.noise - FIRST_NOISE)
         appearance, disagreement = objects.appearance, torch.zeros_like(done)
         if trading is not None:
-            appearance, disagreement = trade_shapes(decoder, objects, trading)
-        canvases = decoder.canvases(appearance + noise * torch.randn_like(appearance))
+            appearance, disagreement = trade_shapes(decoder, gathered(objects), trading)
+            appearance = own_share(appearance)
+        canvases = decoder.canvases(appearance + noise * normal_like(appearance))
         layers, backdrop = decoder.layers(objects, canvases), survey.backdrop
         # Objects must outdo the background as it is, and may not make it worse.
         held = backdrop._replace(odds=backdrop.odds.detach())

@@ -14,6 +14,7 @@ from compogen.methods.layered import Explanation, LayeredWeights, layered_loss, 
 from compogen.models.layered.decoder import Canvases, LayeredDecoder, Layers, full_precision
 from compogen.models.layered.encoder import EXCLUSION, FIRST_EXCLUSION, LayeredEncoder, near_an_earlier
 from compogen.models.layered.latent import LARGEST_LOG_SCALE, Objects
+from compogen.support.shares import divided, gathered, normal_like, own_share
 from compogen.training.loop import Loss
 
 FADE = 0.15  # the share of replay in which its lessons take over from the foreground as the guide to objects
@@ -98,7 +99,7 @@ def lesson_terms(encoder: LayeredEncoder, lesson: Lesson) -> dict[str, Tensor]:
     peaks = ((-distance.square() / 2).exp() * present[..., None]).amax(dim=1)
 
     def about(exact: Tensor, spread: float) -> Tensor:
-        return exact + spread * torch.randn_like(exact)
+        return exact + spread * normal_like(exact)
 
     def off(found: Tensor, wanted: Tensor, margin: float) -> Tensor:
         return functional.smooth_l1_loss(found, wanted, reduction="none", beta=margin)
@@ -124,7 +125,9 @@ def layered_replay_loss(
     encoder.exclusion.copy_(FIRST_EXCLUSION + rising(done, FADE, FADE) * (EXCLUSION - FIRST_EXCLUSION))
     guidance, trading = 1 - taught * (1 - KEPT_GUIDANCE), rising(done, OUTLINES_KNOWN, FADE)
     real, seen = layered_loss(encoder, decoder, images, weights, torch.ones_like(done), guidance, trading)
-    with full_precision():
-        terms = lesson_terms(encoder, recombine(encoder, decoder, images, seen, scenes))
+    with torch.no_grad():
+        images, seen = gathered((images, seen))
+    with full_precision(), divided(min(scenes, len(images))):
+        terms = lesson_terms(encoder, own_share(recombine(encoder, decoder, images, seen, scenes)))
     lessons = sum(WEIGHTS[name] * term for name, term in terms.items())
     return Loss(real.total + taught * lessons, real.terms | {"lessons": torch.as_tensor(lessons)})

@@ -13,6 +13,7 @@ from compogen.models.group_encoder import GroupEncoder
 from compogen.models.saliency import saliency_loss
 from compogen.models.slot_encoders import SlotEncoder
 from compogen.models.unstructured import FlatEncoder
+from compogen.support.shares import normal_like
 from compogen.theory import cross_slot_penalty
 from compogen.training.loop import Loss
 
@@ -48,7 +49,7 @@ def slot_vae_loss(
     """`images` are what the decoder should paint. The encoder is given `inputs` instead, where they differ."""
     inputs = images if inputs is None else inputs
     mean, log_variance, saliency = encoder.posterior(inputs)
-    latent = mean + (log_variance / 2).exp() * torch.randn_like(mean)
+    latent = mean + (log_variance / 2).exp() * normal_like(mean)
     divergence = (mean.square() + log_variance.exp() - log_variance - 1) / 2
     if isinstance(encoder, GlimpseEncoder):
         divergence = divergence[..., len(encoder.shape.layout.position) :]  # any place is as likely as any other

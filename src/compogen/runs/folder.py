@@ -18,6 +18,7 @@ from compogen.runs.settings import Section, differences, explain, read_yaml
 from compogen.runs.video_config import VideoConfig
 from compogen.support.errors import CompogenError
 from compogen.support.files import PathLike, exclusive, read_json, write_atomically, write_json
+from compogen.support.processes import by_first
 from compogen.support.version import VERSION
 
 FORMAT = 1
@@ -106,8 +107,12 @@ class Run(Generic[ConfigT]):
 
     def write_log(self, stage: str, entries: list[dict[str, float]]) -> None:
         """Replace one stage's lines."""
-        lines = [line for line in self.log() if line["stage"] != stage] + [{"stage": stage} | e for e in entries]
-        write_atomically(self.path / "log.jsonl", "".join(json.dumps(line) + "\n" for line in lines))
+
+        def write() -> None:
+            lines = [line for line in self.log() if line["stage"] != stage] + [{"stage": stage} | e for e in entries]
+            write_atomically(self.path / "log.jsonl", "".join(json.dumps(line) + "\n" for line in lines))
+
+        by_first(write)
 
     def results(self) -> list[Row]:
         if not (self.path / "results.json").exists():

@@ -9,18 +9,21 @@ from datetime import timedelta
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
+from compogen.support.launch import is_follower
+
 SECONDS_BETWEEN_LINES = 15
 
 
 def say(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+    if not is_follower():
+        print(message, file=sys.stderr, flush=True)
 
 
 @contextmanager
 def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
     """Yield a function to call with each amount of work finished."""
     console = Console(stderr=True)
-    if console.is_terminal:
+    if console.is_terminal and not is_follower():
         columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
         with Progress(*columns, TimeRemainingColumn(elapsed_when_finished=True), console=console) as bar:
             task = bar.add_task(title, total=total, completed=done)

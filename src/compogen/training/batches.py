@@ -11,6 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from compogen.support.processes import in_any
+from compogen.support.shares import own_share
+
 BatchT = TypeVar("BatchT")
 # The most of a card's free memory that one array may take.
 RESIDENT_SHARE = 0.3
@@ -64,13 +67,15 @@ class Rows:
 class Batches(Generic[BatchT]):
     """Each call picks `size` places with torch's global generator, and gives `assemble(places, *their rows)`.
 
-    Give it to `fit` as well as to the loss, so that data too large for the card is read ahead.
+    Give it to `fit` as well as to the loss, so that data too large for the card is read ahead, and so that several
+    processes each get their share of the places.
     """
 
     def __init__(self, arrays: Sequence[Rows], size: int, assemble: Callable[..., BatchT]) -> None:
-        self._arrays, self._size, self._assemble = arrays, size, assemble
+        self._arrays, self.size, self._assemble = arrays, size, assemble
         self._count, self._device = len(arrays[0]), arrays[0].device
-        self._resident = all(rows.resident is not None for rows in arrays)
+        # The host and the card have a generator each, and all processes must draw from the same one.
+        self._resident = not in_any(any(rows.resident is None for rows in arrays))
         self._readers = ThreadPoolExecutor(READERS)
         self._ahead: deque[Future[list[Tensor]]] = deque()
         self._buffers: list[list[Tensor]] = []
@@ -79,7 +84,7 @@ class Batches(Generic[BatchT]):
     def __call__(self) -> BatchT:
         if self._loaded is not None:
             return self._assemble(*next(self._loaded))
-        places = torch.randint(self._count, (self._size,), device=self._device if self._resident else "cpu")
+        places = self._pick(self._device if self._resident else "cpu")
         return self._assemble(places.to(self._device), *(rows[places] for rows in self._arrays))
 
     def load(self, count: int) -> None:
@@ -87,7 +92,7 @@ class Batches(Generic[BatchT]):
         if self._resident or self._device.type != "cuda":
             return
         while len(self._ahead) < count + READERS:
-            self._ahead.append(self._readers.submit(self._read, torch.randint(self._count, (self._size,))))
+            self._ahead.append(self._readers.submit(self._read, self._pick("cpu")))
         for number in range(count):
             parts = self._ahead.popleft().result()
             if number == len(self._buffers):
@@ -95,6 +100,9 @@ class Batches(Generic[BatchT]):
             for buffer, part in zip(self._buffers[number], parts, strict=True):
                 buffer.copy_(part.pin_memory(), non_blocking=True)
         self._loaded = cycle(self._buffers[:count])
+
+    def _pick(self, device: torch.device | str) -> Tensor:
+        return own_share(torch.randint(self._count, (self.size,), device=device))
 
     def _read(self, places: Tensor) -> list[Tensor]:
         return [places, *(rows.read(places.numpy()) for rows in self._arrays)]

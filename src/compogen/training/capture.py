@@ -26,9 +26,9 @@ class Graph:
     device, or draws random numbers on the host, is noticed and stays eager. `COMPOGEN_EAGER=1` keeps all work so.
     """
 
-    def __init__(self, device: torch.device, title: str) -> None:
+    def __init__(self, device: torch.device, title: str, wanted: bool = True) -> None:
         self._title, self._calls = title, 0
-        wanted = device.type == "cuda" and os.environ.get("COMPOGEN_EAGER") != "1"
+        wanted = wanted and device.type == "cuda" and os.environ.get("COMPOGEN_EAGER") != "1"
         self._stream = torch.cuda.Stream(device) if wanted and not torch.cuda.is_current_stream_capturing() else None
         self._recorded: torch.cuda.CUDAGraph | None = None
 

@@ -59,7 +59,7 @@ def window_batches(
     """
 
     def assemble(_: Tensor, starts: Tensor, frames: Tensor, actions: Tensor | None = None) -> Clips:
-        taken = torch.empty(count, length - 1, 0, device=device) if actions is None else actions
+        taken = torch.empty(len(starts), length - 1, 0, device=device) if actions is None else actions
         return Clips(frame_tensor(frames, resolution, device), taken, starts)
 
     starts = clip_starts(dataset, "train", length)

@@ -10,12 +10,15 @@ import torch
 from torch import Tensor, nn
 
 from compogen.support.errors import CompogenError
-from compogen.support.progress import progress
+from compogen.support.processes import in_any, team
+from compogen.support.progress import progress, say
+from compogen.support.shares import average, divided
 from compogen.training.batches import Batches
 from compogen.training.capture import Graph
 from compogen.training.devices import mixed_precision
 from compogen.training.interruption import deferred_interrupts
 from compogen.training.optimisers import OptimiserName, make_optimisers
+from compogen.training.replicas import as_one
 from compogen.training.state import Checkpoint, seeded
 
 STEPS_BETWEEN_LOGS = 25
@@ -57,7 +60,7 @@ class Step:
         self._weights: list[Tensor] = [weight for weight in model.parameters() if weight.requires_grad]
         self.device = self._weights[0].device
         self.optimisers = make_optimisers(self._weights, schedule.optimiser)
-        self.graph = Graph(self.device, title)
+        self.graph = Graph(self.device, title, wanted=team().size == 1)
         self._done = torch.zeros((), device=self.device)
         self._rate: Tensor | float = torch.zeros((), device=self.device) if self.device.type == "cuda" else 0.0
         self._sums: dict[str, Tensor] = {}
@@ -68,9 +71,10 @@ class Step:
         rate = self._schedule.rate(step)
         self._rate = self._rate.fill_(rate) if isinstance(self._rate, Tensor) else rate
         self._done.fill_(step / self._schedule.steps)
-        if self._batches is not None:
-            self._batches.load(self._schedule.micro_batches)
-        self.graph.run(self._work)
+        with divided(self._batches.size if self._batches else None):
+            if self._batches is not None:
+                self._batches.load(self._schedule.micro_batches)
+            self.graph.run(self._work)
         self._summed += self._schedule.micro_batches
 
     def _work(self) -> None:
@@ -84,6 +88,7 @@ class Step:
                 if name not in self._sums:
                     self._sums[name] = torch.zeros((), device=self.device)
                 self._sums[name] += term.detach()
+        average([weight.grad for weight in self._weights if weight.grad is not None])
         if self._schedule.clip is not None:
             nn.utils.clip_grad_norm_(self._weights, self._schedule.clip, foreach=True)
         capturing = self.device.type == "cuda" and torch.cuda.is_current_stream_capturing()
@@ -93,6 +98,7 @@ class Step:
 
     def means(self) -> dict[str, float]:
         """Of the loss and its terms since the last call. This waits for the device."""
+        average(list(self._sums.values()))
         means = {name: total.item() / self._summed for name, total in self._sums.items()}
         for total in self._sums.values():
             total.zero_()
@@ -128,10 +134,16 @@ def fit(
 
     A loss that waits for the device or draws on the host still trains, eagerly, and a line on stderr says so. State in
     Python objects cannot be noticed, and would stay as it was at the third step.
+
+    Several processes divide `batches` between them, and average their gradients. `support.shares` says what that asks
+    of a loss.
     """
+    if team().size > 1 and (batches is None or batches.size % team().size):
+        batch = f"a batch of {batches.size}" if batches else "this stage's batch"
+        say(f"{title}: {team().size} processes cannot divide {batch}, so each computes all of it")
     take = Step(model, loss, schedule, batches, title)
     model.train()
-    with seeded(seed, take.device):
+    with as_one(model), seeded(seed, take.device):
         first, log = checkpoint.restore(model, take.optimisers) if checkpoint else (0, [])
         saved_at = time.monotonic()
         with progress(title, schedule.steps, first) as advance, deferred_interrupts(bool(checkpoint)) as interrupted:
@@ -140,11 +152,11 @@ def fit(
                 advance(1)
 
                 # Values leave the device only here, so that steps do not wait for the host.
-                stopping = interrupted.is_set()
+                stopping = in_any(interrupted.is_set())
                 if step % STEPS_BETWEEN_LOGS == 0 or step == schedule.steps or stopping:
                     log.append(_summary(take.means(), step, title))
                     due = stopping or step == schedule.steps or time.monotonic() - saved_at > SECONDS_BETWEEN_SAVES
-                    if checkpoint and due:
+                    if checkpoint and in_any(due):
                         checkpoint.save(model, take.optimisers, step, log)
                         saved_at = time.monotonic()
                 if stopping:

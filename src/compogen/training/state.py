@@ -14,12 +14,16 @@ from torch.optim import Optimizer
 
 from compogen.support.errors import CompogenError
 from compogen.support.files import write_atomically
+from compogen.support.processes import by_first
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], notes: dict[str, str] | None = None) -> None:
-    # Copies, since safetensors refuses a weight that two modules share.
-    copies = {name: part.detach().to("cpu", copy=True).contiguous() for name, part in tensors.items()}
-    write_atomically(path, save(copies, notes))
+    def write() -> None:
+        # Copies, since safetensors refuses a weight that two modules share.
+        copies = {name: part.detach().to("cpu", copy=True).contiguous() for name, part in tensors.items()}
+        write_atomically(path, save(copies, notes))
+
+    by_first(write)
 
 
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
@@ -57,15 +61,26 @@ class Checkpoint:
         tensors["random"] = torch.get_rng_state()
         if (weight := next(model.parameters())).is_cuda:
             tensors["random-cuda"] = torch.cuda.get_rng_state(weight.device)
-        write_tensors(self.path, tensors, {"step": str(step), "log": json.dumps(log)})
-        if self.on_save:
+        if self.on_save:  # first, since nothing is saved again after the last step's checkpoint
             self.on_save(log)
+        write_tensors(self.path, tensors, {"step": str(step), "log": json.dumps(log)})
 
     def restore(self, model: nn.Module, optimisers: list[Optimizer]) -> tuple[int, list[dict[str, float]]]:
         """The steps done and their log; none where nothing was saved."""
-        if not self.path.exists():
+        if not by_first(self.path.exists):
             return 0, []
-        tensors, notes = read_tensors(self.path)
+        tensors, notes = by_first(read_tensors, self.path)
+        try:
+            self._load(model, optimisers, tensors)
+            return int(notes["step"]), json.loads(notes["log"])
+        except (KeyError, RuntimeError, TypeError, ValueError) as error:
+            raise CompogenError(
+                f"{self.path} is damaged, or is not a checkpoint of this model. Restore it, or remove it to redo "
+                f"that stage. {error!r}"
+            ) from error
+
+    @staticmethod
+    def _load(model: nn.Module, optimisers: list[Optimizer], tensors: dict[str, Tensor]) -> None:
         model.load_state_dict(under("model/", tensors))
         for number, optimiser in enumerate(optimisers):
             state = optimiser.state_dict()
@@ -75,4 +90,3 @@ class Checkpoint:
         torch.set_rng_state(tensors["random"])
         if "random-cuda" in tensors and (weight := next(model.parameters())).is_cuda:
             torch.cuda.set_rng_state(tensors["random-cuda"], weight.device)
-        return int(notes["step"]), json.loads(notes["log"])

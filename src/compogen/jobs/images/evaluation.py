@@ -1,8 +1,10 @@
 """Scores every method that a run offers, and stores what its report shows."""
 
 from functools import cache
+from typing import NamedTuple
 
 import torch
+from torch import Tensor
 
 from compogen.data.coverage import coverage
 from compogen.data.dataset import Dataset
@@ -15,6 +17,16 @@ from compogen.runs.exhibits import Exhibits, Grid
 from compogen.runs.folder import BASELINE, Row, Run
 from compogen.runs.image_config import ImageConfig
 from compogen.runs.image_model import ImageModel, stage_file
+from compogen.runs.image_set import ImageSet
+from compogen.support.processes import by_first
+
+
+class Inferred(NamedTuple):
+    method: Method
+    split: str
+    model: ImageModel
+    images: ImageSet
+    latents: Tensor
 
 
 def evaluate_images(run: Run[ImageConfig], dataset: Dataset, published: bool, device: torch.device) -> list[Row]:
@@ -26,29 +38,37 @@ def evaluate_images(run: Run[ImageConfig], dataset: Dataset, published: bool, de
     def model_of(source: Run[ImageConfig], stage: str) -> ImageModel:
         return ImageModel.from_run(source, stage, device)  # type: ignore[arg-type]
 
-    # The layered model goes on learning to bind objects during replay. The others must have done so before it.
-    replayed = run.config.encoder.kind == "layered" and stage_file(run, "replay").exists()
-    trained = model_of(run, "replay" if replayed else "train")
-    rows: list[Row] = []
-    notes = _unscored(dataset)
-    ours: dict[tuple[str, str], Scored] = {}
-    for source in [*_baseline(run), run]:
-        for method in methods_of(source, published):
+    inferred = []
+    for source in [*by_first(_baseline, run), run]:
+        for method in by_first(methods_of, source, published):
             model = model_of(source, method.stage)
             for split, indices in splits.items():
                 images = model.frames(dataset, indices)
-                scored = score(model, dataset, images, stored_latents(source, model, method, split, images))
-                ours.setdefault((method.name, split), scored)
-                metrics = scored.metrics()
-                if method.name == "encoder" and split != "ood":
-                    measures, sentence = structure(scored, dataset)
-                    metrics |= measures
-                    notes += [sentence] if sentence else []
-                rows += [
-                    {"method": method.name, "split": split, "metric": metric, "value": value, "n": count}
-                    | _protocol(source.config, method)
-                    for metric, (value, count) in metrics.items()
-                ]
+                latents = stored_latents(source, model, method, split, images)
+                inferred.append(Inferred(method, split, model, images, latents))
+
+    # The layered model goes on learning to bind objects during replay. The others must have done so before it.
+    replayed = run.config.encoder.kind == "layered" and stage_file(run, "replay").exists()
+    return by_first(lambda: _score_all(run, dataset, model_of(run, "replay" if replayed else "train"), inferred))
+
+
+def _score_all(run: Run[ImageConfig], dataset: Dataset, trained: ImageModel, inferred: list[Inferred]) -> list[Row]:
+    rows: list[Row] = []
+    notes = _unscored(dataset)
+    ours: dict[tuple[str, str], Scored] = {}
+    for method, split, model, images, latents in inferred:
+        scored = score(model, dataset, images, latents)
+        ours.setdefault((method.name, split), scored)
+        metrics = scored.metrics()
+        if method.name == "encoder" and split != "ood":
+            measures, sentence = structure(scored, dataset)
+            metrics |= measures
+            notes += [sentence] if sentence else []
+        rows += [
+            {"method": method.name, "split": split, "metric": metric, "value": value, "n": count}
+            | _protocol(model.config, method)
+            for metric, (value, count) in metrics.items()
+        ]
 
     held_out = trained.frames(dataset, validation_indices(dataset))
     validation = score(trained, dataset, held_out, trained.encode_all(held_out))

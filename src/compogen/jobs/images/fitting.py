@@ -1,6 +1,7 @@
 """The stages of training: the model itself, and replay. They see only `train`."""
 
 from dataclasses import fields
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -22,6 +23,7 @@ from compogen.runs.folder import Run
 from compogen.runs.image_config import ImageConfig
 from compogen.runs.image_model import ImageModel, Stage, Variant, stage_file
 from compogen.support.errors import CompogenError
+from compogen.support.processes import by_first
 from compogen.training.loop import Loss, Schedule, fit
 from compogen.training.state import Checkpoint
 
@@ -55,8 +57,7 @@ def train_stage(run: Run[ImageConfig], dataset: Dataset, device: torch.device) -
         schedule = Schedule(**config.training.model_dump(exclude={"batch"}), micro_batches=micro_batches)
         title = f"training {config.preset}"
         fit(trained, loss, schedule, batches=batches, seed=config.seed, title=title, checkpoint=checkpoint)
-        calibrate(model, dataset)
-        model.save(stage_file(run, "train"))
+        by_first(_finish, model, dataset, stage_file(run, "train"))
 
     resumable_stage(run, "train", work)
 
@@ -70,10 +71,14 @@ def replay_stage(run: Run[ImageConfig], dataset: Dataset, variant: Variant, devi
             _replay_layers(model, dataset, checkpoint)
         else:
             _replay_slots(model, dataset, variant, checkpoint)
-        calibrate(model, dataset)
-        model.save(stage_file(run, REPLAY_STAGES[variant]))
+        by_first(_finish, model, dataset, stage_file(run, REPLAY_STAGES[variant]))
 
     resumable_stage(run, REPLAY_STAGES[variant], work)
+
+
+def _finish(model: ImageModel, dataset: Dataset, weights: Path) -> None:
+    calibrate(model, dataset)
+    model.save(weights)
 
 
 def _layered(model: ImageModel) -> tuple[LayeredEncoder, LayeredDecoder]:

@@ -4,9 +4,11 @@ import torch
 
 from compogen.data.dataset import Dataset
 from compogen.jobs.images.fitting import replay_stage, train_stage
-from compogen.runs.folder import BASELINE, Run, start_run
+from compogen.jobs.stage import started
+from compogen.runs.folder import BASELINE, Run
 from compogen.runs.image_config import ImageConfig
 from compogen.runs.presets import image_config
+from compogen.support.processes import by_first
 
 
 def learn_images(run: Run[ImageConfig], dataset: Dataset, steps: int | None, device: torch.device) -> None:
@@ -20,7 +22,7 @@ def learn_images(run: Run[ImageConfig], dataset: Dataset, steps: int | None, dev
     if dataset.labels is None:
         return
     path = run.path / BASELINE
-    if (path / "config.yaml").exists():
+    if by_first((path / "config.yaml").exists):
         baseline = Run[ImageConfig](path).config
     else:
         preset = "paper-g-supervised" if config.preset.startswith("paper-g") else "supervised"
@@ -28,5 +30,5 @@ def learn_images(run: Run[ImageConfig], dataset: Dataset, steps: int | None, dev
         if config.encoder.base:
             shared |= config.model_dump(include={"micro_batch": True, "encoder": {"base", "lora", "grid"}})
         baseline = image_config(preset, dataset, config.seed, steps, shared)
-    with start_run(path, baseline, dataset) as supervised:
+    with started(path, baseline, dataset) as supervised:
         train_stage(supervised, dataset, device)
