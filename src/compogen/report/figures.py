@@ -9,7 +9,9 @@ import matplotlib
 import numpy as np
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
+from matplotlib.font_manager import fontManager
 from matplotlib.patches import Patch
+from matplotlib.ticker import MaxNLocator
 
 from compogen.report.colours import NEITHER, SEEN, UNSEEN
 from compogen.report.tables import Row, method_label
@@ -18,12 +20,27 @@ from compogen.runs.exhibits import Gallery, Grid
 SPLIT_TITLES = {"id": "seen combinations (ID)", "ood": "unseen combinations (OOD)", "test": "test"}
 LONGEST_LABEL = 18
 MOST_TICKS = 64
+DPI = 150
+# Matplotlib's own font lacks Chinese, Japanese and Korean, among others. These come with Linux, macOS or Windows.
+FALLBACK_FONTS = (
+    *("Noto Sans CJK JP", "WenQuanYi Micro Hei", "Droid Sans Fallback", "Arial Unicode MS"),
+    *("Microsoft YaHei", "Yu Gothic", "Malgun Gothic", "Nirmala UI", "Leelawadee UI"),
+)
 
 
 @contextmanager
 def style() -> Iterator[None]:
     """Draw and render inside this. Users' labels stay text: `$x_1$` is not mathematics."""
-    plain = matplotlib.rc_context({"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False})
+    installed = set(fontManager.get_font_names())
+    plain = matplotlib.rc_context(
+        {
+            "text.parse_math": False,
+            "text.usetex": False,
+            "font.family": ["DejaVu Sans", *(name for name in FALLBACK_FONTS if name in installed)],
+            "axes.spines.top": False,
+            "axes.spines.right": False,
+        }
+    )
     with plain, warnings.catch_warnings():
         warnings.filterwarnings("ignore", message="Glyph .* missing|Matplotlib currently does not support")
         yield
@@ -31,7 +48,7 @@ def style() -> Iterator[None]:
 
 def render(figure: Figure) -> bytes:
     buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=150, bbox_inches="tight")
+    figure.savefig(buffer, format="png", dpi=DPI, bbox_inches="tight")
     return buffer.getvalue()
 
 
@@ -109,6 +126,7 @@ def curves_figure(log: list[Row]) -> Figure:
             axes.plot(steps, values, label=term, marker="o" if len(lines) < 5 else "")
         low, high = axes.dataLim.intervaly
         axes.set(title=stage, xlabel="step", yscale="log" if 0 < 100 * low < high else "linear")
+        axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
         axes.yaxis.set_major_formatter("{x:g}")
         axes.yaxis.set_minor_formatter("")
         axes.legend(frameon=False, fontsize=8, loc="upper center", bbox_to_anchor=(0.5, -0.25), ncols=3)

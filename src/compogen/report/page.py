@@ -1,6 +1,7 @@
 """One offline HTML page for a run. Its figures are also saved as files, for slides."""
 
 import base64
+import io
 import re
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,12 +9,16 @@ from typing import Any, NamedTuple
 import yaml
 from jinja2 import Environment, PackageLoader
 from matplotlib.figure import Figure
+from PIL import Image
 
 from compogen.report import figures, video
 from compogen.report.tables import results_table
 from compogen.runs.exhibits import Exhibits
 from compogen.runs.folder import BASELINE, Row, Run
 from compogen.support.files import write_atomically
+
+PIXELS_PER_INCH = 110  # of a figure on a wide screen
+WIDEST_SINGLE_CHART = 820
 
 
 class Panel(NamedTuple):
@@ -25,6 +30,16 @@ class Panel(NamedTuple):
     @property
     def source(self) -> str:
         return f"data:image/{self.kind};base64,{base64.b64encode(self.image).decode()}"
+
+    @property
+    def width(self) -> int:
+        """On the page, in CSS pixels."""
+        with Image.open(io.BytesIO(self.image)) as image:
+            return round(image.width * PIXELS_PER_INCH / figures.DPI) if self.kind == "png" else image.width
+
+    @property
+    def is_wide(self) -> bool:
+        return self.width > WIDEST_SINGLE_CHART
 
 
 def panel(title: str, text: str, figure: Figure) -> Panel:
@@ -80,6 +95,14 @@ def _headline(rows: list[Row]) -> str | None:
     return f"Accuracy on combinations never seen in training: {', '.join(parts)}." if parts else None
 
 
+def _items_scored(rows: list[Row]) -> dict[str, str]:
+    """By split. Metrics count different things, such as clips and pairs, so this can be a range."""
+    counts: dict[str, list[int]] = {}
+    for row in rows:
+        counts.setdefault(row["split"], []).append(row["n"])
+    return {split: " to ".join(f"{n:,}" for n in sorted({min(ns), max(ns)})) for split, ns in counts.items()}
+
+
 def write_report(run: Run[Any]) -> Path:
     rows, exhibits = run.results(), Exhibits.read(run.path)
     with figures.style():
@@ -89,9 +112,6 @@ def write_report(run: Run[Any]) -> Path:
         name = re.sub("[^a-z0-9]+", "-", shown.title.lower())
         write_atomically(run.path / "figures" / f"{name}.{shown.kind}", shown.image)
 
-    scored: dict[str, int] = {}
-    for row in rows:
-        scored[row["split"]] = max(scored.get(row["split"], 0), row["n"])
     template = Environment(loader=PackageLoader("compogen.report"), autoescape=True).get_template("report.html")
     page = template.render(
         name=run.path.resolve().name,
@@ -101,7 +121,7 @@ def write_report(run: Run[Any]) -> Path:
         exhibits=exhibits,
         headline=_headline(rows) or video.video_headline(rows),
         table=results_table(video.without_inner_horizons(rows)),
-        scored=scored,
+        scored=_items_scored(rows),
         panels=panels,
     )
     write_atomically(run.path / "report.html", page)

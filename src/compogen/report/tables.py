@@ -25,7 +25,7 @@ def results_table(rows: list[Row], metrics: tuple[str, ...] | None = None) -> Ta
     cells: dict[str, dict[tuple[str, str], str]] = {}
     for row in shown:
         digits = 4 if row["metric"] == "mse" else 3
-        cells.setdefault(method_label(row, rows), {})[row["metric"], row["split"]] = f"{row['value']:.{digits}f}"
+        cells.setdefault(method_label(row, rows), {})[row["metric"], row["split"]] = f"{row['value']:z.{digits}f}"
     return Table(columns, [(label, [line.get(key, "") for key in columns]) for label, line in cells.items()])
 
 

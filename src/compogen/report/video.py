@@ -1,6 +1,7 @@
 """The report's figures and headline for a run on videos."""
 
 import io
+from itertools import cycle
 
 import matplotlib
 import numpy as np
@@ -9,10 +10,12 @@ from matplotlib.ticker import MaxNLocator
 from PIL import Image, ImageDraw, ImageFont
 
 from compogen.report.colours import SEEN, UNSEEN
+from compogen.report.figures import SPLIT_TITLES
 from compogen.report.tables import Row, method_label
 from compogen.runs.exhibits import Gallery, Heatmap
 
 BASELINE_COLOURS = {"no-dynamics": UNSEEN, "untrained": "#999999"}
+MODEL_COLOURS = SEEN, "#228833", "#aa3377", "#33bbee"
 MOST_GROUPS_NAMED = 16
 FILM_WIDTH, LABEL_WIDTH, CAPTION_HEIGHT, GAP = 960, 90, 28, 6
 FRAME_MILLISECONDS, END_MILLISECONDS = 450, 1200
@@ -36,47 +39,69 @@ def headline_metrics(rows: list[Row]) -> tuple[str, ...]:
 
 
 def video_headline(rows: list[Row]) -> str | None:
-    values = {(row["method"], row["metric"]): row["value"] for row in rows}
+    seen, unseen = (
+        {(row["method"], row["metric"]): row["value"] for row in rows if (row["split"] == "ood") == is_unseen}
+        for is_unseen in (False, True)
+    )
     own, hits = rows[0]["method"] if rows else None, headline_metrics(rows)[1]
     sentences = []
-    if (own, hits) in values:
+    if (own, hits) in seen:
         sentences.append(
-            f"At step {hits.partition('/')[2]} the prediction is nearest to the true frame in {values[own, hits]:.1%} "
-            f"of held-out clips, against {values['no-dynamics', hits]:.1%} with no dynamics."
+            f"At step {hits.partition('/')[2]} the prediction is nearest to the true frame in {seen[own, hits]:.1%} "
+            f"of held-out clips, against {seen['no-dynamics', hits]:.1%} with no dynamics."
         )
-    if (own, "separability") in values:
+    if (own, hits) in unseen:
+        sentences.append(f"On combinations never seen in training, it is nearest in {unseen[own, hits]:.1%}.")
+    if (own, "separability") in seen:
         sentences.append(
-            f"A linear probe names the object that changed in {values[own, 'separability']:.1%} of pairs, "
-            f"against {values['untrained', 'separability']:.1%} before training."
+            f"A linear probe names the object that changed in {seen[own, 'separability']:.1%} of pairs, "
+            f"against {seen['untrained', 'separability']:.1%} before training."
         )
     return " ".join(sentences) or None
 
 
+def _by_split(rows: list[Row]) -> dict[str, list[Row]]:
+    """By the split's title, which is empty where there is only one."""
+    splits = list(dict.fromkeys(row["split"] for row in rows))
+    return {SPLIT_TITLES[split] * (len(splits) > 1): [row for row in rows if row["split"] == split] for split in splits}
+
+
+def _colours(rows: list[Row]) -> dict[str, str]:
+    models = dict.fromkeys(row["method"] for row in rows if row["method"] not in BASELINE_COLOURS)
+    return dict(zip(models, cycle(MODEL_COLOURS))) | BASELINE_COLOURS
+
+
 def horizon_figure(rows: list[Row]) -> Figure:
-    figure = Figure(figsize=(8.4, 3.4), layout="constrained")
-    panels = figure.subplots(1, 2, sharey=True)
-    for axes, metric, title in zip(panels, ("hits@1/", "mrr/"), ("hits@1", "mean reciprocal rank"), strict=True):
-        scores = [row for row in rows if row["metric"].startswith(metric)]
-        for method in dict.fromkeys(row["method"] for row in scores):
-            line = [row for row in scores if row["method"] == method]
-            steps, values = [_step(row) for row in line], [row["value"] for row in line]
-            axes.plot(steps, values, "o-", color=BASELINE_COLOURS.get(method, SEEN), label=method_label(line[0], rows))
-        axes.set(xlabel="steps predicted", ylabel=title, ylim=(-0.03, 1.03))
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False)
+    titles, colours = {"hits@1/": "hits@1", "mrr/": "mean reciprocal rank"}, _colours(rows)
+    splits = _by_split([row for row in rows if row["metric"].startswith(tuple(titles))])
+    figure = Figure(figsize=(8.4, 0.4 + 3 * len(splits)), layout="constrained")
+    grid = figure.subplots(len(splits), 2, sharey=True, squeeze=False)
+    for panels, (split, scored) in zip(grid, splits.items(), strict=True):
+        for axes, (metric, title) in zip(panels, titles.items(), strict=True):
+            scores = [row for row in scored if row["metric"].startswith(metric)]
+            for method in dict.fromkeys(row["method"] for row in scores):
+                line = [row for row in scores if row["method"] == method]
+                steps, values = [_step(row) for row in line], [row["value"] for row in line]
+                axes.plot(steps, values, "o-", color=colours[method], label=method_label(line[0], rows))
+            axes.set(xlabel="steps predicted", ylabel=title, ylim=(-0.03, 1.03))
+            axes.set_title(split, fontsize=10)
+            axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False)
     return figure
 
 
 def separability_figure(rows: list[Row]) -> Figure:
-    scores = [row for row in rows if row["metric"] == "separability"]
-    figure = Figure(figsize=(6, 1.7))
-    axes = figure.subplots()
-    labels, values = [method_label(row, rows) for row in scores], [row["value"] for row in scores]
-    colours = [BASELINE_COLOURS.get(row["method"], SEEN) for row in scores]
-    bars = axes.barh([*labels, "chance"], [*values, scores[0]["chance"]], color=[*colours, "#dddddd"])
-    axes.bar_label(bars, fmt="%.3f", fontsize=9, padding=3)
-    axes.set(xlim=(0, 1.1), xlabel="accuracy of the probe")
-    axes.invert_yaxis()
+    splits, colours = _by_split([row for row in rows if row["metric"] == "separability"]), _colours(rows)
+    figure = Figure(figsize=(6, sum(1.2 + 0.35 * len(scores) for scores in splits.values())), layout="constrained")
+    grid = figure.subplots(len(splits), squeeze=False)[:, 0]
+    for axes, (split, scores) in zip(grid, splits.items(), strict=True):
+        labels, values = [method_label(row, rows) for row in scores], [row["value"] for row in scores]
+        shades = [*(colours[row["method"]] for row in scores), "#dddddd"]
+        bars = axes.barh([*labels, "chance"], [*values, scores[0]["chance"]], color=shades)
+        axes.bar_label(bars, fmt="%.3f", fontsize=9, padding=3)
+        axes.set(xlim=(0, 1.1), xlabel="accuracy of the probe")
+        axes.set_title(split, fontsize=10)
+        axes.invert_yaxis()
     return figure
 
 

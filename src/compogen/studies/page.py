@@ -33,10 +33,10 @@ def write_outputs(plan: Plan, results: list[Result], folder: Path) -> Path:
         section = {"chart": chart, "table": chart_table(chart, seeds), "file": name}
         if chart.panels:
             # TrueType fonts, because journals refuse Type 3. No date, so that the same results give the same file.
-            with style(), matplotlib.rc_context({"pdf.fonttype": 42, "text.usetex": False}):
+            with style(), matplotlib.rc_context({"pdf.fonttype": 42}):
                 figure, buffer = chart_figure(chart), io.BytesIO()
                 figure.savefig(buffer, format="pdf", bbox_inches="tight", metadata={"CreationDate": None})
-                section |= {"picture": panel(chart.title, "", figure), "width": round(110 * figure.get_figwidth())}
+                section["picture"] = panel(chart.title, "", figure)
             write_atomically(folder / "figures" / name, buffer.getvalue())
             written.add(name)
         sections.append(section)
