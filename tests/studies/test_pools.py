@@ -139,3 +139,10 @@ def test_slurm_jobs_are_found_again_and_cancelled(chore, cluster, tmp_path):
 def test_bad_slurm_options_are_refused(options, message, cluster, tmp_path):
     with pytest.raises(CompogenError, match=message):
         SlurmPool(tmp_path, options)
+
+
+def test_a_study_under_a_launcher_is_refused(chore, tmp_path, monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setenv("RANK", "0")
+    with pytest.raises(CompogenError, match="without a launcher"):
+        run(LocalPool(1), [chore("first")], tmp_path)

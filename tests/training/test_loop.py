@@ -78,3 +78,27 @@ def test_a_non_finite_loss_stops_with_its_term_and_saves_nothing(tmp_path):
     with pytest.raises(CompogenError, match=r"non-finite by step 25 \(in: loss, kl\)"):
         fit(model, loss, Schedule(1000, 0.1), checkpoint=Checkpoint(tmp_path / "resume"))
     assert not list(tmp_path.iterdir())
+
+
+def test_a_signal_during_the_last_save_is_not_forgotten(tmp_path):
+    checkpoint = Checkpoint(tmp_path / "resume", lambda _: signal.raise_signal(signal.SIGTERM))
+    with pytest.raises(KeyboardInterrupt):
+        regression(Schedule(2, 0.02), checkpoint)
+    assert checkpoint.path.exists()
+
+
+def test_a_second_ctrl_c_does_not_wait_for_the_step(tmp_path):
+    def impatient(_):
+        signal.raise_signal(signal.SIGINT)
+        signal.raise_signal(signal.SIGINT)
+        pytest.fail("The step went on.")
+
+    with pytest.raises(KeyboardInterrupt):
+        regression(Schedule(2, 0.02), Checkpoint(tmp_path / "resume"), impatient)
+
+
+def test_another_models_checkpoint_gets_a_message(tmp_path):
+    checkpoint = Checkpoint(tmp_path / "resume")
+    checkpoint.save(nn.Linear(2, 2), [], 1, [])
+    with pytest.raises(CompogenError, match="not a checkpoint of this model"):
+        regression(Schedule(2, 0.02), checkpoint)

@@ -1,7 +1,6 @@
 """Paper G's pretrained base encoders, through transformers: frozen, or with LoRA through peft (appendix B.2)."""
 
 import hashlib
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +12,7 @@ from torch.nn import functional
 
 from compogen.support.errors import CompogenError
 from compogen.support.extras import require
+from compogen.support.hub_files import read_settings, read_weights
 
 SHORT_NAMES = {
     "dinov1": "facebook/dino-vitb16",
@@ -62,10 +62,10 @@ class PretrainedBackbone(nn.Module):
     def __init__(self, name: str, grid: tuple[int, int], lora: bool = False) -> None:
         super().__init__()
         self.name, self.grid, self.lora = SHORT_NAMES.get(name, name), grid, lora
-        self.model, self.family = _load(self.name)
+        self.model, self.family, normalisation = _load(self.name)
         self.width: int = self.model.config.hidden_size
         self.patch: int = self.model.config.patch_size
-        for label, values in zip(("mean", "deviation"), _normalisation(self.name, self.family), strict=True):
+        for label, values in zip(("mean", "deviation"), normalisation, strict=True):
             self.register_buffer(label, torch.tensor(values).view(3, 1, 1), persistent=False)
         self.register_buffer("digest", self._digest())
         self.model.requires_grad_(False)
@@ -134,20 +134,21 @@ def _quiet(transformers: Any) -> Iterator[None]:
 
 
 @contextmanager
-def _opening(name: str) -> Iterator[tuple[Any, Family]]:
-    """The checkpoint's model class and family. Any failure to read it becomes a message."""
+def _opening(name: str) -> Iterator[tuple[Any, Any, Family]]:
+    """The checkpoint's model class, config and family. Any failure to read it becomes a message."""
     transformers = require("transformers", "pretrained", "A pretrained encoder")
     if not Path(name).is_dir() and (name.count("/") != 1 or name.startswith(("/", "."))):
         raise CompogenError(
             f"{name!r} is not a folder, a Hub name such as facebook/dinov2-small, or one of {', '.join(SHORT_NAMES)}."
         )
     try:
-        model_type = transformers.PretrainedConfig.get_config_dict(name)[0].get("model_type")
-        if model_type not in FAMILIES:
+        stored = read_settings(name, "config.json")
+        if (model_type := stored.get("model_type")) not in FAMILIES:
             raise CompogenError(f"{name} has model_type {model_type!r}. The supported ones are {', '.join(FAMILIES)}.")
         family = FAMILIES[model_type]
         with _quiet(transformers):
-            yield getattr(transformers, family.model_class), family
+            model_class = getattr(transformers, family.model_class)
+            yield model_class, _architecture(model_class.config_class, stored.get("vision_config", stored)), family
     except CompogenError:
         raise
     except Exception as error:  # transformers, the Hub and safetensors share no base class for theirs
@@ -155,31 +156,38 @@ def _opening(name: str) -> Iterator[tuple[Any, Family]]:
         raise CompogenError(f"The weights of {name} could not be loaded. Check the name or folder. {cause}") from error
 
 
+def _architecture(config_class: Any, stored: dict[str, Any]) -> Any:
+    """Only the class's own fields. Others, such as `attn_implementation`, can name code to fetch."""
+    known = {field for field in config_class().to_dict() if not field.startswith("_")} - {"model_type"}
+    return config_class(**{field: value for field, value in stored.items() if field in known})
+
+
 def lora_images_at_once(name: str, patches: int) -> int:
     """The largest power of two of images that a LoRA step on this base holds in 8 GB. It reads no weights."""
     name = SHORT_NAMES.get(name, name)
-    with _opening(name) as (model_class, _):
-        config = model_class.config_class.from_pretrained(name)
-    fitting: int = MOST_LORA_ACTIVATIONS // (patches * config.hidden_size * config.num_hidden_layers)
+    with _opening(name) as (_, config, _):
+        fitting: int = MOST_LORA_ACTIVATIONS // (patches * config.hidden_size * config.num_hidden_layers)
     return 1 << max(0, fitting.bit_length() - 1)
 
 
-def _load(name: str) -> tuple[Any, Family]:
-    with _opening(name) as (model_class, family):
+def _load(name: str) -> tuple[Any, Family, Normalisation]:
+    with _opening(name) as (model_class, config, family):
         options = {"add_pooling_layer": False} if family.model_class in ("ViTModel", "IJepaModel") else {}
-        model, loaded = model_class.from_pretrained(name, output_loading_info=True, **options)
+        weights = read_weights(name, trusted=name in SHORT_NAMES.values() and not Path(name).is_dir())
+        model, loaded = model_class.from_pretrained(
+            None, config=config, state_dict=weights, output_loading_info=True, **options
+        )
+        normalisation = _normalisation(name, family)
     if missing := sorted(loaded["missing_keys"]):
         raise CompogenError(f"{name} lacks {len(missing)} weights, such as {missing[0]}. Give a complete checkpoint.")
-    return model.float().eval(), family
+    return model.float().eval(), family, normalisation
 
 
 def _normalisation(name: str, family: Family) -> Normalisation:
     """Models of many makers share `ViTModel`, so there the checkpoint's own processor decides."""
     if family.model_class != "ViTModel":
         return family.normalisation
-    hub = require("transformers.utils", "pretrained", "A pretrained encoder")
-    path = hub.cached_file(name, "preprocessor_config.json", _raise_exceptions_for_missing_entries=False)
-    stored = json.loads(Path(path).read_bytes()) if path else {}
+    stored = read_settings(name, "preprocessor_config.json", optional=True)
     return tuple(stored.get("image_mean", IMAGENET[0])), tuple(stored.get("image_std", IMAGENET[1]))
 
 

@@ -11,6 +11,7 @@ from torch import Tensor
 from compogen.data.dataset import Dataset
 from compogen.models.pretrained import PretrainedBackbone
 from compogen.runs.frames import to_tensor
+from compogen.support.files import needing_room
 from compogen.support.progress import progress
 from compogen.training.batches import Rows
 from compogen.training.devices import batch_factor
@@ -37,11 +38,10 @@ class CachedFeatures:
         self._device = backbone.mean.device
         content = "".join(filter(str.isalnum, dataset.manifest["content_hash"]))[:16]
         folder = cache_folder() / "features" / f"{backbone.fingerprint}-{content}-{self._size[0]}x{self._size[1]}"
-        folder.mkdir(parents=True, exist_ok=True)
         rows, marks = folder / "features.float16", folder / "finished.uint8"
         shape = len(dataset.frames), backbone.width, *backbone.grid
         row_bytes = 2 * int(np.prod(shape[1:]))
-        with FileLock(folder / "lock"):
+        with needing_room(folder), FileLock(folder / "lock"):  # the lock makes its folder
             lengths = {marks: shape[0], rows: shape[0] * row_bytes}
             if any(not path.exists() or path.stat().st_size != length for path, length in lengths.items()):
                 for path, length in lengths.items():

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Generic, Self, TypeVar
 
 import yaml
-from pydantic import ValidationError
+from pydantic import BaseModel, ConfigDict, StrictFloat, StrictInt, StrictStr, ValidationError
 
 from compogen.data.dataset import Dataset
 from compogen.runs.audit_config import AuditConfig
@@ -17,7 +17,15 @@ from compogen.runs.image_config import ImageConfig
 from compogen.runs.settings import Section, differences, explain, read_yaml
 from compogen.runs.video_config import VideoConfig
 from compogen.support.errors import CompogenError
-from compogen.support.files import PathLike, exclusive, read_json, write_atomically, write_json
+from compogen.support.files import (
+    PathLike,
+    clear_unfinished,
+    exclusive,
+    needing_room,
+    read_json,
+    write_atomically,
+    write_json,
+)
 from compogen.support.processes import by_first
 from compogen.support.version import VERSION
 
@@ -25,6 +33,7 @@ FORMAT = 1
 CONFIGS: dict[str, type[Section]] = {"images": ImageConfig, "videos": VideoConfig, "audit": AuditConfig}
 # `demo` makes its data here, inside the run, before the run itself begins.
 DEMO_DATA = "data"
+LOCK = ".lock"
 BASELINE = "supervised"  # the run inside a run that `learn` trains for comparison
 
 ConfigT = TypeVar("ConfigT", bound=Section)
@@ -60,6 +69,29 @@ class DataRecord(Section):
         )
 
 
+class _Score(BaseModel):
+    """What a report relies on in a row."""
+
+    method: StrictStr
+    split: StrictStr
+    metric: StrictStr
+    value: StrictFloat
+    n: StrictInt
+    variant: StrictStr | None = None
+
+
+class _Results(BaseModel):
+    rows: list[_Score]
+
+
+class _LogLine(BaseModel):
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, StrictFloat]  # the loss and its terms
+
+    stage: StrictStr
+    step: StrictInt
+
+
 class Run(Generic[ConfigT]):
     config: ConfigT
 
@@ -68,18 +100,18 @@ class Run(Generic[ConfigT]):
         if not (self.path / "config.yaml").is_file():
             cause = "is not a compogen run" if self.path.exists() else "does not exist"
             raise CompogenError(f"{self.path} {cause}. Make one with `compogen learn` or `compogen train`.")
+        _refuse_ways_out(self.path)
         stored = read_yaml(self.path / "config.yaml")
-        if stored.get("format") != FORMAT:
-            raise CompogenError(
-                f"{self.path} has run format {stored.get('format')!r}, and this compogen reads format {FORMAT}. "
-                "Upgrade compogen."
-            )
+        _check_format(self.path / "config.yaml", stored)
         try:
             self.data = DataRecord.model_validate(stored["data"])
             self.config = CONFIGS[stored["config"]["kind"]].model_validate(stored["config"])  # type: ignore[assignment]
         except (KeyError, TypeError, ValidationError) as error:
             cause = explain(error) if isinstance(error, ValidationError) else repr(error)
-            raise CompogenError(f"{self.path / 'config.yaml'} is damaged. Restore it. {cause}") from error
+            raise CompogenError(
+                f"{self.path / 'config.yaml'} is damaged, or is from a newer compogen than this one ({VERSION}). "
+                f"Restore it, or upgrade. {cause}"
+            ) from error
 
     def locked(self) -> AbstractContextManager[None]:
         return _locked(self.path)
@@ -101,9 +133,13 @@ class Run(Generic[ConfigT]):
     def log(self) -> list[Row]:
         path = self.path / "log.jsonl"
         try:
-            return [json.loads(line) for line in path.read_bytes().splitlines()] if path.exists() else []
-        except ValueError as error:
-            raise CompogenError(f"{path} is damaged ({error}). Restore it, or remove it.") from error
+            lines = path.read_bytes().splitlines() if path.exists() else []
+            entries = [_LogLine.model_validate_json(line).model_dump() for line in lines]
+        except ValidationError as error:
+            raise CompogenError(f"{path} is damaged ({error.errors()[0]['msg']}). Restore it, or remove it.") from error
+        if len({(entry["stage"], frozenset(entry)) for entry in entries}) > len({entry["stage"] for entry in entries}):
+            raise CompogenError(f"{path} is damaged (a stage's lines differ in their terms). Restore it, or remove it.")
+        return entries
 
     def write_log(self, stage: str, entries: list[dict[str, float]]) -> None:
         """Replace one stage's lines."""
@@ -115,12 +151,42 @@ class Run(Generic[ConfigT]):
         by_first(write)
 
     def results(self) -> list[Row]:
-        if not (self.path / "results.json").exists():
+        path = self.path / "results.json"
+        if not path.exists():
             raise CompogenError(f"{self.path} has not been scored. Run `compogen eval` on it first.")
-        return read_json(self.path / "results.json")["rows"]
+        stored = read_json(path)
+        _check_format(path, stored)
+        try:
+            _Results.model_validate(stored)
+        except ValidationError as error:
+            raise CompogenError(f"{path} is damaged. Score the run again, as with `compogen eval`.") from error
+        return list(stored["rows"])
 
     def write_results(self, rows: list[Row]) -> None:
         write_json(self.path / "results.json", {"format": FORMAT, "rows": rows})
+
+
+def _check_format(path: Path, stored: Any) -> None:
+    found = stored.get("format") if isinstance(stored, dict) else None
+    if type(found) is int and found > FORMAT:
+        raise CompogenError(f"{path} has format {found}, and this compogen reads format {FORMAT}. Upgrade compogen.")
+    if found != FORMAT:
+        raise CompogenError(f"{path} is damaged, or is not compogen's: it lacks `format: {FORMAT}`. Restore it.")
+
+
+def _refuse_ways_out(run: Path) -> None:
+    """Writes would follow a link to a folder, and reading a pipe or a device might never end.
+
+    A link to a file is only ever read or replaced. Download caches are made of such links.
+    """
+    for parent, folders, files in os.walk(run):
+        names = [name for name in folders + files if name == LOCK or name[0] != "."]
+        entries = [Path(parent, name) for name in names if Path(parent, name) != run / DEMO_DATA]  # that is only read
+        folders[:] = [entry.name for entry in entries if entry.name in folders]
+        for entry in entries:
+            redirects = entry.is_symlink() and (not entry.is_file() or entry.name == LOCK)
+            if redirects or entry.is_fifo() or entry.is_char_device() or entry.is_block_device():
+                raise CompogenError(f"{entry} is a link or a device, which leads out of the run. Remove it.")
 
 
 def run_with_model(path: PathLike) -> Run[Any]:
@@ -134,8 +200,11 @@ def run_with_model(path: PathLike) -> Run[Any]:
     return run
 
 
-def _locked(path: Path) -> AbstractContextManager[None]:
-    return exclusive(path.resolve() / ".lock", path)
+@contextmanager
+def _locked(path: Path) -> Iterator[None]:
+    with exclusive(path.resolve() / LOCK, path):
+        clear_unfinished(path)
+        yield
 
 
 def refuse_foreign(out: Path) -> None:
@@ -151,7 +220,9 @@ def start_run(out: PathLike, config: ConfigT, dataset: Dataset) -> Iterator[Run[
     """Create the run, or reopen it if it has this very config and data, and keep other commands out meanwhile."""
     path = Path(out)
     refuse_foreign(path)
-    path.mkdir(parents=True, exist_ok=True)
+    with needing_room(path):
+        path.mkdir(parents=True, exist_ok=True)
+    _refuse_ways_out(path)
     with _locked(path):
         if not (path / "config.yaml").exists():
             stored = {

@@ -6,6 +6,8 @@ from typing import NamedTuple, Protocol
 
 from compogen.studies.tasks import Task
 from compogen.studies.worker import Job
+from compogen.support.errors import CompogenError
+from compogen.support.launch import launched_processes
 from compogen.support.progress import say
 from compogen.training.interruption import deferred_interrupts
 
@@ -58,6 +60,8 @@ def run_tasks(
     on_progress: Callable[[set[str]], None],
 ) -> None:
     """Add failures to `faults`, and call `on_progress` with the keys still open. Ctrl-C and SIGTERM stop the pool."""
+    if launched_processes() > 1:  # its workers would each wait to be joined by the others
+        raise CompogenError("A study starts its own processes. Run it without a launcher, and with WORLD_SIZE unset.")
     for folder in "logs", "locks":
         (store / folder).mkdir(parents=True, exist_ok=True)
     needs = {key: [need.key for need in task.needs] for key, task in tasks.items()}

@@ -1,7 +1,9 @@
 """Writes that leave either the old state or the new one, never half of each."""
 
+import errno
 import json
 import os
+import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,18 +15,43 @@ from filelock import FileLock, Timeout
 from compogen.support.errors import CompogenError
 
 PathLike = str | os.PathLike[str]
+NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
+UNFINISHED = ".writing"
+
+
+@contextmanager
+def needing_room(path: Path) -> Iterator[None]:
+    """Turn a full disk, or a quota, into a message about `path`."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in NO_ROOM:
+            raise
+        raise CompogenError(
+            f"There is no room to write {path} ({error.strerror}). What was finished is kept. "
+            "Free some disk space, and run the same command again."
+        ) from error
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:
-    partial = path.with_name(f".{path.name}.partial")
+    # A new name each time, so that neither another writer nor a link that someone left can be in the way.
+    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}{UNFINISHED}")
     try:
-        with partial.open("wb") as file:
-            file.write(content.encode() if isinstance(content, str) else content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
+        with needing_room(path):
+            with partial.open("xb") as file:
+                file.write(content.encode() if isinstance(content, str) else content)
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def clear_unfinished(folder: Path) -> None:
+    """Remove what killed writers left in and under `folder`. Nothing else may be writing there."""
+    for path in folder.rglob(f".*{UNFINISHED}"):
+        if not path.is_dir():
+            path.unlink(missing_ok=True)
 
 
 def write_json(path: Path, value: Any, indent: int | None = 1) -> None:
@@ -34,7 +61,7 @@ def write_json(path: Path, value: Any, indent: int | None = 1) -> None:
 def read_json(path: Path) -> Any:
     try:
         return json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         raise CompogenError(f"{path} is missing or damaged ({error}). Restore it, or make it again.") from error
 
 
@@ -43,11 +70,13 @@ def exclusive(lock_file: Path, guarded: Path) -> Iterator[None]:
     """Keep other processes from writing `guarded`. The system frees the lock if this process dies."""
     lock = FileLock(lock_file, blocking=False, is_singleton=True)
     try:
-        lock.acquire()
+        with needing_room(guarded):
+            lock.acquire()
     except Timeout:
         raise CompogenError(f"Another command is writing {guarded}. Wait for it, or choose another folder.") from None
     try:
-        yield
+        with needing_room(guarded):
+            yield
     finally:
         lock.release()
 
@@ -63,7 +92,8 @@ def new_folder(path: Path) -> Iterator[Path]:
     """Yield a scratch folder that becomes `path` on success and vanishes on failure."""
     refuse_existing(path)
     target = path.resolve()
-    target.parent.mkdir(parents=True, exist_ok=True)
+    with needing_room(path):
+        target.parent.mkdir(parents=True, exist_ok=True)
     partial = target.with_name(f".{target.name}.partial")
     lock_file = target.with_name(f".{target.name}.lock")
     with exclusive(lock_file, path):
