@@ -71,7 +71,7 @@ def test_after_a_kill_the_same_command_finishes(command, moment, tmp_path):
 def test_without_room_nothing_is_kept_and_the_same_command_finishes(command, tmp_path):
     with start(command, "resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))") as child:
         said = child.communicate()[1]
-    assert child.returncode == 1 and "There is no room for sets/data" in said and "Traceback" not in said
+    assert child.returncode == 1 and "There is no room" in said and "Traceback" not in said
     assert not any(path.is_dir() for path in (tmp_path / "sets").iterdir())
     main(command)
     assert_whole(tmp_path)

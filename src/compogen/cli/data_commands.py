@@ -33,7 +33,8 @@ def make(
     """Generate a built-in world, with a ready split.
 
     Args:
-        world: Images: creatures. Videos: cubes, shapes, three-body, multi-dsprites, rigid-simple, rigid-varied.
+        world: Images: creatures. Videos: cubes, shapes, habitats, three-body, multi-dsprites, rigid-simple,
+            rigid-varied.
         out: The new dataset folder.
         size: Images in all, or training episodes. The default is 12,000 for creatures, and 1,000 for cubes.
         seed: Draws the scenes and the held-out combinations.

@@ -1,6 +1,5 @@
 """Streams episodes into a new dataset, in constant memory."""
 
-import errno
 import hashlib
 import json
 import os
@@ -15,8 +14,6 @@ from compogen.data.dataset import ABSENT, FORMAT, Labels, write_splits
 from compogen.support.errors import CompogenError
 from compogen.support.files import PathLike, new_folder, write_json
 from compogen.support.version import VERSION
-
-NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def _valid_text(value: Any) -> Any:
@@ -146,15 +143,7 @@ class DatasetWriter:
 @contextmanager
 def create_dataset(out: PathLike, provenance: Mapping[str, Any]) -> Iterator[DatasetWriter]:
     """Write a dataset that appears at `out` whole, or not at all. An existing `out` is refused."""
-    try:
-        with new_folder(Path(out)) as folder, ExitStack() as files:
-            writer = DatasetWriter(folder, files)
-            yield writer
-            writer._finish(provenance)
-    except OSError as error:
-        if error.errno not in NO_ROOM:
-            raise
-        raise CompogenError(
-            f"There is no room for {out} ({error.strerror}), and nothing was kept. "
-            "Free some space or lower --resolution, and run the command again."
-        ) from error
+    with new_folder(Path(out)) as folder, ExitStack() as files:
+        writer = DatasetWriter(folder, files)
+        yield writer
+        writer._finish(provenance)
