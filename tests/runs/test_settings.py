@@ -66,7 +66,9 @@ def test_a_whole_number_may_have_an_exponent():
 
 
 quick = settings(max_examples=100, derandomize=True, deadline=None, database=None)
-texts = st.text("01e.-: '\né", max_size=6) | st.sampled_from(["007", "1e5", "null", "no", "<<", "=", "1:30", "2024-01-01"])
+texts = st.text("01e.-: '\né", max_size=6) | st.sampled_from(
+    ["007", "1e5", "null", "no", "<<", "=", "1:30", "2024-01-01"]
+)
 
 
 @quick
