@@ -47,10 +47,16 @@ def check_audit_your_encoder(printed):
     assert not list(Path().iterdir())
 
 
+def check_your_own_parts(printed):
+    (seen,), (plain,) = numbers(printed, "error on id"), numbers(printed, "error of the mean image")
+    assert seen < plain / 4
+
+
 CHECKS = {
     "additive_world": check_additive_world,
     "audit_your_encoder": check_audit_your_encoder,
     "invert_your_decoder": check_invert_your_decoder,
+    "your_own_parts": check_your_own_parts,
 }
 
 

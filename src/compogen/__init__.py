@@ -11,12 +11,23 @@ from compogen.support.errors import CompogenError
 from compogen.support.version import VERSION as __version__
 
 if TYPE_CHECKING:
+    from compogen import data as data
+    from compogen import inversion as inversion
+    from compogen import metrics as metrics
+    from compogen import theory as theory
+    from compogen import worlds as worlds
     from compogen.jobs.api import align, demo, evaluate, export, learn, load, make_report, replay_run, train
     from compogen.jobs.audit.api import audit, audit_encoder, compare_audits
+    from compogen.models.own_parts import Sizes, register_decoder, register_encoder
+    from compogen.runs.image_model import ImageModel
+    from compogen.runs.video_model import VideoModel
     from compogen.studies.api import study
 
 __all__ = [
     "CompogenError",
+    "ImageModel",
+    "Sizes",
+    "VideoModel",
     "__version__",
     "align",
     "audit",
@@ -28,19 +39,32 @@ __all__ = [
     "learn",
     "load",
     "make_report",
+    "register_decoder",
+    "register_encoder",
     "replay_run",
     "study",
     "train",
 ]
 
+_PACKAGES = "data", "inversion", "metrics", "theory", "worlds"
+_HOMES = {
+    "jobs.api": ("align", "demo", "evaluate", "export", "learn", "load", "make_report", "replay_run", "train"),
+    "jobs.audit.api": ("audit", "audit_encoder", "compare_audits"),
+    "models.own_parts": ("Sizes", "register_decoder", "register_encoder"),
+    "runs.image_model": ("ImageModel",),
+    "runs.video_model": ("VideoModel",),
+    "studies.api": ("study",),
+}
+
 
 def __getattr__(name: str) -> Any:
-    if name in ("data", "inversion", "metrics", "theory", "worlds"):
+    if name in _PACKAGES:
         return importlib.import_module(f"compogen.{name}")
-    if name in ("audit", "audit_encoder", "compare_audits"):
-        return getattr(importlib.import_module("compogen.jobs.audit.api"), name)
-    if name == "study":
-        return importlib.import_module("compogen.studies.api").study
-    if name in __all__:
-        return getattr(importlib.import_module("compogen.jobs.api"), name)
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"compogen.{home}"), name)
     raise AttributeError(f"module 'compogen' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_PACKAGES]

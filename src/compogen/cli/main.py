@@ -3,7 +3,7 @@
 import importlib
 import io
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from compogen.support.errors import CompogenError, unknown_name
 from compogen.support.version import VERSION
@@ -27,6 +27,13 @@ COMMANDS = {
     "align": ("run_commands", "align", "measure how far the codes of two runs agree"),
     "report": ("run_commands", "report", "write the report of each run again, and audits side by side"),
 }
+# The others take --code, since they build a world or open a run.
+WITHOUT_CODE = "data compose", "data import", "data split", "data show", "audit"
+
+
+def function_of(name: str) -> Callable[..., None]:
+    module, function, _ = COMMANDS[name]
+    return getattr(importlib.import_module(f"compogen.cli.{module}"), function)
 
 
 def _overview(names: Sequence[str]) -> str:
@@ -52,8 +59,7 @@ def _dispatch(arguments: list[str]) -> None:
     from compogen.support.memory import keep_freed_memory
 
     keep_freed_memory()
-    module, function, _ = COMMANDS[name]
-    call(getattr(importlib.import_module(f"compogen.cli.{module}"), function), f"compogen {name}", rest)
+    call(function_of(name), f"compogen {name}", rest, takes_code=name not in WITHOUT_CODE)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -1,16 +1,24 @@
 """A command is a typed function: its signature gives the flags, and its docstring the help."""
 
-import functools
 import inspect
 from collections.abc import Callable
-from typing import Any
+from pathlib import Path
+from typing import Annotated, Any
 
 import tyro
 
 from compogen.support.errors import CompogenError
+from compogen.support.registry import load_code
 
 # The type of a command's `settings` parameter, which collects every `--name value` that it does not list.
 Settings = tyro.conf.Suppress[dict[str, str] | None]
+CODE_HELP = "A Python file to run first, which registers your own encoders, decoders or worlds. Repeat it for more."
+CODE = inspect.Parameter(
+    "code",
+    inspect.Parameter.KEYWORD_ONLY,
+    default=(),
+    annotation=Annotated[tyro.conf.UseAppendAction[tuple[Path, ...]], tyro.conf.arg(help=CODE_HELP, metavar="FILE")],
+)
 
 
 def _take_settings(arguments: list[str], flags: set[str]) -> tuple[list[str], dict[str, str]]:
@@ -27,14 +35,23 @@ def _take_settings(arguments: list[str], flags: set[str]) -> tuple[list[str], di
     return kept, settings
 
 
-def call(command: Callable[..., None], name: str, arguments: list[str]) -> None:
-    parameters = inspect.signature(command).parameters
+def signature_of(command: Callable[..., None], takes_code: bool) -> inspect.Signature:
+    signature = inspect.signature(command)
+    return signature.replace(parameters=[*signature.parameters.values(), CODE]) if takes_code else signature
+
+
+def call(command: Callable[..., None], name: str, arguments: list[str], takes_code: bool) -> None:
+    signature = signature_of(command, takes_code)
+    parameters = signature.parameters
     extra: dict[str, Any] = {}
     if "settings" in parameters:
         arguments, extra["settings"] = _take_settings(arguments, {"", "help", *parameters} - {"settings"})
 
-    @functools.wraps(command)
-    def with_settings(*positional: Any, **named: Any) -> None:
+    def parsed(*positional: Any, code: tuple[Path, ...] = (), **named: Any) -> None:
+        for file in code:
+            load_code(file)
         command(*positional, **named | extra)
 
-    tyro.cli(with_settings, prog=name, args=arguments, config=(tyro.conf.FlagCreatePairsOff,))
+    parsed.__doc__, parsed.__signature__ = command.__doc__, signature  # type: ignore[attr-defined]
+    parsed.__annotations__ = {name: parameter.annotation for name, parameter in parameters.items()}
+    tyro.cli(parsed, prog=name, args=arguments, config=(tyro.conf.FlagCreatePairsOff,))

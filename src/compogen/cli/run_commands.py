@@ -35,10 +35,11 @@ def demo(
     preset: str | None = None,
     seed: int = 0,
     steps: int | None = None,
+    config: Path | None = None,
     device: str = "auto",
     settings: Settings = None,
 ) -> None:
-    """Make built-in data, then learn from it. Any config field is also a flag, such as --loss.kl 1e-4.
+    """Make built-in data, then learn from it. Any setting is also a flag, such as --search.steps 30.
 
     Args:
         out: The run folder. The same command resumes it.
@@ -46,9 +47,11 @@ def demo(
         preset: The model; by default the one that suits the data.
         seed: Seeds the data and the model.
         steps: Training steps, instead of the preset's.
+        config: A YAML file of settings. Flags override it.
         device: auto, cpu, cuda or mps.
     """
-    rows = compogen.demo(out, world=world, preset=preset, seed=seed, steps=steps, settings=settings, device=device)
+    changes = _settings(config, settings)
+    rows = compogen.demo(out, world=world, preset=preset, seed=seed, steps=steps, settings=changes, device=device)
     _print_results(out, rows)
 
 
@@ -63,7 +66,7 @@ def learn(
     device: str = "auto",
     settings: Settings = None,
 ) -> None:
-    """Train, repair, score and report. Any config field is also a flag, such as --slots 4 or --loss.kl 1e-4.
+    """Train, repair, score and report. Any setting is also a flag, such as --slots 4 or --search.steps 30.
 
     Args:
         data: A dataset folder.
@@ -71,7 +74,7 @@ def learn(
         preset: The model; by default the one that suits the data.
         seed: Seeds the weights and the batches.
         steps: Training steps, instead of the preset's.
-        config: A YAML file of config fields. Flags override it.
+        config: A YAML file of settings. Flags override it.
         device: auto, cpu, cuda or mps.
     """
     changes = _settings(config, settings)
@@ -91,7 +94,7 @@ def train(
     device: str = "auto",
     settings: Settings = None,
 ) -> None:
-    """Train one preset. Any config field is also a flag, such as --encoder.kind slot-attention.
+    """Train one preset. Any setting is also a flag, such as --encoder.kind slot-attention.
 
     Args:
         preset: For images: layered, cross-attention, supervised, polynomial, unstructured, pretrained, features,
@@ -101,7 +104,7 @@ def train(
         out: The run folder. The same command resumes it.
         seed: Seeds the weights and the batches.
         steps: Training steps, instead of the preset's.
-        config: A YAML file of config fields. Flags override it.
+        config: A YAML file of settings. Flags override it.
         device: auto, cpu, cuda or mps.
     """
     compogen.train(preset, data, out, seed=seed, steps=steps, settings=_settings(config, settings), device=device)

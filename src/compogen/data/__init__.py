@@ -4,7 +4,7 @@ from compogen.data.coverage import Coverage, coverage
 from compogen.data.dataset import Dataset, Labels, Pairs
 from compogen.data.images import list_images, prepare_image, read_image
 from compogen.data.importing import import_dataset
-from compogen.data.preview import write_preview
+from compogen.data.preview import preview_sheet, write_preview
 from compogen.data.resplit import split
 from compogen.data.summary import describe, summarise
 
@@ -18,6 +18,7 @@ __all__ = [
     "import_dataset",
     "list_images",
     "prepare_image",
+    "preview_sheet",
     "read_image",
     "split",
     "summarise",

@@ -3,6 +3,7 @@
 from compogen.metrics.codes import code_changes
 from compogen.metrics.ranking import CollapseWarning, rank_predictions
 from compogen.metrics.reconstruction import lpips, mse, psnr, ssim
+from compogen.metrics.segmentation import foreground_ari
 from compogen.metrics.separability import object_separability
 from compogen.metrics.similarity import cka, rsa, transition_similarity
 
@@ -10,6 +11,7 @@ __all__ = [
     "CollapseWarning",
     "cka",
     "code_changes",
+    "foreground_ari",
     "lpips",
     "mse",
     "object_separability",

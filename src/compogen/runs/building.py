@@ -10,13 +10,15 @@ from compogen.models.group_encoder import GroupEncoder
 from compogen.models.layered.decoder import LayeredDecoder
 from compogen.models.layered.encoder import LayeredEncoder
 from compogen.models.layered.latent import LayeredShape
+from compogen.models.own_parts import OwnDecoder, OwnEncoder, Sizes
 from compogen.models.polynomial import PolynomialDecoder
 from compogen.models.pretrained import PretrainedBackbone, PretrainedTokens
 from compogen.models.protocols import Layout
 from compogen.models.slot_encoders import SlotAttention, SlotEncoder, TransformerSlots
 from compogen.models.unstructured import FlatDecoder, FlatEncoder
 from compogen.models.vit import ViT
-from compogen.runs.image_config import ImageConfig
+from compogen.runs.image_config import DecoderConfig, EncoderConfig, ImageConfig
+from compogen.support.registry import is_own_name
 
 ImageEncoder = LayeredEncoder | SlotEncoder | GlimpseEncoder | GroupEncoder | FlatEncoder
 
@@ -46,6 +48,8 @@ def build_parts(
 def build_encoder(config: ImageConfig, data_size: tuple[int, int], base: PretrainedBackbone | None) -> ImageEncoder:
     patch, size = config.working_size(data_size)
     sizes = config.encoder
+    if is_own_name(sizes.kind):
+        return OwnEncoder(sizes.kind, _own_sizes(config, sizes, size, 3))  # type: ignore[return-value]
     if sizes.kind == "flat":
         return FlatEncoder(size, sizes.width, sizes.hidden, config.slots * config.dim)
     if sizes.kind == "groups":
@@ -75,6 +79,8 @@ def build_decoder(
     size, channels, sizes = config.working_size(data_size)[1], 3, config.decoder
     if base is not None and sizes.target == "features":
         size, channels = base.grid, base.width
+    if is_own_name(sizes.kind):
+        return OwnDecoder(sizes.kind, _own_sizes(config, sizes, size, channels), layout)
     if sizes.kind == "flat":
         return FlatDecoder(size, sizes.width, sizes.hidden, config.slots * config.dim)
     if sizes.kind == "polynomial":
@@ -83,6 +89,11 @@ def build_decoder(
         size, config.dim, sizes.width, sizes.heads, sizes.head_dim, sizes.hidden, sizes.depth, channels
     )
     return CrossAttentionDecoder(shape, layout)
+
+
+def _own_sizes(config: ImageConfig, part: EncoderConfig | DecoderConfig, size: tuple[int, int], channels: int) -> Sizes:
+    settings = part.model_dump(include={"width", "depth", "heads", "hidden"})
+    return Sizes(resolution=size, channels=channels, slots=config.slots, dim=config.dim, **settings)
 
 
 def _glimpse_shape(config: ImageConfig, size: tuple[int, int]) -> GlimpseShape:

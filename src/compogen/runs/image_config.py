@@ -1,14 +1,40 @@
 """Every setting of a run on images. Each preset changes some of these defaults."""
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from compogen.runs.settings import PositiveShare, Section, Seed, Share, TrainingConfig
+from compogen.support.errors import unknown_name
+from compogen.support.registry import DECODERS, ENCODERS, Registry, is_own_name, registry_of
+
+ENCODER_KINDS = "layered", "glimpse", "groups", "transformer", "slot-attention", "flat"
+DECODER_KINDS = "layered", "cross-attention", "polynomial", "flat"
+
+
+def _one_of(built_in: tuple[str, ...], own: Registry) -> AfterValidator:
+    """A user's part must be registered by now, so that no run is begun or opened without its code."""
+
+    def check(kind: str) -> str:
+        if is_own_name(kind):
+            registry_of(kind, own)
+        elif kind not in built_in:
+            raise ValueError(str(unknown_name(own.kind, kind, (*built_in, *own))).removesuffix("."))
+        return kind
+
+    return AfterValidator(check)
 
 
 class EncoderConfig(Section):
-    kind: Literal["layered", "glimpse", "groups", "transformer", "slot-attention", "flat"] = "layered"
+    kind: Annotated[str, _one_of(ENCODER_KINDS, ENCODERS)] = "layered"
     base: str | None = None  # a pretrained encoder in place of the ViT: a short name, a Hub name or a folder
     lora: bool = False
     grid: PositiveInt = 8  # patches along the longer side
@@ -25,7 +51,7 @@ class EncoderConfig(Section):
 
 
 class DecoderConfig(Section):
-    kind: Literal["layered", "cross-attention", "polynomial", "flat"] = "layered"
+    kind: Annotated[str, _one_of(DECODER_KINDS, DECODERS)] = "layered"
     target: Literal["pixels", "features"] = "pixels"
     degree: NonNegativeInt = 1  # of the polynomial decoder
     hidden: int = Field(default=256, ge=4)  # of the MLPs on slots
@@ -123,8 +149,9 @@ class ImageConfig(Section):
         encoder, decoder = self.encoder, self.decoder
         glimpse, flat, vae = encoder.kind == "glimpse", encoder.kind == "flat", self.objective == "vae"
         groups, layered = encoder.kind == "groups", encoder.kind == "layered"
+        own = is_own_name(encoder.kind)
         conflicts = {
-            "encoder.width must be a multiple of encoder.heads.": encoder.width % encoder.heads,
+            "encoder.width must be a multiple of encoder.heads.": not own and encoder.width % encoder.heads,
             "The layered encoder and decoder only work together. Use the layered or cross-attention preset.": (
                 layered != (vae and decoder.kind == "layered")
             ),
@@ -145,7 +172,7 @@ class ImageConfig(Section):
                 (glimpse or groups) and self.dim < encoder.background_dim + 3
             ),
             "encoder.base needs the groups, transformer or slot-attention encoder. Use the pretrained preset.": (
-                encoder.base and (layered or glimpse or flat)
+                encoder.base and (layered or glimpse or flat or own)
             ),
             "encoder.lora needs an encoder.base to adapt.": encoder.lora and not encoder.base,
             "Decoding features needs a frozen encoder.base, without LoRA.": (

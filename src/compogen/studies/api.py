@@ -9,6 +9,7 @@ from typing import Any, Literal
 from filelock import FileLock
 
 from compogen.studies.local import LocalPool, cores
+from compogen.studies.own_code import PoolWithCode, require_worlds, sources_of
 from compogen.studies.page import write_outputs
 from compogen.studies.plan import Plan, plan_study
 from compogen.studies.scheduling import Fault, Pool, run_tasks, unfinished
@@ -50,11 +51,13 @@ def study(
 
     Whatever `out` holds already, from any study, is used and not repeated. A run that fails is listed in the outcome,
     and the rest go on. `dry_run` checks and counts, and writes nothing. `slurm` holds submitit's Slurm parameters.
+    Workers load the modules that registered any encoder, decoder or world of your own that the studies name.
     """
     out, faults = Path(out), dict[str, Fault]()
     store = out.resolve() / STORE
     _check_options(executor, workers, slurm)
     plans = _plans([studies] if isinstance(studies, str | os.PathLike) else studies, scale, out)
+    sources = sources_of(task for plan in plans for task in plan.tasks)
     for plan in plans:
         results = collect(plan, store, faults)
         say(f"{plan.study.name}: {len(results):,} runs, {sum(result.complete for result in results):,} finished")
@@ -83,7 +86,7 @@ def study(
 
     try:
         if pool is not None:
-            run_tasks(tasks, store, device, pool, faults, write_settled)
+            run_tasks(tasks, store, device, PoolWithCode(pool, sources), faults, write_settled)
     finally:
         write_settled(set())  # after an interruption too, with the missing runs shown
     return _outcome(plans, store, faults, [out / plan.study.name / "report.html" for plan in plans])
@@ -106,7 +109,7 @@ def _plans(sources: Sequence[PathLike], scale: str | None, out: Path) -> list[Pl
         raise CompogenError("Name a study or a YAML file. `compogen study --list` names the built-in ones.")
     if out.exists() and not out.is_dir():
         raise CompogenError(f"{out} is a file. Give --out a folder.")
-    plans = [plan_study(read_study(source, scale, out)) for source in named]
+    plans = [plan_study(require_worlds(read_study(source, scale, out))) for source in named]
     names = [plan.study.name for plan in plans]
     for plan in plans:
         folder = out / plan.study.name

@@ -13,6 +13,7 @@ from compogen.studies.tasks import Task
 from compogen.support.errors import CompogenError
 from compogen.support.files import write_atomically
 from compogen.support.memory import keep_freed_memory
+from compogen.support.registry import Source
 
 THREAD_VARIABLES = "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"
 
@@ -22,6 +23,7 @@ class Job:
     task: Task
     store: Path
     device: str
+    sources: tuple[Source, ...] = ()  # the user's own code, which is loaded first
 
     def file(self, suffix: str) -> Path:
         """Its `log`, its `error`, or the number of its job in `slurm`."""
@@ -31,6 +33,8 @@ class Job:
         """Whether it succeeded. If another command is at work in the task's folder, this waits for it."""
         keep_freed_memory()
         try:
+            for source in self.sources:
+                source.load()
             with FileLock(self.store / "locks" / self.task.folder.name):
                 if not self.task.done(self.store):
                     self.task.run(self.store, self.device)

@@ -1,0 +1,73 @@
+"""Finds the user's code that a study's workers must load. They get only what this process has loaded itself."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from compogen.studies.scheduling import Ended, Pool
+from compogen.studies.spec import Study
+from compogen.studies.tasks import Task, Train, World
+from compogen.studies.worker import Job
+from compogen.support.errors import CompogenError, blaming
+from compogen.support.registry import (
+    DECODERS,
+    ENCODERS,
+    OWN_IMAGE_WORLDS,
+    OWN_VIDEO_WORLDS,
+    Registry,
+    Source,
+    is_own_name,
+    registry_of,
+)
+
+
+def require_worlds(study: Study) -> Study:
+    """Planning would call a world whose code is missing a misspelling."""
+    for name, data in study.spec.data.items():
+        if data.world and is_own_name(data.world):
+            with blaming(f"{study.source}, data {name!r}"):
+                registry_of(data.world, OWN_IMAGE_WORLDS, OWN_VIDEO_WORLDS)
+    return study
+
+
+def sources_of(tasks: Iterable[Task]) -> tuple[Source, ...]:
+    """The modules that register what the tasks, or any that they need, are made from."""
+    sources = []
+    for name, registry in (found for task in tasks for found in _own_names(task)):
+        if (source := registry.sources[name]) is None:
+            raise CompogenError(
+                f"The {registry.kind} {name!r} is registered in a script or notebook, which a study's workers cannot "
+                "import. Move it to a file of its own, and import that."
+            )
+        sources.append(source)
+    return tuple(dict.fromkeys(sources))
+
+
+def _own_names(task: Task) -> Iterator[tuple[str, Registry]]:
+    if isinstance(task, World) and is_own_name(task.name):
+        yield task.name, registry_of(task.name, OWN_IMAGE_WORLDS, OWN_VIDEO_WORLDS)
+    if isinstance(task, Train):
+        for registry in ENCODERS, DECODERS:
+            if (name := task.settings.get(f"{registry.kind}.kind", "")) in registry:
+                yield name, registry
+    for need in task.needs:
+        yield from _own_names(need)
+
+
+class PoolWithCode:
+    """Sends `sources` along with each job."""
+
+    def __init__(self, pool: Pool, sources: tuple[Source, ...]) -> None:
+        self._pool, self._sources, self.capacity = pool, sources, pool.capacity
+
+    def submit(self, jobs: list[Job]) -> None:
+        self._pool.submit([replace(job, sources=self._sources) for job in jobs])
+
+    def wait(self) -> list[Ended]:
+        return self._pool.wait()
+
+    def log(self, job: Job) -> Path:
+        return self._pool.log(job)
+
+    def close(self) -> None:
+        self._pool.close()
