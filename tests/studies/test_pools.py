@@ -4,14 +4,17 @@ import importlib
 import os
 import pickle
 import sys
+from types import SimpleNamespace
 
 import pytest
 
 from compogen import CompogenError
 from compogen.studies.local import LocalPool
+from compogen.studies.own_code import PoolWithCode
 from compogen.studies.scheduling import run_tasks, unfinished
 from compogen.studies.slurm import Requeued, SlurmPool
 from compogen.studies.worker import Job
+from compogen.support.registry import Source
 
 CHORES = """
 import os, signal, time
@@ -120,6 +123,13 @@ def test_slurm_runs_arrays_in_order_and_lists_failures(chore, cluster, tmp_path)
     assert all(f"#SBATCH --{flag}\n" in script for flag in ("array=0-1%2", "partition=gpu", "time=30", "requeue"))
 
 
+def test_slurm_jobs_load_the_users_code_first(chore, cluster, tmp_path):
+    (tmp_path / "elsewhere").mkdir()
+    (code := tmp_path / "elsewhere" / "mine.py").write_text("import os\nos.environ['OMP_NUM_THREADS'] = 'loaded'")
+    assert not run(PoolWithCode(SlurmPool(tmp_path, {}), (Source("mine", code),)), [chore("only")], tmp_path)
+    assert (tmp_path / "only" / "result").read_text() == "loaded"
+
+
 def test_slurm_jobs_are_found_again_and_cancelled(chore, cluster, tmp_path):
     (tmp_path / "logs").mkdir()
     jobs = [Job(chore(name), tmp_path, "cpu") for name in ("first", "second")]
@@ -146,3 +156,8 @@ def test_a_study_under_a_launcher_is_refused(chore, tmp_path, monkeypatch):
     monkeypatch.setenv("RANK", "0")
     with pytest.raises(CompogenError, match="without a launcher"):
         run(LocalPool(1), [chore("first")], tmp_path)
+
+
+def test_a_worker_that_leaves_no_word_on_a_full_disk_is_explained(chore, tmp_path, monkeypatch):
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=0))
+    assert "is full. Free some space" in run(LocalPool(1), [chore("killed")], tmp_path)["killed"].cause

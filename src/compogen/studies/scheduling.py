@@ -1,5 +1,6 @@
 """Runs tasks after those that they need. A failure costs only what depends on it."""
 
+import shutil
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -10,6 +11,8 @@ from compogen.support.errors import CompogenError
 from compogen.support.launch import launched_processes
 from compogen.support.progress import say
 from compogen.training.interruption import deferred_interrupts
+
+NEARLY_FULL = 2**20  # bytes free
 
 
 class Ended(NamedTuple):
@@ -49,6 +52,14 @@ def unfinished(tasks: Iterable[Task], store: Path) -> dict[str, Task]:
     for task in tasks:
         visit(task)
     return found
+
+
+def _cause_of_failure(job: Job, otherwise: str) -> str:
+    if job.file("error").exists():
+        return job.file("error").read_text("utf-8")
+    if shutil.disk_usage(job.store).free < NEARLY_FULL:  # it had no room even to say so
+        return f"The disk of {job.store} is full. Free some space, and run the same command again."
+    return otherwise
 
 
 def run_tasks(
@@ -91,10 +102,10 @@ def run_tasks(
                 if interrupted.is_set():
                     raise KeyboardInterrupt
                 for job, cause in ended:
-                    key, error = job.task.key, job.file("error")
+                    key = job.task.key
                     running.remove(key)
                     if not job.task.done(store):
-                        faults[key] = Fault(error.read_text("utf-8") if error.exists() else cause, pool.log(job))
+                        faults[key] = Fault(_cause_of_failure(job, cause), pool.log(job))
                     count = f"[{len(tasks) - len(waiting) - len(running)}/{len(tasks)}]"
                     say(f"{count} {key}: {f'FAILED. {faults[key].cause}' if key in faults else 'done'}")
                 changed = bool(ended)
