@@ -1,7 +1,7 @@
 """The slot VAE of paper G (equation 4.2 with appendix B's KL and attention terms). It sees no labels or masks."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, Protocol
 
 import torch
 from torch import Tensor, nn
@@ -10,9 +10,9 @@ from torch.nn import functional
 from compogen.models.cross_attention import CrossAttentionDecoder
 from compogen.models.glimpse import GlimpseEncoder
 from compogen.models.group_encoder import GroupEncoder
+from compogen.models.protocols import Posterior
 from compogen.models.saliency import saliency_loss
 from compogen.models.slot_encoders import SlotEncoder
-from compogen.models.unstructured import FlatEncoder
 from compogen.support.shares import normal_like
 from compogen.theory import cross_slot_penalty
 from compogen.training.loop import Loss
@@ -22,6 +22,10 @@ CLEAR_DIFFERENCE = 0.25
 # Between these distances from the background, a pixel goes from surely background to surely not.
 DOUBTFUL = 0.08, 0.2
 BACKDROP_WEIGHT = 0.1
+
+
+class VaeEncoder(Protocol):
+    def posterior(self, inputs: Tensor, /) -> Posterior: ...
 
 
 @dataclass(frozen=True)
@@ -39,7 +43,7 @@ class VaeWeights:
 
 
 def slot_vae_loss(
-    encoder: SlotEncoder | GlimpseEncoder | GroupEncoder | FlatEncoder,
+    encoder: VaeEncoder,
     decoder: nn.Module,
     images: Tensor,
     weights: VaeWeights,
