@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import sys
 from contextlib import contextmanager
@@ -103,6 +104,8 @@ def main(images, videos, tiny, out):
         with mock.patch.object(Step, "__call__", signalled):
             learn_video(videos, out / "stopped")
     except KeyboardInterrupt:
+        if rank == 0:
+            shutil.copytree(out / "stopped", out / "for-one")
         with gradients() as resumed:
             report["video rows"] = learn_video(videos, out / "stopped")
         report["resumed steps"] = len(resumed)

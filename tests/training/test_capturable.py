@@ -87,7 +87,7 @@ def test_the_check_finds_the_usual_mistakes(checked, mistake):
 
 @pytest.mark.parametrize("preset", IMAGE_PRESETS)
 def test_image_presets_train_replay_and_search_on_the_device_alone(checked, preset, scenes, tiny, checkpoint, tmp_path):
-    settings = tiny | {"replay.steps": 2, "search.left_alone": 0}
+    settings = tiny | {"replay.steps": 2, "search.steps": 4, "search.left_alone": 0}
     if IMAGE_PRESETS[preset].get("encoder", {}).get("base"):
         settings["encoder.base"] = checkpoint("Dinov2")
     compogen.train(preset, scenes, tmp_path, steps=2, settings=settings, device="cpu")

@@ -14,6 +14,7 @@ from safetensors.torch import load_file
 
 import compogen
 from compogen import CompogenError
+from compogen.runs.folder import Run
 from compogen.worlds.video.shapes import shapes
 from compogen.worlds.video.world import write_world
 from tests.training import launched_jobs as jobs
@@ -81,6 +82,14 @@ def test_a_signal_to_one_process_stops_and_saves_both(launched):
     assert [report["resumed steps"] for report in launched.reports] == [3, 3]
     stopped, unbroken = (launched.two / name / "train.safetensors" for name in ("stopped", "unbroken"))
     assert stopped.read_bytes() == unbroken.read_bytes()
+
+
+def test_one_process_resumes_what_two_began(launched):
+    with jobs.gradients() as steps:
+        compogen.train("cwm", launched.videos, launched.two / "for-one", steps=6, settings=jobs.VIDEO, device="cpu")
+    alone, together = (Run(launched.two / name).log()[-1]["loss"] for name in ("for-one", "stopped"))
+    assert len(steps) == 3
+    assert alone == pytest.approx(together, rel=1e-3)
 
 
 def test_a_refusal_reaches_every_process(launched):
