@@ -8,7 +8,6 @@ from typing import Annotated, Any
 import tyro
 
 from compogen.support.errors import CompogenError
-from compogen.support.registry import load_code
 
 # The type of a command's `settings` parameter, which collects every `--name value` that it does not list.
 Settings = tyro.conf.Suppress[dict[str, str] | None]
@@ -48,6 +47,8 @@ def call(command: Callable[..., None], name: str, arguments: list[str], takes_co
         arguments, extra["settings"] = _take_settings(arguments, {"", "help", *parameters} - {"settings"})
 
     def parsed(*positional: Any, code: tuple[Path, ...] = (), **named: Any) -> None:
+        from compogen.support.registry import load_code
+
         for file in code:
             load_code(file)
         command(*positional, **named | extra)
