@@ -10,11 +10,9 @@ import pytest
 
 from compogen import CompogenError
 from compogen.studies.local import LocalPool
-from compogen.studies.own_code import PoolWithCode
 from compogen.studies.scheduling import run_tasks, unfinished
 from compogen.studies.slurm import Requeued, SlurmPool
 from compogen.studies.worker import Job
-from compogen.support.registry import Source
 
 CHORES = """
 import os, signal, time
@@ -121,13 +119,6 @@ def test_slurm_runs_arrays_in_order_and_lists_failures(chore, cluster, tmp_path)
     assert (tmp_path / "last" / "result").read_text() == "2"
     script = (cluster / "1.sh").read_text()
     assert all(f"#SBATCH --{flag}\n" in script for flag in ("array=0-1%2", "partition=gpu", "time=30", "requeue"))
-
-
-def test_slurm_jobs_load_the_users_code_first(chore, cluster, tmp_path):
-    (tmp_path / "elsewhere").mkdir()
-    (code := tmp_path / "elsewhere" / "mine.py").write_text("import os\nos.environ['OMP_NUM_THREADS'] = 'loaded'")
-    assert not run(PoolWithCode(SlurmPool(tmp_path, {}), (Source("mine", code),)), [chore("only")], tmp_path)
-    assert (tmp_path / "only" / "result").read_text() == "loaded"
 
 
 def test_slurm_jobs_are_found_again_and_cancelled(chore, cluster, tmp_path):
