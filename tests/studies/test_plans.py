@@ -16,6 +16,7 @@ from compogen.worlds import make
 # At CPU scale, then at the paper's.
 RUNS = {
     "alignment": (54, 210),
+    "bridge": (9, 60),
     "decoders": (6, 6),
     "dynamics": (36, 182),
     "encoders": (54, 396),
@@ -38,7 +39,7 @@ def test_every_built_in_study_expands_at_both_scales(name, tmp_path):
     cpu, paper = built(name, "cpu", tmp_path), built(name, "paper", tmp_path)
     assert (len(cpu.cells), len(paper.cells)) == RUNS[name]
     assert len({cell.score.key for cell in paper.cells}) == len(paper.cells)
-    assert all(cell.score.trained.preset.startswith("paper-") for cell in paper.cells)
+    assert all(cell.score.trained.preset.startswith(("paper-", "layered-")) for cell in paper.cells)
     assert not any(cell.score.trained.preset.startswith("paper-") for cell in cpu.cells)
     assert not cpu.absent
     assert bool(paper.absent) == (name in ("encoders", "inversion", "decoders"))
@@ -64,7 +65,7 @@ def test_built_in_models_give_configs_on_real_data(scenes, tmp_path, monkeypatch
 def test_built_in_studies_share_their_models(tmp_path):
     names = {name: trained(built(name, "cpu", tmp_path)) for name in built_in()}
     assert names["alignment"] <= names["dynamics"] | names["separability"]
-    assert len(set().union(*names.values())) == 159
+    assert len(set().union(*names.values())) == 168
     assert trained(built("inversion", "paper", tmp_path)) <= trained(built("encoders", "paper", tmp_path))
 
 

@@ -16,12 +16,13 @@ from compogen.jobs.images.learning import learn_images
 from compogen.jobs.stage import held, started
 from compogen.jobs.video.evaluation import evaluate_video
 from compogen.jobs.video.exporting import export_video
-from compogen.jobs.video.fitting import train_video
+from compogen.jobs.video.learning import learn_video, replay_video_stage, train_video_stage
 from compogen.report.audit_page import write_audit_report
 from compogen.report.page import write_report
 from compogen.runs.audit_config import AuditConfig
 from compogen.runs.folder import DEMO_DATA, Row, Run, refuse_foreign, run_with_model
 from compogen.runs.image_model import ImageModel, Stage, Variant
+from compogen.runs.layered_video import video_model_class
 from compogen.runs.presets import image_config
 from compogen.runs.video_config import VideoConfig
 from compogen.runs.video_model import VideoModel
@@ -101,7 +102,7 @@ def learn(
     """
     with _started(preset, data, out, seed, steps, settings, device) as job:
         if job.dataset.is_video:
-            train_video(*job)
+            learn_video(*job)
         else:
             learn_images(job.run, job.dataset, steps, job.device)
         return _score(job, "ours")
@@ -149,7 +150,7 @@ def train(
 ) -> None:
     """Train one preset on the `train` split."""
     with _started(preset, data, out, seed, steps, settings, device) as job:
-        (train_video if job.dataset.is_video else train_stage)(*job)
+        (train_video_stage if job.dataset.is_video else train_stage)(*job)
 
 
 def _check_variant(variant: str) -> None:
@@ -161,7 +162,7 @@ def replay_run(run: PathLike, *, variant: Variant = "ours", data: PathLike | Non
     """Retrain a copy of the run's encoder by replay. The first encoder is kept."""
     _check_variant(variant)
     with _reopened(run, data, device) as job:
-        replay_stage(job.run, job.dataset, variant, job.device)
+        (replay_video_stage if job.dataset.is_video else replay_stage)(job.run, job.dataset, variant, job.device)
 
 
 def evaluate(
@@ -179,8 +180,8 @@ def evaluate(
 def load(run: PathLike, *, stage: Stage | None = None, device: str = "auto") -> ImageModel | VideoModel:
     """The run's model: after replay if that has run, or after the `stage` named. The dataset is not needed."""
     opened = run_with_model(run)
-    if isinstance(opened.config, VideoConfig) and stage in (None, "train"):
-        return VideoModel.from_run(opened, choose_device(device))
+    if isinstance(opened.config, VideoConfig):
+        return video_model_class(opened.config).from_run(opened, choose_device(device), stage)
     return ImageModel.from_run(opened, stage, choose_device(device))
 
 

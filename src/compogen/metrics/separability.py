@@ -23,6 +23,7 @@ class Separability:
     chance: float  # the share of the scored pairs that belong to their commonest object
     scored: int
     strength: float
+    unseen_accuracy: float | None = None  # of the same probe, on the `unseen` pairs
 
 
 def probe_parts(objects: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -37,11 +38,21 @@ def probe_parts(objects: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray,
     return fitting, choosing, scoring
 
 
-def object_separability(changes: ArrayLike, objects: ArrayLike, seed: int = 0) -> Separability:
-    """The held-out accuracy of an L1 logistic regression from `code_changes` to the object that changed."""
+def _labelled(changes: ArrayLike, objects: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     features, labels = as_codes(changes, "changes"), as_array(objects)
     if labels.shape != (len(features),):
         raise CompogenError(f"There are {len(features)} changes and objects of shape {labels.shape}. Give one each.")
+    return features, labels
+
+
+def object_separability(
+    changes: ArrayLike, objects: ArrayLike, seed: int = 0, *, unseen: tuple[ArrayLike, ArrayLike] | None = None
+) -> Separability:
+    """The held-out accuracy of an L1 logistic regression from `code_changes` to the object that changed.
+
+    `unseen` holds the changes and objects of further pairs, which are only scored.
+    """
+    features, labels = _labelled(changes, objects)
     counts = np.unique(labels, return_counts=True)[1]
     if len(counts) < 2 or counts.min() < FEWEST_PAIRS:
         raise CompogenError(
@@ -49,8 +60,9 @@ def object_separability(changes: ArrayLike, objects: ArrayLike, seed: int = 0) -
             f"{counts.tolist()}. Supply more pairs."
         )
     fitting, choosing, scoring = probe_parts(labels, seed)
-    spread = features[fitting].std(axis=0)
-    features = (features - features[fitting].mean(axis=0)) / np.where(spread > 0, spread, 1)
+    mean, spread = features[fitting].mean(axis=0), features[fitting].std(axis=0)
+    spread[spread == 0] = 1
+    features = (features - mean) / spread
 
     with warnings.catch_warnings():
         # Separable classes under a weak penalty never converge, long after their boundary has stopped moving.
@@ -58,9 +70,11 @@ def object_separability(changes: ArrayLike, objects: ArrayLike, seed: int = 0) -
         probes = {strength: _probe(strength, seed).fit(features[fitting], labels[fitting]) for strength in STRENGTHS}
     best = max(STRENGTHS, key=lambda strength: probes[strength].score(features[choosing], labels[choosing]))
     chance = np.unique(labels[scoring], return_counts=True)[1].max() / len(scoring)
-    return Separability(
-        float(probes[best].score(features[scoring], labels[scoring])), float(chance), len(scoring), best
-    )
+    accuracy, beyond = float(probes[best].score(features[scoring], labels[scoring])), None
+    if unseen is not None:
+        features, labels = _labelled(*unseen)
+        beyond = float(probes[best].score((features - mean) / spread, labels))
+    return Separability(accuracy, float(chance), len(scoring), best, beyond)
 
 
 def _probe(strength: float, seed: int) -> LogisticRegression:

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
+from compogen.runs.image_config import ImageConfig
 from compogen.runs.settings import Section, Seed, TrainingConfig
 
 SMALLEST_SIDE = 20
@@ -17,7 +18,7 @@ def _from_json(value: Any) -> Any:
 # On a command line these are JSON: --encoder.layers '[[32, 5, 5, 0], [16, 1, 1, 0]]'.
 Listed = BeforeValidator(_from_json)
 Layer = tuple[PositiveInt, PositiveInt, PositiveInt, NonNegativeInt]  # channels, kernel, stride, padding
-Method = Literal["cwm", "cswm", "crl", "ae", "seq-ae", "slot-attention"]
+Method = Literal["cwm", "cswm", "crl", "ae", "seq-ae", "slot-attention", "layered"]
 
 
 class VideoEncoderConfig(Section):
@@ -72,6 +73,7 @@ class VideoConfig(Section):
     window: int = Field(default=6, ge=2)  # frames in a clip for the MLP and the graph network
     horizon: PositiveInt = 10
     candidates: int = Field(default=1000, ge=2)
+    images: ImageConfig | None = None  # the layered method's model of single frames
 
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:
@@ -83,17 +85,21 @@ class VideoConfig(Section):
             raise ValueError("A kernel of the decoder at stride 1 must be odd, to keep the size of its grid.")
         if self.frozen is not None and self.method != "cwm":
             raise ValueError("Only a CWM can be frozen. Use the preset slot-decoder.")
+        if (self.method == "layered") != (self.images is not None and self.images.encoder.kind == "layered"):
+            raise ValueError("The layered method and a layered model of `images` go together. Use layered-dynamics.")
         if self.method in ("cwm", "cswm", "crl") and self.frozen is None and self.training.batch < 2:
             raise ValueError("A contrastive loss takes its negatives from other clips. Make training.batch 2 or more.")
         return self
 
     @property
     def has_dynamics(self) -> bool:
-        return self.method in ("cwm", "cswm", "seq-ae")
+        return self.method in ("cwm", "cswm", "seq-ae", "layered")
 
     @property
     def variant(self) -> str:
-        """`published` for the paper's kind of model at any size, and `ours` with either of our additions."""
+        """`published` for the paper's kind of model at any size, and `ours` with any of our additions."""
+        if self.method == "layered":
+            return "ours"
         has_decoder = self.method in ("ae", "seq-ae", "slot-attention") or self.frozen is not None
         normalised = self.encoder.batch_norm and self.method not in ("cswm", "slot-attention")
         return "ours" if normalised or (has_decoder and self.decoder.mean_frame) else "published"
@@ -107,6 +113,8 @@ class VideoConfig(Section):
 
     def working_size(self, data_size: tuple[int, int]) -> tuple[int, int]:
         """The (H, W) at which the model sees frames of `data_size`, in whole strides of its first convolution."""
+        if self.images is not None:
+            return self.images.working_size(data_size)[1]
         stride, scale = self.encoder.layers[0][2], min(1, self.resolution / max(data_size))
         height, width = (stride * max(1, round(max(SMALLEST_SIDE, scale * side) / stride)) for side in data_size)
         return height, width

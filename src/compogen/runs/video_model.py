@@ -11,6 +11,7 @@ from torch import Tensor
 from compogen.metrics.codes import as_array
 from compogen.runs.folder import Run
 from compogen.runs.frames import to_frames
+from compogen.runs.image_model import Stage
 from compogen.runs.video_building import build_world_model
 from compogen.runs.video_config import VideoConfig
 from compogen.support.errors import CompogenError
@@ -22,8 +23,8 @@ from compogen.training.state import read_tensors, seeded, under, write_tensors
 BATCH_PIXELS = 2**18
 
 
-def weights_file(run: Run[VideoConfig]) -> Path:
-    return run.path / "train.safetensors"
+def weights_file(run: Run[VideoConfig], stage: Stage = "train") -> Path:
+    return run.path / f"{stage}.safetensors"
 
 
 class VideoModel:
@@ -43,9 +44,11 @@ class VideoModel:
         write_tensors(path, {f"model/{name}": weight for name, weight in self.network.state_dict().items()})
 
     @classmethod
-    def from_run(cls, run: Run[VideoConfig], device: torch.device) -> Self:
-        path = weights_file(run)
+    def from_run(cls, run: Run[VideoConfig], device: torch.device, stage: Stage | None = None) -> Self:
+        path = weights_file(run, stage or "train")
         if not path.exists():
+            if path.stem != "train":
+                raise CompogenError(f"{run.path} has no {stage} stage. On videos, only layered-dynamics is replayed.")
             raise CompogenError(f"{run.path} has not finished training. Run the same command again.")
         model = cls(run, device)
         try:

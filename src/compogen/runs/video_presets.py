@@ -8,6 +8,8 @@ import numpy as np
 
 from compogen.data.dataset import Dataset
 from compogen.runs.folder import DataRecord, Run
+from compogen.runs.image_config import ImageConfig
+from compogen.runs.presets import IMAGE_PRESETS
 from compogen.runs.settings import flatten, override
 from compogen.runs.video_building import build_world_model
 from compogen.runs.video_config import VideoConfig
@@ -71,7 +73,20 @@ _PAPER_NOT_MARKOV: dict[str, Changes] = {
     "seq-ae": _MOVI | {"training.batch": 124},
 }
 
-VIDEO_PRESETS = (*_CPU, *(PAPER + model for model in _CPU))
+LAYERED = "layered-dynamics"
+_LAYERED: Changes = {
+    "method": "layered",
+    "images": IMAGE_PRESETS["layered"],
+    "dynamics": {"kind": "graph", "hidden": 64},
+    "training": {"steps": 3000, "learning_rate": 6e-3, "optimiser": "muon"},
+}
+
+VIDEO_PRESETS = (*_CPU, LAYERED, *(PAPER + model for model in _CPU))
+
+
+def blank_config(preset: str) -> VideoConfig:
+    """One that has all of the preset's settings, for its least demanding method."""
+    return VideoConfig(method="layered", images=ImageConfig()) if preset == LAYERED else VideoConfig(method="ae")
 
 
 def video_config(
@@ -84,16 +99,18 @@ def video_config(
     markov = dataset.manifest["properties"].get("markov", False)
     asked: Changes = flatten(settings) | ({} if steps is None else {"training.steps": steps})
     layers = [{"preset": preset, "seed": seed, "method": "cwm" if model == "slot-decoder" else model}]
-    layers += [_PAPER_SHARED, _PAPER.get(model, {})] if paper else [_CPU[model]]
+    layers += [_PAPER_SHARED, _PAPER.get(model, {})] if paper else [_LAYERED if model == LAYERED else _CPU[model]]
     if paper and not markov:
         layers.append(_PAPER_NOT_MARKOV.get(model, {}))
     layers.append(_fitted(model, paper, dataset))
+    if model == LAYERED:
+        layers.append(_fitted_images(dataset, seed, steps))
     if model == "slot-decoder" or "frozen" in asked:
         layers.append(_inherited(model, asked, dataset))
         asked["frozen"] = str(Path(asked["frozen"]).resolve())
 
     config = override(
-        VideoConfig(), {name: value for layer in [*layers, asked] for name, value in flatten(layer).items()}
+        blank_config(preset), {name: value for layer in [*layers, asked] for name, value in flatten(layer).items()}
     )
     _check_lengths(config, dataset)
     if paper and "training.steps" not in asked:
@@ -129,11 +146,24 @@ def _fitted(model: str, paper: bool, dataset: Dataset) -> Changes:
         on_grid = properties.get("actions_per_object") == 4
         fitted["dim"] = 2 if on_grid else 4 if markov else 500 // fitted["slots"] if paper else 8
         # Kipf et al. give each of their worlds an encoder of its own.
-        if dataset.manifest["provenance"].get("world") == "shapes" and dataset.resolution == (50, 50):
+        if dataset.manifest["provenance"].get("world") in ("shapes", "habitats") and dataset.resolution == (50, 50):
             fitted["encoder"] = {"layers": [(32, 10, 10, 0)], "maps": (1, 1, 0)}
         elif paper and dataset.frames.shape[3] > 3:
             fitted["encoder"] = {"layers": [(32, 9, 1, 4)], "maps": (5, 5, 0)}
     return fitted
+
+
+def _fitted_images(dataset: Dataset, seed: int, steps: int | None) -> Changes:
+    """`steps` shortens or lengthens every stage alike."""
+    if dataset.frames.shape[3] != 3:
+        raise CompogenError(f"{LAYERED} takes single frames, and {dataset.path} stacks several. Use another preset.")
+    properties = dataset.manifest["properties"]
+    fitted: Changes = {"seed": seed, "slots": properties.get("object_count", SLOTS_IF_UNKNOWN - 1) + 1}
+    if properties.get("actions_per_object") == 4:
+        fitted["encoder.window"] = 0.27  # a little more than a cell of the grid
+    for stage in ("training", "replay") if steps is not None else ():
+        fitted[f"{stage}.steps"] = max(1, _LAYERED["images"][stage]["steps"] * steps // _LAYERED["training"]["steps"])
+    return {"images": fitted}
 
 
 def _inherited(model: str, asked: Mapping[str, Any], dataset: Dataset) -> Changes:
@@ -162,9 +192,10 @@ def _check_lengths(config: VideoConfig, dataset: Dataset) -> None:
             f"Training takes clips of {config.clip_length} frames, and the longest training episode of {dataset.path} "
             f"has {longest}. Use {setting if longest > 1 else 'longer videos'}."
         )
-    lengths = episode_lengths(dataset, "id")
+    held_out = np.concatenate([dataset.splits["id"], dataset.splits["ood"]])
+    lengths = np.diff(dataset.offsets)[held_out]
     if config.has_dynamics and len(lengths) and lengths.min() <= config.horizon:
-        episode, frames, sources = int(dataset.splits["id"][lengths.argmin()]), int(lengths.min()), dataset.sources
+        episode, frames, sources = int(held_out[lengths.argmin()]), int(lengths.min()), dataset.sources
         raise CompogenError(
             f"Held-out episode {episode} of {dataset.path}{f' (from {sources[episode]})' if sources else ''} has "
             f"{frames} frames, and a horizon of {config.horizon} steps needs {config.horizon + 1}. "

@@ -3,7 +3,6 @@
 import itertools
 import json
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,11 +11,10 @@ from compogen.data.dataset import Dataset
 from compogen.runs.image_config import ImageConfig
 from compogen.runs.presets import IMAGE_PRESETS
 from compogen.runs.settings import Section, flatten, override
-from compogen.runs.video_config import VideoConfig
-from compogen.runs.video_presets import PAPER, VIDEO_PRESETS
+from compogen.runs.video_presets import LAYERED, PAPER, VIDEO_PRESETS, blank_config
 from compogen.studies.spec import DataSpec, ModelSpec, Study
 from compogen.studies.tasks import Align, Score, Stored, Task, Train, View, World
-from compogen.support.errors import CompogenError, unknown_name
+from compogen.support.errors import CompogenError, blaming, unknown_name
 from compogen.worlds.registry import VIDEO_WORLDS, WORLDS
 
 # Training reads none of these, so cells that differ only in them share their weights.
@@ -69,29 +67,21 @@ class _Source:
     is_video: bool | None  # None until it is imported
 
 
-@contextmanager
-def _blaming(study: Study, part: str) -> Iterator[None]:
-    try:
-        yield
-    except CompogenError as error:
-        raise CompogenError(f"{study.source}, {part}: {error}") from None
-
-
 def plan_study(study: Study) -> Plan:
     """Seeds are outermost, so that a study that is stopped early covers its whole grid."""
     spec, sources, absent = study.spec, {}, []
     for name, data in spec.data.items():
-        with _blaming(study, f"data {name!r}"):
+        with blaming(f"{study.source}, data {name!r}"):
             sources[name] = source = _source(data, study.home)
         if isinstance(source.origin, Stored) and source.origin.hash is None:
             path, size = source.origin.path, f" --resolution {data.resolution}" if data.resolution else ""
             absent.append(f"There is no dataset at {path}. Make it: compogen data import FILES --out {path}{size}")
     for name, model in spec.models.items():
-        with _blaming(study, f"model {name!r}"):
+        with blaming(f"{study.source}, model {name!r}"):
             _check_model(study, model)
     cells: list[Cell] = []
     for name in spec.models:
-        with _blaming(study, f"model {name!r}"):
+        with blaming(f"{study.source}, model {name!r}"):
             cells += itertools.islice(_cells(study, name, sources), MOST_CELLS + 1)
         if len(cells) > MOST_CELLS:
             raise CompogenError(f"{study.source} has over {MOST_CELLS:,} runs. Vary fewer settings.")
@@ -168,8 +158,8 @@ def _as_text(value: Any) -> str:
 def _check_model(study: Study, model: ModelSpec) -> None:
     if model.preset not in (*IMAGE_PRESETS, *VIDEO_PRESETS):
         raise unknown_name("preset", model.preset, (*IMAGE_PRESETS, *VIDEO_PRESETS))
-    if model.preset in VIDEO_PRESETS and (model.replay or model.variants != ["ours"]):
-        raise CompogenError("`replay` and `variants` are for models of images. Leave them out.")
+    if model.preset in VIDEO_PRESETS and ((model.replay and model.preset != LAYERED) or model.variants != ["ours"]):
+        raise CompogenError(f"`replay` and `variants` are for models of images, and `replay` for {LAYERED} too.")
     for other in filter(None, (model.frozen, model.align_with)):
         if study.spec.models[other].vary:
             raise CompogenError(f"{other!r} has `vary`, so it is not one model. Name a model without it.")
@@ -208,7 +198,6 @@ def _checked_settings(model: ModelSpec, given: dict[str, Any], home: Path) -> di
         if model.replay and (image.objective == "supervised" or image.encoder.kind == "flat"):
             raise CompogenError(f"Replay needs a decoder of slots, and {model.preset} has none. Leave out `replay`.")
     else:
-        # Video presets depend on the data, so only the settings are checked here, for the least demanding method.
-        config = override(VideoConfig(method="ae"), settings)
+        config = override(blank_config(model.preset), settings)  # the rest of a video preset depends on the data
     values = flatten(config.model_dump(mode="json"))
     return {name: values[name] for name in settings}

@@ -155,7 +155,13 @@ def _chart(title: str, spec: FigureSpec, lines: list[Line], data_names: list[str
     def allowed(value: str, choices: list[Any] | None) -> bool:
         return choices is None or value in choices
 
-    costs = {(line.group, line.method, line.variant): line for line in lines if line.metric == spec.against}
+    costs = {(line.group, line.method, line.variant, line.split): line for line in lines if line.metric == spec.against}
+    anywhere = {key[:-1]: line for key, line in costs.items()}  # times are taken on one split only
+
+    def cost_of(line: Line) -> Line | None:
+        key = line.group, line.method, line.variant
+        return costs.get((*key, line.split), anywhere.get(key))
+
     panels = []
     for metric in spec.metrics:
         for data in spec.data or data_names:
@@ -169,7 +175,7 @@ def _chart(title: str, spec: FigureSpec, lines: list[Line], data_names: list[str
             empty = [line for line in own if not line.method and line.group not in present]
             for split in dict.fromkeys(line.split for line in scored) or ([""] if empty else []):
                 shown = [line for line in scored if line.split == split] + empty
-                against = [costs.get((line.group, line.method, line.variant)) for line in shown]
+                against = [cost_of(line) for line in shown]
                 panels.append(Panel(data, metric, split, shown, _best(shown, spec.best_of or []), against))
     drawn = {panel.metric for panel in panels} | {line.metric for line in costs.values()}
     return Chart(title, spec, panels, [m for m in (*spec.metrics, spec.against) if m and m not in drawn])

@@ -5,13 +5,13 @@ import compogen
 from compogen import CompogenError
 from compogen.runs.folder import Run
 from compogen.runs.video_model import VideoModel
-from compogen.runs.video_presets import VIDEO_PRESETS, video_config
+from compogen.runs.video_presets import LAYERED, VIDEO_PRESETS, video_config
 
 CPU = torch.device("cpu")
 
 
 @pytest.mark.parametrize("markov", [True, False])
-@pytest.mark.parametrize("preset", VIDEO_PRESETS)
+@pytest.mark.parametrize("preset", [preset for preset in VIDEO_PRESETS if preset != LAYERED])
 def test_every_preset_trains_a_step_saves_and_reloads(preset, markov, grid, footage, tmp_path):
     data = grid if markov else footage(size=(20, 24, 6), continuous=True)
     settings, frozen = {"training.batch": 4}, preset.endswith("slot-decoder")

@@ -54,10 +54,10 @@ def segment(masks: Tensor, resolution: tuple[int, int]) -> np.ndarray:
 
 @torch.no_grad()
 def reconstruction_scores(
-    model: VideoModel, dataset: Dataset, draw: Callable[[Tensor], Decoded], measures: Measures
+    model: VideoModel, dataset: Dataset, draw: Callable[[Tensor], Decoded], measures: Measures, split: str
 ) -> Scores:
     found = defaultdict(list)
-    for indices, images in _images(model, dataset, sample_frames(dataset, "id")):
+    for indices, images in _images(model, dataset, sample_frames(dataset, split)):
         values, masks, _ = draw(images)
         for name, measure in measures.items():
             found[name].append(measure(values.clamp(0, 1), images))
@@ -112,10 +112,11 @@ def reconstruction_film(model: VideoModel, dataset: Dataset) -> Gallery:
 
 
 @torch.no_grad()
-def reconstruction_gallery(model: VideoModel, dataset: Dataset) -> Gallery:
-    images = frame_tensor(dataset.frames[sample_frames(dataset, "id", SHOWN)], model.size, model.device)
+def reconstruction_gallery(model: VideoModel, dataset: Dataset, split: str) -> Gallery:
+    images = frame_tensor(dataset.frames[sample_frames(dataset, split, SHOWN)], model.size, model.device)
     values, masks, _ = autoencode(model, images)
     strips = [Strip.of("frame", _pictures(images)), Strip.of("decoded", _pictures(values))]
     if masks is not None:
         strips.append(Strip.of("slots", paint_masks(masks.cpu().numpy())))
-    return Gallery(title="Reconstructions", text="Held-out frames, drawn at random.", strips=strips)
+    title = "Reconstructions of unseen combinations" if split == "ood" else "Reconstructions"
+    return Gallery(title=title, text="Held-out frames, drawn at random.", strips=strips)

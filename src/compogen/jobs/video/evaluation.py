@@ -10,24 +10,31 @@ import torch
 from compogen.data.dataset import Dataset
 from compogen.jobs.video import decoding
 from compogen.jobs.video.prediction import held_out_trials, roll_out
-from compogen.jobs.video.probing import heatmap, pair_changes, similarities, usable_pairs
+from compogen.jobs.video.probing import heatmap, pair_changes, similarities, unseen_pairs, usable_pairs
+from compogen.metrics.codes import code_changes
 from compogen.metrics.ranking import has_collapsed
 from compogen.metrics.reconstruction import SMALLEST_LPIPS_SIDE, lpips, lpips_network, mse, psnr, ssim
 from compogen.metrics.separability import FEWEST_PAIRS, object_separability
 from compogen.models.protocols import Decoded
 from compogen.runs.exhibits import Exhibits, Gallery, Heatmap
 from compogen.runs.folder import Row, Run
+from compogen.runs.image_model import Stage
+from compogen.runs.layered_video import LayeredVideoModel, video_model_class
 from compogen.runs.video_config import VideoConfig
-from compogen.runs.video_model import VideoModel
-from compogen.support.errors import CompogenError
+from compogen.runs.video_model import VideoModel, weights_file
+from compogen.support.errors import CompogenError, counted
 from compogen.training.clips import episode_lengths
 
-UNTRAINED, NO_DYNAMICS, MEAN_FRAME = "untrained", "no-dynamics", "mean-frame"
+BASELINES = UNTRAINED, NO_DYNAMICS, MEAN_FRAME = "untrained", "no-dynamics", "mean-frame"
+WITHOUT_DYNAMICS = NO_DYNAMICS, MEAN_FRAME
+LAYERED_METHODS: dict[Stage, tuple[str, str]] = {"train": ("encoder", "search"), "replay": ("replay", "replay+search")}
+Models = dict[str, VideoModel]  # by method; the run's own comes first
 
 
 @dataclass
 class Findings:
     config: VideoConfig
+    splits: dict[str, str]  # the held-out splits, and what results call them
     rows: list[Row] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -35,27 +42,38 @@ class Findings:
     heatmaps: list[Heatmap] = field(default_factory=list)
     film: Gallery | None = None
 
-    def add(self, method: str, scores: decoding.Scores, **protocol: Any) -> None:
+    def add(self, method: str, split: str, scores: decoding.Scores, **protocol: Any) -> None:
         config = self.config
-        own = method == config.method
-        decoders = {"ae": "transposed", "seq-ae": "transposed", "slot-attention": "broadcast"}
+        decoders = {"ae": "transposed", "seq-ae": "transposed", "slot-attention": "broadcast", "layered": "layered"}
         shared = {
             "decoder": "slot-decoder" if config.frozen else decoders.get(config.method),
-            "dynamics": config.dynamics.kind if config.has_dynamics and method in (config.method, UNTRAINED) else None,
-            "variant": config.variant if own else None,
+            "dynamics": config.dynamics.kind if config.has_dynamics and method not in WITHOUT_DYNAMICS else None,
+            "variant": None if method in BASELINES else config.variant,
             "preset": config.preset,
             "seed": config.seed,
         }
         for metric, (value, count) in scores.items():
-            row = {"method": method, "split": "test", "metric": metric, "value": value, "n": count}
+            row = {"method": method, "split": self.splits[split], "metric": metric, "value": value, "n": count}
             self.rows.append(row | shared | protocol)
 
 
+def _trained_models(run: Run[VideoConfig], device: torch.device) -> Models:
+    if run.config.method != "layered":
+        return {run.config.method: VideoModel.from_run(run, device)}
+    models: Models = {}
+    for stage, names in LAYERED_METHODS.items():
+        for name in names if stage == "train" or weights_file(run, stage).exists() else ():
+            models[name] = model = LayeredVideoModel.from_run(run, device, stage)
+            model.searching = name.endswith("search")
+    return models
+
+
 def evaluate_video(run: Run[VideoConfig], dataset: Dataset, device: torch.device) -> list[Row]:
-    config, found = run.config, Findings(run.config)
-    model, untrained = VideoModel.from_run(run, device), VideoModel(run, device)
+    config, trained = run.config, _trained_models(run, device)
+    found = Findings(config, {"id": "id", "ood": "ood"} if len(dataset.splits["ood"]) else {"id": "test"})
+    model, models = next(iter(trained.values())), trained | {UNTRAINED: video_model_class(config)(run, device)}
     if short := int((episode_lengths(dataset, "train") < config.clip_length).sum()):
-        found.notes.append(f"{short} training episodes of under {config.clip_length} frames were not trained on.")
+        found.notes.append(f"Training left out {counted(short, 'episode')} of under {config.clip_length} frames.")
     sample = decoding.sample_frames(dataset, "train", model.batch)
     if len(sample) > 1 and has_collapsed(model.encode(dataset.frames[sample])):
         found.warnings.append(
@@ -67,30 +85,34 @@ def evaluate_video(run: Run[VideoConfig], dataset: Dataset, device: torch.device
         found.notes.append("No episode is held out, so neither prediction nor reconstruction is scored.")
     else:
         if config.has_dynamics:
-            _score_prediction(found, model, untrained, dataset)
+            for split in found.splits:
+                _score_prediction(found, models, dataset, split)
         else:
             found.notes.append(f"The {config.method} model has no dynamics, so there are no hits.")
         if model.network.decoder is not None:
-            _score_reconstruction(found, model, untrained, dataset)
-    _score_pairs(found, model, untrained, dataset)
+            _score_reconstruction(found, models, dataset)
+    _score_pairs(found, models, dataset)
 
-    rows = sorted(found.rows, key=lambda row: row["method"] != config.method)
+    rows = sorted(found.rows, key=lambda row: row["method"] in BASELINES)
     sizes = {split: len(indices) for split, indices in dataset.splits.items()}
+    found.notes = list(dict.fromkeys(found.notes))
     shown = {name: getattr(found, name) for name in ("warnings", "notes", "galleries", "heatmaps", "film")}
     Exhibits(sizes=sizes, **shown).write(run.path)
     run.write_results(rows)
     return rows
 
 
-def _score_prediction(found: Findings, model: VideoModel, untrained: VideoModel, dataset: Dataset) -> None:
-    trials, own = held_out_trials(model, dataset), model.config.method
-    count, learned = len(trials.starts), roll_out(model, dataset, trials)
-    rollouts = {own: learned, NO_DYNAMICS: learned.without_dynamics(), UNTRAINED: roll_out(untrained, dataset, trials)}
+def _score_prediction(found: Findings, models: Models, dataset: Dataset, split: str) -> None:
+    own, model = next(iter(models.items()))
+    trials = held_out_trials(model, dataset, split)
+    rollouts = {method: roll_out(one, dataset, trials) for method, one in models.items()}
+    rollouts |= {NO_DYNAMICS: rollouts[own].without_dynamics(), UNTRAINED: rollouts.pop(UNTRAINED)}
+    count = len(trials.starts)
     if model.network.decoder is not None:
-        found.film = decoding.rollout_film(model, dataset, trials, learned)
-        for method in own, NO_DYNAMICS:
-            errors = decoding.rollout_error(model, dataset, trials, rollouts[method])
-            found.add(method, errors, frames_seen=trials.seen, resolution=list(model.size))
+        found.film = found.film or decoding.rollout_film(model, dataset, trials, rollouts[own])
+        for method in [name for name in rollouts if name != UNTRAINED]:
+            errors = decoding.rollout_error(models.get(method, model), dataset, trials, rollouts[method])
+            found.add(method, split, errors, frames_seen=trials.seen, resolution=list(model.size))
     if count < 2:
         found.notes.append("Only one clip is held out, and hits need two or more to choose between. Add videos.")
         return
@@ -99,11 +121,11 @@ def _score_prediction(found: Findings, model: VideoModel, untrained: VideoModel,
     for method, rollout in rollouts.items():
         for step, ranked in rollout.rankings().items():
             scores = {f"hits@1/{step}": (ranked.hits(), count), f"mrr/{step}": (ranked.mrr, count)}
-            found.add(method, scores, candidates=count, frames_seen=trials.seen)
+            found.add(method, split, scores, candidates=count, frames_seen=trials.seen)
             last_hits[method] = ranked.hits()
     fewer = f" That is easier than among {model.config.candidates:,}." if count < model.config.candidates else ""
     found.notes.append(f"Each prediction is ranked among {count:,} candidates, with ties counted against it.{fewer}")
-    if last_hits[own] <= last_hits[NO_DYNAMICS]:
+    if split == "id" and last_hits[own] <= last_hits[NO_DYNAMICS]:
         found.warnings.append(
             f"At step {trials.horizon} the dynamics score no more hits than predicting no change "
             f"({last_hits[own]:.3f} against {last_hits[NO_DYNAMICS]:.3f}), so they may not have learned. "
@@ -111,7 +133,8 @@ def _score_prediction(found: Findings, model: VideoModel, untrained: VideoModel,
         )
 
 
-def _score_reconstruction(found: Findings, model: VideoModel, untrained: VideoModel, dataset: Dataset) -> None:
+def _score_reconstruction(found: Findings, models: Models, dataset: Dataset) -> None:
+    model = next(iter(models.values()))
     measures: dict[str, Any] = {"mse": mse, "psnr": psnr, "ssim": ssim}
     if min(model.size) < SMALLEST_LPIPS_SIDE:
         found.notes.append(f"There is no LPIPS, which needs frames of {SMALLEST_LPIPS_SIDE} px or more.")
@@ -121,19 +144,18 @@ def _score_reconstruction(found: Findings, model: VideoModel, untrained: VideoMo
         except CompogenError as error:
             found.notes.append(f"There is no LPIPS score. {error}")
     mean = decoding.mean_frame(model, dataset)
-    draws: dict[str, Any] = {
-        model.config.method: partial(decoding.autoencode, model),
-        UNTRAINED: partial(decoding.autoencode, untrained),
-        MEAN_FRAME: lambda images: Decoded(mean.expand_as(images)),
-    }
-    for method, draw in draws.items():
-        found.add(method, decoding.reconstruction_scores(model, dataset, draw, measures), resolution=list(model.size))
-    found.galleries.append(decoding.reconstruction_gallery(model, dataset))
+    draws: dict[str, Any] = {method: partial(decoding.autoencode, one) for method, one in models.items()}
+    draws[MEAN_FRAME] = lambda images: Decoded(mean.expand_as(images))
+    for split in found.splits:
+        for method, draw in draws.items():
+            scores = decoding.reconstruction_scores(model, dataset, draw, measures, split)
+            found.add(method, split, scores, resolution=list(model.size))
+        found.galleries.append(decoding.reconstruction_gallery(model, dataset, split))
     found.film = found.film or decoding.reconstruction_film(model, dataset)
 
 
-def _score_pairs(found: Findings, model: VideoModel, untrained: VideoModel, dataset: Dataset) -> None:
-    chosen = usable_pairs(dataset)
+def _score_pairs(found: Findings, models: Models, dataset: Dataset) -> None:
+    chosen, unseen = usable_pairs(dataset), unseen_pairs(dataset)
     if dataset.pairs is None or not len(chosen):
         lacks = "no pairs of frames in which one object changes"
         if dataset.pairs is not None:
@@ -141,14 +163,22 @@ def _score_pairs(found: Findings, model: VideoModel, untrained: VideoModel, data
         found.notes.append(f"There is no separability: the data has {lacks}. Supply them with `data import --pairs`.")
         return
     objects = np.asarray(dataset.pairs.objects[chosen])
-    for method, encoder in (model.config.method, model), (UNTRAINED, untrained):
-        changes = pair_changes(encoder, dataset, chosen)
-        probe = object_separability(changes, objects)
-        scores = {"separability": (probe.accuracy, probe.scored)}
-        found.add(method, scores, chance=probe.chance, l1_strength=probe.strength, pairs=len(chosen))
+    for method, model in models.items():
+        changes = pair_changes(model, dataset, chosen)
+        beyond = unseen and (code_changes(unseen.before, unseen.after, model.encode), unseen.objects)
+        probe = object_separability(changes, objects, unseen=beyond)
+        protocol = {"l1_strength": probe.strength, "pairs": len(chosen)}
+        found.add(method, "id", {"separability": (probe.accuracy, probe.scored)}, chance=probe.chance, **protocol)
+        if unseen and probe.unseen_accuracy is not None:
+            count, commonest = len(unseen.objects), int(np.bincount(unseen.objects).max())
+            found.add(
+                method, "ood", {"separability": (probe.unseen_accuracy, count)}, chance=commonest / count, **protocol
+            )
         for by, similarity in similarities(changes, dataset, chosen).items():
-            count = len(similarity.groups)
-            found.add(method, {f"similarity/same-{by}": (similarity.within, count)}, between=similarity.between)
-            if encoder is model:
+            scores = {f"similarity/same-{by}": (similarity.within, len(similarity.groups))}
+            found.add(method, "id", scores, between=similarity.between)
+            if method == next(iter(models)):
                 found.heatmaps.append(heatmap(by, similarity, model.data.properties))
     found.notes.append(f"Separability is scored on {probe.scored:,} pairs, where chance is {probe.chance:.3f}.")
+    if unseen:
+        found.notes.append(f"The same probe is scored on {len(unseen.objects):,} steps of the `ood` episodes.")

@@ -8,6 +8,7 @@ import torch
 from compogen.data.dataset import Dataset
 from compogen.jobs.images.exporting import chosen_episodes
 from compogen.jobs.video.decoding import segment
+from compogen.runs.layered_video import LayeredVideoModel
 from compogen.runs.video_model import VideoModel
 from compogen.support.errors import CompogenError
 from compogen.support.files import new_folder
@@ -17,8 +18,10 @@ from compogen.support.progress import progress
 @torch.no_grad()
 def export_video(model: VideoModel, dataset: Dataset, out: Path, split: str | None, search: bool) -> None:
     """`indices.npy` holds frame indices. Only a decoder with slots gives `masks.npy`."""
-    if search:
-        raise CompogenError("Search is for runs on images. Leave out --search.")
+    if isinstance(model, LayeredVideoModel):
+        model.searching = search
+    elif search:
+        raise CompogenError("Search is for runs on images, and for layered-dynamics. Leave out --search.")
     episodes = chosen_episodes(dataset, split)
     indices = np.concatenate([np.arange(*dataset.offsets[episode : episode + 2]) for episode in episodes])
     decoder, example = model.network.decoder, model.encode(dataset.frames[:1])

@@ -42,11 +42,11 @@ class Rollouts:
             return {step: rank_predictions(self.predicted[:, step], self.true[:, step]) for step in steps}
 
 
-def held_out_trials(model: VideoModel, dataset: Dataset) -> Trials:
+def held_out_trials(model: VideoModel, dataset: Dataset, split: str = "id") -> Trials:
     """One clip from the start of each episode. Too few episodes give further clips, which never overlap."""
     horizon = model.config.horizon
-    seen = min(model.network.context, int(episode_lengths(dataset, "id").min()) - horizon)
-    return Trials(clip_starts(dataset, "id", seen + horizon, seen + horizon)[: model.config.candidates], seen, horizon)
+    seen = min(model.network.context, int(episode_lengths(dataset, split).min()) - horizon)
+    return Trials(clip_starts(dataset, split, seen + horizon, seen + horizon)[: model.config.candidates], seen, horizon)
 
 
 @torch.no_grad()

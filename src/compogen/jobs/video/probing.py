@@ -1,17 +1,19 @@
 """What the pairs in which one object changes say about a code."""
 
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from compogen.data.dataset import ABSENT, Dataset
+from compogen.data.dataset import ABSENT, Dataset, Pairs
 from compogen.metrics.codes import code_changes
 from compogen.metrics.separability import FEWEST_PAIRS
 from compogen.metrics.similarity import Similarity, transition_similarity
 from compogen.runs.exhibits import Heatmap
 from compogen.runs.video_model import VideoModel
+from compogen.training.clips import clip_starts
 
-MOST_PAIRS = 3000
+MOST_PAIRS, MOST_UNSEEN = 3000, 500
 COMPARED = 300  # transitions in a similarity matrix, as in paper P's figure 6
 
 
@@ -25,6 +27,17 @@ def usable_pairs(dataset: Dataset) -> np.ndarray:
     objects, counts = np.unique(pairs.objects[changed], return_counts=True)
     common = objects[counts >= FEWEST_PAIRS]
     return changed[np.isin(pairs.objects[changed], common)] if len(common) > 1 else np.arange(0)
+
+
+def unseen_pairs(dataset: Dataset) -> Pairs | None:
+    """The first visible steps of the `ood` episodes, where each action is known to change one object."""
+    kinds = dataset.manifest["properties"].get("actions_per_object")
+    if not kinds or dataset.actions is None:
+        return None
+    frames = dataset.frames
+    visible = (at for at in clip_starts(dataset, "ood", 2) if not np.array_equal(frames[at], frames[at + 1]))
+    steps = np.fromiter(islice(visible, MOST_UNSEEN), dtype=np.int64)
+    return Pairs(frames[steps], frames[steps + 1], *np.divmod(dataset.actions[steps], kinds)) if len(steps) else None
 
 
 def pair_changes(model: VideoModel, dataset: Dataset, chosen: np.ndarray) -> np.ndarray:
