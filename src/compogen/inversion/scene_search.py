@@ -11,7 +11,7 @@ from compogen.inversion.prior import SlotPrior
 from compogen.inversion.searching import LEAST_GAIN, ROUND, TIE
 from compogen.inversion.surprise import strangeness, surprise, typical_appearances
 from compogen.models.layered.background import Backdrop
-from compogen.models.layered.decoder import LayeredDecoder, Layers, full_precision
+from compogen.models.layered.decoder import Canvases, LayeredDecoder, Layers, full_precision
 from compogen.models.layered.encoder import LayeredEncoder, Survey
 from compogen.models.layered.latent import LARGEST_DEPTH, POSE_DIM, LayeredShape, Objects
 from compogen.models.saliency import blurred
@@ -23,6 +23,7 @@ DISTINCT = 0.7
 # Where the encoder is this sure of an object, the background's odds are cut to this. A grey background is so certain of
 # its hue that no grey object could outdo it.
 SURE, CAMOUFLAGED_ODDS = 0.08, 3.0
+FEWEST_ROUNDS = 2  # a second try at the moves repairs more than further gradient steps do
 FIRST_DEPTH = -LARGEST_DEPTH  # a newcomer starts behind the others, so that it can only explain what they do not
 
 
@@ -45,25 +46,31 @@ def search_scenes(
 ) -> Tensor:
     """Latents that explain `images` at no higher cost than `guess`. No image's answer depends on the others."""
     with frozen(encoder, decoder), torch.no_grad(), full_precision():
-        latents, survey = guess.clone(), encoder.survey(images)
-        scenes = torch.cat([images, _allow_camouflage(encoder, decoder, survey, guess)], dim=1)
         presence = decoder.shape.split(guess)[1].presence
         doubtful = ((presence > CANDIDATE) & (presence < 1 - 2 * CANDIDATE)).any(dim=1)
-        moves = _Moves(encoder, decoder, method)
-        active = torch.ones(len(images), dtype=torch.bool, device=images.device)
-        for spent in range(0, method.steps, ROUND):
-            rows = active.nonzero()[:, 0]
-            if len(rows):
-                surprising = surprise(decoder, method.prior, latents[rows], images[rows]) > method.tolerance
-                rows = rows[surprising if spent else surprising | doubtful]
-            if not len(rows):
-                break
-            start, shown = latents[rows], scenes[rows]
-            trial = moves.round(start, shown, survey.saliency[rows], min(ROUND, method.steps - spent))
-            before, after = moves.cost(start, shown), moves.cost(trial, shown)
-            latents[rows] = torch.where((after < before)[:, None, None], trial, start)
-            active = torch.zeros_like(active).index_copy(0, rows, after < before - LEAST_GAIN * before.abs())
-        return latents
+        rows = ((surprise(decoder, method.prior, guess, images) > method.tolerance) | doubtful).nonzero()[:, 0]
+        if not len(rows) or not method.steps:
+            return guess.clone()
+        return guess.index_copy(0, rows, _rounds(_Moves(encoder, decoder, method), images[rows], guess[rows]))
+
+
+def _rounds(moves: "_Moves", images: Tensor, guess: Tensor) -> Tensor:
+    """Each round after the first takes the images that gained from the last, and are still surprising."""
+    encoder, decoder, method = moves.encoder, moves.decoder, moves.method
+    latents, survey, rows = guess.clone(), encoder.survey(images), torch.arange(len(images), device=images.device)
+    scenes = torch.cat([images, _allow_camouflage(encoder, decoder, survey, guess)], dim=1)
+    length = min(ROUND, -(-method.steps // FEWEST_ROUNDS))
+    for spent in range(0, method.steps, length):
+        if spent and len(rows):
+            rows = rows[surprise(decoder, method.prior, latents[rows], images[rows]) > method.tolerance]
+        if not len(rows):
+            break
+        start, shown = latents[rows], scenes[rows]
+        trial = moves.round(start, shown, survey.saliency[rows], min(length, method.steps - spent))
+        before, after = moves.cost(start, shown), moves.cost(trial, shown)
+        latents[rows] = torch.where((after < before)[:, None, None], trial, start)
+        rows = rows[after < before - LEAST_GAIN * before.abs()]
+    return latents
 
 
 def candidates(shape: LayeredShape, latents: Tensor) -> Tensor:
@@ -95,10 +102,12 @@ class _Moves:
         self.typical_canvases = decoder.canvases(self.typical)
         self.descent = Descent(self.cost, (0.7, 0.99), 1e-5)
 
-    def cost(self, latents: Tensor, scenes: Tensor, _: Tensor | None = None) -> Tensor:
+    def cost(
+        self, latents: Tensor, scenes: Tensor, _: Tensor | None = None, canvases: Canvases | None = None
+    ) -> Tensor:
         with full_precision():
             objects = self.shape.split(latents)[1]
-            layers = self.decoder.layers(objects)
+            layers = self.decoder.layers(objects, canvases)
             earned = (
                 layers._replace(cover=DISTINCT * layers.cover).gain(*_unpack(scenes))
                 - self.method.area_cost * layers.cover
@@ -113,7 +122,11 @@ class _Moves:
         start = self.shape.join(background, objects)
         rates = [self.method.learning_rate * (1 - step / steps) for step in range(steps)]
         moved = self.shape.split(self.descent(start, scenes, rates))[1]._replace(presence=objects.presence)
-        return self._reorder(self._prune(self.shape.join(background, moved), scenes), scenes)
+        # No appearance changes from here on, so the canvases are painted once.
+        kept, canvases = self._prune(
+            self.shape.join(background, moved), scenes, self.decoder.canvases(moved.appearance)
+        )
+        return self._settle(kept, scenes, canvases)
 
     def _add(self, objects: Objects, scenes: Tensor, saliency: Tensor) -> Objects:
         """Two more objects: at the most salient place that is still free, and on the largest unexplained foreground."""
@@ -150,24 +163,29 @@ class _Moves:
             best, appearance = best.where(~better, value), appearance.where(~better[..., None], self.typical[proposal])
         return objects._replace(appearance=appearance)
 
-    def _prune(self, latents: Tensor, scenes: Tensor) -> Tensor:
-        """Drop the objects that earn least until the rest fit the slots, and then any that earn under their cost."""
-        while (slots := latents.shape[1]) > self.shape.slots:
-            others = [torch.cat([latents[:, :slot], latents[:, slot + 1 :]], dim=1) for slot in range(1, slots)]
-            cheapest = torch.stack([self.cost(other, scenes) for other in others]).argmin(dim=0)
-            latents = torch.stack(others)[cheapest, torch.arange(len(latents), device=latents.device)]
-        return self._try_each(latents, scenes, slice(POSE_DIM - 1, None), 0)
+    def _prune(self, latents: Tensor, scenes: Tensor, canvases: Canvases) -> tuple[Tensor, Canvases]:
+        """Drop the objects that earn least until the rest fit the slots."""
+        images = torch.arange(len(latents), device=latents.device)[:, None]
 
-    def _reorder(self, latents: Tensor, scenes: Tensor) -> Tensor:
-        """Try each object in front of all the others."""
-        return self._try_each(latents, scenes, slice(3, 4), 1.5 * LARGEST_DEPTH)
+        def only(kept: Tensor) -> tuple[Tensor, Canvases]:
+            objects = latents[images, kept + 1]
+            return torch.cat([latents[:, :1], objects], dim=1), Canvases(*(part[images, kept] for part in canvases))
 
-    def _try_each(self, latents: Tensor, scenes: Tensor, dimensions: slice, value: float) -> Tensor:
-        best = self.cost(latents, scenes)
-        for slot in range(1, latents.shape[1]):
-            trial = latents.clone()
-            trial[:, slot, dimensions] = value
-            cost = self.cost(trial, scenes)
-            better = cost < best - TIE * best.abs()
-            latents, best = torch.where(better[:, None, None], trial, latents), torch.where(better, cost, best)
+        while (count := latents.shape[1] - 1) >= self.shape.slots:
+            places = torch.arange(count, device=latents.device)
+            others = places[:-1] + (places[:-1] >= places[:, None])  # each row leaves out one object
+            costs = [self.cost(trial, scenes, canvases=painted) for trial, painted in map(only, others)]
+            latents, canvases = only(others[torch.stack(costs).argmin(dim=0)])
+        return latents, canvases
+
+    def _settle(self, latents: Tensor, scenes: Tensor, canvases: Canvases) -> Tensor:
+        """Try the scene without each object, and then with each in front of all the others."""
+        best = self.cost(latents, scenes, canvases=canvases)
+        for dimensions, value in (slice(POSE_DIM - 1, None), 0.0), (slice(3, 4), 1.5 * LARGEST_DEPTH):
+            for slot in range(1, latents.shape[1]):
+                trial = latents.clone()
+                trial[:, slot, dimensions] = value
+                cost = self.cost(trial, scenes, canvases=canvases)
+                better = cost < best - TIE * best.abs()
+                latents, best = torch.where(better[:, None, None], trial, latents), torch.where(better, cost, best)
         return latents

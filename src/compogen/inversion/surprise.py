@@ -2,13 +2,13 @@
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from compogen.inversion.decoding import decode
 from compogen.inversion.prior import SlotPrior
 from compogen.models.layered.decoder import LayeredDecoder
 from compogen.models.layered.latent import LayeredShape
 from compogen.models.protocols import Decoder
+from compogen.models.windows import box_means
 
 REGIONS_ACROSS = 4
 
@@ -41,4 +41,4 @@ def surprise(decoder: Decoder, prior: SlotPrior | None, latents: Tensor, images:
 
 def _worst_region(misfit: Tensor) -> Tensor:
     side = min(max(1, max(misfit.shape[2:]) // REGIONS_ACROSS), *misfit.shape[2:])
-    return functional.avg_pool2d(misfit, side, max(1, side // 8)).amax(dim=(1, 2, 3))
+    return box_means(misfit, side, max(1, side // 8)).amax(dim=(1, 2, 3))

@@ -18,6 +18,17 @@ def _bilinear(places: Tensor, count: int) -> Tensor:
     return (1 - (places[..., None] - centred(count, places)).abs()).relu()
 
 
+def box_means(maps: Tensor, side: int, stride: int = 1, padding: int = 0) -> Tensor:
+    """`avg_pool2d` as two matrix products, which a CPU does many times faster."""
+
+    def boxes(size: int) -> Tensor:
+        starts = torch.arange(-padding, size + padding - side + 1, stride, device=maps.device)
+        offsets = torch.arange(size, device=maps.device) - starts[:, None]
+        return ((offsets >= 0) & (offsets < side)).to(maps) / side
+
+    return boxes(maps.shape[-2]) @ (maps @ boxes(maps.shape[-1]).T)
+
+
 def cut(images: Tensor, positions: Tensor, window: int, spacing: Tensor | None = None) -> Tensor:
     """Images [batch, C, H, W] and positions [batch, n, 2] to windows [batch, n, C, window, window], zero outside."""
     offsets = centred(window, positions) * (1 if spacing is None else spacing[..., None])

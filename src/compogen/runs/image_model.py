@@ -126,7 +126,10 @@ class ImageModel:
     @torch.no_grad()
     def infer(self, inputs: Tensor, targets: Tensor, searching: Variant | None) -> Tensor:
         """Latents from the encoder's `inputs` alone, or after one kind of search for the decoder's `targets`."""
-        guess = self.encoder(inputs)
+        return self.improve(self.encoder(inputs), targets, searching)
+
+    @torch.no_grad()
+    def improve(self, guess: Tensor, targets: Tensor, searching: Variant | None) -> Tensor:
         if searching is None or self.decoder is None:
             return guess
         settings = self.config.search.model_dump(exclude={"prototypes", "left_alone"})

@@ -41,7 +41,7 @@ def calibrate(model: ImageModel, dataset: Dataset) -> None:
     misfit = model.surprise if isinstance(model.decoder, LayeredDecoder) else partial(squared_error, model.decoder)
     errors = torch.cat([misfit(guesses[part], held_out[part]) for part in parts])
     model.tolerance = errors.quantile(config.search.left_alone).item() if config.search.left_alone else 0.0
-    searched = (model.infer(held_out.inputs(part), held_out[part], "ours") for part in parts)
+    searched = (model.improve(guesses[part], held_out[part], "ours") for part in parts)
     scores = [model.surprise(found, held_out[part]) for found, part in zip(searched, parts, strict=True)]
     model.most_surprise = torch.cat(scores).quantile(1 - config.flagged).item()
 

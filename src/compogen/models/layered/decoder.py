@@ -11,7 +11,7 @@ from compogen.models.layered.background import Backdrop, BackgroundModel, studen
 from compogen.models.layered.latent import LayeredShape, Objects
 from compogen.models.mlp import mlp
 from compogen.models.protocols import Decoded
-from compogen.models.windows import centred, pasting
+from compogen.models.windows import box_means, centred, pasting
 
 GAIN = 3.0  # makes up for the sigmoid's shallow slope
 # How far a pixel may stray from its object's brightness, at the start of training and afterwards. A narrow spread
@@ -114,7 +114,7 @@ class LayeredDecoder(nn.Module):
         background, objects = self.shape.split(latent)
         layers, backdrop = self.layers(objects), self.background(background, images)
         # Smoothing forgives an edge that is out by a fraction of a pixel.
-        error = functional.avg_pool2d((images - layers.colour) * layers.cover, 3, 1, 1)
+        error = box_means((images - layers.colour) * layers.cover, 3, padding=1)
         distance = error.square().sum(dim=1, keepdim=True)
         return torch.lerp(backdrop.foreground, distance / (distance + CLEARLY_WRONG**2), layers.cover)
 
