@@ -94,8 +94,8 @@ def test_spar_keeps_each_image_with_its_labels_and_states_the_licence(tmp_path, 
 def test_naming_spars_columns_changes_nothing(tmp_path):
     write_folder(tmp_path / "spar", spar_rows(2, 2))
     plain = import_dataset(tmp_path / "spar", tmp_path / "plain")
-    columns = ["character_name", "character2_name"], "world_name"
-    assert import_dataset(tmp_path / "spar" / "labels.csv", tmp_path / "named", *columns).hash == plain.hash
+    columns = {"objects": ["character_name", "character2_name"], "background": "world_name"}
+    assert import_dataset(tmp_path / "spar" / "labels.csv", tmp_path / "named", **columns).hash == plain.hash
 
 
 def test_animals_are_found_in_their_folders(tmp_path, capsys):

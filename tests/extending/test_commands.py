@@ -13,6 +13,8 @@ import compogen
 from compogen import CompogenError
 from compogen.cli.main import main
 from compogen.data import Dataset
+from compogen.jobs.images.inference import methods_of
+from compogen.runs.folder import Run
 from compogen.support.registry import load_code
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "your_own_parts.py"
@@ -68,6 +70,7 @@ def test_an_own_part_trains_beside_a_built_in_one(preset, part, scenes, tiny):
         compogen.train(preset, scenes, f"{steps}", steps=steps, settings=tiny | {f"{part}.kind": OWN[f"{part}.kind"]})
         weights.append(next(getattr(compogen.load(f"{steps}"), part).module.parameters()))
     assert not torch.equal(*weights)
+    assert {method.variant for method in methods_of(Run("3"), published=False)} == {"ours"}
 
 
 def test_an_own_world_of_images_shows_its_labels_and_holds_combinations_out():

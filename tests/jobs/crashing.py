@@ -56,7 +56,7 @@ def trap(out, passed, sprung):
         checkpoints = [one.stat().st_mtime_ns for one in path.parent.glob("[!.]*.resume.safetensors")]
         point = [event, "latents" if path.parent.name == "latents" else f"{path.parent.name}/{name}", checkpoints]
         large = ("resume" in name and checkpoints) or name in ("train.safetensors", "results.json")
-        if point in passed or (event == "open" and not large) or name == "study.json":
+        if point in passed or (event == "open" and not large):
             return
         armed = False
         os.write(sprung, json.dumps(point).encode())

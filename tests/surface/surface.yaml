@@ -37,13 +37,13 @@ calls:
   compogen.data.Dataset: [path]
   compogen.data.coverage: [dataset]
   compogen.data.describe: [dataset]
-  compogen.data.import_dataset: [path, out, objects=None, background=None, resolution=None, textures=None, seed=0,
-    '*', kind=None, actions=None, pairs=None, actions_per_object=None, horizon=None, clip_length=None]
+  compogen.data.import_dataset: [path, out, '*', objects=None, background=None, resolution=None, textures=None,
+    seed=0, kind=None, actions=None, pairs=None, actions_per_object=None, horizon=None, clip_length=None]
   compogen.data.list_images: [folder, recursive=False]
   compogen.data.prepare_image: [image, size]
   compogen.data.preview_sheet: [dataset]
   compogen.data.read_image: [path]
-  compogen.data.split: [data, by=None, hold_out=(), hold_out_file=None, seed=0, restore=None, export=None]
+  compogen.data.split: [data, by=None, '*', hold_out=(), hold_out_file=None, seed=0, restore=None, export=None]
   compogen.data.summarise: [dataset]
   compogen.data.write_preview: [dataset, path=None]
   compogen.demo: [out, '*', world='creatures', preset=None, seed=0, steps=None, settings=None, device='auto']
@@ -91,8 +91,9 @@ calls:
   compogen.train: [preset, data, out, '*', seed=0, steps=None, settings=None, device='auto']
   compogen.worlds.Change: [frames, states, kind=-1]
   compogen.worlds.Episode: [frames, masks, states, actions=None]
-  compogen.worlds.compose: [objects, backgrounds, out, layout='anchored', size=12000, seed=0, resolution=None, by='background']
-  compogen.worlds.make: [world, out, size=None, seed=0, resolution=None, by='background', layout='anchored', '*',
+  compogen.worlds.compose: [objects, backgrounds, out, '*', layout='anchored', size=12000, seed=0, resolution=None,
+    by='background']
+  compogen.worlds.make: [world, out, '*', size=None, seed=0, resolution=None, by='background', layout='anchored',
     held_out=None, pairs=None]
   compogen.worlds.register_image_world: [name]
   compogen.worlds.register_video_world: [name]

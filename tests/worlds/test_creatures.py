@@ -35,10 +35,12 @@ def test_the_background_split_is_balanced(tmp_path):
 
 
 def test_a_seed_fixes_the_data_at_any_resolution(tmp_path):
-    first, same, other = (worlds.make("creatures", tmp_path / str(i), 70, seed) for i, seed in enumerate([0, 0, 1]))
+    first, same, other = (
+        worlds.make("creatures", tmp_path / str(i), size=70, seed=seed) for i, seed in enumerate([0, 0, 1])
+    )
     assert first.hash == same.hash != other.hash
     assert first.split_rule["held_out"] != other.split_rule["held_out"]
-    large = worlds.make("creatures", tmp_path / "large", 70, resolution=224)
+    large = worlds.make("creatures", tmp_path / "large", size=70, resolution=224)
     shrunk = np.array([Image.fromarray(frame).resize((32, 32)) for frame in large.frames])
     assert np.abs(shrunk.astype(int) - first.frames).mean() < 2
 

@@ -71,7 +71,8 @@ def compose(
     """
     from compogen import worlds
 
-    _print_written(worlds.compose(objects, backgrounds, out, layout, size, seed, resolution, by))
+    made = worlds.compose(objects, backgrounds, out, layout=layout, size=size, seed=seed, resolution=resolution, by=by)
+    _print_written(made)
 
 
 def import_(
@@ -113,11 +114,11 @@ def import_(
     dataset = import_dataset(
         path,
         out,
-        objects,
-        background,
-        resolution,
-        textures,
-        seed,
+        objects=objects,
+        background=background,
+        resolution=resolution,
+        textures=textures,
+        seed=seed,
         kind=kind,
         actions=actions,
         pairs=pairs,
@@ -151,7 +152,11 @@ def split(
     """
     from compogen.data import split as split_dataset
 
-    _print_written(split_dataset(data, by, hold_out, hold_out_file, seed, restore, export))
+    _print_written(
+        split_dataset(
+            data, by, hold_out=hold_out, hold_out_file=hold_out_file, seed=seed, restore=restore, export=export
+        )
+    )
 
 
 def show(data: Path, /, json: bool = False, preview: Path | None = None) -> None:

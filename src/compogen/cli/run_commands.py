@@ -99,7 +99,8 @@ def train(
     Args:
         preset: For images: layered, cross-attention, supervised, polynomial, unstructured, pretrained, features,
             paper-g-vae, paper-g-supervised or paper-g-unstructured. For videos:
-            cwm, cswm, crl, ae, seq-ae, slot-attention or slot-decoder, or any of these after `paper-p-`.
+            cwm, cswm, crl, ae, seq-ae, slot-attention or slot-decoder, any of these after `paper-p-`,
+            or layered-dynamics.
         data: A dataset folder.
         out: The run folder. The same command resumes it.
         seed: Seeds the weights and the batches.

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Literal
 
 import compogen
+from compogen.support.errors import counted
 
 
 def study(
@@ -44,7 +45,7 @@ def study(
     outcome = compogen.study(
         studies, out, scale=scale, executor=executor, dry_run=dry_run, workers=workers, slurm=options, device=device
     )
-    print(f"{outcome.runs:,} runs: {outcome.finished:,} finished, {outcome.runs - outcome.finished:,} left.")
+    print(f"{counted(outcome.runs, 'run')}: {outcome.finished:,} finished, {outcome.runs - outcome.finished:,} left.")
     if dry_run:
         print(f"Models to train: {outcome.untrained:,}.")
     for page in outcome.pages:

@@ -17,12 +17,12 @@ from compogen.support.files import PathLike, refuse_existing
 def import_dataset(
     path: PathLike,
     out: PathLike,
+    *,
     objects: Sequence[str] | None = None,
     background: str | None = None,
     resolution: int | None = None,
     textures: Sequence[str] | None = None,
     seed: int = 0,
-    *,
     kind: Literal["images", "videos"] | None = None,
     actions: PathLike | None = None,
     pairs: PathLike | None = None,

@@ -19,6 +19,7 @@ from compogen.support.progress import say
 def split(
     data: Dataset | PathLike,
     by: str | None = None,
+    *,
     hold_out: Sequence[str] | str = (),
     hold_out_file: PathLike | None = None,
     seed: int = 0,

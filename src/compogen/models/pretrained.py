@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from compogen.support.errors import CompogenError
+from compogen.support.errors import CompogenError, counted
 from compogen.support.extras import require
 from compogen.support.hub_files import read_settings, read_weights
 
@@ -179,7 +179,9 @@ def _load(name: str) -> tuple[Any, Family, Normalisation]:
         )
         normalisation = _normalisation(name, family)
     if missing := sorted(loaded["missing_keys"]):
-        raise CompogenError(f"{name} lacks {len(missing)} weights, such as {missing[0]}. Give a complete checkpoint.")
+        raise CompogenError(
+            f"{name} lacks {counted(len(missing), 'weight')}, such as {missing[0]}. Give a complete checkpoint."
+        )
     return model.float().eval(), family, normalisation
 
 

@@ -20,7 +20,7 @@ from compogen.models.vit import ViT
 from compogen.runs.image_config import DecoderConfig, EncoderConfig, ImageConfig
 from compogen.support.registry import is_own_name
 
-ImageEncoder = LayeredEncoder | SlotEncoder | GlimpseEncoder | GroupEncoder | FlatEncoder
+ImageEncoder = LayeredEncoder | SlotEncoder | GlimpseEncoder | GroupEncoder | FlatEncoder | OwnEncoder
 
 
 def build_base(config: ImageConfig, data_size: tuple[int, int]) -> PretrainedBackbone | None:
@@ -49,7 +49,7 @@ def build_encoder(config: ImageConfig, data_size: tuple[int, int], base: Pretrai
     patch, size = config.working_size(data_size)
     sizes = config.encoder
     if is_own_name(sizes.kind):
-        return OwnEncoder(sizes.kind, _own_sizes(config, sizes, size, 3))  # type: ignore[return-value]
+        return OwnEncoder(sizes.kind, _own_sizes(config, sizes, size, 3))
     if sizes.kind == "flat":
         return FlatEncoder(size, sizes.width, sizes.hidden, config.slots * config.dim)
     if sizes.kind == "groups":

@@ -2,12 +2,13 @@
 
 import copy
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import torch
 from torch import Tensor, nn
 
 from compogen.models.protocols import Decoded
+from compogen.models.video.slot_order import SlotOrder
 from compogen.runs.folder import Run
 from compogen.runs.image_config import ImageConfig
 from compogen.runs.image_model import ImageModel, Stage
@@ -39,7 +40,7 @@ class LayeredVideoModel(VideoModel):
     def __init__(self, run: Run[VideoConfig], device: torch.device) -> None:
         super().__init__(run, device)
         self.images, self.searching = ImageModel(image_run(run), device), False
-        self.order = self.network.encoder
+        self.order = cast(SlotOrder, self.network.encoder)
         self.network.encoder = nn.Sequential(_Calling(self._infer), self.order)
         self.network.decoder = _Calling(self._paint)
 

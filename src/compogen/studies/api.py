@@ -18,7 +18,7 @@ from compogen.studies.spec import built_in, read_study
 from compogen.studies.summary import Row, collect
 from compogen.studies.tables import tidy_rows
 from compogen.studies.tasks import Train
-from compogen.support.errors import CompogenError, unknown_name
+from compogen.support.errors import CompogenError, counted, unknown_name
 from compogen.support.files import PathLike, write_json
 from compogen.support.progress import say
 from compogen.training.devices import choose_device
@@ -60,7 +60,8 @@ def study(
     sources = sources_of(task for plan in plans for task in plan.tasks)
     for plan in plans:
         results = collect(plan, store, faults)
-        say(f"{plan.study.name}: {len(results):,} runs, {sum(result.complete for result in results):,} finished")
+        finished = sum(result.complete for result in results)
+        say(f"{plan.study.name}: {counted(len(results), 'run')}, {finished:,} finished")
     absent = list(dict.fromkeys(message for plan in plans for message in plan.absent))
     if dry_run:
         for message in absent:
@@ -115,7 +116,7 @@ def _plans(sources: Sequence[PathLike], scale: str | None, out: Path) -> list[Pl
         folder = out / plan.study.name
         if folder.name == STORE or names.count(folder.name) > 1:
             raise CompogenError(f"{plan.study.source} would write to {folder}, which has another use. Rename the file.")
-        if folder.exists() and not (folder / RECORD).exists() and (folder.is_file() or any(folder.iterdir())):
+        if folder.exists() and not (folder / RECORD).exists() and (folder.is_file() or any(folder.glob("[!.]*"))):
             raise CompogenError(f"{folder} already exists and is not a study's. Choose another --out.")
     return plans
 

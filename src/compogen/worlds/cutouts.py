@@ -21,6 +21,7 @@ def compose(
     objects: PathLike,
     backgrounds: PathLike,
     out: PathLike,
+    *,
     layout: str = "anchored",
     size: int = DEFAULT_SIZE,
     seed: int = 0,

@@ -47,12 +47,12 @@ def register_video_world(name: str) -> Callable[[Factory], Factory]:
 def make(
     world: str,
     out: PathLike,
+    *,
     size: int | None = None,
     seed: int = 0,
     resolution: int | None = None,
     by: str = "background",
     layout: str = "anchored",
-    *,
     held_out: int | None = None,
     pairs: int | None = None,
 ) -> Dataset:

@@ -16,11 +16,12 @@ from compogen.runs.image_set import ImageSet
 from compogen.support.errors import CompogenError
 from compogen.support.processes import by_first, from_each, in_any, team
 from compogen.support.progress import progress
+from compogen.support.registry import is_own_name
 from compogen.training.interruption import deferred_interrupts
 from compogen.training.loop import SECONDS_BETWEEN_SAVES
 from compogen.training.state import read_tensors, write_tensors
 
-OUR_ENCODERS = "layered", "glimpse", "groups"
+PUBLISHED_ENCODERS = "transformer", "slot-attention", "flat"
 
 
 @dataclass(frozen=True)
@@ -33,9 +34,11 @@ class Method:
 
 def methods_of(run: Run[ImageConfig], published: bool) -> list[Method]:
     """Those that the run's finished stages allow, ours first. Published ones stay once they have been asked for."""
+    encoder, decoder = run.config.encoder, run.config.decoder
+    as_published = encoder.kind in PUBLISHED_ENCODERS
     if run.config.objective == "supervised":
-        return [Method("supervised", "published", "train")]
-    as_published = run.config.encoder.kind not in OUR_ENCODERS and run.config.decoder.target == "pixels"
+        return [Method("supervised", "published" if as_published else "ours", "train")]
+    as_published = as_published and decoder.target == "pixels" and not is_own_name(decoder.kind)
     methods = [
         Method("encoder", "published" if as_published else "ours", "train"),
         Method("search", "ours", "train", "ours"),

@@ -96,7 +96,7 @@ def binding_warning(validation: Scored) -> str | None:
     if validation.sharpness < LEAST_MASK_SHARPNESS:
         signs.append("the slots share most pixels")
     if metrics.get("fg-ari", 1) < LEAST_BOUND_ARI:
-        signs.append(f"foreground ARI is {metrics['fg-ari']:.2f}")
+        signs.append(f"foreground ARI is {metrics['fg-ari']:z.2f}")
     if metrics.get("accuracy/objects", 1) < LEAST_BOUND_ACCURACY:
         signs.append(f"only {metrics['accuracy/objects']:.0%} of objects are named correctly")
     if not signs:

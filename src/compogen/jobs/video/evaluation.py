@@ -165,7 +165,7 @@ def _score_pairs(found: Findings, models: Models, dataset: Dataset) -> None:
     objects = np.asarray(dataset.pairs.objects[chosen])
     for method, model in models.items():
         changes = pair_changes(model, dataset, chosen)
-        beyond = unseen and (code_changes(unseen.before, unseen.after, model.encode), unseen.objects)
+        beyond = (code_changes(unseen.before, unseen.after, model.encode), unseen.objects) if unseen else None
         probe = object_separability(changes, objects, unseen=beyond)
         protocol = {"l1_strength": probe.strength, "pairs": len(chosen)}
         found.add(method, "id", {"separability": (probe.accuracy, probe.scored)}, chance=probe.chance, **protocol)

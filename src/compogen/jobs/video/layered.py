@@ -46,8 +46,8 @@ def fit_layered(run: Run[VideoConfig], dataset: Dataset, stage: Stage, device: t
         replay_stage(inner, stills, "ours", device)
 
     def work(checkpoint: Checkpoint) -> None:
-        name = f"images/{stage}"
-        run.write_log(name, [line | {"stage": name} for line in inner.log() if line["stage"] == stage])
+        lines = [line for line in inner.log() if line.pop("stage") == stage]
+        run.write_log(f"images/{stage}", lines)
         model = LayeredVideoModel(run, device)
         model.images = ImageModel.from_run(inner, stage, device)
         _fit_dynamics(model, _fewer_episodes(dataset, run.config.clip_length), checkpoint)

@@ -16,7 +16,7 @@ def _ground(resolution: int) -> np.ndarray:
     size = resolution, resolution
     pictures = [draw(np.random.default_rng(0)).resize(size, Image.Resampling.BICUBIC) for draw in GROUNDS]
     columns = np.arange(resolution)
-    return np.ascontiguousarray(np.stack(pictures)[columns * CELLS // resolution, :, columns].swapaxes(0, 1))
+    return np.ascontiguousarray(np.array(pictures)[columns * CELLS // resolution, :, columns].swapaxes(0, 1))
 
 
 def is_unseen(state: np.ndarray) -> bool:
