@@ -181,4 +181,4 @@ def _score_pairs(found: Findings, models: Models, dataset: Dataset) -> None:
                 found.heatmaps.append(heatmap(by, similarity, model.data.properties))
     found.notes.append(f"Separability is scored on {probe.scored:,} pairs, where chance is {probe.chance:.3f}.")
     if unseen:
-        found.notes.append(f"The same probe is scored on {len(unseen.objects):,} steps of the `ood` episodes.")
+        found.notes.append(f"The same probe is scored on {len(unseen.objects):,} steps that show unseen combinations.")
