@@ -1,6 +1,15 @@
+import pytest
 import torch
+from torch.nn import functional
 
-from compogen.models.windows import cut, pasting
+from compogen.models.windows import box_means, cut, pasting
+
+
+@pytest.mark.parametrize(("side", "stride", "padding"), [(3, 1, 1), (5, 2, 0), (16, 2, 0), (4, 3, 2)])
+def test_box_means_are_average_pooling(side, stride, padding):
+    maps = torch.rand(2, 3, 17, 22)
+    expected = functional.avg_pool2d(maps, side, stride, padding)
+    torch.testing.assert_close(box_means(maps, side, stride, padding), expected)
 
 
 def test_cutting_a_ramp_gives_the_coordinates_of_the_windows_pixels():

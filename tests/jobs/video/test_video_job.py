@@ -90,7 +90,7 @@ def test_a_users_videos_are_scored_and_told_what_is_missing(footage, tmp_path):
     assert (hits["candidates"], hits["frames_seen"]) == (3, 2)
     assert {("seq-ae", "ssim"), ("mean-frame", "psnr"), ("no-dynamics", "mse/3")} <= set(values(rows))
     notes = " ".join(Exhibits.read(tmp_path / "run").notes)
-    assert all(part in notes for part in ("no separability", "no LPIPS", "1 training episodes", "among 3 candidates"))
+    assert all(part in notes for part in ("no separability", "no LPIPS", "left out 1 episode ", "among 3 candidates"))
     with Image.open(tmp_path / "run/figures/roll-out.gif") as film:
         assert film.n_frames == 4
 
