@@ -17,8 +17,8 @@ SMALLEST_LPIPS_SIDE = 32  # AlexNet's poolings leave nothing of a smaller image
 IMAGES_AT_ONCE = 64
 
 
-def _paired(decoded: ArrayLike, true: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-    first, second = as_array(decoded), as_array(true)
+def _paired(decoded: ArrayLike, truth: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    first, second = as_array(decoded), as_array(truth)
     if first.shape != second.shape or first.ndim != 4:
         raise CompogenError(f"The images have shapes {first.shape} and {second.shape}. Give both as [image, C, H, W].")
     if first.dtype.kind != "f" or second.dtype.kind != "f":
@@ -26,19 +26,19 @@ def _paired(decoded: ArrayLike, true: ArrayLike) -> tuple[np.ndarray, np.ndarray
     return first.astype(np.float64), second.astype(np.float64)
 
 
-def mse(decoded: ArrayLike, true: ArrayLike) -> np.ndarray:
-    first, second = _paired(decoded, true)
+def mse(decoded: ArrayLike, truth: ArrayLike) -> np.ndarray:
+    first, second = _paired(decoded, truth)
     return np.square(first - second).mean(axis=(1, 2, 3))
 
 
-def psnr(decoded: ArrayLike, true: ArrayLike) -> np.ndarray:
+def psnr(decoded: ArrayLike, truth: ArrayLike) -> np.ndarray:
     """In decibels. An exact copy scores 100 and not infinity, so that means stay finite."""
-    return -10 * np.log10(np.maximum(mse(decoded, true), 1e-10))
+    return -10 * np.log10(np.maximum(mse(decoded, truth), 1e-10))
 
 
-def ssim(decoded: ArrayLike, true: ArrayLike) -> np.ndarray:
+def ssim(decoded: ArrayLike, truth: ArrayLike) -> np.ndarray:
     """Structural similarity (Wang et al. 2004) in 11 x 11 Gaussian windows, averaged over windows and channels."""
-    first, second = _paired(decoded, true)
+    first, second = _paired(decoded, truth)
     if min(first.shape[2:]) <= 2 * SSIM_RADIUS:
         raise CompogenError(f"SSIM needs images of 11 x 11 or more, and these are {first.shape[2:]}. Enlarge them.")
 
@@ -66,12 +66,14 @@ def lpips_network() -> Callable[[Tensor, Tensor], Tensor]:
 
 
 @torch.no_grad()
-def lpips(decoded: ArrayLike, true: ArrayLike, network: Callable[[Tensor, Tensor], Tensor] | None = None) -> np.ndarray:
+def lpips(
+    decoded: ArrayLike, truth: ArrayLike, network: Callable[[Tensor, Tensor], Tensor] | None = None
+) -> np.ndarray:
     """The perceptual distance of Zhang et al. (2018). Pictures stacked in one frame's channels are averaged.
 
     `network` is an `lpips.LPIPS` on the CPU, to reuse one or to choose another backbone.
     """
-    first, second = _paired(decoded, true)
+    first, second = _paired(decoded, truth)
     count, channels, height, width = first.shape
     if channels % 3 or min(height, width) < SMALLEST_LPIPS_SIDE:
         raise CompogenError(

@@ -17,14 +17,14 @@ def adjusted_rand_index(first: np.ndarray, second: np.ndarray) -> float:
     return 1.0 if most == expected else (_pairs(table) - expected) / (most - expected)
 
 
-def foreground_ari(predicted: np.ndarray, true: np.ndarray) -> np.ndarray:
+def foreground_ari(predicted: np.ndarray, truth: np.ndarray) -> np.ndarray:
     """Each image's adjusted Rand index over the pixels of true objects. Masks are [image, H, W]; 0 is background.
 
     It is NaN for an image with fewer than two objects, where one stray pixel would turn a score of 1 into 0.
     """
-    scores = np.full(len(true), np.nan)
-    for index, (guess, truth) in enumerate(zip(predicted, true, strict=True)):
-        objects = truth[truth > 0]
+    scores = np.full(len(truth), np.nan)
+    for index, (guess, actual) in enumerate(zip(predicted, truth, strict=True)):
+        objects = actual[actual > 0]
         if len(objects) and objects.min() < objects.max():
-            scores[index] = adjusted_rand_index(objects, guess[truth > 0])
+            scores[index] = adjusted_rand_index(objects, guess[actual > 0])
     return scores
