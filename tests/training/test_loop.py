@@ -6,7 +6,8 @@ import torch
 from torch import nn
 
 from compogen import CompogenError
-from compogen.training.loop import Loss, Schedule, fit
+from compogen.training import loop
+from compogen.training.loop import Loss, Schedule, Step, fit
 from compogen.training.optimisers import orthogonalise
 from compogen.training.state import Checkpoint, seeded
 
@@ -29,6 +30,28 @@ def test_the_loop_minimises_the_loss(optimiser):
     assert log[0]["loss"] > 0.5
     assert log[-1]["loss"] < 1e-3
     assert log[-1]["step"] == 200
+
+
+@pytest.mark.parametrize("optimiser", ["adam", "muon"])
+def test_dead_units_leave_no_denormal_moments_and_the_same_weights(optimiser, monkeypatch):
+    def trained():
+        with seeded(1):
+            model, inputs = nn.Linear(16, 16), torch.randn(8, 16)
+
+        def loss(done):  # half of the units get a gradient in the first step only
+            return Loss(model(inputs)[:, : 8 if done else 16].square().mean(), {})
+
+        take = Step(model, loss, Schedule(900, 0.01, optimiser=optimiser))
+        for step in range(900):
+            take(step)
+        moments = [moment.abs() for one in take.optimisers for state in one.state.values() for moment in state.values()]
+        return model.state_dict(), sum(((size > 0) & (size < torch.finfo().tiny)).sum() for size in moments)
+
+    weights, denormals = trained()
+    monkeypatch.setattr(loop, "zero_vanished_moments", lambda optimiser: None)
+    plain_weights, plain_denormals = trained()
+    assert denormals == 0 < plain_denormals
+    torch.testing.assert_close(weights, plain_weights, rtol=0, atol=0)
 
 
 def test_orthogonalising_keeps_singular_vectors_and_levels_singular_values():

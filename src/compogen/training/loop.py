@@ -17,11 +17,12 @@ from compogen.training.batches import Batches
 from compogen.training.capture import Graph
 from compogen.training.devices import mixed_precision
 from compogen.training.interruption import deferred_interrupts
-from compogen.training.optimisers import OptimiserName, make_optimisers
+from compogen.training.optimisers import OptimiserName, make_optimisers, zero_vanished_moments
 from compogen.training.replicas import as_one
 from compogen.training.state import Checkpoint, seeded
 
 STEPS_BETWEEN_LOGS = 25
+STEPS_BETWEEN_ZEROINGS = 50
 SECONDS_BETWEEN_SAVES = 30
 
 
@@ -76,6 +77,9 @@ class Step:
                 self._batches.load(self._schedule.micro_batches)
             self.graph.run(self._work)
         self._summed += self._schedule.micro_batches
+        if self.device.type == "cpu" and step % STEPS_BETWEEN_ZEROINGS == 0:
+            for optimiser in self.optimisers:
+                zero_vanished_moments(optimiser)
 
     def _work(self) -> None:
         for weight in self._weights:

@@ -5,11 +5,13 @@ from typing import Any, Literal
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 OptimiserName = Literal["adam", "muon"]
 MOMENTUM = 0.9
 # Thin matrices gain nothing from Muon, and orthogonalising large ones would cost more than the step itself.
 THINNEST, LARGEST = 16, 2**15
+VANISHED = 1e-30  # far too small to move a weight, and over a hundred steps of decay from a denormal float
 
 
 def orthogonalise(matrices: Tensor) -> Tensor:
@@ -45,6 +47,16 @@ class Muon(torch.optim.Optimizer):
             moves = orthogonalise(torch.stack(updates)).mul_(0.2 * columns**0.5 * self.param_groups[0]["lr"])
             for weight, move in zip(weights, moves, strict=True):
                 weight.sub_(move)
+
+
+def zero_vanished_moments(optimiser: torch.optim.Optimizer) -> None:
+    """A dead unit's momentum decays into denormal floats, where rounding holds it. They can double a CPU's step time.
+
+    `torch.set_flush_denormal` would reach only the calling thread, and would change the arithmetic of a user's program.
+    """
+    for state in optimiser.state.values():
+        for moment in state.values():
+            moment.copy_(functional.hardshrink(moment, VANISHED))
 
 
 def make_optimisers(weights: list[Tensor], name: OptimiserName) -> list[torch.optim.Optimizer]:
