@@ -4,9 +4,25 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from compogen import CompogenError
+from compogen.inversion import EntropySearch, PooledReplay, PriorSearch, RoleReplay
 from compogen.runs.image_config import ImageConfig
 from compogen.runs.presets import image_config
 from compogen.runs.settings import override, read_yaml
+
+
+@pytest.mark.parametrize(
+    ("section", "method"),
+    [
+        ("replay", RoleReplay),
+        ("published_replay", PooledReplay),
+        ("search", PriorSearch),
+        ("published_search", EntropySearch),
+    ],
+)
+def test_a_config_and_the_library_have_the_same_defaults(section, method):
+    """They stand twice, since a config is read without importing torch."""
+    defaults = getattr(ImageConfig(), section).model_dump(exclude={"prototypes", "left_alone"})
+    assert method(**defaults) == method()
 
 
 def test_settings_may_be_nested_dotted_dashed_or_text(tmp_path):
