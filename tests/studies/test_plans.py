@@ -15,14 +15,14 @@ from compogen.worlds import make
 
 # At CPU scale, then at the paper's.
 RUNS = {
-    "alignment": (54, 210),
+    "alignment": (36, 210),
     "bridge": (9, 60),
     "decoders": (6, 6),
     "dynamics": (36, 182),
     "encoders": (54, 396),
     "inversion": (18, 132),
     "reconstruction": (27, 69),
-    "separability": (72, 364),
+    "separability": (51, 364),
 }
 
 
@@ -65,7 +65,7 @@ def test_built_in_models_give_configs_on_real_data(scenes, tmp_path, monkeypatch
 def test_built_in_studies_share_their_models(tmp_path):
     names = {name: trained(built(name, "cpu", tmp_path)) for name in built_in()}
     assert names["alignment"] <= names["dynamics"] | names["separability"]
-    assert len(set().union(*names.values())) == 168
+    assert len(set().union(*names.values())) == 153
     assert trained(built("inversion", "paper", tmp_path)) <= trained(built("encoders", "paper", tmp_path))
 
 

@@ -1,10 +1,12 @@
 title: Similarity of transitions, and alignment with C-SWM (paper P, figures 6 and 7)
 scales:
   cpu:
-    text: Narrow networks on two worlds, trained for the same number of steps at every size. Sizes count episodes.
+    text: >-
+      Narrow networks, on cubes at three sizes and on three-body at one. Sizes count episodes, and each gets the same
+      number of steps.
     data:
       cubes: {world: cubes, train_sizes: [50, 200, 1000]}
-      three-body: {world: three-body, train_sizes: [100, 1000, 5000]}
+      three-body: {world: three-body, train_sizes: 5000}
     models:
       CWM: {preset: cwm, align_with: C-SWM}
       C-SWM: {preset: cswm}

@@ -5,15 +5,27 @@ figures:
   Untrained encoders: {metrics: separability, methods: untrained}
 scales:
   cpu:
-    text: Narrow networks on two worlds, trained for the same number of steps at every size. Sizes count episodes.
+    text: >-
+      Narrow networks, on cubes at three sizes and on three-body at one. Sizes count episodes, and each gets the same
+      number of steps.
     data:
       cubes: {world: cubes, train_sizes: [50, 200, 1000]}
-      three-body: {world: three-body, train_sizes: [100, 1000, 5000]}
+      three-body: {world: three-body, train_sizes: 5000}
     models:
       CWM: {preset: cwm}
       CRL: {preset: crl}
       auto-encoder: {preset: ae}
       sequential auto-encoder: {preset: seq-ae, steps: 6000}
+      CRL, three times as long: {preset: crl, steps: 4500, data: cubes, train_sizes: 1000}
+    figures:
+      Contrastive models: {metrics: separability, models: [CWM, CRL]}
+      Auto-encoders: {metrics: separability, models: [auto-encoder, sequential auto-encoder]}
+      Untrained encoders: {metrics: separability, models: [CWM, auto-encoder], methods: untrained}
+      Whether CRL has converged:
+        metrics: separability
+        data: cubes
+        models: [CRL, "CRL, three times as long"]
+        methods: crl
   paper:
     text: The paper's networks and epochs. Sizes count episodes. The rigid worlds follow MOVi's settings, and are not MOVi.
     seeds: [0, 1, 2, 3, 4]
