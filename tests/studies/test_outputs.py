@@ -9,7 +9,7 @@ from compogen.studies.figures import chart_figure
 from compogen.studies.page import write_outputs
 from compogen.studies.scheduling import Fault
 from compogen.studies.summary import Result, charts, summarise
-from compogen.studies.tables import latex_text
+from compogen.studies.tables import latex_text, number
 
 
 def results_of(plan, values):
@@ -105,3 +105,11 @@ def test_without_figures_the_headline_metrics_are_drawn(plan):
 
 def test_latex_runs_nothing_of_a_name():
     assert latex_text(r"[a]\input{b} & #~") == r"{[}a]\textbackslash{}input\{b\} \& \#\textasciitilde{}"
+
+
+@pytest.mark.parametrize(
+    ("value", "text"),
+    [(0.01497, "0.0150"), (-0.002, "-0.00200"), (0.09999, "0.100"), (0, "0.000"), (12.5, "12.500"), (1e999, "inf")],
+)
+def test_numbers_keep_their_trailing_zeros(value, text):
+    assert number(value) == text

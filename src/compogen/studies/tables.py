@@ -80,7 +80,8 @@ class Table(NamedTuple):
 
 def number(value: float) -> str:
     """Three decimals, or three digits of what is small."""
-    return f"{value:.3f}" if abs(value) >= 0.1 or not value else np.format_float_positional(value, 3, fractional=False)
+    leading_place = int(f"{value:.2e}".partition("e")[2]) if 0 < abs(value) < 0.1 else -1
+    return f"{value:.{2 - leading_place}f}"
 
 
 def _mean(line: Line | None) -> str:
