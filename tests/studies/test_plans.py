@@ -15,7 +15,7 @@ from compogen.worlds import make
 
 # At CPU scale, then at the paper's.
 RUNS = {
-    "alignment": (36, 210),
+    "alignment": (45, 210),
     "bridge": (9, 60),
     "decoders": (6, 6),
     "dynamics": (36, 182),
@@ -64,8 +64,8 @@ def test_built_in_models_give_configs_on_real_data(scenes, tmp_path, monkeypatch
 
 def test_built_in_studies_share_their_models(tmp_path):
     names = {name: trained(built(name, "cpu", tmp_path)) for name in built_in()}
-    assert names["alignment"] <= names["dynamics"] | names["separability"]
-    assert len(set().union(*names.values())) == 153
+    assert len(names["alignment"] - names["dynamics"] - names["separability"]) == 3  # auto-encoders on 100 episodes
+    assert len(set().union(*names.values())) == 156
     assert trained(built("inversion", "paper", tmp_path)) <= trained(built("encoders", "paper", tmp_path))
 
 

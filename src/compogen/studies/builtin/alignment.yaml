@@ -2,11 +2,11 @@ title: Similarity of transitions, and alignment with C-SWM (paper P, figures 6 a
 scales:
   cpu:
     text: >-
-      Narrow networks, on cubes at three sizes and on three-body at one. Sizes count episodes, and each gets the same
+      Narrow networks, on cubes at three sizes and on three-body at two. Sizes count episodes, and each gets the same
       number of steps.
     data:
       cubes: {world: cubes, train_sizes: [50, 200, 1000]}
-      three-body: {world: three-body, train_sizes: 5000}
+      three-body: {world: three-body, train_sizes: [100, 5000]}
     models:
       CWM: {preset: cwm, align_with: C-SWM}
       C-SWM: {preset: cswm}
