@@ -20,8 +20,10 @@ scales:
         variants: [ours, published]
         settings: {test_images: 300}
       cross-attention: {preset: cross-attention, data: background, replay: true}
-      cross-attention, no replay:
+      cross-attention, no replay: {preset: cross-attention, data: texture}
+      cross-attention, 100 images:
         preset: cross-attention
+        data: background
         variants: [ours, published]
         settings: {test_images: 100}
       DINOv2: {preset: pretrained, data: background, replay: true}
