@@ -113,3 +113,15 @@ def test_latex_runs_nothing_of_a_name():
 )
 def test_numbers_keep_their_trailing_zeros(value, text):
     assert number(value) == text
+
+
+@pytest.mark.parametrize("costs", [(37, 60), (37, 588), (11, 990), (0.0002, 1.8)])
+def test_an_axis_of_costs_has_enough_numbers_to_read(plan, costs):
+    models = {"cheap": {"preset": "cwm"}, "dear": {"preset": "cswm"}}
+    planned = plan(models=models, figures={"Cost": {"metrics": "a", "against": "b"}})
+    results = results_of(planned, lambda cell: {"a": 0.5, "b": costs[cell.model == "dear"]})
+    (chart,) = charts(planned, summarise(results))
+    with style():
+        (axes,) = chart_figure(chart).axes
+        low, high = axes.get_xlim()
+        assert 2 <= sum(low <= tick <= high for tick in axes.get_xticks()) <= 6

@@ -6,6 +6,7 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.ticker import LogLocator
 
 from compogen.report.figures import SPLIT_TITLES
 from compogen.studies.summary import BASELINES, Chart, Line, Panel
@@ -159,6 +160,8 @@ def _draw_against(axes: Axes, panel: Panel, styles: dict[str, dict[str, Any]], a
                 _star(axes, cost.mean, line.mean)
     if means and 0 < 10 * min(means) < max(means):
         axes.set_xscale("log")
+        if max(means) < 100 * min(means):  # so short an axis may hold only one power of ten
+            axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
         axes.xaxis.set_major_formatter("{x:g}")
         axes.xaxis.set_minor_formatter("")
     else:
