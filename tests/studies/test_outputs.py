@@ -125,3 +125,18 @@ def test_an_axis_of_costs_has_enough_numbers_to_read(plan, costs):
         (axes,) = chart_figure(chart).axes
         low, high = axes.get_xlim()
         assert 2 <= sum(low <= tick <= high for tick in axes.get_xticks()) <= 6
+
+
+@pytest.mark.parametrize("count", [4, 12])
+def test_models_keep_their_colours_between_figures_while_there_are_enough(plan, count):
+    names = [f"m{index}" for index in range(count)]
+    shown = {"First": [names[0], names[-3]], "Second": [names[-3], names[-1]]}
+    figures = {title: {"metrics": "a", "models": models} for title, models in shown.items()}
+    planned = plan(models={name: {"preset": "cwm"} for name in names}, figures=figures)
+    with style():
+        first, second = (
+            [bar.lines[0].get_color() for bar in chart_figure(chart).axes[0].containers]
+            for chart in charts(planned, summarise(results_of(planned, lambda _: {"a": 0.5})))
+        )
+    assert len(set(first)) == len(set(second)) == 2
+    assert (first[1] == second[0]) == (count == 4)

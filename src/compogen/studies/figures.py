@@ -30,6 +30,8 @@ def _styles(chart: Chart) -> dict[str, dict[str, Any]]:
     """By label, and the same in every panel. Colour tells models apart, and shape their methods."""
     lines = [line for panel in chart.panels for line in panel.lines if line.values]
     models = list(dict.fromkeys(line.cell.model_label for line in lines))
+    if len(models) > 1 and len(chart.study_models) <= len(COLOURS):
+        models = chart.study_models  # so that each keeps its colour from one figure to the next
     methods = list(dict.fromkeys(line.method_label for line in lines))
     styles = {}
     for line in lines:

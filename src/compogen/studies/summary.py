@@ -128,6 +128,7 @@ class Chart:
     spec: FigureSpec
     panels: list[Panel]
     absent: list[str]  # metrics that no finished run has
+    study_models: list[str]  # the labels of all the study's models, shown here or not
 
     @property
     def best_note(self) -> str:
@@ -138,7 +139,7 @@ class Chart:
 
 def charts(plan: Plan, lines: list[Line]) -> list[Chart]:
     figures = plan.study.spec.figures or _default_figures(lines)
-    return [_chart(title, figure, lines, list(plan.study.spec.data)) for title, figure in figures.items()]
+    return [_chart(title, figure, lines, plan) for title, figure in figures.items()]
 
 
 def _default_figures(lines: list[Line]) -> dict[str, FigureSpec]:
@@ -151,7 +152,7 @@ def _default_figures(lines: list[Line]) -> dict[str, FigureSpec]:
     return {metric: FigureSpec(metrics=[metric]) for metric in shown or ["results"]}
 
 
-def _chart(title: str, spec: FigureSpec, lines: list[Line], data_names: list[str]) -> Chart:
+def _chart(title: str, spec: FigureSpec, lines: list[Line], plan: Plan) -> Chart:
     def allowed(value: str, choices: list[Any] | None) -> bool:
         return choices is None or value in choices
 
@@ -164,7 +165,7 @@ def _chart(title: str, spec: FigureSpec, lines: list[Line], data_names: list[str
 
     panels = []
     for metric in spec.metrics:
-        for data in spec.data or data_names:
+        for data in spec.data or plan.study.spec.data:
             own = [line for line in lines if line.cell.data == data and allowed(line.cell.model, spec.models)]
             scored = [
                 line
@@ -178,7 +179,8 @@ def _chart(title: str, spec: FigureSpec, lines: list[Line], data_names: list[str
                 against = [cost_of(line) for line in shown]
                 panels.append(Panel(data, metric, split, shown, _best(shown, spec.best_of or []), against))
     drawn = {panel.metric for panel in panels} | {line.metric for line in costs.values()}
-    return Chart(title, spec, panels, [m for m in (*spec.metrics, spec.against) if m and m not in drawn])
+    absent = [metric for metric in (*spec.metrics, spec.against) if metric and metric not in drawn]
+    return Chart(title, spec, panels, absent, list(dict.fromkeys(cell.model_label for cell in plan.cells)))
 
 
 def _best(lines: list[Line], over: list[str]) -> list[Line]:
