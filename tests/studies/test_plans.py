@@ -17,7 +17,7 @@ from compogen.worlds import make
 RUNS = {
     "alignment": (45, 210),
     "bridge": (9, 60),
-    "decoders": (12, 6),
+    "decoders": (6, 6),
     "dynamics": (36, 182),
     "encoders": (54, 396),
     "inversion": (18, 132),

@@ -4,22 +4,12 @@ figures:
   Reconstruction error: {metrics: mse, splits: ood}
 scales:
   cpu:
-    text: >-
-      Drawn creatures at 32 px, scored on 100 images of each split. The published search takes 300 steps. Its learning
-      rate was chosen for the paper's latents, so it is also run at ten times that.
+    text: Drawn creatures at 32 px, scored on 100 images of each split. The published search takes 300 steps.
     data:
       background: {world: creatures, by: background}
     models:
       structured: {preset: cross-attention, variants: [ours, published], settings: {test_images: 100}}
-      structured, tenfold rate:
-        preset: cross-attention
-        variants: published
-        settings: {test_images: 100, published_search.learning_rate: 0.01}
       unstructured: {preset: unstructured, variants: [ours, published], settings: {test_images: 100}}
-      unstructured, tenfold rate:
-        preset: unstructured
-        variants: published
-        settings: {test_images: 100, published_search.learning_rate: 0.01}
   paper:
     text: PUG at 224 px, with encoders trained from scratch and 750 steps of the published search.
     data:
