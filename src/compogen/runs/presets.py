@@ -75,8 +75,9 @@ IMAGE_PRESETS: dict[str, dict[str, Any]] = {
         "dim": 32,
         "encoder": {"kind": "flat", "width": 32},
         "decoder": {"kind": "flat", "width": 32},
-        "training": {"steps": 3000},
+        "training": {"steps": 5000, "learning_rate": 4e-3, "optimiser": "muon"},
         "loss": {"kl": 5e-6},
+        "search": {"learning_rate": 0.03, "prior_weight": 1e-5},
     },
     "pretrained": _PRETRAINED
     | {
