@@ -1,0 +1,1 @@
+"""Follows objects through a clip, with no training and no first mask."""

@@ -1,0 +1,49 @@
+"""What the tracker says of one frame."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from PIL import Image
+from scipy import ndimage
+from torch import Tensor
+from torch.nn import functional
+
+
+@dataclass(frozen=True)
+class TrackedFrame:
+    """A frame and the tracks in view, in the order of their numbers. Lengths are in the frame's own pixels."""
+
+    picture: Image.Image = field(repr=False)
+    labels: np.ndarray = field(repr=False)  # uint16 [H, W]: 0 is the background, and a track keeps its number
+    numbers: np.ndarray  # [track]
+    centres: np.ndarray = field(repr=False)  # [track, (x, y)], the centroid of its mask
+    boxes: np.ndarray = field(repr=False)  # [track, (left, top, width, height)]
+    areas: np.ndarray = field(repr=False)  # [track]
+    features: np.ndarray = field(repr=False)  # [track, dim], the mean of the backbone's features under its mask
+    is_cut: bool  # a new scene starts here, so no track goes on from the frame before
+
+
+def described(picture: Image.Image, labels: np.ndarray, features: Tensor, is_cut: bool) -> TrackedFrame:
+    """From labels [H, W] at the picture's size, and its patches' features [row, column, dim]."""
+    windows = {number: window for number, window in enumerate(ndimage.find_objects(labels), start=1) if window}
+    centres, boxes, areas = [], [], []
+    for number, (rows, columns) in windows.items():
+        down, across = np.nonzero(labels[rows, columns] == number)
+        centres.append((columns.start + across.mean() + 0.5, rows.start + down.mean() + 0.5))
+        boxes.append((columns.start, rows.start, columns.stop - columns.start, rows.stop - rows.start))
+        areas.append(len(down))
+    means = np.zeros((len(windows), features.shape[2]), dtype=np.float32)
+    for index, number in enumerate(windows):
+        cover = functional.adaptive_avg_pool2d(torch.from_numpy(labels == number)[None].float(), features.shape[:2])
+        means[index] = cover.flatten() / cover.sum() @ features.flatten(0, 1).float()
+    return TrackedFrame(
+        picture,
+        labels,
+        np.array(list(windows), dtype=np.int64),
+        np.array(centres, dtype=np.float64).reshape(-1, 2),
+        np.array(boxes, dtype=np.int64).reshape(-1, 4),
+        np.array(areas, dtype=np.int64),
+        means,
+        is_cut,
+    )
