@@ -21,6 +21,7 @@ class TrackedFrame:
     boxes: np.ndarray = field(repr=False)  # [track, (left, top, width, height)]
     areas: np.ndarray = field(repr=False)  # [track]
     features: np.ndarray = field(repr=False)  # [track, dim], the mean of the backbone's features under its mask
+    patches: Tensor = field(repr=False)  # [row, column, dim], those features
     is_cut: bool  # a new scene starts here, so no track goes on from the frame before
 
 
@@ -45,5 +46,6 @@ def described(picture: Image.Image, labels: np.ndarray, features: Tensor, is_cut
         np.array(boxes, dtype=np.int64).reshape(-1, 4),
         np.array(areas, dtype=np.int64),
         means,
+        features,
         is_cut,
     )
