@@ -20,7 +20,8 @@ calls:
   compogen data compose: ['*', objects, backgrounds, out, layout='anchored', size=12000, seed=0, resolution=None,
     by='background']
   compogen data import: [path, /, '*', out, objects=(), textures=(), background=None, resolution=None, seed=0, kind=None,
-    actions=None, pairs=None, actions_per_object=None, horizon=None, clip_length=None]
+    actions=None, pairs=None, actions_per_object=None, horizon=None, clip_length=None, format=None, skip_unreadable=False,
+    drawn_on=None]
   compogen data make: [world, /, '*', out, size=None, seed=0, resolution=None, by='background', layout='anchored',
     code=()]
   compogen data show: [data, /, '*', json=False, preview=None]
@@ -48,7 +49,8 @@ calls:
   compogen.data.coverage: [dataset]
   compogen.data.describe: [dataset]
   compogen.data.import_dataset: [path, out, '*', objects=None, background=None, resolution=None, textures=None,
-    seed=0, kind=None, actions=None, pairs=None, actions_per_object=None, horizon=None, clip_length=None]
+    seed=0, kind=None, actions=None, pairs=None, actions_per_object=None, horizon=None, clip_length=None, format=None,
+    skip_unreadable=False, drawn_on=None]
   compogen.data.list_images: [folder, recursive=False]
   compogen.data.prepare_image: [image, size]
   compogen.data.preview_sheet: [dataset]
@@ -126,6 +128,7 @@ names:
   'compogen audit: features': [auto, flat, patches, slots]
   'compogen data compose: by': [background, object, texture]
   'compogen data compose: layout': [anchored, free]
+  'compogen data import: drawn_on': [stored, upright]
   'compogen data import: kind': [images, videos]
   'compogen data make: by': [background, object, texture]
   'compogen data make: layout': [anchored, free]
@@ -136,6 +139,7 @@ names:
   'compogen study: scale': [cpu, paper]
   compogen.data: [Annotation, Coverage, Dataset, Labels, Pairs, coverage, describe, import_dataset, list_images,
     prepare_image, preview_sheet, read_image, split, summarise, write_preview]
+  'compogen.data.import_dataset: drawn_on': [stored, upright]
   'compogen.data.import_dataset: kind': [images, videos]
   'compogen.evaluate: variant': [ours, published]
   compogen.inversion: [Decoded, EntropySearch, Layout, PooledReplay, PriorSearch, RoleReplay, SearchResult, SlotPrior,

@@ -90,6 +90,9 @@ def import_(
     actions_per_object: int | None = None,
     horizon: int | None = None,
     clip_length: int | None = None,
+    format: str | None = None,
+    skip_unreadable: bool = False,
+    drawn_on: Literal["upright", "stored"] | None = None,
 ) -> None:
     """Import your own files as a dataset.
 
@@ -110,6 +113,10 @@ def import_(
         actions_per_object: Action a changes only object a // this, so held-out steps can serve as pairs.
         horizon: The steps over which predictions are scored. A shorter episode is refused.
         clip_length: Cut each video into episodes of this many frames.
+        format: The layout, such as coco, voc, yolo or folders, where the guess is wrong.
+        skip_unreadable: Leave out the files that cannot be read, and list them. By default they stop the import.
+        drawn_on: Whether masks and boxes were drawn on a photograph after its EXIF orientation was applied, or on its
+            pixels as they are stored. It is needed where both fit.
     """
     from compogen.data import import_dataset
 
@@ -127,6 +134,9 @@ def import_(
         actions_per_object=actions_per_object,
         horizon=horizon,
         clip_length=clip_length,
+        format=format,
+        skip_unreadable=skip_unreadable,
+        drawn_on=drawn_on,
     )
     _print_written(dataset)
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from compogen.data.dataset import Dataset
-from compogen.data.formats.registry import VIDEO_FILES, find_reader
+from compogen.data.formats.registry import READERS, VIDEO_FILES, find_reader
 from compogen.data.image_import import check_resolution, store_listing
 from compogen.data.images import SUFFIXES
 from compogen.data.label_table import Columns
@@ -35,6 +35,9 @@ def import_dataset(
     actions_per_object: int | None = None,
     horizon: int | None = None,
     clip_length: int | None = None,
+    format: str | None = None,
+    skip_unreadable: bool = False,
+    drawn_on: Literal["upright", "stored"] | None = None,
 ) -> Dataset:
     """Import a folder of images or of classes, a table's images, COCO, Oxford Pets, Waterbirds, PUG, or videos.
 
@@ -53,6 +56,10 @@ def import_dataset(
         actions_per_object: Action a changes only object `a // actions_per_object`, so held-out steps give pairs.
         horizon: The steps over which predictions are scored. A shorter episode is refused.
         clip_length: Cut each video into episodes of this many frames.
+        format: The layout, such as `coco`, `voc`, `yolo` or `folders`, where the guess is wrong.
+        skip_unreadable: Leave out the files that cannot be read, and list them. By default they stop the import.
+        drawn_on: Whether masks and boxes were drawn on a photograph after its EXIF orientation was applied, or on its
+            pixels as they are stored. It is needed where both fit.
 
     Example:
         >>> data = compogen.data.import_dataset("photos/labels.csv", "data/photos", objects=["animal"])
@@ -63,9 +70,17 @@ def import_dataset(
     refuse_existing(Path(out))
     if kind not in (None, "images", "videos"):
         raise unknown_name("kind", kind, ("images", "videos"))
+    if drawn_on not in (None, "upright", "stored"):
+        raise unknown_name("drawn_on", drawn_on, ("upright", "stored"))
+    if format is not None:
+        if format not in READERS:
+            raise unknown_name("format", format, READERS)
+        if kind not in (None, READERS[format].KIND):
+            raise CompogenError(f"The format {format} holds {READERS[format].KIND}. Leave out --kind.")
+    kinds = kind, format and READERS[format].KIND
     video_options = actions, pairs, actions_per_object, horizon, clip_length
-    for_videos = kind == "videos" or any(option is not None for option in video_options)
-    for_images = kind == "images" or bool(objects or textures or background)
+    for_videos = "videos" in kinds or any(option is not None for option in video_options)
+    for_images = "images" in kinds or bool(objects or textures or background)
     if for_videos and for_images:
         raise CompogenError(
             "Options for images (--objects, --textures, --background) and for videos (--actions, --pairs, "
@@ -73,7 +88,9 @@ def import_dataset(
         )
     kind = "videos" if for_videos else "images" if for_images else None
     columns = Columns(objects or None, textures or None, background)
-    request = Request(path, Path(out), kind, columns, resolution, seed, *video_options, VIDEO_FILES)
+    request = Request(
+        path, Path(out), kind, columns, resolution, seed, *video_options, VIDEO_FILES, format, skip_unreadable, drawn_on
+    )
     if (reader := find_reader(request)) is None:
         raise _unclaimed(path)
     if reader.KIND == "videos":

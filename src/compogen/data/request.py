@@ -28,6 +28,9 @@ class Request:
     horizon: int | None
     clip_length: int | None
     video_files: Mapping[str, Callable[[Path], bool]]  # how to know each kind of file that holds videos
+    format: str | None = None  # the reader that the user named, whose kind is then `kind`
+    skip_unreadable: bool = False
+    drawn_on: str | None = None  # upright or stored: the pixels on which a turned photograph was annotated
 
     @cached_property
     def pair_table(self) -> PairTable | None:

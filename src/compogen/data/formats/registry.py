@@ -7,6 +7,7 @@ from compogen.data.listing import Listing
 from compogen.data.parquet import ParquetRows
 from compogen.data.request import Request
 from compogen.data.video.recording import Source
+from compogen.support.errors import CompogenError
 
 
 class Reader(Protocol):
@@ -36,5 +37,12 @@ VIDEO_FILES = {reader.FILES: reader.owns for reader in (cswm, movi, video_files)
 
 
 def find_reader(request: Request) -> Reader | None:
+    if request.format is not None:
+        if not READERS[request.format].claims(request):
+            raise CompogenError(
+                f"{request.path} lacks the files of the format {request.format}. Give the folder that holds both the "
+                "pictures and their annotations, or leave out --format."
+            )
+        return READERS[request.format]
     suitable = (reader for reader in READERS.values() if request.kind in (None, reader.KIND))
     return next((reader for reader in suitable if reader.claims(request)), None)
