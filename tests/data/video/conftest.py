@@ -3,6 +3,7 @@
 import io
 import struct
 
+import av
 import numpy as np
 import pytest
 from PIL import Image
@@ -82,7 +83,6 @@ class Formats:
 
     @staticmethod
     def movie(path, frames, rotation=0, options=None):
-        av = pytest.importorskip("av")
         with av.open(str(path), "w", options=options) as container:
             stream = container.add_stream("mpeg4", rate=10)
             stream.height, stream.width, stream.bit_rate = *frames.shape[1:3], 2_000_000

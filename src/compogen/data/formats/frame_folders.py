@@ -5,9 +5,9 @@ from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
-from compogen.data.formats.video_files import SUFFIXES
 from compogen.data.images import open_image, read_image
 from compogen.data.request import Request
+from compogen.data.video.movies import SUFFIXES
 from compogen.data.video.recording import Frame, Recording, Source, index_mask
 from compogen.data.video.sequences import NUMBER, frame_numbers, frames_and_masks, look_like_videos
 from compogen.support.errors import CompogenError

@@ -1,0 +1,101 @@
+"""Decodes movie files with PyAV, into the pictures that a player shows."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from compogen.data.images import MOST_PIXELS
+from compogen.support.errors import CompogenError
+
+SUFFIXES = frozenset({".mp4", ".m4v", ".mov", ".3gp", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".mts", ".wmv", ".ogv"})
+# FFmpeg goes by content, and some of its other formats are playlists that would make it open further files.
+OPTIONS = {"format_whitelist": "mov,matroska,avi,mpeg,mpegts,asf,ogg", "protocol_whitelist": "file"}
+ASSUMED_RATE = 24.0  # frames a second, where nothing says
+SECONDS_OF_SLACK = 0.5
+
+
+def unreadable(path: Path, cause: object) -> CompogenError:
+    return CompogenError(f"{path} is truncated, corrupt or not a video ({cause}). Copy or export it again.")
+
+
+def check_size(path: Path, width: int, height: int) -> None:
+    if width * height > MOST_PIXELS:
+        raise CompogenError(f"{path} has more than {MOST_PIXELS:,} pixels a frame, which is the limit. Scale it down.")
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
+    """The container and its picture track."""
+    import av  # only now, so that commands on images do not load FFmpeg
+
+    try:
+        with av.open(str(path.absolute()), container_options=OPTIONS, metadata_errors="ignore") as container:
+            if not container.streams.video:
+                raise unreadable(path, "it has no picture track")
+            stream = container.streams.video[0]
+            if stream.codec_context is None:
+                raise unreadable(path, "its codec is unknown")
+            check_size(path, stream.width, stream.height)
+            yield container, stream
+    except av.FFmpegError as error:
+        raise unreadable(path, error.strerror) from error
+
+
+def scan(path: Path) -> tuple[int, float]:
+    """The count of frames and their mean rate, from one pass that decodes nothing."""
+    count, first, last, reached = 0, math.inf, -math.inf, 0.0
+    with _opened(path) as (container, stream):
+        for packet in container.demux():
+            is_frame = packet.stream.index == stream.index and packet.size and not packet.is_discard
+            if is_frame and packet.is_corrupt:
+                raise unreadable(path, f"frame {count} is damaged")
+            count += bool(is_frame)
+            if (stamp := packet.dts if packet.pts is None else packet.pts) is not None:
+                time = float(stamp * packet.time_base)
+                reached = max(reached, time + float((packet.duration or 0) * packet.time_base))
+                first, last = (min(first, time), max(last, time)) if is_frame else (first, last)
+        rate = (count - 1) / (last - first) if last > first else float(stream.average_rate or ASSUMED_RATE)
+        # A file that is cut between two frames ends without an error.
+        promised = (container.duration or 0) / 1e6
+        if reached < promised - SECONDS_OF_SLACK - 1 / rate:
+            raise unreadable(path, f"it ends after {reached:.1f} of {promised:.1f} seconds")
+    return count, rate
+
+
+def pictures(path: Path, rate: float) -> Iterator[tuple[Image.Image, float]]:
+    """Each picture with its time. `rate` times those whose own stamp is missing or out of order."""
+    with _opened(path) as (container, stream):
+        pixel_shape, time = float(stream.sample_aspect_ratio or 1), 0.0
+        for index, frame in enumerate(container.decode(stream)):
+            if frame.is_corrupt:
+                raise unreadable(path, f"frame {index} is damaged")
+            if not index:
+                start, turns = frame.time or 0.0, _turns(frame)
+            else:
+                time = frame.time - start if frame.time is not None and frame.time - start > time else time + 1 / rate
+            width = max(1, round(frame.width * pixel_shape)) if 0.1 < pixel_shape < 10 else frame.width
+            check_size(path, width, frame.height)
+            picture = Image.fromarray(frame.to_ndarray(width=width, format="rgb24"))
+            for turn in turns:
+                picture = picture.transpose(turn)
+            yield picture, time
+
+
+def _turns(frame: Any) -> list[Image.Transpose]:
+    """What the display matrix asks for, which may be a mirror image. It sends (x, y) to (ax + cy, bx + dy)."""
+    if (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:
+        return []
+    a, b, _, c, d = np.frombuffer(bytes(matrix), dtype=np.int32)[:5].tolist()
+    is_sideways = abs(b) > abs(a)
+    across, down = (c, b) if is_sideways else (a, d)
+    wanted = {
+        Image.Transpose.TRANSPOSE: is_sideways,
+        Image.Transpose.FLIP_LEFT_RIGHT: across < 0,
+        Image.Transpose.FLIP_TOP_BOTTOM: down < 0,
+    }
+    return [turn for turn, is_wanted in wanted.items() if is_wanted]
