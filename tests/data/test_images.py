@@ -1,3 +1,4 @@
+import base64
 import struct
 import zlib
 
@@ -9,6 +10,7 @@ from PIL import Image
 
 from compogen.data import list_images, prepare_image, read_image
 from compogen.data.images import FILL
+from compogen.data.pictures import as_images
 from compogen.support.errors import CompogenError
 
 GREYS = np.arange(0, 240, 5, dtype=np.uint8).reshape(6, 8)
@@ -92,3 +94,34 @@ def test_a_damaged_file_is_read_or_named(tmp_path_factory, suffix, position, noi
         assert read_image(path).mode == "RGB"
     except CompogenError as error:
         assert path.name in str(error)
+
+
+# 32 x 16, red on the left and blue on the right, and to be shown a quarter turn clockwise.
+HEIC = (
+    "AAAAHGZ0eXBoZWljAAAAAG1pZjFoZWljbWlhZgAAAcdtZXRhAAAAAAAAACFoZGxyAAAAAAAAAABwaWN0AAAAAAAAAAAAAAAAAAAAADRpbG9jAAAA"
+    "AERAAAIAAQAAAAAB6wABAAAAAAAAADYAAgAAAAACIQABAAAAAAAAACQAAAA4aWluZgAAAAAAAgAAABVpbmZlAgAAAAABAABodmMxAAAAABVpbmZl"
+    "AgAAAQACAABFeGlmAAAAAA5waXRtAAAAAAABAAABBmlwcnAAAADlaXBjbwAAAHVodmNDAQNwAAAAkAAAAAAAHvAA/P34+AAADwNgAAEAGEABDAH/"
+    "/wNwAAADAJAAAAMAAAMAHroCQGEAAQApQgEBA3AAAAMAkAAAAwAAAwAeoCCBBZbqrprm4CGgwIAAAAyAAAADAIRiAAEABkQBwXPBiQAAABNjb2xy"
+    "bmNseAABAA0ABoAAAAAUaXNwZQAAAAAAAABAAAAAQAAAAChjbGFwAAAAIAAAAAEAAAAQAAAAAf///+AAAAAC////0AAAAAIAAAAQcGl4aQAAAAAD"
+    "CAgIAAAACWlyb3QDAAAAGWlwbWEAAAAAAAAAAQABBoECAwWEhgAAABppcmVmAAAAAAAAAA5jZHNjAAIAAQABAAAAYm1kYXQAAAAyKAGvGSFyUkDv"
+    "XaW//4jK/5iBf67ZO//cGuvrVC/4agVK2rXyot9mgKt2Z/Qopu1urYAAAAAGRXhpZgAATU0AKgAAAAgAAQESAAMAAAABAAYAAAAAAAA="
+)
+
+
+@pytest.mark.parametrize("name", ["a.HEIC", "a.avif"])
+def test_a_phones_picture_is_found_and_read_upright(tmp_path, name):
+    path = tmp_path / "album" / name
+    path.parent.mkdir()
+    if name.endswith("avif"):
+        image, exif = Image.new("RGB", (32, 16), "blue"), Image.Exif()
+        image.paste("red", (0, 0, 16, 16))
+        exif[0x0112] = 6
+        image.save(path, exif=exif)
+    else:
+        path.write_bytes(base64.b64decode(HEIC))
+    (picture,) = as_images(tmp_path)
+    assert picture.size == (16, 32)
+    assert np.allclose([picture.getpixel((8, 2)), picture.getpixel((8, 29))], [(255, 0, 0), (0, 0, 255)], atol=12)
+    path.write_bytes(path.read_bytes()[:-60])
+    with pytest.raises(CompogenError, match="not a readable image"):
+        read_image(path)

@@ -64,7 +64,7 @@ def test_linked_folders_are_followed_and_images_of_other_types_are_named(folder,
     (folder / "img").rename(folder.parent / "elsewhere")
     (folder / "img").symlink_to(folder.parent / "elsewhere")
     (folder / "img/loop").symlink_to(folder)
-    (folder / "IMG_1.HEIC").touch()
+    (folder / "IMG_1.DNG").touch()
     assert len(run(folder)) == len(ROWS)
     assert "Left out 1 image of an unknown type" in capsys.readouterr().err
 

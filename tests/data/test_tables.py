@@ -1,9 +1,12 @@
 import csv
 import io
 
+import openpyxl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from odf import table as odf_table
+from odf.opendocument import OpenDocumentSpreadsheet
 
 from compogen.data import tables
 from compogen.data.tables import read_table, write_table
@@ -82,3 +85,40 @@ def test_formulas_are_written_as_text_and_read_back(tmp_path):
     write_table(tmp_path / "t.csv", ["name"], [[name] for name in names])
     assert (tmp_path / "t.csv").read_text().split() == ["name", "'=1+1", "'@SUM(A1)", "'-2+3", "'+a", "-1", "a=b"]
     assert read_table(tmp_path / "t.csv", ["name"]).column("name") == names
+
+
+def save_xlsx(path, sheets):
+    book = openpyxl.Workbook()
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(path)
+
+
+def save_ods(path, sheets):
+    book = OpenDocumentSpreadsheet()
+    for name, rows in sheets.items():
+        book.spreadsheet.addElement(sheet := odf_table.Table(name=name))
+        for row in rows:
+            sheet.addElement(line := odf_table.TableRow())
+            for cell in row:
+                kind = {"valuetype": "string", "stringvalue": cell} if isinstance(cell, str) else {}
+                line.addElement(odf_table.TableCell(**kind or {"valuetype": "float", "value": cell}))
+    book.save(path)
+
+
+@pytest.mark.parametrize(("name", "save"), [("t.xlsx", save_xlsx), ("t.ods", save_ods)])
+def test_a_spreadsheet_reads_as_its_csv_would(tmp_path, name, save):
+    rows = [["Our survey"], ["filename", "object1"], ["a.png", 7], ["b.png", "007"], ["c.png", 'é, "x";\ny']]
+    save(tmp_path / name, {"notes": [["Read me"]], "labels": rows})
+    table = read_table(tmp_path / name, ["filename"])
+    assert table.column("object1") == ["7", "007", 'é, "x"; y'] and table.lines == [3, 4, 5]
+    (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:-80])
+    with pytest.raises(CompogenError, match="not a readable spreadsheet"):
+        read_table(tmp_path / name, ["filename"])
+
+
+def test_a_markdown_fence_is_no_row(tmp_path):
+    (tmp_path / "t.csv").write_text("```csv\nfilename,object1\na.png,cat\n```\n")
+    assert read_table(tmp_path / "t.csv", ["filename"]).rows == [["a.png", "cat"]]

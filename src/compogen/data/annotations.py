@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from PIL import Image
@@ -21,6 +21,7 @@ class Annotation:
         classes: The class of each instance, or "" where it is unknown.
         crowd: bool [H, W], where objects stand that were not outlined one by one.
         void: bool [H, W], where the truth is unknown.
+        boxed: The indices of the instances that are known by a box alone, and fill it.
 
     Example:
         >>> Annotation.from_labels(np.array([[0, 1], [7, 7]])).instances.shape
@@ -31,6 +32,7 @@ class Annotation:
     classes: tuple[str, ...]
     crowd: np.ndarray
     void: np.ndarray
+    boxed: tuple[int, ...] = field(default=(), kw_only=True)
 
     def __post_init__(self) -> None:
         for name in ("instances", "crowd", "void"):
@@ -42,6 +44,15 @@ class Annotation:
                 "An annotation needs instances [n, H, W], n classes, and crowd and void [H, W]. These are "
                 f"{list(self.instances.shape)}, {len(self.classes)}, {list(self.crowd.shape)} and {list(size)}."
             )
+
+    def outlined(self) -> "Annotation":
+        """What masks are scored against. A box says too little for that, so it becomes void."""
+        if not self.boxed:
+            return self
+        kept = [index for index in range(len(self.classes)) if index not in self.boxed]
+        unknown = self.instances.any(axis=0) & ~self.instances[kept].any(axis=0)
+        classes = tuple(self.classes[index] for index in kept)
+        return Annotation(self.instances[kept], classes, self.crowd, self.void | unknown)
 
     @classmethod
     def from_labels(cls, mask: np.ndarray, void: np.ndarray | None = None) -> "Annotation":
@@ -101,11 +112,12 @@ def encode_annotation(annotation: Annotation) -> bytes:
         "instances": [to_runs(instance) for instance in annotation.instances],
         "crowd": to_runs(annotation.crowd),
         "void": to_runs(annotation.void),
-    }
+    } | ({"boxed": annotation.boxed} if annotation.boxed else {})
     return json.dumps(record, separators=(",", ":")).encode()
 
 
 def decode_annotation(content: bytes, size: Size) -> Annotation:
     record = json.loads(content)
     instances = np.array([from_runs(runs, size) for runs in record["instances"]]).reshape(-1, *size)
-    return Annotation(instances, record["classes"], from_runs(record["crowd"], size), from_runs(record["void"], size))
+    crowd, void = from_runs(record["crowd"], size), from_runs(record["void"], size)
+    return Annotation(instances, record["classes"], crowd, void, boxed=tuple(record.get("boxed", ())))

@@ -11,17 +11,21 @@ from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
+from pi_heif import register_heif_opener
 from PIL import ExifTags, Image, ImageOps
 
+from compogen.data.grey_levels import GreyLevels, is_deep
 from compogen.support.errors import CompogenError
 from compogen.support.files import PathLike
 
-SUFFIXES = frozenset({".png", ".jpg", ".jpeg", ".jfif", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm"})
+SUFFIXES = frozenset(".png .jpg .jpeg .jfif .heic .heif .avif .webp .bmp .gif .tif .tiff .ppm .pgm".split())  # noqa: SIM905
 # Pillow goes by content, not by suffix, and some of its other formats start outside programs.
-FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "PPM")
-UNREAD_SUFFIXES = frozenset({".heic", ".heif", ".avif", ".jxl", ".jp2", ".svg", ".psd", ".dng", ".exr"})
+FORMATS = ("PNG", "JPEG", "AVIF", "HEIF", "WEBP", "BMP", "GIF", "TIFF", "PPM")
+UNREAD_SUFFIXES = frozenset({".jxl", ".jp2", ".svg", ".psd", ".dng", ".exr"})
 MOST_PIXELS = 120_000_000
 FILL = (128, 128, 128)  # behind transparent pixels, and around an image of another shape
+
+register_heif_opener()
 
 
 def natural_key(path: PathLike) -> tuple[list[str | int], str]:
@@ -83,7 +87,7 @@ def _opened(path: PathLike | BinaryIO) -> Iterator[Image.Image]:
         raise CompogenError(too_large) from None
     except FileNotFoundError:
         raise CompogenError(f"{path} does not exist. Check its name.") from None
-    except (OSError, ValueError, SyntaxError, EOFError, TypeError, struct.error) as error:
+    except (OSError, ValueError, SyntaxError, EOFError, TypeError, RuntimeError, struct.error) as error:
         raise CompogenError(f"{path} is not a readable image ({error}). Save it again as PNG or JPEG.") from error
 
 
@@ -99,7 +103,7 @@ class Header:
     is_plain: bool  # an upright, opaque RGB JPEG or PNG
 
 
-def read_header(path: PathLike) -> Header:
+def read_header(path: PathLike | BinaryIO) -> Header:
     with _opened(path) as image:
         tag = image.getexif().get(ExifTags.Base.Orientation)
         orientation = tag if isinstance(tag, int) and 1 <= tag <= 8 else 1
@@ -107,27 +111,33 @@ def read_header(path: PathLike) -> Header:
         return Header(orientation, orientation == 1 and is_rgb and image.format in ("JPEG", "PNG"))
 
 
-def longer_side(path: PathLike) -> int:
+def longer_side(path: PathLike | BinaryIO) -> int:
     """Found without decoding the pixels."""
     with _opened(path) as image:
         return max(image.size)
+
+
+def grey_levels(path: PathLike | BinaryIO) -> GreyLevels | None:
+    """None for an image of 8 bits, which is found without decoding it."""
+    with _opened(path) as image:
+        return GreyLevels.of(image) if is_deep(image) else None
 
 
 def read_image(path: PathLike) -> Image.Image:
     """An 8-bit RGB image, turned upright by its EXIF tag, and grey where the file is transparent.
 
     Args:
-        path: A PNG, JPEG, WebP, BMP, GIF, TIFF or PPM file.
+        path: A PNG, JPEG, HEIC, AVIF, WebP, BMP, GIF, TIFF or PPM file. Deep grey is scaled by the bits that it uses.
 
     Example:
         >>> image = compogen.data.read_image("street.jpg")
     """
-    return _to_rgb(open_image(path))
+    return to_rgb(open_image(path))
 
 
 def upright_rgb(image: Image.Image) -> Image.Image:
     """What `read_image` gives, for an image that the caller opened."""
-    return _to_rgb(ImageOps.exif_transpose(image))
+    return to_rgb(ImageOps.exif_transpose(image))
 
 
 def prepare_image(image: Image.Image, size: tuple[int, int]) -> np.ndarray:
@@ -163,12 +173,10 @@ def fitted_place(own: tuple[int, int], size: tuple[int, int]) -> tuple[slice, sl
     return slice(top, top + height), slice(left, left + width)
 
 
-def _to_rgb(image: Image.Image) -> Image.Image:
-    # Pillow clips deep grey images to 255 instead of scaling them.
-    if image.mode.startswith("I") or image.mode == "F":
-        values = np.nan_to_num(np.asarray(image, dtype=np.float32))
-        scale = 1 / 257 if image.mode != "F" else 255 if values.max() <= 1 else 1
-        image = Image.fromarray((values * scale).round().clip(0, 255).astype(np.uint8))
+def to_rgb(image: Image.Image, levels: GreyLevels | None = None) -> Image.Image:
+    """`levels` are those of the set that the image belongs to."""
+    if is_deep(image):  # Pillow would clip it to 255
+        image = (levels or GreyLevels.of(image)).to_8_bits(image)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, FILL), image.convert("RGBA"))
     return image.convert("RGB")

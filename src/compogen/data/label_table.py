@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from compogen.data import spreadsheets
 from compogen.data.annotations import Size
 from compogen.data.dataset import SPLITS, Labels, place_names
 from compogen.data.images import list_images, natural_key
@@ -18,8 +19,8 @@ from compogen.data.tables import Table, column_key, label_key
 from compogen.support.errors import CompogenError, unknown_name
 from compogen.support.progress import say
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
-SPREADSHEET_SUFFIXES = (".xlsx", ".xls", ".ods", ".numbers")
+TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
+TABLE_SUFFIXES = (*TEXT_SUFFIXES, *spreadsheets.SUFFIXES)
 MOST_PLACES = 64
 
 
@@ -37,14 +38,15 @@ def refuse_columns(path: Path, columns: Columns) -> None:
         raise CompogenError(f"{path} has no labels.csv to take those columns from. Add it, or give the table's path.")
 
 
-def find_table(path: Path) -> Path | None:
-    """The table of labels that `path` is, or holds."""
-    files = [path] if path.is_file() else sorted(file for file in path.iterdir() if file.stem.lower() == "labels")
+def find_table(path: Path, stem: str = "labels") -> Path | None:
+    """The table that `path` is, or holds. Text beside a spreadsheet was saved from it, and is taken."""
+    files = [path] if path.is_file() else sorted(file for file in path.iterdir() if file.stem.lower() == stem)
     tables = [file for file in files if file.suffix.lower() in TABLE_SUFFIXES]
+    tables = [file for file in tables if file.suffix.lower() in TEXT_SUFFIXES] or tables
     if len(tables) > 1:
         raise CompogenError(f"{path} holds {tables[0].name} and {tables[1].name}. Give the path of the one to use.")
-    if not tables and (sheets := [file for file in files if file.suffix.lower() in SPREADSHEET_SUFFIXES]):
-        raise CompogenError(f"{sheets[0]} is a spreadsheet. Save it as labels.csv beside the images.")
+    if not tables and (sheets := [file for file in files if file.suffix.lower() == ".numbers"]):
+        raise CompogenError(f"{sheets[0]} is Apple's spreadsheet. Save it as {stem}.csv or {stem}.xlsx.")
     return tables[0] if tables else None
 
 

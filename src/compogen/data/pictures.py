@@ -8,11 +8,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias, Union
 import numpy as np
 from PIL import Image
 
-from compogen.data.images import UNREAD_SUFFIXES, list_images, longer_side, read_image, upright_rgb, walk_files
-from compogen.data.mask_folder import is_mask_folder
-from compogen.support.errors import CompogenError, counted
+from compogen.data.finding import find_images
+from compogen.data.images import longer_side, read_image, upright_rgb
+from compogen.support.errors import CompogenError
 from compogen.support.files import PathLike
-from compogen.support.progress import say
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -30,19 +29,7 @@ def image_files(paths: Sequence[Path]) -> list[Path]:
     for path in paths:
         if not path.exists():
             raise CompogenError(f"{path} does not exist. Check its name.")
-        if not path.is_dir():
-            files.append(path)
-            continue
-        if unread := sorted(file for file in walk_files(path) if file.suffix.lower() in UNREAD_SUFFIXES):
-            say(f"Left out {counted(len(unread), 'image')} of an unknown type, such as {unread[0]}. Use PNG or JPEG.")
-        found = list_images(path, recursive=True)
-        folders = {path / parent for file in found for parent in file.relative_to(path).parents[:-1]}
-        for masks in sorted(filter(is_mask_folder, folders)):
-            say(f"Left out {masks}, which holds masks.")
-            found = [file for file in found if masks not in file.parents]
-        if not found:
-            raise CompogenError(f"{path} holds no images. Give a folder of PNG, JPEG, WebP, BMP, GIF or TIFF files.")
-        files += found
+        files += find_images(path) if path.is_dir() else [path]
     for file in files:
         longer_side(file)
     return files

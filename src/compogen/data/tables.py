@@ -11,9 +11,11 @@ from functools import cache
 from itertools import islice
 from pathlib import Path
 
+from compogen.data import spreadsheets
 from compogen.data.text_files import read_text
 from compogen.support.errors import CompogenError, unknown_name
 from compogen.support.files import write_atomically
+from compogen.support.progress import say
 
 MOST_BYTES = 256 * 2**20
 MOST_COLUMNS = 1000
@@ -22,6 +24,7 @@ MOST_CELLS = 50_000_000  # short rows are filled up, so a small file can make a 
 MOST_TITLE_LINES = 50
 DELIMITERS = ",;\t|"
 FORMULA = r"\s*[=+@-](?![0-9.]*$)"  # how a cell starts that a spreadsheet would run; a signed number is harmless
+FENCE = re.compile(r"```|~~~")  # of Markdown, which comes along when a table is copied from a chat or a README
 
 
 def tidy(text: str) -> str:
@@ -98,7 +101,9 @@ class Table:
 
 def read_table(path: Path, expected: Collection[str]) -> Table:
     """Read a table whose header has at least one of the `expected` columns. Lines above the header are skipped."""
-    text = read_text(path, "CSV", MOST_BYTES)
+    text, sheets = _text(path, expected)
+    if len(sheets) > 1:
+        say(f"{path} has several sheets with these columns. {sheets[0]!r} is read, and not {', '.join(sheets[1:])}.")
     if text.count("\n") + text.count("\r") - text.count("\r\n") > MOST_LINES:
         raise CompogenError(f"{path} has more than {MOST_LINES:,} lines, which is the limit. Remove some.")
     lines = io.StringIO(text, newline="").readlines()
@@ -122,7 +127,8 @@ def read_table(path: Path, expected: Collection[str]) -> Table:
                     f"Name each column, and put quotes around any cell that contains {delimiter!r}."
                 )
             # Joining two files repeats the header.
-            if any(cells) and list(map(tidy, cells)) != table.headers:
+            is_fence = any(cells) and FENCE.fullmatch(cells[0]) and not any(cells[1:])
+            if any(cells) and not is_fence and list(map(tidy, cells)) != table.headers:
                 table.rows.append(cells[:named] + [""] * (named - len(cells)))
                 table.lines.append(line)
             line = start + reader.line_num + 1
@@ -136,10 +142,24 @@ def read_table(path: Path, expected: Collection[str]) -> Table:
 
 def has_columns(path: Path, names: Collection[str]) -> bool:
     """Whether a line that could be the header has all of these names."""
+    return _count_columns(_text(path, names)[0], names) == len(names)
+
+
+def _text(path: Path, names: Collection[str]) -> tuple[str, list[str]]:
+    """Of a spreadsheet, the first sheet with the most of these columns, and the names of all that have as many."""
+    if path.suffix.lower() not in spreadsheets.SUFFIXES or not path.is_file():
+        return read_text(path, "CSV", MOST_BYTES), []
+    sheets = dict(spreadsheets.read_sheets(path, MOST_CELLS))
+    counts = {name: _count_columns(text, names) for name, text in sheets.items()}
+    best = [name for name, count in counts.items() if count == max(1, *counts.values())]
+    return sheets[best[0]] if best else "", best
+
+
+def _count_columns(text: str, names: Collection[str]) -> int:
     keys = set(map(column_key, names))
-    lines = islice(io.StringIO(read_text(path, "CSV", MOST_BYTES), newline=""), MOST_TITLE_LINES)
+    lines = islice(io.StringIO(text, newline=""), MOST_TITLE_LINES)
     cells = (re.split(f'[{DELIMITERS}"]', line, maxsplit=3 * MOST_COLUMNS) for line in lines)
-    return any(keys <= set(map(column_key, row)) for row in cells)
+    return max((len(keys.intersection(map(column_key, row))) for row in cells), default=0)
 
 
 def _find_header(path: Path, lines: list[str], expected: Collection[str]) -> tuple[int, str]:

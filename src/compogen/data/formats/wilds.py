@@ -23,7 +23,7 @@ def _is_own(file: Path) -> bool:
 
 
 def _table(path: Path) -> Path:
-    return find_table(path) or path / "metadata.csv"
+    return find_table(path) or find_table(path, "metadata") or path
 
 
 def claims(request: Request) -> bool:
