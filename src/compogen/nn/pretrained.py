@@ -10,9 +10,16 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from compogen.support.errors import CompogenError, counted
+from compogen.support.errors import CompogenError
 from compogen.support.extras import require
-from compogen.support.hub_files import read_settings, read_weights
+from compogen.support.hub_files import (
+    architecture,
+    could_be_checkpoint,
+    loading,
+    read_settings,
+    read_weights,
+    with_weights,
+)
 
 SHORT_NAMES = {
     "dinov1": "facebook/dino-vitb16",
@@ -120,47 +127,19 @@ def _keep_base_weights(backbone: PretrainedBackbone, state: dict[str, Tensor], p
 
 
 @contextmanager
-def _quiet(transformers: Any) -> Iterator[None]:
-    """It would list the unused text tower of every image-text model. Missing weights are checked for below."""
-    verbosity, bars = transformers.logging.get_verbosity(), transformers.logging.is_progress_bar_enabled()
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    try:
-        yield
-    finally:
-        transformers.logging.set_verbosity(verbosity)
-        if bars:
-            transformers.logging.enable_progress_bar()
-
-
-@contextmanager
 def _opening(name: str) -> Iterator[tuple[Any, Any, Family]]:
     """The checkpoint's model class, config and family. Any failure to read it becomes a message."""
-    import transformers  # slow to import
-
-    if not Path(name).is_dir() and (name.count("/") != 1 or name.startswith(("/", "."))):
+    if not could_be_checkpoint(name):
         raise CompogenError(
             f"{name!r} is not a folder, a Hub name such as facebook/dinov2-small, or one of {', '.join(SHORT_NAMES)}."
         )
-    try:
+    with loading(name) as transformers:
         stored = read_settings(name, "config.json")
         if (model_type := stored.get("model_type")) not in FAMILIES:
             raise CompogenError(f"{name} has model_type {model_type!r}. The supported ones are {', '.join(FAMILIES)}.")
         family = FAMILIES[model_type]
-        with _quiet(transformers):
-            model_class = getattr(transformers, family.model_class)
-            yield model_class, _architecture(model_class.config_class, stored.get("vision_config", stored)), family
-    except CompogenError:
-        raise
-    except Exception as error:  # transformers, the Hub and safetensors share no base class for theirs
-        cause = str(error).strip().partition("\n")[0]
-        raise CompogenError(f"The weights of {name} could not be loaded. Check the name or folder. {cause}") from error
-
-
-def _architecture(config_class: Any, stored: dict[str, Any]) -> Any:
-    """Only the class's own fields. Others, such as `attn_implementation`, can name code to fetch."""
-    known = {field for field in config_class().to_dict() if not field.startswith("_")} - {"model_type"}
-    return config_class(**{field: value for field, value in stored.items() if field in known})
+        model_class = getattr(transformers, family.model_class)
+        yield model_class, architecture(model_class.config_class, stored.get("vision_config", stored)), family
 
 
 def lora_images_at_once(name: str, patches: int) -> int:
@@ -175,15 +154,7 @@ def _load(name: str) -> tuple[Any, Family, Normalisation]:
     with _opening(name) as (model_class, config, family):
         options = {"add_pooling_layer": False} if family.model_class in ("ViTModel", "IJepaModel") else {}
         weights = read_weights(name, trusted=name in SHORT_NAMES.values() and not Path(name).is_dir())
-        model, loaded = model_class.from_pretrained(
-            None, config=config, state_dict=weights, output_loading_info=True, **options
-        )
-        normalisation = _normalisation(name, family)
-    if missing := sorted(loaded["missing_keys"]):
-        raise CompogenError(
-            f"{name} lacks {counted(len(missing), 'weight')}, such as {missing[0]}. Give a complete checkpoint."
-        )
-    return model.float().eval(), family, normalisation
+        return with_weights(name, model_class, config, weights, **options), family, _normalisation(name, family)
 
 
 def _normalisation(name: str, family: Family) -> Normalisation:

@@ -5,6 +5,8 @@ adapters on other models, and kernels to download and run.
 """
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +14,7 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor
 
-from compogen.support.errors import CompogenError
+from compogen.support.errors import CompogenError, counted
 
 
 def _find(name: str, file: str) -> str | None:
@@ -48,3 +50,63 @@ def read_weights(name: str, trusted: bool) -> dict[str, Tensor]:
         "It has no model.safetensors. A pickle such as pytorch_model.bin could run code and is never loaded: "
         "if you trust it, convert it with transformers' save_pretrained."
     )
+
+
+def could_be_checkpoint(name: str) -> bool:
+    return Path(name).is_dir() or (name.count("/") == 1 and not name.startswith(("/", ".")))
+
+
+@contextmanager
+def quietly() -> Iterator[Any]:
+    """Gives transformers, which would otherwise draw bars and list the unused text tower of an image-text model."""
+    import transformers  # slow to import
+
+    verbosity, bars = transformers.logging.get_verbosity(), transformers.logging.is_progress_bar_enabled()
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    try:
+        yield transformers
+    finally:
+        transformers.logging.set_verbosity(verbosity)
+        if bars:
+            transformers.logging.enable_progress_bar()
+
+
+@contextmanager
+def loading(name: str) -> Iterator[Any]:
+    """Gives transformers. Any failure to read the checkpoint becomes a message."""
+    try:
+        with quietly() as transformers:
+            yield transformers
+    except CompogenError:
+        raise
+    except Exception as error:  # transformers, the Hub and safetensors share no base class for theirs
+        cause = str(error).strip().partition("\n")[0]
+        raise CompogenError(f"The weights of {name} could not be loaded. Check the name or folder. {cause}") from error
+
+
+def architecture(config_class: Any, stored: dict[str, Any]) -> Any:
+    """Only the class's own fields, at any depth. Others, such as `attn_implementation`, can name code to fetch."""
+    return config_class(**_own_fields(config_class, stored))
+
+
+def _own_fields(config_class: Any, stored: dict[str, Any]) -> dict[str, Any]:
+    known = {field for field in config_class().to_dict() if not field.startswith("_")} - {"model_type"}
+    inner = config_class.sub_configs
+    return {
+        field: _own_fields(inner[field], value) if field in inner and isinstance(value, dict) else value
+        for field, value in stored.items()
+        if field in known
+    }
+
+
+def with_weights(name: str, model_class: Any, config: Any, weights: dict[str, Tensor], **options: Any) -> Any:
+    """The model in float32 and in eval mode. No weight of it is left at random."""
+    model, loaded = model_class.from_pretrained(
+        None, config=config, state_dict=weights, output_loading_info=True, **options
+    )
+    if missing := sorted(loaded["missing_keys"]):
+        raise CompogenError(
+            f"{name} lacks {counted(len(missing), 'weight')}, such as {missing[0]}. Give a complete checkpoint."
+        )
+    return model.float().eval()

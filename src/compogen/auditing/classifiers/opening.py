@@ -1,0 +1,113 @@
+"""From what the user typed to a classifier."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from compogen.auditing.classifiers.checkpoints import classifier_class, open_checkpoint, refusal
+from compogen.auditing.classifiers.classes import match_classes, tidy_names
+from compogen.auditing.classifiers.factories import make, open_made
+from compogen.auditing.classifiers.interface import Classifier
+from compogen.auditing.classifiers.onnx_files import open_onnx
+from compogen.auditing.classifiers.predictions import Predictions
+from compogen.auditing.classifiers.preprocessing import Given, noise_picture
+from compogen.auditing.embeddings import PICKLE_SUFFIXES
+from compogen.auditing.embeddings import SUFFIXES as ARRAY_SUFFIXES
+from compogen.auditing.user_code import names_code
+from compogen.data.dataset import Dataset
+from compogen.nn.pretrained import FAMILIES, SHORT_NAMES
+from compogen.support.errors import CompogenError
+from compogen.support.files import PathLike
+from compogen.support.hub_files import could_be_checkpoint, loading, read_settings
+
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
+EXAMPLES = 3
+FORMS = (
+    "Give a Hub name such as microsoft/resnet-50 or its folder, module:callable for a torch model, an .onnx file, "
+    "or a .csv table of predictions."
+)
+
+
+def _source(name: Any) -> str:
+    if not isinstance(name, str):
+        return "code"
+    suffix = "" if Path(name).is_dir() else Path(name).suffix.lower()
+    if suffix == ".onnx":
+        return "onnx"
+    if suffix in TABLE_SUFFIXES:
+        return "table"
+    if suffix in (*ARRAY_SUFFIXES, *PICKLE_SUFFIXES):
+        return "weights"
+    if names_code(name):
+        return "code"
+    return "checkpoint" if could_be_checkpoint(name) and not Path(name).is_file() else "unknown"
+
+
+def _plain(model: Any) -> Any:
+    return os.fspath(model) if isinstance(model, os.PathLike) else model
+
+
+def is_classifier(model: PathLike | Any, dataset: Dataset) -> bool:
+    """Whatever can be audited as an encoder is one, unless it is plainly a classifier of this data.
+
+    No checkpoint's weights are read. What cannot be opened is left to the encoder's audit, which says why.
+    """
+    model = _plain(model)
+    source = _source(model)
+    try:
+        if source == "code":
+            made = make(model)
+            return made.is_pair or _names_the_classes(made.names, dataset)
+        if source == "checkpoint" and model not in SHORT_NAMES.values():
+            with loading(model):
+                stored = read_settings(model, "config.json")
+                if stored.get("model_type") not in FAMILIES:
+                    return bool(classifier_class(stored) or refusal(model, stored))
+                return bool(classifier_class(stored)) and _names_the_classes(stored.get("id2label"), dataset)
+    except CompogenError:
+        return False
+    return source in ("onnx", "table")
+
+
+def _names_the_classes(declared: Any, dataset: Dataset) -> bool:
+    labels = dataset.labels
+    if declared is None or labels is None or ((labels.objects >= 0).sum(1) > 1).any():
+        return False
+    names = tidy_names("The model", declared, len(declared) if hasattr(declared, "__len__") else None)
+    if names is None or (names == tuple(map(str, range(len(names)))) and set(names) != set(labels.object_names)):
+        return False
+    return bool(match_classes(names, len(names), labels.object_names).members.any())
+
+
+def open_classifier(
+    model: PathLike | Any,
+    dataset: Dataset,
+    device: torch.device,
+    *,
+    size: int | Sequence[int] | None = None,
+    normalisation: str | Sequence[Any] | None = None,
+) -> Classifier | Predictions:
+    """Open a model and try it on a few pictures. `size` and `normalisation` serve where it declares none."""
+    model, given = _plain(model), Given.read(size, normalisation)
+    source = _source(model)
+    if source == "table":
+        return Predictions(Path(model), dataset)
+    if source == "weights":
+        raise CompogenError(
+            f"{model} holds arrays or a pickle, and no network that can be opened without running code. Load it in a "
+            "function of yours that returns the model, and give that as file.py:function."
+        )
+    if source == "unknown":
+        raise CompogenError(f"{model!r} {'is of no known kind' if Path(model).exists() else 'does not exist'}. {FORMS}")
+    pool = dataset.splits["train"] if len(dataset.splits["train"]) else np.arange(len(dataset))
+    chosen = pool[np.linspace(0, len(pool) - 1, EXAMPLES).astype(int)]
+    examples = [*(dataset.picture(int(dataset.offsets[index])) for index in chosen), noise_picture()]
+    if source == "onnx":
+        return open_onnx(Path(model), given, examples, device)
+    if source == "code":
+        return open_made(make(model), given, examples, device)
+    return open_checkpoint(model, given, examples, device)
