@@ -1,8 +1,10 @@
 """Which of a model's outputs stand for which of the data's classes."""
 
+import csv
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,7 +12,7 @@ import torch
 from torch import Tensor
 
 from compogen.data.spellings import first_few
-from compogen.data.tables import label_key, read_table, tidy
+from compogen.data.tables import DELIMITERS, has_columns, label_key, read_table, tidy
 from compogen.data.text_files import read_text
 from compogen.data.yaml_files import MOST_YAML_BYTES, read_yaml
 from compogen.support.errors import CompogenError, counted, unknown_name
@@ -18,6 +20,7 @@ from compogen.support.files import PathLike
 from compogen.support.progress import say
 
 ClassMapping = Mapping[Any, Any] | PathLike
+COLUMNS = ("output", "class")
 MAPPING_HINT = "Give a mapping from the model's outputs, by name or by number from 0, to the data's classes."
 
 
@@ -31,10 +34,8 @@ def tidy_names(model: str, names: Any, width: int | None = None) -> tuple[str, .
     if names is None:
         return None
     if isinstance(names, Mapping):
-        numbered = names if all(str(key).isdecimal() for key in names) else {b: a for a, b in names.items()}
-        by_number = {str(number): name for number, name in numbered.items()}
-        if set(by_number) != set(map(str, range(len(names)))):
-            by_number = {str(number): name for name, number in names.items()}  # as in {"1": 0, "2": 1}
+        turned = all(isinstance(value, int) for value in names.values()) and all(isinstance(key, str) for key in names)
+        by_number = {str(value if turned else key): key if turned else value for key, value in names.items()}
         names = [by_number[key] for key in map(str, range(len(names))) if key in by_number]
     listed = tuple(tidy(str(name)) for name in names) if isinstance(names, Iterable) else ()
     if all(re.fullmatch(f"LABEL_{number}", name) for number, name in enumerate(listed)):
@@ -47,11 +48,13 @@ def tidy_names(model: str, names: Any, width: int | None = None) -> tuple[str, .
     return listed
 
 
+@cache
 def name_key(name: str) -> str:
     """Equal for `Black_footed Albatross` and `black-footed albatross`. A sign or a point in a number counts."""
     return re.sub(r"(?!^-\d|(?<=\d)\.\d)[\W_]", "", label_key(name)) or label_key(name)
 
 
+@cache
 def _aliases(name: str) -> set[str]:
     """ImageNet lists synonyms with commas, and folders are often numbered, as in `001.Albatross`."""
     bare = re.sub(r"^(n\d{8}|\d+)[. _-]+(?=[^\W\d])", "", name)
@@ -77,8 +80,9 @@ def match_classes(
     output_names: Sequence[str] | None, outputs: int, class_names: Sequence[str], mapping: ClassMapping | None = None
 ) -> Match:
     """By `mapping`, then by name, and by order only where the model has no names."""
-    if output_names is not None and list(output_names) == list(map(str, range(outputs))):
-        output_names = output_names if all(named_outputs(output_names, class_names)) else None
+    numbers = list(map(str, range(outputs)))
+    if output_names is None or list(output_names) == numbers:
+        output_names = numbers if set(numbers) == set(class_names) else None
     members, notes = torch.zeros(len(class_names), outputs, dtype=torch.bool), []
     if mapping is not None:
         notes += _apply(read_mapping(mapping, class_names), output_names, class_names, members)
@@ -112,6 +116,9 @@ def _match_names(output_names: Sequence[str], class_names: Sequence[str], member
     """Fills in the outputs that the mapping left free."""
     mapped, free = members.any(1).tolist(), (~members.any(0)).tolist()
     found = [[output for output in outputs if free[output]] for outputs in named_outputs(output_names, class_names)]
+    for row, output in members.nonzero().tolist():
+        if _aliases(class_names[row]) & _aliases(output_names[output]):
+            found[row] = []  # the mapping chose among namesakes, such as ImageNet's two cranes
     if len(class_names) == 2 and len(output_names) == 2 and output_names[0] == f"not {output_names[1]}" and free[0]:
         known = [bool(outputs) or was for outputs, was in zip(found, mapped, strict=True)]
         if sum(known) == 1 and [0] not in found:
@@ -134,7 +141,7 @@ def _apply(
 ) -> list[str]:
     unknown = []
     keys, targets = (list(dict.fromkeys(pair[side] for pair in pairs)) for side in (0, 1))
-    outputs = {key: found for key in keys for found in [_lookup(key, output_names or (), members.shape[1])]}
+    outputs = {key: _lookup(key, output_names or (), members.shape[1]) for key in keys}
     classes = {target: _lookup(target, class_names, 0) for target in targets}
     for key, target in pairs:
         if len(classes[target]) != 1:
@@ -164,8 +171,7 @@ def read_mapping(mapping: ClassMapping, class_names: Sequence[str]) -> list[tupl
     if not isinstance(mapping, Mapping):
         path = Path(mapping)
         if path.suffix.lower() not in (".json", ".yaml", ".yml"):
-            table = read_table(path, ("output", "class"))
-            return [pair for pair in zip(table.filled("output"), table.column("class"), strict=True) if pair[1]]
+            return _read_pairs(path, class_names)
         mapping = _read_json(path) if path.suffix.lower() == ".json" else read_yaml(path)
     pairs = []
     for key, value in mapping.items():
@@ -177,6 +183,21 @@ def read_mapping(mapping: ClassMapping, class_names: Sequence[str]) -> list[tupl
         elif value is not None:
             pairs.append((str(key), str(value)))
     return pairs
+
+
+def _read_pairs(path: Path, class_names: Sequence[str]) -> list[tuple[str, str]]:
+    """The columns `output` and `class`, or else the only two, with or without a header."""
+    if has_columns(path, COLUMNS):
+        table = read_table(path, COLUMNS)
+        rows = list(zip(*map(table.column, COLUMNS), strict=True))
+    else:
+        lines = read_text(path, "CSV", MOST_YAML_BYTES).splitlines()
+        readings = (filter(any, csv.reader(lines, delimiter=mark, skipinitialspace=True)) for mark in DELIMITERS[::-1])
+        rows = next((found for found in map(list, readings) if {len(row) for row in found} == {2}), [])
+        if not rows:
+            raise CompogenError(f"{path} should have two columns, `output` and `class`. {MAPPING_HINT}")
+        rows = rows if _lookup(rows[0][1], class_names, 0) else rows[1:]
+    return [(output.strip(), name.strip()) for output, name in rows if name.strip()]
 
 
 def _read_json(path: Path) -> Mapping[str, Any]:

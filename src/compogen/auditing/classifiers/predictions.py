@@ -99,7 +99,7 @@ def _images(table: Table, sources: Sequence[str]) -> tuple[str, np.ndarray]:
         tails = (whole[parts[start:]] for start in range(len(parts)) if parts[start:] in whole)
         found = whole.get(parts) or ends.get(parts) or next(tails, [-1])
         if len(found) > 1:
-            alike = first_few([repr(sources[image]) for image in found], 3)
+            alike = first_few(sorted(repr(sources[image]) for image in found), 3)
             raise CompogenError(f"{table.where(row)}: {cell!r} could be any of {alike}. Give its whole path.")
         return found[0]
 

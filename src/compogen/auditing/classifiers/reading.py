@@ -1,6 +1,5 @@
 """Turns what a network returns into logits, and checks that a linear layer is what gave them."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -73,10 +72,10 @@ def find_reading(name: str, scores: Tensor, features: Tensor | None, layer: Laye
     """From the outputs for a few pictures. `layer` is kept only if it turns `features` into them."""
     _refuse_non_finite(name, scores)
     width = scores.shape[1]
+    ending = None
     if layer is not None and features is not None and layer.weight.shape == (width, features.shape[1]):
-        if ending := _ending_after(layer.logits(features), scores):
-            return Reading(name, width, ending, layer)
-    return Reading(name, width, ending_of(scores), None)
+        ending = _ending_after(layer.logits(features), scores)
+    return Reading(name, width, ending, layer) if ending else Reading(name, width, ending_of(scores), None)
 
 
 def _ending_after(logits: Tensor, scores: Tensor) -> Ending | None:
@@ -88,10 +87,7 @@ def _ending_after(logits: Tensor, scores: Tensor) -> Ending | None:
 
     if close(centred(scores), centred(logits), 1e-5):
         return "logits"
-    floor = 1e-4
-    if scores.shape[1] > 1 and close(
-        scores.clamp_min(floor).log(), logits.log_softmax(1).clamp_min(math.log(floor)), 0
-    ):
+    if scores.shape[1] > 1 and close(scores.clamp_min(1e-4).log(), logits.softmax(1).clamp_min(1e-4).log(), 0):
         return "softmax"
     if _are_shares(scores) and close(scores.logit(0.01), logits.sigmoid().logit(0.01), 1e-3):
         return "sigmoid"

@@ -1,0 +1,91 @@
+import pytest
+
+from compogen import CompogenError
+from compogen.auditing.classifiers.classes import match_classes, tidy_names
+
+IMAGENET = ("tabby, tabby cat", "tiger cat", "pug, pug-dog", "crane", "crane", "Cardigan, Welsh corgi", "cardigan")
+
+
+def outputs_of(match):
+    return [row.nonzero()[:, 0].tolist() for row in match.members]
+
+
+@pytest.mark.parametrize(
+    ("names", "classes", "expected", "note"),
+    [
+        (("Water_Bird", "land-bird"), ("landbird", "waterbird"), [[1], [0]], "by name."),
+        (IMAGENET, ("002.Pug", "tabby_cat"), [[2], [0]], "002.Pug is 'pug, pug-dog'"),
+        (IMAGENET, ("crane", "cardigan", "welsh corgi"), [[3, 4], [6], [5]], "3 outputs stand for no class"),
+        (("A+", "A-", "-1", "1"), ("1", "-1", "a-", "a+"), [[3], [2], [1], [0]], "by name"),
+        (("not dog", "dog"), ("dog", "cat"), [[1], [0]], "cat is 'not dog'"),
+        (None, ("cat", "dog"), [[0], [1]], "in the order of the classes: 0 is cat, 1 is dog"),
+        (None, ("1", "0"), [[1], [0]], "by name"),
+        (("0", "1"), ("cat", "dog"), [[0], [1]], "in the order"),
+    ],
+)
+def test_outputs_are_matched_and_the_note_says_how(names, classes, expected, note):
+    match = match_classes(names, len(names or classes), classes)
+    assert outputs_of(match) == expected
+    assert note in match.note
+
+
+@pytest.mark.parametrize(
+    ("file", "content"),
+    [
+        (None, {"tabby": "cat", 1: "Cat", "pug-dog": "dog"}),
+        ("map.json", '{"cat": [0, 1], "dog": ["pug"]}'),
+        ("map.yaml", "0: cat\ntiger cat: cat\ndog: [2]\n3:"),
+        ("map.csv", 'Class;Output\ncat;0\ncat;tiger_cat\ndog;"pug, pug-dog"\n;4'),
+        ("map.csv", "imagenet,mine\n0,cat\ntiger cat,cat\n2,dog"),
+        ("map.csv", "0,cat\ntiger cat,cat\n2,dog"),
+    ],
+)
+def test_a_mapping_gives_a_class_several_outputs_and_leaves_the_rest_to_names(file, content, tmp_path):
+    if file:
+        (tmp_path / file).write_text(content)
+    match = match_classes(IMAGENET, 7, ("cardigan", "cat", "dog"), tmp_path / file if file else content)
+    assert outputs_of(match) == [[6], [0, 1], [2]]
+
+
+def test_a_mapping_chooses_among_namesakes():
+    assert outputs_of(match_classes(IMAGENET, 7, ("crane", "pug"), {3: "crane", 5: "pug"})) == [[3], [2, 5]]
+
+
+def test_a_mapping_overrides_names_and_owns_up_to_what_it_cannot_find(tmp_path):
+    (tmp_path / "map.yml").write_text("yes: no\nno: yes\nmabye: no")
+    match = match_classes(("no", "yes"), 2, ("no", "yes"), tmp_path / "map.yml")
+    assert outputs_of(match) == [[1], [0]]
+    assert "'mabye', which the model does not have" in match.note
+
+
+@pytest.mark.parametrize(
+    ("names", "outputs", "mapping", "message"),
+    [
+        (("ant", "bee"), 2, None, "matches any of the data's classes: 'cat', 'dog'. Its outputs are 'ant', 'bee'"),
+        (("cat", "bee"), 2, None, "these of the data's classes: 'dog'"),
+        (("cat, dog", "bee"), 2, None, "both 'cat' and 'dog'"),
+        (None, 1000, None, "1,000 outputs without names"),
+        (None, 2, {0: "cat"}, "these of the data's classes: 'dog'"),
+        (None, 2, {0: "cat", 1: "dgo"}, "no class 'dgo'"),
+        (None, 2, {"cat": [0, 1], "dog": [1]}, "both 'cat' and 'dog'"),
+        (None, 2, {2: "cat", "pug": "dog"}, "none of the model's outputs, which are 0 to 1"),
+    ],
+)
+def test_what_cannot_be_matched_is_named(names, outputs, mapping, message):
+    with pytest.raises(CompogenError, match=message):
+        match_classes(names, outputs, ("cat", "dog"), mapping)
+
+
+@pytest.mark.parametrize(
+    ("declared", "expected"),
+    [
+        ({"1": "b", "0": "a"}, ("a", "b")),
+        ({"b": 1, "a": 0}, ("a", "b")),
+        ({"1": 0, "0": 1}, ("1", "0")),
+        ({"7": 1, "3": 0}, ("3", "7")),
+        (["LABEL_0", "LABEL_1"], None),
+        (["a", "b", "c"], None),
+    ],
+)
+def test_names_are_put_in_the_order_of_the_outputs(declared, expected):
+    assert tidy_names("model", declared, 2) == expected

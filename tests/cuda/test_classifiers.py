@@ -1,0 +1,24 @@
+import torch
+from torch import nn
+
+from compogen.auditing.classifiers.lora import adapted
+from compogen.auditing.classifiers.opening import open_classifier
+from compogen.support.threads import in_threads
+
+
+def test_a_classifier_runs_tunes_and_saves_on_the_card_as_on_the_cpu(float32, scenes, tmp_path):
+    body = [nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.Tanh(), nn.Conv2d(8, 8, 3), nn.AdaptiveAvgPool2d(1)]
+    model = nn.Sequential(*body, nn.Flatten(), nn.Linear(8, 3))
+    pictures, close = [scenes.picture(index) for index in range(4)], {"atol": 1e-4, "rtol": 1e-4}
+    cpu, card = (open_classifier(model, scenes, torch.device(name), size=16) for name in ("cpu", "cuda"))
+    assert card.fingerprint == cpu.fingerprint and model[0].weight.is_cpu
+    torch.testing.assert_close(list(in_threads(card, [pictures])), [cpu(pictures)], **close)
+
+    tuned = adapted(card, card.layer)
+    images = tuned.prepare(pictures)
+    tuned(images).square().sum().backward()
+    torch.optim.Adam(tuned.parameters(), 0.05).step()
+    merged = tuned.merged()
+    assert merged.fingerprint != card.fingerprint
+    exec(merged.save(tmp_path / "model", merged.layer), {"model": model})
+    torch.testing.assert_close(model(images), tuned(images).cpu(), **close)
