@@ -44,7 +44,7 @@ calls:
   compogen.audit: [encoders, data, out, '*', seed=0, settings=None, device='auto']
   compogen.audit_encoder: [encoder, data, '*', seed=0, settings=None, device='auto']
   compogen.compare_audits: [runs, out=None]
-  compogen.data.Annotation: [instances, classes, crowd, void]
+  compogen.data.Annotation: [instances, classes, crowd, void, '*', boxed=(), numbers=()]
   compogen.data.Dataset: [path]
   compogen.data.coverage: [dataset]
   compogen.data.describe: [dataset]

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from PIL import Image
@@ -10,6 +10,7 @@ from PIL import Image
 from compogen.support.errors import CompogenError
 
 Size = tuple[int, int]  # (H, W)
+OPTIONAL = "boxed", "numbers"  # in a stored annotation
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +23,7 @@ class Annotation:
         crowd: bool [H, W], where objects stand that were not outlined one by one.
         void: bool [H, W], where the truth is unknown.
         boxed: The indices of the instances that are known by a box alone, and fill it.
+        numbers: In a video, each instance's track, which has that number in every frame and in `Dataset.masks`.
 
     Example:
         >>> Annotation.from_labels(np.array([[0, 1], [7, 7]])).instances.shape
@@ -33,6 +35,7 @@ class Annotation:
     crowd: np.ndarray
     void: np.ndarray
     boxed: tuple[int, ...] = field(default=(), kw_only=True)
+    numbers: tuple[int, ...] = field(default=(), kw_only=True)
 
     def __post_init__(self) -> None:
         for name in ("instances", "crowd", "void"):
@@ -64,6 +67,12 @@ class Annotation:
         known = np.where(void, 0, mask)
         values = np.unique(known[known != 0])
         return cls(known == values[:, None, None], ("",) * len(values), np.zeros_like(void), void)
+
+
+def tracked(mask: np.ndarray, void: np.ndarray | None) -> Annotation:
+    """Of a video's frame, whose mask holds the numbers of tracks."""
+    known = mask if void is None else mask[~void]
+    return replace(Annotation.from_labels(mask, void), numbers=tuple(np.unique(known[known != 0]).tolist()))
 
 
 def label_map(values: np.ndarray, what: str) -> np.ndarray:
@@ -112,7 +121,7 @@ def encode_annotation(annotation: Annotation) -> bytes:
         "instances": [to_runs(instance) for instance in annotation.instances],
         "crowd": to_runs(annotation.crowd),
         "void": to_runs(annotation.void),
-    } | ({"boxed": annotation.boxed} if annotation.boxed else {})
+    } | {name: values for name in OPTIONAL if (values := getattr(annotation, name))}
     return json.dumps(record, separators=(",", ":")).encode()
 
 
@@ -120,4 +129,5 @@ def decode_annotation(content: bytes, size: Size) -> Annotation:
     record = json.loads(content)
     instances = np.array([from_runs(runs, size) for runs in record["instances"]]).reshape(-1, *size)
     crowd, void = from_runs(record["crowd"], size), from_runs(record["void"], size)
-    return Annotation(instances, record["classes"], crowd, void, boxed=tuple(record.get("boxed", ())))
+    optional = {name: tuple(record.get(name, ())) for name in OPTIONAL}
+    return Annotation(instances, record["classes"], crowd, void, **optional)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from compogen.data.annotations import Annotation
+from compogen.data.annotations import Annotation, tracked
 from compogen.data.photos import Annotations, Photos
 from compogen.data.soundness import check_arrays, check_manifest, check_splits, damaged
 from compogen.support.errors import CompogenError
@@ -76,7 +76,7 @@ class Dataset:
         offsets: int64 [episode + 1]. Episode e is `frames[offsets[e]:offsets[e + 1]]`.
         masks: uint8 [frame, H, W]. 0 is the background.
         ignored: bool [frame, H, W]: void, crowds and padding.
-        photos: The photographs in their own shape, as a sequence of PIL images.
+        photos: The photographs, or a real video's frames, in their own shape, as a sequence of PIL images.
         annotations: A sequence with the `Annotation` of each photograph.
         actions: int64 [frame] or float32 [frame, A], taken after that frame.
         states: float32 [frame, object, value].
@@ -172,8 +172,8 @@ class Dataset:
             return self.annotations[index]
         if self.masks is None:
             return None
-        mask = self.masks[index]
-        annotation = Annotation.from_labels(mask, None if self.ignored is None else np.array(self.ignored[index]))
+        mask, void = self.masks[index], None if self.ignored is None else np.array(self.ignored[index])
+        annotation = tracked(mask, void) if self.is_video else Annotation.from_labels(mask, void)
         if self.labels is None or self.is_video:
             return annotation
         names = place_names(self.labels, index)

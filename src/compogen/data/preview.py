@@ -53,7 +53,8 @@ def _frame_tile_size(dataset: Dataset) -> tuple[int, int]:
 
 
 def _photo_rows(dataset: Dataset, episodes: np.ndarray) -> list[np.ndarray]:
-    return [np.array([_photo_tile(dataset, index) for index in row]) for row in _two_rows(episodes, PHOTOS_ACROSS)]
+    rows = _shown_frames(dataset, episodes, PHOTOS_ACROSS)
+    return [np.array([_photo_tile(dataset, index) for index in row]) for row in rows]
 
 
 def _photo_tile(dataset: Dataset, index: int) -> Image.Image:
@@ -72,7 +73,8 @@ def _photo_tile(dataset: Dataset, index: int) -> Image.Image:
 def _overlay(photo: Image.Image, annotation: Annotation) -> Image.Image:
     """Instances are tinted, and void and crowds hatched."""
     pixels, size = np.array(photo), (photo.height, photo.width)
-    for number, instance in enumerate(resized(annotation.instances, size)):
+    for index, instance in enumerate(resized(annotation.instances, size)):
+        number = annotation.numbers[index] - 1 if annotation.numbers else index  # a track keeps its colour
         pixels[instance] = 0.4 * pixels[instance] + 0.6 * MASK_COLOURS[number % len(MASK_COLOURS)]
     pixels[resized(annotation.void | annotation.crowd, size) & (np.indices(size).sum(axis=0) % 4 < 2)] = IGNORED_COLOUR
     return Image.fromarray(pixels)
@@ -104,13 +106,15 @@ def write_preview(dataset: Dataset, path: PathLike | None = None) -> Path:
     return target
 
 
-def _frame_rows(dataset: Dataset, episodes: np.ndarray) -> list[np.ndarray]:
+def _shown_frames(dataset: Dataset, episodes: np.ndarray, across: int) -> list[np.ndarray]:
     if dataset.is_video:
-        chosen = [_spread(np.arange(*dataset.offsets[episode : episode + 2]), ACROSS) for episode in episodes[:2]]
-    else:
-        chosen = _two_rows(episodes, ACROSS)
+        return [_spread(np.arange(*dataset.offsets[episode : episode + 2]), across) for episode in episodes[:2]]
+    return _two_rows(episodes, across)
+
+
+def _frame_rows(dataset: Dataset, episodes: np.ndarray) -> list[np.ndarray]:
     rows = []
-    for frames in chosen:
+    for frames in _shown_frames(dataset, episodes, ACROSS):
         rows.append(dataset.frames[frames][..., -3:])  # of stacked frames, the newest
         if dataset.masks is not None:
             masks = dataset.masks[frames].astype(np.int64)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveInt, ValidationError
+from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError
 
 from compogen.data.images import MOST_PIXELS
 from compogen.support.errors import CompogenError
@@ -28,7 +28,7 @@ LAYOUTS = {
 FORMAT_2_LAYOUTS = {
     "ignored": ("b", (3,), "frames"),
     "photo_bytes": ("u", (1,), "photo_bytes"),
-    "photo_offsets": ("i", (1,), "offsets"),
+    "photo_offsets": ("i", (1,), "photo_offsets"),
     "photo_sizes": ("i", (2,), "frames"),
     "annotation_bytes": ("u", (1,), "annotation_bytes"),
     "annotation_offsets": ("i", (1,), "photo_offsets"),
@@ -49,6 +49,8 @@ class _Properties(_Strict):
     markov: bool = False
     horizon: PositiveInt = 1
     object_count: NonNegativeInt = 0
+    track_count: NonNegativeInt = 0
+    frame_rate: PositiveFloat = 1
     action_count: NonNegativeInt = 0
     actions_per_object: NonNegativeInt = 0
     object_names: list[str] = []

@@ -48,6 +48,8 @@ def summarise(dataset: Dataset) -> dict[str, Any]:
 
 def _count_objects(dataset: Dataset) -> int:
     """Annotated instances, crowds apart. A video's object counts once. Without masks, the labelled objects."""
+    if "track_count" in dataset.manifest["properties"]:
+        return int(dataset.manifest["properties"]["track_count"])
     if dataset.annotations is not None:
         return int(dataset.annotations.counts.sum())
     if (masks := dataset.masks) is not None:
@@ -63,7 +65,8 @@ def headline(dataset: Dataset) -> str:
         count = f"{counted(len(dataset), 'episode')}, {counted(len(dataset.frames), 'frame')}"
     splits = ", ".join(f"{len(part):,} {name}" for name, part in dataset.splits.items() if len(part))
     if dataset.photos is not None:
-        count = f"{counted(len(dataset), 'photograph')}, also as frames"
+        photographs = f"{counted(len(dataset), 'photograph')}, also as frames"
+        count = f"{count} in their own shape, also as copies" if dataset.is_video else photographs
     return f"{dataset.path}: {count} of {width} x {height} ({splits})"
 
 

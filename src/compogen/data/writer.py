@@ -77,11 +77,13 @@ class DatasetWriter:
         masks: np.ndarray | None = None,
         actions: np.ndarray | None = None,
         states: np.ndarray | None = None,
+        ignored: np.ndarray | None = None,
     ) -> None:
         """Extend the current episode by uint8 frames [T, H, W, C], with one row of each other array for each frame."""
         if frames.dtype != np.uint8 or frames.ndim != 4:
             raise ValueError(f"frames must be uint8 [T, H, W, C], not {frames.dtype}{list(frames.shape)}")
-        for name, rows in {"frames": frames, "masks": masks, "actions": actions, "states": states}.items():
+        arrays = {"frames": frames, "masks": masks, "actions": actions, "states": states, "ignored": ignored}
+        for name, rows in arrays.items():
             if rows is not None:
                 self._append(name, rows)
         self._frame_count += len(frames)
@@ -92,13 +94,12 @@ class DatasetWriter:
         self._offsets.append(self._frame_count)
 
     def add_image(self, image: np.ndarray, mask: np.ndarray | None = None, ignored: np.ndarray | None = None) -> None:
-        self.add_frames(image[None], None if mask is None else mask[None])
-        if ignored is not None:
-            self._append("ignored", ignored[None])
+        mask, ignored = (None if row is None else row[None] for row in (mask, ignored))
+        self.add_frames(image[None], mask, ignored=ignored)
         self.end_episode()
 
     def add_photo(self, content: bytes, size: Size, annotation: Annotation | None = None) -> None:
-        """Keep the photograph of the last image: an upright RGB JPEG or PNG of `size`."""
+        """Keep the photograph of the last frame: an upright RGB JPEG or PNG of `size`."""
         self._append_record("photo", content)
         self._append("photo_sizes", np.array([size], dtype=np.int32))
         if annotation is not None:
@@ -147,7 +148,7 @@ class DatasetWriter:
         self._append("offsets", np.array(self._offsets, dtype=np.int64))
         shapes = {name: array.shape for name, array in sorted(self._arrays.items())}
         rows = dict.fromkeys(("frames", "masks", "ignored", "actions", "states"), self._offsets[-1])
-        rows |= dict.fromkeys(("objects", "photo_sizes", "annotation_counts"), len(self))
+        rows |= dict.fromkeys(("photo_sizes", "annotation_counts"), self._offsets[-1]) | {"objects": len(self)}
         for name, expected in rows.items():
             if name in shapes and shapes[name][0] != expected:
                 raise ValueError(f"{name} has {shapes[name][0]} rows, and should have {expected}")

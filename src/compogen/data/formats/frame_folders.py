@@ -24,7 +24,7 @@ def _frames(folder: Path, frames: Sequence[str], masks: Sequence[str | None] | N
             mask = index_mask(open_image(mask_path), str(mask_path))
             if mask.size != picture.size:
                 raise CompogenError(f"{mask_path} is {mask.size} and {name} is {picture.size}. Give them one size.")
-        yield Frame((picture,), mask)
+        yield Frame((picture,), mask, file=folder / name)
 
 
 def _check_order(folder: Path, frames: Sequence[str]) -> str | None:
@@ -63,7 +63,7 @@ def read(request: Request) -> Source:
     if unmasked and any(any(masks) for _, masks in videos.values()):
         say(f"Masks are left out, because not every frame has one: {unmasked} has none.")
     recordings = [
-        Recording(folder, partial(_frames, folder, frames, None if unmasked else masks))
+        Recording(folder, partial(_frames, folder, frames, None if unmasked else masks), length=len(frames))
         for folder, (frames, masks) in videos.items()
     ]
-    return Source("frame folders", recordings)
+    return Source("frame folders", recordings, keeps_photos=None, keeps_videos_whole=False)

@@ -25,4 +25,5 @@ def read(request: Request) -> Source:
     stills = (folder / name for folder, names in request.survey.stills.items() for name in names)
     paths = [request.path] if request.path.is_file() else [*request.survey.only(FILES), *filter(is_gif, stills)]
     videos = map(open_video, sorted(paths, key=natural_key))
-    return Source(FILES, [Recording(video.path, partial(_frames, video)) for video in videos])
+    recordings = [Recording(one.path, partial(_frames, one), length=one.length, rate=one.rate) for one in videos]
+    return Source(FILES, recordings, keeps_photos=None, keeps_videos_whole=False)

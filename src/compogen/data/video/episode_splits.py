@@ -29,13 +29,17 @@ def named_split(relative: Path, by_file_name: bool) -> str | None:
     return next((WORDS[word] for word in words if word in WORDS), None)
 
 
+def given_splits(named: Sequence[str | None]) -> list[str]:
+    """Each video's split before any is held out, from the one that the user gave it, if any."""
+    if not {"train", None} & set(named):
+        return ["train"] * len(named)
+    scored = "id" if "id" in named else "val"  # as the validation sets of MOVi and DAVIS are
+    return ["id" if name == scored else name or "train" for name in named]
+
+
 def split_episodes(videos: np.ndarray, named: Sequence[str | None], seed: int) -> dict[str, np.ndarray]:
     """`videos[e]` is the video that episode e was cut from, and `named[v]` the split that the user gave video v."""
-    if not {"train", None} & set(named):
-        named = [None] * len(named)
-    split = np.array([name or "train" for name in named], dtype=object)[videos]
-    if "id" not in split:
-        split[split == "val"] = "id"  # MOVi's validation set is the one that is scored
+    split = np.array(given_splits(named), dtype=object)[videos]
     training = np.flatnonzero(split == "train")
     # Clips of one video are alike, so they stay together. With too few videos for that, the last clips are held out.
     whole = np.unique(videos[training])

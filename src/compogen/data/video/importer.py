@@ -1,6 +1,6 @@
 """Stores the videos that a reader has found as one dataset."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,14 +9,15 @@ import numpy as np
 from compogen.data.request import Request
 from compogen.data.video.action_pairs import pairs_from_actions
 from compogen.data.video.action_table import Actions, read_action_table
-from compogen.data.video.episode_splits import named_split, split_episodes
+from compogen.data.video.episode_splits import given_splits, named_split, split_episodes
 from compogen.data.video.recording import Recording, Source
 from compogen.data.video.storing import Clip, EpisodeStore
+from compogen.data.video.time_splits import Parts, parts_by_video
 from compogen.data.writer import create_dataset
 from compogen.support.errors import CompogenError, counted
 from compogen.support.progress import progress, say
 
-HORIZON_WITH_ACTIONS, HORIZON_WITHOUT = 10, 3
+HORIZON_WITH_ACTIONS, HORIZON_WITHOUT, HORIZON_OF_FOOTAGE = 10, 3, 10
 LARGEST_RESOLUTION = 1024
 LEAST = {"resolution": 8, "seed": 0, "actions_per_object": 0, "horizon": 1, "clip_length": 2}
 
@@ -35,12 +36,16 @@ def store_videos(source: Source, request: Request) -> None:
     names = [_relative(recording, request.path) for recording in recordings]
     taken = _own_actions(source) if actions is None else read_action_table(Path(actions), recordings, names)
     properties = _properties(source, taken, request.actions_per_object)
+    given = given_splits(
+        [one.split or named_split(name, one.index is not None) for name, one in zip(names, recordings, strict=True)]
+    )
+    parts = parts_by_video(source, given, horizon, clip_length)
 
     with create_dataset(request.out, request.provenance({"layout": source.format})) as writer:
-        store = EpisodeStore(writer, request.resolution, clip_length)
+        store = EpisodeStore(writer, source, request.resolution, clip_length)
         with progress("Importing videos", len(recordings)) as advance:
             for video, recording in enumerate(recordings):
-                length = store.add(recording, taken.by_video[video] if taken else None)
+                length = store.add(recording, taken.by_video[video] if taken else None, parts.get(video))
                 if taken:
                     _check_actions(recording, length, len(taken.by_video[video]), actions or recording.path)
                 if horizon:
@@ -48,19 +53,25 @@ def store_videos(source: Source, request: Request) -> None:
                 advance(1)
         if store.dropped_frames:
             say(f"Left out {counted(store.dropped_frames, 'frame')} after the last full clip of a video.")
+        if store.keeps_photos:
+            say(f"The frames are kept in their own shape. Small models use copies of {store.size[0]} pixels.")
+            properties["horizon"] = HORIZON_OF_FOOTAGE
         properties["horizon"] = horizon or _fit_horizon(recordings, store.clips, properties["horizon"])
-        if store.object_count:
-            properties["object_count"] = store.object_count
+        measured = {"object_count": store.object_count, "track_count": store.track_count}
+        properties |= {name: count for name, count in measured.items() if count}
+        if rates := [one.rate for one in recordings if one.rate]:
+            properties["frame_rate"] = float(np.median(rates))
 
-        named = [
-            named_split(name, recording.index is not None) for name, recording in zip(names, recordings, strict=True)
-        ]
-        splits = split_episodes(np.array([clip.video for clip in store.clips]), named, seed)
+        if parts:
+            splits = _split_by_parts(recordings, store.clips, given, parts)
+        else:
+            splits = split_episodes(np.array([clip.video for clip in store.clips]), given, seed)
         if not len(splits["id"]):
             say("There is one episode, so nothing is held out. Add videos, or cut this one up with --clip-length.")
-        writer.set_splits(splits, {"by": "episode", "seed": seed})
+        writer.set_splits(splits, {"by": "time" if parts else "episode", "seed": seed})
+        is_cut = [bool(clip_length) or video in parts for video in range(len(recordings))]
         writer.set_sources(
-            [_source(names[clip.video], recordings[clip.video], clip, clip_length) for clip in store.clips]
+            [_source(names[clip.video], recordings[clip.video], clip, is_cut[clip.video]) for clip in store.clips]
         )
 
         rng = np.random.default_rng(seed)
@@ -81,9 +92,23 @@ def _relative(recording: Recording, root: Path) -> Path:
     return Path(root.absolute().name) if recording.path == root else recording.path.relative_to(root)
 
 
-def _source(name: Path, recording: Recording, clip: Clip, clip_length: int | None) -> str:
+def _source(name: Path, recording: Recording, clip: Clip, is_cut: bool) -> str:
     episode = "" if recording.index is None else f"#{recording.index}"
-    return name.as_posix() + episode + (f"@{clip.start}" if clip_length else "")
+    return name.as_posix() + episode + (f"@{clip.start}" if is_cut else "")
+
+
+def _split_by_parts(
+    recordings: Sequence[Recording], clips: Sequence[Clip], given: Sequence[str], parts: Mapping[int, Parts]
+) -> dict[str, np.ndarray]:
+    """A clip that lies between two parts is in no split."""
+    for video, own in parts.items():
+        spans = ", ".join(f"{name} is frames {span.start:,} to {span.stop - 1:,}" for name, span in own.items())
+        say(f"{recordings[video]} is split by time, with gaps: {spans}.")
+
+    def holds(name: str, clip: Clip) -> bool:
+        return clip.start in parts[clip.video].get(name, ()) if clip.video in parts else given[clip.video] == name
+
+    return {name: np.flatnonzero([holds(name, clip) for clip in clips]) for name in ("train", "val", "id")}
 
 
 def _own_actions(source: Source) -> Actions | None:

@@ -4,9 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from compogen.data.annotations import Size
+from compogen.data.annotations import Annotation, Size
 from compogen.data.dataset import ABSENT
-from compogen.data.video.recording import Frame, Recording
+from compogen.data.image_import import LARGEST_KEPT_SIDE, SMALLEST_PHOTO_SIDE
+from compogen.data.photos import encode_photo, stored_size
+from compogen.data.video.recording import Frame, Recording, Source
+from compogen.data.video.time_splits import Parts
 from compogen.data.writer import DatasetWriter
 from compogen.support.errors import CompogenError, counted
 
@@ -22,54 +25,112 @@ class Clip:
     length: int
 
 
+@dataclass(frozen=True)
+class _Prepared:
+    """A frame that waits until its clip is full, and so holds no large picture."""
+
+    pixels: np.ndarray
+    mask: np.ndarray | None
+    state: np.ndarray | None
+    ignored: np.ndarray | None
+    photo: tuple[bytes, Size, Annotation | None] | None
+    numbers: set[int]
+
+
 def _one_row(row: np.ndarray | None) -> np.ndarray | None:
     return None if row is None else row[None]
 
 
+def _looks_filmed(width: int, height: int) -> bool:
+    """Rendered data comes as small squares."""
+    return max(width, height) >= SMALLEST_PHOTO_SIDE and (width != height or width > LARGEST_KEPT_SIDE)
+
+
 class EpisodeStore:
-    def __init__(self, writer: DatasetWriter, resolution: int | None, clip_length: int | None) -> None:
-        self._writer, self._resolution, self._clip_length = writer, resolution, clip_length
+    def __init__(self, writer: DatasetWriter, source: Source, resolution: int | None, clip_length: int | None) -> None:
+        self._writer, self._source, self._resolution, self._clip_length = writer, source, resolution, clip_length
         self.clips: list[Clip] = []
         self.size: Size = (0, 0)
         self.stacked = 0  # pictures in a frame
-        self.object_count = 0  # the most that a mask or state has shown
+        self.keeps_photos = False
+        self.object_count = 0  # the most that a state, or the masks of an episode, have shown
+        self.track_count = 0  # objects in the masks, each once a video
         self.dropped_frames = 0
         self._videos = 0
+        self._photo_size: Size | None = None  # of the video
+        self._in_episode: set[int] = set()
+        self._in_video: set[int] = set()
 
-    def add(self, recording: Recording, actions: np.ndarray | None) -> int:
-        """Store one recording, whole or as clips, and count its frames. Those after a last full clip are dropped."""
-        waiting: list[tuple[np.ndarray, np.ndarray | None, np.ndarray | None]] = []
-        length = 0
-        for frame in recording.frames():
+    def add(self, recording: Recording, actions: np.ndarray | None, parts: Parts | None) -> int:
+        """Store one recording, and count its frames.
+
+        It is cut into clips if they have a length, and those after the last full one are dropped. Otherwise each of
+        its `parts` is an episode, and the frames between them are dropped.
+        """
+        spans = [] if parts is None or self._clip_length else list(parts.values())
+        waiting: list[_Prepared] = []
+        start = length = 0
+        self._photo_size, self._in_video = None, set()
+        for length, frame in enumerate(recording.frames(), start=1):
+            if length <= start:
+                continue
             waiting.append(self._prepare(frame, recording))
-            length += 1
             if len(waiting) == (self._clip_length or 1):
-                for pixels, mask, state in waiting:
-                    self._writer.add_frames(pixels[None], masks=_one_row(mask), states=_one_row(state))
+                for prepared in waiting:
+                    self._write(prepared)
                 waiting.clear()
-                if self._clip_length:
-                    self._end(Clip(self._videos, length - self._clip_length, self._clip_length), actions)
+            if length - start == self._clip_length or (len(spans) > 1 and length == spans[0].stop):
+                self._end(Clip(self._videos, start, length - start), actions)
+                spans = spans[1:]
+                start = spans[0].start if spans else length
         self._check_length(recording, length)
-        if not self._clip_length:
-            self._end(Clip(self._videos, 0, length), actions)
+        if not self._clip_length and length > start:
+            self._end(Clip(self._videos, start, length - start), actions)
         self.dropped_frames += len(waiting)
+        self.track_count += len(self._in_video)
         self._videos += 1
         return length
 
-    def _prepare(self, frame: Frame, recording: Recording) -> tuple[np.ndarray, np.ndarray | None, np.ndarray | None]:
+    def _prepare(self, frame: Frame, recording: Recording) -> _Prepared:
         if not self.stacked:
-            side = self._resolution or min(max(frame.pictures[0].size), LARGEST_DEFAULT_RESOLUTION)
-            self.size, self.stacked = (side, side), len(frame.pictures)
+            self._settle_sizes(frame)
         if len(frame.pictures) != self.stacked:
             raise CompogenError(
                 f"{recording} has {3 * len(frame.pictures)} channels, and the episodes before it have "
                 f"{3 * self.stacked}. Import files of one kind at a time."
             )
-        if frame.state is not None:
-            self.object_count = max(self.object_count, int(frame.state.any(axis=1).sum()))
-        elif frame.mask is not None:
-            self.object_count = max(self.object_count, sum(map(bool, frame.mask.histogram()[1:])))
-        return frame.pixels(self.size), frame.mask_pixels(self.size), frame.state
+        ignored = photo = None
+        if self.keeps_photos:
+            ignored, size = frame.ignored_pixels(self.size), self._size_of_photo(frame, recording)
+            photo = encode_photo(frame.pictures[0], frame.file), size, frame.annotation(size, recording.classes)
+        pixels, mask = frame.pixels(self.size), frame.mask_pixels(self.size)
+        return _Prepared(pixels, mask, frame.state, ignored, photo, frame.numbers())
+
+    def _write(self, frame: _Prepared) -> None:
+        mask, state, ignored = map(_one_row, (frame.mask, frame.state, frame.ignored))
+        self._writer.add_frames(frame.pixels[None], masks=mask, states=state, ignored=ignored)
+        if frame.photo:
+            self._writer.add_photo(*frame.photo)
+        self._in_episode |= frame.numbers
+        self._in_video |= frame.numbers
+        shown = len(self._in_episode) if frame.state is None else int(frame.state.any(axis=1).sum())
+        self.object_count = max(self.object_count, shown)
+
+    def _settle_sizes(self, first: Frame) -> None:
+        own, always = first.pictures[0].size, self._source.keeps_photos
+        side = self._resolution or min(max(own), LARGEST_DEFAULT_RESOLUTION)
+        self.size, self.stacked = (side, side), len(first.pictures)
+        self.keeps_photos = self._resolution is None and _looks_filmed(*own) if always is None else always
+
+    def _size_of_photo(self, frame: Frame, recording: Recording) -> Size:
+        size = stored_size(frame.pictures[0])
+        self._photo_size = self._photo_size or size
+        if size != self._photo_size:
+            raise CompogenError(
+                f"{frame.file or recording} has another size than the frames before it. "
+                "Give a video's frames one size, or fit them to a square with --resolution."
+            )
+        return size
 
     def _check_length(self, recording: Recording, length: int) -> None:
         if length < 2:
@@ -91,3 +152,4 @@ class EpisodeStore:
             self._writer.add_frames(no_frames, actions=np.concatenate([taken, none]))
         self._writer.end_episode()
         self.clips.append(clip)
+        self._in_episode = set()
