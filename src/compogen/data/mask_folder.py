@@ -1,8 +1,10 @@
 """A folder of masks: a PNG for each picture, `index.csv` to say whose it is, and what else was asked for."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,7 @@ from compogen.data.overlays import overlay
 from compogen.data.tables import FORMULA, label_key, write_table
 from compogen.support.files import new_folder, write_json
 
+Write = Callable[[np.ndarray, Image.Image | None], None]
 OVERLAY_SIDE = 1024
 LONGEST_STEM = 230  # bytes, which leaves room for an ending within 255
 
@@ -26,27 +29,35 @@ class MaskFolder:
         self._rows: list[dict[str, object]] = []
         self._taken: set[str] = set()
         self._images: list[dict[str, Any]] = []
-        self._annotations: list[dict[str, Any]] = []
+        self._annotations: list[list[dict[str, Any]]] = []  # by picture
 
     def add(self, source: str, mask: np.ndarray, picture: Image.Image | None = None) -> None:
-        """`mask` holds slot numbers [H, W]. Overlays and cut-outs need the `picture`, at the same size."""
+        """`mask` holds slot numbers [H, W]. Overlays need the `picture`, and cut-outs need it at the mask's size."""
+        self.reserve(source)(mask, picture)
+
+    def reserve(self, source: str) -> Write:
+        """The next picture's name and row. What it returns does the rest of `add`, and may run in any thread."""
         name = self._free_name(Path(source).stem)
-        Image.fromarray(mask).save(self._folder / f"{name}.png")
         shown = source.encode(errors="surrogateescape").decode(errors="replace")
-        row: dict[str, object] = {"input": _cell(shown), "mask": _cell(f"{name}.png")}
+        self._rows.append({"input": _cell(shown), "mask": _cell(f"{name}.png")})
+        self._images.append({"id": len(self._rows), "file_name": shown})
+        self._annotations.append([])
+        return partial(self._write, len(self._rows) - 1, name)
+
+    def _write(self, place: int, name: str, mask: np.ndarray, picture: Image.Image | None) -> None:
+        Image.fromarray(mask).save(self._folder / f"{name}.png")
         if picture is not None and self._overlays:
             small = picture.copy()
             small.thumbnail((OVERLAY_SIDE, OVERLAY_SIDE))
-            row["overlay"] = self._save(overlay(small, mask), f"overlays/{name}.jpg")
-        self._rows.append(row)
-        self._images.append({"id": len(self._rows), "file_name": shown, "height": len(mask), "width": mask.shape[1]})
+            self._rows[place]["overlay"] = self._save(overlay(small, mask), f"overlays/{name}.jpg")
+        self._images[place] |= {"height": len(mask), "width": mask.shape[1]}
         for slot in range(1, int(mask.max()) + 1) if self._cutouts or self._coco else ():
             if not (region := mask == slot).any():
                 continue
             if picture is not None and self._cutouts:
                 self._save(_cutout(picture, region), f"cutouts/{name}-object{slot}.png")
             if self._coco:
-                self._annotations.append(_annotation(region, slot, len(self._rows), len(self._annotations) + 1))
+                self._annotations[place].append(_annotation(region, slot, place + 1))
 
     def _free_name(self, stem: str) -> str:
         """Names differ in more than case, which some file systems ignore."""
@@ -65,7 +76,8 @@ class MaskFolder:
     def _finish(self) -> None:
         write_table(self._folder / "index.csv", list(self._rows[0]), [list(row.values()) for row in self._rows])
         if self._coco:
-            content = {"info": {}, "images": self._images, "annotations": self._annotations}
+            numbered = [{"id": number} | one for number, one in enumerate(chain(*self._annotations), start=1)]
+            content = {"info": {}, "images": self._images, "annotations": numbered}
             write_json(self._folder / "coco.json", content | {"categories": [{"id": 1, "name": "object"}]}, indent=None)
 
 
@@ -89,10 +101,9 @@ def _cutout(picture: Image.Image, region: np.ndarray) -> Image.Image:
     return cut
 
 
-def _annotation(region: np.ndarray, slot: int, image: int, number: int) -> dict[str, Any]:
+def _annotation(region: np.ndarray, slot: int, image: int) -> dict[str, Any]:
     runs = rle.encode(np.asfortranarray(region, dtype=np.uint8))
     return {
-        "id": number,
         "image_id": image,
         "category_id": 1,
         "slot": slot,

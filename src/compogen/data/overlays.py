@@ -1,10 +1,10 @@
 """Masks drawn on their pictures."""
 
 import io
+from functools import reduce
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
-from scipy import ndimage
 
 from compogen.data.annotations import resized
 
@@ -37,9 +37,24 @@ def as_png(picture: Image.Image) -> bytes:
 
 
 def _tinted(picture: Image.Image, labels: np.ndarray) -> Image.Image:
-    labels = resized(labels, (picture.height, picture.width)).astype(np.int32)
-    pixels, colours = np.asarray(picture), SLOT_COLOURS[(labels - 1) % len(SLOT_COLOURS)]
-    width = 1 + 2 * max(1, round(max(picture.size) / 400))
-    tint = np.where(ndimage.morphological_gradient(labels, width) > 0, 1, TINT)[..., None]
-    mixed = np.where(labels[..., None] > 0, (1 - tint) * pixels + tint * colours, BACKGROUND_LIGHT * pixels)
-    return Image.fromarray(mixed.astype(np.uint8))
+    labels, count = resized(labels, (picture.height, picture.width)), len(SLOT_COLOURS)
+    is_inside = labels > 0
+    is_edge = is_inside & _near_a_change(labels, max(1, round(max(picture.size) / 400)))
+    shifted = labels - is_inside.view(np.uint8)
+    colours = (shifted - shifted // count * count).astype(np.uint8)  # NumPy's % is many times slower
+    paint = Image.fromarray((colours + 1) * is_inside + is_edge.view(np.uint8) * count)
+    tints = [(*colour, round(255 * share)) for share in (TINT, 1) for colour in SLOT_COLOURS]
+    paint.putpalette(np.array([(0, 0, 0, round(255 * (1 - BACKGROUND_LIGHT))), *tints], np.uint8).tobytes(), "RGBA")
+    drawn, paint = picture.copy(), paint.convert("RGBA")
+    drawn.paste(paint, mask=paint)
+    return drawn
+
+
+def _near_a_change(labels: np.ndarray, reach: int) -> np.ndarray:
+    """Where another label lies within a square of that reach."""
+    highest = lowest = np.pad(labels, reach, mode="edge")
+    for _ in range(2):
+        rows = [slice(first, first + len(highest) - 2 * reach) for first in range(2 * reach + 1)]
+        highest = reduce(np.maximum, (highest[part] for part in rows)).T
+        lowest = reduce(np.minimum, (lowest[part] for part in rows)).T
+    return highest != lowest
