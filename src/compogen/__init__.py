@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from compogen.families.videos.model import VideoModel
     from compogen.nn.own_parts import Sizes, register_decoder, register_encoder
     from compogen.pipeline.api import align, demo, evaluate, export, learn, load, make_report, replay_run, train
+    from compogen.pipeline.verifying import verify
     from compogen.studies.api import study
 
 __all__ = [
@@ -50,6 +51,7 @@ __all__ = [
     "segment",
     "study",
     "train",
+    "verify",
 ]
 
 _PACKAGES = "data", "inversion", "metrics", "theory", "worlds"
@@ -62,6 +64,7 @@ _HOMES = {
     "families.images.model": ("ImageModel",),
     "families.videos.model": ("VideoModel",),
     "families.registry": ("register_family",),
+    "pipeline.verifying": ("verify",),
     "studies.api": ("study",),
 }
 

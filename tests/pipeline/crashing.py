@@ -16,6 +16,7 @@ from unittest import mock
 
 from safetensors.torch import load_file
 
+from compogen import verify
 from compogen.cli.main import main
 from compogen.runs.folder import Run
 from compogen.studies.scheduling import Ended
@@ -56,6 +57,8 @@ def trap(out, passed, sprung):
         checkpoints = [one.stat().st_mtime_ns for one in path.parent.glob("[!.]*.resume.safetensors")]
         point = [event, "latents" if path.parent.name == "latents" else f"{path.parent.name}/{name}", checkpoints]
         large = ("resume" in name and checkpoints) or name in ("train.safetensors", "results.json")
+        if name.startswith("earlier-") or (checkpoints and name in (".before.json", "checksums.sha256")):
+            return
         if point in passed or (event == "open" and not large):
             return
         armed = False
@@ -96,6 +99,7 @@ def read_everything(out):
             json.loads(path.read_bytes())
         elif path.name == "config.yaml":
             Run(path.parent).log()
+            verify(path.parent)
 
 
 def crash_through(command, root):

@@ -62,6 +62,7 @@ def test_kills_and_a_full_disk_at_each_write_change_no_result(crashes, job, stag
     halfway = [event for (event, file, checkpoints), *_ in stopped if "resume" in file and checkpoints]
     assert halfway == stages * ["open", "os.rename"]
     assert results(root / job / "crashed") == results(root / job / "whole")
+    assert not any(compogen.verify(path.parent).unchecked for path in (root / job / "crashed").rglob("config.yaml"))
     assert not [path for path in (root / job / "crashed").rglob("*.safetensors*") if path.name[0] == "."]
 
 

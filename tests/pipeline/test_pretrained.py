@@ -10,8 +10,10 @@ import compogen
 from compogen import CompogenError
 from compogen.nn.pretrained import PretrainedBackbone
 from compogen.pipeline.configuring import configure
+from compogen.support.cache import cache_folder
 from compogen.training.feature_cache import CachedFeatures
 from compogen.training.frames import to_tensor
+from tests.damage import flip
 
 
 @pytest.fixture(scope="module")
@@ -64,6 +66,10 @@ def test_cached_features_equal_fresh_ones_and_are_computed_once(dino, checkpoint
     torch.testing.assert_close(CachedFeatures(backbone, scenes, frames)[frames], fresh, atol=2e-3, rtol=0)
     CachedFeatures(backbone, scenes, frames)
     assert seen == [2, 1]
+    (rows,) = cache_folder().rglob("rows.float16")
+    flip(rows, 7 * 2 * fresh[0].numel() + 1, 6)
+    torch.testing.assert_close(CachedFeatures(backbone, scenes, frames)[frames], fresh, atol=2e-3, rtol=0)
+    assert seen == [2, 1, 1]
     other = CachedFeatures(PretrainedBackbone(checkpoint("Dinov2"), (4, 4)), scenes, frames)
     assert not torch.allclose(other[frames], fresh, atol=0.1)
 

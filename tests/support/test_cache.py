@@ -3,9 +3,10 @@ import torch
 
 from compogen import CompogenError
 from compogen.support.cache import cache_key, cached
+from tests.damage import flip
 
 
-def test_an_entry_is_computed_once_and_again_if_it_is_cut_short(tmp_path):
+def test_an_entry_is_computed_once_and_again_if_it_is_damaged(tmp_path):
     values = iter(range(9))
 
     def read():
@@ -15,6 +16,8 @@ def test_an_entry_is_computed_once_and_again_if_it_is_cut_short(tmp_path):
     (entry,) = tmp_path.rglob("*.safetensors")
     entry.write_bytes(entry.read_bytes()[:-1])
     assert [read(), read()] == [1, 1]
+    flip(entry)
+    assert [read(), read()] == [2, 2]
 
 
 def test_keys_tell_apart_how_their_sources_are_divided():

@@ -40,6 +40,7 @@ calls:
   compogen study: [studies=(), /, '*', out=None, scale=None, executor='local', dry_run=False, list=False, workers=None,
     slurm=(), device='auto', code=()]
   compogen train: [preset, /, '*', data, out, seed=0, steps=None, config=None, device='auto', settings=None, code=()]
+  compogen verify: [path, /]
   compogen.align: [first, second, '*', data=None, device='auto']
   compogen.audit: [encoders, data, out, '*', seed=0, settings=None, device='auto']
   compogen.audit_encoder: [encoder, data, '*', seed=0, settings=None, device='auto']
@@ -110,6 +111,7 @@ calls:
   compogen.theory.jis: [masks, truth=None]
   compogen.theory.manifold_condition: [encoder, generator, latent]
   compogen.train: [preset, data, out, '*', seed=0, steps=None, settings=None, device='auto']
+  compogen.verify: [path]
   compogen.worlds.Change: [frames, states, kind=-1]
   compogen.worlds.Episode: [frames, masks, states, actions=None]
   compogen.worlds.compose: [objects, backgrounds, out, '*', layout='anchored', size=12000, seed=0, resolution=None,
@@ -124,7 +126,7 @@ names:
   'Audit.score: method': [chance, encoder, untrained]
   compogen: [CompogenError, ImageModel, PhotoModel, Sizes, VideoModel, __version__, align, audit, audit_encoder,
     compare_audits, demo, evaluate, export, learn, load, make_report, register_decoder, register_encoder, register_family,
-    replay_run, segment, study, train]
+    replay_run, segment, study, train, verify]
   'compogen audit: features': [auto, flat, patches, slots]
   'compogen data compose: by': [background, object, texture]
   'compogen data compose: layout': [anchored, free]

@@ -10,6 +10,7 @@ from compogen.training import loop
 from compogen.training.loop import Loss, Schedule, Step, fit
 from compogen.training.optimisers import orthogonalise
 from compogen.training.state import Checkpoint, seeded
+from tests.damage import flip
 
 
 def regression(schedule, checkpoint=None, at_step=lambda step: None):
@@ -89,6 +90,18 @@ def test_a_signal_saves_and_the_resumed_run_ends_with_the_same_weights(tmp_path,
     resumed, _ = regression(schedule, checkpoint, seen.append)
     assert seen[0] == 33
     torch.testing.assert_close(resumed.state_dict(), regression(schedule)[0].state_dict(), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(("damaged", "first_step"), [([], 60), (["resume"], 50), (["resume", "earlier-resume"], 0)])
+def test_a_damaged_checkpoint_gives_way_to_the_one_before(tmp_path, monkeypatch, capsys, damaged, first_step):
+    monkeypatch.setattr(loop, "SECONDS_BETWEEN_SAVES", -1)
+    schedule, checkpoint, seen = Schedule(60, 0.02), Checkpoint(tmp_path / "resume"), []
+    whole, _ = regression(schedule, checkpoint)
+    for name in damaged:
+        flip(tmp_path / name)
+    resumed, _ = regression(schedule, checkpoint, seen.append)
+    assert seen == list(range(first_step, 60)) and capsys.readouterr().err.count("is damaged") == len(damaged)
+    torch.testing.assert_close(resumed.state_dict(), whole.state_dict(), rtol=0, atol=0)
 
 
 def test_a_non_finite_loss_stops_with_its_term_and_saves_nothing(tmp_path):

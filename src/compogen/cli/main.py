@@ -27,9 +27,10 @@ COMMANDS = {
     "export": ("run_commands", "export", "save a run's slots and masks as arrays"),
     "align": ("run_commands", "align", "measure how far the codes of two runs agree"),
     "report": ("run_commands", "report", "write the report of each run again, and audits side by side"),
+    "verify": ("verify_command", "verify", "check every stored byte of a dataset or a run"),
 }
 # The others take --code, since they build a world or open a run.
-WITHOUT_CODE = "data compose", "data import", "data split", "data show", "audit", "segment"
+WITHOUT_CODE = "data compose", "data import", "data split", "data show", "audit", "segment", "verify"
 
 
 def function_of(name: str) -> Callable[..., None]:

@@ -11,6 +11,7 @@ from compogen.data.dataset import SPLITS, Dataset, read_splits, write_splits
 from compogen.data.hold_out import parse_combination, read_combinations
 from compogen.data.splits import Split, own_test, split_by, split_by_combinations
 from compogen.data.tables import write_table
+from compogen.support.checksums import recording
 from compogen.support.errors import CompogenError, counted
 from compogen.support.files import PathLike, exclusive, write_atomically
 from compogen.support.progress import say
@@ -79,7 +80,7 @@ def _kept_path(dataset: Dataset, number: int) -> Path:
 
 
 def _replace(dataset: Dataset, new: Split) -> Dataset:
-    with exclusive(dataset.path / ".lock", dataset.path):
+    with exclusive(dataset.path / ".lock", dataset.path), recording(dataset.path):
         old = Dataset(dataset.path)  # as it is now that no other command can change it
         if old.split_rule == new.rule and all(np.array_equal(old.splits[name], new.parts[name]) for name in SPLITS):
             say(f"{old.path} already has this split.")

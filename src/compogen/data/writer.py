@@ -1,20 +1,20 @@
 """Streams episodes into a new dataset, in constant memory."""
 
-import hashlib
-import json
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 
 from compogen.data.annotations import Annotation, Size, encode_annotation
+from compogen.data.content import content_hash
 from compogen.data.dataset import ABSENT, Labels, write_splits
 from compogen.data.soundness import FORMAT_2_LAYOUTS
+from compogen.support.checksums import record_all
 from compogen.support.errors import CompogenError
 from compogen.support.files import PathLike, new_folder, write_json
+from compogen.support.growing_array import GrowingArray
 from compogen.support.version import VERSION
 
 
@@ -23,39 +23,12 @@ def _valid_text(value: Any) -> Any:
     return value.encode(errors="surrogateescape").decode(errors="replace") if isinstance(value, str) else value
 
 
-class _GrowingArray:
-    """An .npy file that is appended to. NumPy pads headers so that the first axis can grow in place."""
-
-    def __init__(self, file: BinaryIO, like: np.ndarray) -> None:
-        self.file, self.dtype, self.shape = file, like.dtype, [0, *like.shape[1:]]
-        self.digest = hashlib.sha256()
-        self.write_header()
-
-    def write_header(self) -> None:
-        self.file.seek(0)
-        header = {"descr": self.dtype.str, "fortran_order": False, "shape": tuple(self.shape)}
-        np.lib.format.write_array_header_1_0(self.file, header)
-
-    def finish(self) -> None:
-        self.write_header()
-        self.file.flush()
-        os.fsync(self.file.fileno())  # or a machine that stops could leave a whole-looking dataset of zeros
-
-    def append(self, rows: np.ndarray) -> None:
-        if list(rows.shape[1:]) != self.shape[1:] or rows.dtype != self.dtype:
-            raise ValueError(f"expected rows of {self.dtype}{self.shape[1:]}, got {rows.dtype}{list(rows.shape[1:])}")
-        content = rows.tobytes()
-        self.file.write(content)
-        self.digest.update(content)
-        self.shape[0] += len(rows)
-
-
 class DatasetWriter:
     """Made by `create_dataset`."""
 
     def __init__(self, folder: Path, files: ExitStack) -> None:
         self._folder, self._files = folder, files
-        self._arrays: dict[str, _GrowingArray] = {}
+        self._arrays: dict[str, GrowingArray] = {}
         self._offsets = [0]
         self._frame_count = 0
         self._names: dict[str, Sequence[str]] = {}
@@ -66,7 +39,7 @@ class DatasetWriter:
 
     def _append(self, name: str, rows: np.ndarray) -> None:
         if name not in self._arrays:
-            self._arrays[name] = _GrowingArray(
+            self._arrays[name] = GrowingArray(
                 self._files.enter_context((self._folder / f"{name}.npy").open("wb")), rows
             )
         self._arrays[name].append(rows)
@@ -152,13 +125,11 @@ class DatasetWriter:
         for name, expected in rows.items():
             if name in shapes and shapes[name][0] != expected:
                 raise ValueError(f"{name} has {shapes[name][0]} rows, and should have {expected}")
-        digest = hashlib.sha256(json.dumps([shapes, self._names]).encode())
-        for name in shapes:
-            self._arrays[name].finish()
-            digest.update(self._arrays[name].digest.digest())
+        for array in self._arrays.values():
+            array.finish()
         manifest = {
             "format": 2 if shapes.keys() & FORMAT_2_LAYOUTS.keys() else 1,
-            "content_hash": digest.hexdigest(),
+            "content_hash": content_hash(shapes, self._names, (self._arrays[name].digest.digest() for name in shapes)),
             "provenance": {"compogen": VERSION} | {key: _valid_text(value) for key, value in provenance.items()},
             "properties": self.properties,
             "arrays": shapes,
@@ -174,3 +145,4 @@ def create_dataset(out: PathLike, provenance: Mapping[str, Any]) -> Iterator[Dat
         writer = DatasetWriter(folder, files)
         yield writer
         writer._finish(provenance)
+        record_all(folder)

@@ -1,26 +1,28 @@
 """Slots and masks as arrays."""
 
+from contextlib import ExitStack
+from itertools import chain
 from pathlib import Path
 
-import numpy as np
-
+from compogen.data.content import warn_of_damage
 from compogen.data.dataset import Dataset
 from compogen.data.sampling import chosen_episodes, frames_of
 from compogen.families.interface import Model
 from compogen.support.files import new_folder
+from compogen.support.growing_array import GrowingArray
 from compogen.support.progress import progress
 
 
 def export_arrays(model: Model, dataset: Dataset, out: Path, split: str | None, search: bool) -> None:
-    frames, done = frames_of(dataset, chosen_episodes(dataset, split)), 0
-    with new_folder(out) as folder, progress("exporting", len(frames)) as advance:
-        np.save(folder / "indices.npy", frames)
-        arrays: dict[str, np.ndarray] = {}
-        for batch in model.arrays(dataset, frames, search):
+    frames = frames_of(dataset, chosen_episodes(dataset, split))
+    with new_folder(out) as folder, ExitStack() as files, progress("exporting", len(frames)) as advance:
+        warn_of_damage(dataset)
+        arrays: dict[str, GrowingArray] = {}
+        for batch in chain([{"indices": frames}], model.arrays(dataset, frames, search)):
             for name, rows in batch.items():
                 if name not in arrays:
-                    shape = len(frames), *rows.shape[1:]
-                    arrays[name] = np.lib.format.open_memmap(folder / f"{name}.npy", "w+", rows.dtype, shape)
-                arrays[name][done : done + len(rows)] = rows
-            done += len(rows)
-            advance(len(rows))
+                    arrays[name] = GrowingArray(files.enter_context((folder / f"{name}.npy").open("wb")), rows)
+                arrays[name].append(rows)
+            advance(len(batch.get("slots", ())))
+        for array in arrays.values():
+            array.finish()

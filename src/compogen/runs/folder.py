@@ -14,6 +14,7 @@ from compogen.data.dataset import Dataset
 from compogen.data.yaml_files import read_yaml
 from compogen.runs.settings import Section, differences, explain
 from compogen.runs.stages import Row, Stages
+from compogen.support.checksums import recording
 from compogen.support.errors import CompogenError
 from compogen.support.files import (
     PathLike,
@@ -170,7 +171,8 @@ def _refuse_ways_out(run: Path) -> None:
 def _locked(path: Path) -> Iterator[None]:
     with exclusive(path.resolve() / LOCK, path):
         clear_unfinished(path)
-        yield
+        with recording(path):
+            yield
 
 
 def refuse_foreign(out: Path) -> None:

@@ -42,7 +42,7 @@ class Stages:
         checkpoint = Checkpoint(self.path / f"{stage}.resume.safetensors", partial(self.write_log, stage))
         if not by_first(self.has, stage):
             work(checkpoint)
-        by_first(lambda: checkpoint.path.unlink(missing_ok=True))
+        by_first(checkpoint.remove)
 
     def log(self) -> list[Row]:
         path = self.path / "log.jsonl"

@@ -14,8 +14,10 @@ from typing import Any, Literal
 
 import numpy as np
 
+from compogen.data.content import array_files
 from compogen.data.dataset import Dataset, write_splits
 from compogen.data.splits import own_test, split_by
+from compogen.support.checksums import recording
 from compogen.support.errors import CompogenError
 from compogen.support.files import new_folder, write_atomically, write_json
 from compogen.worlds import make
@@ -127,15 +129,16 @@ class View(Task):
         with new_folder(store / self.folder) as view:
             # Within the store links are relative, so that it can be moved.
             origin = Path("..", source.folder.name) if isinstance(source, World) else source.path
-            for name in (f"{Path(array).name}.npy" for array in dataset.manifest["arrays"]):
+            for name in (path.name for path in array_files(dataset)):
                 try:
                     (view / name).symlink_to(origin / name)
                 except OSError:  # a file system without links
                     shutil.copyfile(dataset.path / name, view / name)
-            write_json(view / "manifest.json", dataset.manifest)
-            if dataset.sources is not None:
-                write_json(view / "sources.json", dataset.sources, indent=None)
-            write_splits(view, parts, rule)
+            with recording(view):  # not the arrays, which the manifest vouches for
+                write_json(view / "manifest.json", dataset.manifest)
+                if dataset.sources is not None:
+                    write_json(view / "sources.json", dataset.sources, indent=None)
+                write_splits(view, parts, rule)
 
 
 @dataclass(frozen=True)
@@ -213,7 +216,8 @@ class Score(Task):
         )
         rows = [row for row in scored if self.asks_for(row["method"], row.get("variant"))]
         rows += cost_rows(out, store / self.trained.folder, Dataset(data), rows, device)
-        write_json(out / self.product, {"rows": rows, "warnings": Exhibits.read(out).warnings})
+        with recording(out):
+            write_json(out / self.product, {"rows": rows, "warnings": Exhibits.read(out).warnings})
 
     def _copy_weights(self, store: Path) -> None:
         from compogen.pipeline.opening import ModelRun
@@ -256,4 +260,5 @@ class Align(Task):
         method = models[0].code_name(models[0].config)
         shared = {"method": method, "split": split_names(dataset)["id"], "n": found.frames}
         rows = [shared | {"metric": metric, "value": getattr(found, metric)} for metric in ("rsa", "cka")]
-        write_json(first / self.product, {"rows": rows, "warnings": []})
+        with recording(first):
+            write_json(first / self.product, {"rows": rows, "warnings": []})

@@ -6,12 +6,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from safetensors import SafetensorError
-from safetensors.torch import load, save
 from torch import Tensor
 
 from compogen.support.errors import CompogenError
-from compogen.support.files import write_atomically
+from compogen.support.tensor_files import DamagedTensors, load_checked, save_checked
 
 Tensors = dict[str, Tensor]
 
@@ -28,16 +26,16 @@ def cache_key(*sources: object) -> str:
 
 
 def cached(folder: Path | None, key: str, compute: Callable[[], Tensors]) -> Tensors:
-    """What `compute` gives, kept in `folder` if there is one. An entry that cannot be read is computed again."""
+    """What `compute` gives, kept in `folder` if there is one. A damaged entry is computed again."""
     if folder is None:
         return compute()
     path = folder / key[:2] / f"{key}.safetensors"
-    with suppress(OSError, SafetensorError):
-        return load(path.read_bytes())
+    with suppress(OSError, DamagedTensors):
+        return load_checked(path)[0]
     tensors = compute()
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, save({name: part.contiguous() for name, part in tensors.items()}))
+        save_checked(path, tensors)
     except (OSError, CompogenError) as error:
         raise CompogenError(
             f"The cache {folder} cannot be written. Make room, or set COMPOGEN_CACHE to another folder. {error}"

@@ -1,12 +1,13 @@
 """Writes that leave either the old state or the new one, never half of each."""
 
 import errno
+import glob
 import json
 import os
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -89,22 +90,27 @@ def refuse_existing(path: Path) -> None:
 
 @contextmanager
 def new_folder(path: Path) -> Iterator[Path]:
-    """Yield a scratch folder that becomes `path` on success and vanishes on failure."""
+    """Yield a scratch folder that becomes `path` on success and vanishes on failure. Close its files first."""
     refuse_existing(path)
     target = path.resolve()
     with needing_room(path):
         target.parent.mkdir(parents=True, exist_ok=True)
-    partial = target.with_name(f".{target.name}.partial")
-    lock_file = target.with_name(f".{target.name}.lock")
-    with exclusive(lock_file, path):
-        try:
-            shutil.rmtree(partial, ignore_errors=True)  # left by a killed process
+    # A new name each time, so that two writers never share one, even as the lock's file is removed between them.
+    partial = target.with_name(f".{target.name}.{secrets.token_hex(4)}.partial")
+    lock_file, was_held = target.with_name(f".{target.name}.lock"), False
+    try:
+        with exclusive(lock_file, path):
+            was_held = True
+            for abandoned in target.parent.glob(f".{glob.escape(target.name)}.{'[0-9a-f]' * 8}.partial"):
+                shutil.rmtree(abandoned, ignore_errors=True)
             partial.mkdir()
             yield partial
             refuse_existing(path)
             if target.exists():
                 target.rmdir()
             partial.rename(target)
-        finally:
-            shutil.rmtree(partial, ignore_errors=True)
-            lock_file.unlink(missing_ok=True)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+        if was_held:
+            with suppress(OSError):  # Windows refuses while anyone has it open
+                lock_file.unlink()

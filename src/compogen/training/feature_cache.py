@@ -1,7 +1,8 @@
 """Frozen features on disk, keyed by weights and data, so that no run computes them twice."""
 
-import os
+import zlib
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 import torch
@@ -20,10 +21,20 @@ from compogen.training.frames import to_tensor
 TOKENS_AT_ONCE = 2048
 
 
-class CachedFeatures:
-    """Features [frame, width, h, w] of some frames. Those missing are computed now; a killed run keeps what it had.
+def _mark(row: bytes) -> int:
+    """Never 0, which stands for a row that was not written."""
+    return zlib.crc32(row) or 1
 
-    One sparse file holds a row for each frame of the dataset, and a second holds a byte that marks each finished row.
+
+def _is_sound(rows: BinaryIO, frame: int, length: int, mark: int) -> bool:
+    rows.seek(frame * length)
+    return bool(mark) and _mark(rows.read(length)) == mark
+
+
+class CachedFeatures:
+    """Features [frame, width, h, w] of some frames. Those missing or damaged are computed now.
+
+    One sparse file holds a row for each frame of the dataset, and a second holds each finished row's checksum.
     """
 
     def __init__(
@@ -34,18 +45,20 @@ class CachedFeatures:
         self._device = backbone.mean.device
         content = "".join(filter(str.isalnum, dataset.manifest["content_hash"]))[:16]
         folder = cache_folder() / "features" / f"{backbone.fingerprint}-{content}-{self._size[0]}x{self._size[1]}"
-        rows, marks = folder / "features.float16", folder / "finished.uint8"
+        rows, marks = folder / "rows.float16", folder / "checksums.uint32"
         shape = len(dataset.frames), backbone.width, *backbone.grid
         row_bytes = 2 * int(np.prod(shape[1:]))
         with needing_room(folder), FileLock(folder / "lock"):  # the lock makes its folder
-            lengths = {marks: shape[0], rows: shape[0] * row_bytes}
+            lengths = {marks: 4 * shape[0], rows: shape[0] * row_bytes}
             if any(not path.exists() or path.stat().st_size != length for path, length in lengths.items()):
                 for path, length in lengths.items():
                     with path.open("wb") as file:
                         file.truncate(length)
-            missing = np.unique(frames[np.fromfile(marks, np.uint8)[frames] == 0])
-            if len(missing):
-                self._compute(backbone, dataset, missing, rows, marks)
+            stored, asked = np.fromfile(marks, "<u4"), np.unique(frames).tolist()
+            with rows.open("rb") as file:
+                missing = [one for one in asked if not _is_sound(file, one, row_bytes, stored[one])]
+            if missing:
+                self._compute(backbone, dataset, np.array(missing), rows, marks)
         self._rows = np.memmap(rows, np.float16, "r", shape=shape)
 
     @torch.no_grad()
@@ -65,11 +78,9 @@ class CachedFeatures:
                 for frame, row in zip(part.tolist(), features.half().cpu().numpy(), strict=True):
                     row_file.seek(frame * row.nbytes)
                     row_file.write(row.tobytes())
+                    mark_file.seek(4 * frame)
+                    mark_file.write(_mark(row.tobytes()).to_bytes(4, "little"))
                 row_file.flush()
-                os.fsync(row_file.fileno())
-                for frame in part.tolist():
-                    mark_file.seek(frame)
-                    mark_file.write(b"\1")
                 mark_file.flush()
                 advance(len(part))
 

@@ -2,36 +2,28 @@
 
 import json
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from compogen.support.errors import CompogenError
-from compogen.support.files import write_atomically
 from compogen.support.processes import by_first
+from compogen.support.progress import say
+from compogen.support.tensor_files import DamagedTensors, load_checked, save_checked
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], notes: dict[str, str] | None = None) -> None:
-    def write() -> None:
-        # Copies, since safetensors refuses a weight that two modules share.
-        copies = {name: part.detach().to("cpu", copy=True).contiguous() for name, part in tensors.items()}
-        write_atomically(path, save(copies, notes))
-
-    by_first(write)
+    by_first(save_checked, path, tensors, notes)
 
 
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
     try:
-        with safe_open(path, framework="pt") as file:
-            names = file.keys()
-            return {name: file.get_tensor(name).clone() for name in names}, file.metadata() or {}
-    except (SafetensorError, OSError) as error:
+        return load_checked(path)[:2]
+    except (DamagedTensors, OSError) as error:
         raise CompogenError(f"{path} is damaged ({error}). Restore it, or remove it to redo that stage.") from error
 
 
@@ -50,8 +42,18 @@ def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """The save before the last is kept too, in case the last is damaged."""
+
     path: Path
     on_save: Callable[[list[dict[str, float]]], None] | None = None  # given the log so far
+
+    @property
+    def earlier(self) -> Path:
+        return self.path.with_name(f"earlier-{self.path.name}")
+
+    def remove(self) -> None:
+        for path in self.earlier, self.path:
+            path.unlink(missing_ok=True)
 
     def save(self, model: nn.Module, optimisers: list[Optimizer], step: int, log: list[dict[str, float]]) -> None:
         tensors = {f"model/{name}": part for name, part in model.state_dict().items()}
@@ -63,20 +65,34 @@ class Checkpoint:
             tensors["random-cuda"] = torch.cuda.get_rng_state(weight.device)
         if self.on_save:  # first, since nothing is saved again after the last step's checkpoint
             self.on_save(log)
-        write_tensors(self.path, tensors, {"step": str(step), "log": json.dumps(log)})
+        by_first(self._write, tensors, {"step": str(step), "log": json.dumps(log)})
+
+    def _write(self, tensors: dict[str, Tensor], notes: dict[str, str]) -> None:
+        with suppress(FileNotFoundError):
+            self.path.replace(self.earlier)
+        save_checked(self.path, tensors, notes)
+
+    def _read(self) -> tuple[Path, dict[str, Tensor], dict[str, str]] | None:
+        for path in filter(Path.exists, (self.path, self.earlier)):
+            try:
+                return path, *load_checked(path)[:2]
+            except DamagedTensors as error:
+                path.unlink()  # or the next save would keep it in place of a sound one
+                back = "the checkpoint before it" if self.earlier.exists() else "the start of its stage"
+                say(f"{path} is damaged ({error}). Training goes on from {back}.")
+        return None
 
     def restore(self, model: nn.Module, optimisers: list[Optimizer]) -> tuple[int, list[dict[str, float]]]:
-        """The steps done and their log; none where nothing was saved."""
-        if not by_first(self.path.exists):
+        """The steps done and their log; none where nothing sound was saved."""
+        if (saved := by_first(self._read)) is None:
             return 0, []
-        tensors, notes = by_first(read_tensors, self.path)
+        path, tensors, notes = saved
         try:
             self._load(model, optimisers, tensors)
             return int(notes["step"]), json.loads(notes["log"])
         except (KeyError, RuntimeError, TypeError, ValueError) as error:
             raise CompogenError(
-                f"{self.path} is damaged, or is not a checkpoint of this model. Restore it, or remove it to redo "
-                f"that stage. {error!r}"
+                f"{path} is damaged, or is not a checkpoint of this model. Restore it, or remove it. {error!r}"
             ) from error
 
     @staticmethod
