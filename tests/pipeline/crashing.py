@@ -55,7 +55,8 @@ def trap(out, passed, sprung):
         name = path.name if event == "os.rename" else path.name[1:].rsplit(".", 2)[0]
         # The same file is another point once there is a newer checkpoint beside it. One file of latents is enough.
         checkpoints = [one.stat().st_mtime_ns for one in path.parent.glob("[!.]*.resume.safetensors")]
-        point = [event, "latents" if path.parent.name == "latents" else f"{path.parent.name}/{name}", checkpoints]
+        folder = path.parent.name.rsplit(".", 2)[0]  # without the random part of a scratch folder's name
+        point = [event, "latents" if folder == "latents" else f"{folder}/{name}", checkpoints]
         large = ("resume" in name and checkpoints) or name in ("train.safetensors", "results.json")
         if name.startswith("earlier-") or (checkpoints and name in (".before.json", "checksums.sha256")):
             return
