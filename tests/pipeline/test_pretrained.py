@@ -70,6 +70,7 @@ def test_cached_features_equal_fresh_ones_and_are_computed_once(dino, checkpoint
     flip(rows, 7 * 2 * fresh[0].numel() + 1, 6)
     torch.testing.assert_close(CachedFeatures(backbone, scenes, frames)[frames], fresh, atol=2e-3, rtol=0)
     assert seen == [2, 1, 1]
+    torch.manual_seed(1)
     other = CachedFeatures(PretrainedBackbone(checkpoint("Dinov2"), (4, 4)), scenes, frames)
     assert not torch.allclose(other[frames], fresh, atol=0.1)
 
