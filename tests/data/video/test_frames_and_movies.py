@@ -5,6 +5,7 @@ import pytest
 from PIL import Image
 
 from compogen.data import import_dataset
+from compogen.data.video.movie_writer import write_movie
 
 SAMPLE = Path(__file__).parents[4] / "shared/samples/movi_a_1.gif"
 
@@ -138,3 +139,34 @@ def test_a_playlist_named_as_a_movie_is_not_followed(formats, refused, tmp_path)
     formats.movie(tmp_path / "other.mp4", fading(5))
     (tmp_path / "a.mp4").write_text("ffconcat version 1.0\nfile other.mp4\n")
     refused(tmp_path / "a.mp4", "a.mp4", "not a video")
+
+
+@pytest.mark.parametrize("as_movies", [False, True])
+def test_every_unreadable_video_is_listed_and_can_be_skipped(as_movies, formats, refused, tmp_path, capsys):
+    (tmp_path / "in").mkdir()
+    for name in "abcd":
+        if as_movies:
+            last = formats.movie(tmp_path / f"in/{name}.mp4", fading(3))
+        else:
+            formats.folder(tmp_path / "in" / name, fading(3))
+            last = tmp_path / "in" / name / "frame2.png"
+        if name in "bd":
+            last.write_bytes(last.read_bytes()[:60])
+    refused(tmp_path / "in", "2 videos cannot be read", str(last), "--skip-unreadable")
+    dataset = import_dataset(tmp_path / "in", tmp_path / "data", kind="videos", skip_unreadable=True)
+    assert [Path(source).stem for source in dataset.sources] == ["a", "c"]
+    assert str(last) in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("last", [0.2, 0.5])
+def test_a_variable_frame_rate_is_pointed_out(last, tmp_path, capsys):
+    with write_movie(tmp_path / "a.mp4", 10) as movie:
+        for frame, time in zip(fading(3), (0, 0.1, last), strict=True):
+            movie.add(Image.fromarray(frame), time)
+    assert len(import_dataset(tmp_path / "a.mp4", tmp_path / "data").frames) == 3
+    assert ("variable frame rate" in capsys.readouterr().err) == (last == 0.5)
+
+
+def test_frames_of_deep_grey_share_one_scale(formats, tmp_path):
+    formats.folder(tmp_path / "in", [np.full((8, 8), level, dtype=np.uint16) for level in (819, 4095)])
+    assert import_dataset(tmp_path / "in", tmp_path / "data", kind="videos").frames[:, 0, 0, 0].tolist() == [51, 255]

@@ -128,6 +128,15 @@ def test_align_on_the_command_line(learned, grid, tmp_path, capsys):
     assert (itself.rsa, itself.cka) == pytest.approx((1, 1))
 
 
+def test_encoding_pads_frames_as_import_does(learned, grid, tmp_path):
+    wide = np.array(grid.frames[:2, 4:-4])
+    for time, frame in enumerate(wide):
+        Image.fromarray(frame).save(tmp_path / f"{time}.png")
+    imported = compogen.data.import_dataset(tmp_path, tmp_path / "data", kind="videos", resolution=grid.resolution[0])
+    model = compogen.load(learned[0])
+    assert model.encode(wide).equal(model.encode(imported.frames))
+
+
 def test_mistakes_with_a_loaded_model(learned, grid):
     model, frames = compogen.load(learned[0]), grid.frames[:2]
     for call, cause in [

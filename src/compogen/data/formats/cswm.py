@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from compogen.data.request import Request
 from compogen.data.video.recording import Frame, Recording, Source
@@ -63,8 +62,7 @@ def _to_frames(block: np.ndarray, origin: str) -> Iterator[Frame]:
         if not -0.002 <= block.min() <= block.max() <= 1.002:  # within half a grey level; NaN fails too
             raise CompogenError(f"{origin} has pixels from {block.min()} to {block.max()}. Scale them to [0, 1].")
         block = np.rint(block * 255.0).clip(0, 255).astype(np.uint8)
-    for frame in block.transpose(0, 2, 3, 1):
-        yield Frame(tuple(Image.fromarray(frame[..., start : start + 3]) for start in range(0, frame.shape[2], 3)))
+    return map(Frame.of, block.transpose(0, 2, 3, 1))
 
 
 def _frames(path: Path, key: str) -> Iterator[Frame]:

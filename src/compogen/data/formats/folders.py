@@ -6,12 +6,14 @@ from dataclasses import dataclass, replace
 from itertools import takewhile
 from pathlib import Path
 
-from compogen.data.images import UNREAD_SUFFIXES, is_junk, list_images, walk_files
+from compogen.data.finding import find_images
+from compogen.data.images import is_junk
 from compogen.data.label_table import refuse_columns
 from compogen.data.listing import SPLIT_WORDS, Listing, counting, one_object_labels, say_left_out
 from compogen.data.request import Request
 from compogen.data.spellings import MOST_CLASSES, first_few
-from compogen.data.video.sequences import show_motion
+from compogen.data.video.sequences import frames_and_masks, kubric_layers, numbered_as_videos, show_motion
+from compogen.data.video.streams import is_gif
 from compogen.support.errors import CompogenError, counted
 from compogen.support.progress import say
 
@@ -37,11 +39,9 @@ def claims(request: Request) -> bool:
 def read(request: Request) -> Listing:
     path = request.path
     refuse_columns(path, request.columns)
-    unread = sorted(file for file in walk_files(path) if file.suffix.lower() in UNREAD_SUFFIXES)
-    say_left_out(unread, "of an unknown type (use PNG or JPEG)")
-    if not (images := list_images(path, recursive=True)):
-        raise CompogenError(f"{path} holds no images. Give a folder of PNG, JPEG, WebP, BMP, GIF or TIFF files.")
-    entries = _with_splits(path, _without_masks(path, images))
+    entries = _with_splits(path, _without_masks(path, _without_layers(find_images(path))))
+    if videos := sorted(file for files in request.survey.videos.values() for file in files if not is_gif(file)):
+        say(f"Left out {counted(len(videos), 'video')}, such as {videos[0]}. --kind videos reads those instead.")
 
     # Folders that hold every training image, such as `images`, say nothing.
     training = [entry for entry in entries if entry.split in ("train", None)]
@@ -52,7 +52,8 @@ def read(request: Request) -> Listing:
         for entry in entries
     ]
     labels = None
-    if (doubt := _why_not_classes([entry for entry in entries if entry.split in ("train", None)])) is None:
+    training = [entry for entry in entries if entry.split in ("train", None)]
+    if (doubt := _why_not_classes(training, may_be_frames=request.kind is None)) is None:
         say_left_out([entry.file for entry in entries if len(entry.folders) != 1], "in no class's folder")
         entries = [entry for entry in entries if len(entry.folders) == 1]
         labels = one_object_labels(path, [entry.folders[0] for entry in entries])
@@ -65,6 +66,8 @@ def read(request: Request) -> Listing:
     )
     hint = f" To take labels from {tables[0].name}, import {tables[0]} instead." if tables else ""
     say(f"{path} has no labels.csv, so {reading}.{hint}")
+    if request.kind is None and labels is not None and numbered_as_videos(request.survey.stills):
+        say("Its pictures are numbered, but do not seem to follow one another. If they do, add --kind videos.")
 
     images, splits = [entry.file for entry in entries], [entry.split or "train" for entry in entries]
     if is_split := set(splits) != {"train"}:
@@ -80,6 +83,16 @@ def _without_masks(path: Path, images: list[Path]) -> list[Path]:
     masks = [file for file in images if above[file] & MASK_FOLDERS]
     say_left_out(masks, "in a folder of masks (to score against them, list them in a labels.csv)")
     return [file for file in images if not above[file] & MASK_FOLDERS]
+
+
+def _without_layers(images: list[Path]) -> list[Path]:
+    folders: dict[Path, list[str]] = defaultdict(list)
+    for file in images:
+        folders[file.parent].append(file.name)
+    rendered = {folder: set(frames_and_masks(names)[0]) for folder, names in folders.items() if kubric_layers(names)}
+    layers = {file for file in images if file.parent in rendered and file.name not in rendered[file.parent]}
+    say_left_out(sorted(layers), "of depth, flow or another layer that Kubric renders")
+    return [file for file in images if file not in layers]
 
 
 def _entry(path: Path, file: Path) -> _Entry:
@@ -108,7 +121,7 @@ def _with_splits(path: Path, images: list[Path]) -> list[_Entry]:
     return [entry for entry in entries if entry.split]
 
 
-def _why_not_classes(training: list[_Entry]) -> str | None:
+def _why_not_classes(training: list[_Entry], may_be_frames: bool) -> str | None:
     """The end of a sentence, which is empty where there are no sub-folders to doubt. None if they are classes."""
     classes: dict[str, list[Path]] = defaultdict(list)
     for entry in training:
@@ -122,7 +135,7 @@ def _why_not_classes(training: list[_Entry]) -> str | None:
         cause = f"{kinds[0]} names a kind of file"
     elif len(classes) > MOST_CLASSES or max(map(len, classes.values())) == 1:
         cause = "there are too many, or each holds one image"
-    elif show_motion(list(classes.values())):
+    elif may_be_frames and show_motion(list(classes.values())):
         cause = "they seem to hold frames of videos, which --kind videos reads"
     else:
         return None

@@ -2,7 +2,20 @@
 
 from typing import Protocol
 
-from compogen.data.formats import coco, cswm, folders, frame_folders, movi, pets, pug, table, video_files, wilds
+from compogen.data.formats import (
+    coco,
+    cswm,
+    davis,
+    folders,
+    frame_folders,
+    kubric,
+    movi,
+    pets,
+    pug,
+    table,
+    video_files,
+    wilds,
+)
 from compogen.data.listing import Listing
 from compogen.data.parquet import ParquetRows
 from compogen.data.request import Request
@@ -26,6 +39,9 @@ READERS: dict[str, Reader] = {
     "table": table,
     "coco": coco,
     "pets": pets,
+    "davis": davis,
+    "youtube-vos": davis,
+    "kubric": kubric,
     "cswm": cswm,
     "movi": movi,
     "video-files": video_files,

@@ -1,6 +1,7 @@
 """Stores the videos that a reader has found as one dataset."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from compogen.data.video.episode_splits import given_splits, named_split, split_
 from compogen.data.video.recording import Recording, Source
 from compogen.data.video.storing import Clip, EpisodeStore
 from compogen.data.video.time_splits import Parts, parts_by_video
+from compogen.data.video.unreadable import decoded, read_each, refuse_unreadable
 from compogen.data.writer import create_dataset
 from compogen.support.errors import CompogenError, counted
 from compogen.support.progress import progress, say
@@ -31,6 +33,9 @@ def check_video_options(request: Request) -> None:
 
 
 def store_videos(source: Source, request: Request) -> None:
+    if request.skip_unreadable:
+        source = replace(source, recordings=read_each(source.recordings, decoded, skip_unreadable=True))
+    say(f"Reading {counted(len(source.recordings), 'video')}, as {source.format}.")
     seed, actions, horizon, clip_length = request.seed, request.actions, request.horizon, request.clip_length
     recordings = source.recordings
     names = [_relative(recording, request.path) for recording in recordings]
@@ -45,7 +50,11 @@ def store_videos(source: Source, request: Request) -> None:
         store = EpisodeStore(writer, source, request.resolution, clip_length)
         with progress("Importing videos", len(recordings)) as advance:
             for video, recording in enumerate(recordings):
-                length = store.add(recording, taken.by_video[video] if taken else None, parts.get(video))
+                try:
+                    length = store.add(recording, taken.by_video[video] if taken else None, parts.get(video))
+                except CompogenError:
+                    refuse_unreadable(recordings, video)
+                    raise
                 if taken:
                     _check_actions(recording, length, len(taken.by_video[video]), actions or recording.path)
                 if horizon:
@@ -53,6 +62,11 @@ def store_videos(source: Source, request: Request) -> None:
                 advance(1)
         if store.dropped_frames:
             say(f"Left out {counted(store.dropped_frames, 'frame')} after the last full clip of a video.")
+        if store.unsteady:
+            say(
+                f"Warning: {counted(len(store.unsteady), 'video has', 'videos have')} a variable frame rate, such as "
+                f"{store.unsteady[0]}. Each frame is one step, so motion seems uneven. Export at a constant rate."
+            )
         if store.keeps_photos:
             say(f"The frames are kept in their own shape. Small models use copies of {store.size[0]} pixels.")
             properties["horizon"] = HORIZON_OF_FOOTAGE

@@ -20,8 +20,14 @@ class Frame:
     pictures: tuple[Image.Image, ...]  # several where frames are stacked, older first
     mask: Image.Image | None = None
     state: np.ndarray | None = None
-    void: np.ndarray | None = None  # bool at the mask's size, where the mask is 0 for want of the truth
+    void: np.ndarray | None = None  # bool in the picture's shape: where the truth is unknown, and the mask is 0
     file: Path | None = None  # that holds this picture alone
+    time: float | None = None  # in seconds
+
+    @classmethod
+    def of(cls, pixels: np.ndarray) -> "Frame":
+        """From uint8 [H, W, C], with three channels for each picture."""
+        return cls(tuple(Image.fromarray(pixels[..., start : start + 3]) for start in range(0, pixels.shape[2], 3)))
 
     def pixels(self, size: Size) -> np.ndarray:
         return np.concatenate([prepare_image(picture, size) for picture in self.pictures], axis=-1)

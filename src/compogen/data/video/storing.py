@@ -10,10 +10,12 @@ from compogen.data.image_import import LARGEST_KEPT_SIDE, SMALLEST_PHOTO_SIDE
 from compogen.data.photos import encode_photo, stored_size
 from compogen.data.video.recording import Frame, Recording, Source
 from compogen.data.video.time_splits import Parts
+from compogen.data.video.unreadable import check_moves
 from compogen.data.writer import DatasetWriter
-from compogen.support.errors import CompogenError, counted
+from compogen.support.errors import CompogenError
 
 LARGEST_DEFAULT_RESOLUTION = 64
+UNSTEADY = 1.6  # the longest step between frames, over the shortest
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,7 @@ class EpisodeStore:
         self.object_count = 0  # the most that a state, or the masks of an episode, have shown
         self.track_count = 0  # objects in the masks, each once a video
         self.dropped_frames = 0
+        self.unsteady: list[Recording] = []  # with a variable frame rate
         self._videos = 0
         self._photo_size: Size | None = None  # of the video
         self._in_episode: set[int] = set()
@@ -70,8 +73,13 @@ class EpisodeStore:
         spans = [] if parts is None or self._clip_length else list(parts.values())
         waiting: list[_Prepared] = []
         start = length = 0
+        last_time, shortest_step, longest_step = None, np.inf, 0.0
         self._photo_size, self._in_video = None, set()
         for length, frame in enumerate(recording.frames(), start=1):
+            if frame.time is not None and last_time is not None:
+                step = frame.time - last_time
+                shortest_step, longest_step = min(shortest_step, step), max(longest_step, step)
+            last_time = frame.time
             if length <= start:
                 continue
             waiting.append(self._prepare(frame, recording))
@@ -86,6 +94,8 @@ class EpisodeStore:
         self._check_length(recording, length)
         if not self._clip_length and length > start:
             self._end(Clip(self._videos, start, length - start), actions)
+        if longest_step > UNSTEADY * shortest_step:
+            self.unsteady.append(recording)
         self.dropped_frames += len(waiting)
         self.track_count += len(self._in_video)
         self._videos += 1
@@ -133,10 +143,7 @@ class EpisodeStore:
         return size
 
     def _check_length(self, recording: Recording, length: int) -> None:
-        if length < 2:
-            raise CompogenError(
-                f"{recording} has {counted(length, 'frame')}, and a video needs two or more. Remove it."
-            )
+        check_moves(recording, length)
         if self._clip_length and length < self._clip_length:
             raise CompogenError(
                 f"{recording} has {length} frames, fewer than a clip of {self._clip_length}. "

@@ -4,13 +4,14 @@ import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from pathlib import Path
 
 from PIL import Image, ImageSequence
 
 from compogen.data.annotations import Size
-from compogen.data.images import FILL, list_images, pad_to_fit, read_image, upright_rgb
+from compogen.data.grey_levels import GreyLevels
+from compogen.data.images import FILL, grey_levels, list_images, open_image, pad_to_fit, to_rgb, upright_rgb
 from compogen.data.video import movies
 from compogen.data.video.sequences import frames_and_masks, show_motion
 from compogen.support.errors import CompogenError
@@ -83,15 +84,21 @@ def is_gif(path: Path) -> bool:
     return path.suffix.lower() == ".gif"
 
 
+def read_frames(files: Sequence[Path]) -> Iterator[Image.Image]:
+    """Frames of deep grey share one scale, or they would flicker."""
+    levels = grey_levels(files[0]) and reduce(GreyLevels.joined, filter(None, map(grey_levels, files)))
+    return (to_rgb(open_image(file), levels) for file in files)
+
+
 def _open_folder(folder: Path) -> Video:
     files = [folder / name for name in frames_and_masks([file.name for file in list_images(folder)])[0]]
     if not files:
         raise CompogenError(f"{folder} holds no frames. Give the folder in which the pictures of one video lie.")
-    width, height = read_image(files[0]).size
+    width, height = open_image(files[0]).size
 
     def pictures() -> Iterator[tuple[Image.Image, float]]:
-        for index, file in enumerate(files):
-            if (picture := read_image(file)).size != (width, height):
+        for index, (file, picture) in enumerate(zip(files, read_frames(files), strict=True)):
+            if picture.size != (width, height):
                 raise CompogenError(
                     f"{file} is {picture.width} x {picture.height}, and {files[0].name} is {width} x {height}. "
                     "Give a video's frames one size, or use --kind images."

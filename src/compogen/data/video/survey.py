@@ -1,5 +1,6 @@
 """Sorts what lies under a path into files of videos and folders of still images, by their names."""
 
+import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,6 +8,8 @@ from pathlib import Path
 from compogen.data.images import SUFFIXES, natural_key, walk_files
 from compogen.data.video.sequences import look_like_videos
 from compogen.support.errors import CompogenError
+
+LIVE_PHOTO = re.compile(r"^(?:img|mvimg|pxl)_|\.(?:mov|hei[cf])$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -17,16 +20,27 @@ class Survey:
 
     @property
     def is_mostly_videos(self) -> bool:
-        return sum(map(len, self.videos.values())) >= sum(map(len, self.stills.values()))
+        """A phone keeps the seconds around a photograph in a movie of its name, which is no video of its own."""
+        movies = [file for files in self.videos.values() for file in files]
+        photos = {(folder, Path(name).stem.casefold()): name for folder, names in self.stills.items() for name in names}
+        live = sum(_is_live_photo(movie, photos.get((movie.parent, movie.stem.casefold()))) for movie in movies)
+        return len(movies) - live >= sum(map(len, self.stills.values()))
 
     def only(self, kind: str) -> list[Path]:
         """The files of one kind, in order. Videos of another kind beside them are refused."""
         found = [f"{name} ({files[0].name})" for name, files in self.videos.items()]
-        if len(found) == 1 and any(look_like_videos({folder: names}) for folder, names in self.stills.items()):
+        beside = {(file.parent, file.stem) for files in self.videos.values() for file in files}  # such as thumbnails
+        apart = {one: names for one, names in self.stills.items() if (one, Path(names[0]).stem) not in beside}
+        if len(found) == 1 and any(look_like_videos({folder: names}) for folder, names in apart.items()):
             found.append("folders of frames")
         if len(found) > 1:
             raise CompogenError(f"{self.path} holds {' and '.join(found)}. Import one kind at a time.")
         return sorted(self.videos.get(kind, []), key=natural_key)
+
+
+def _is_live_photo(movie: Path, still: str | None) -> bool:
+    """Otherwise a picture with a video's name is its thumbnail."""
+    return still is not None and bool(LIVE_PHOTO.search(movie.name) or LIVE_PHOTO.search(still))
 
 
 def survey(path: Path, kinds: Mapping[str, Callable[[Path], bool]], paired: Collection[Path]) -> Survey:

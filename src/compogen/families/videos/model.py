@@ -11,6 +11,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from compogen.data.dataset import Dataset
+from compogen.data.video.recording import Frame
 from compogen.families.interface import Fields, Method, Model, Request
 from compogen.families.predictions import Prediction
 from compogen.families.videos import presets
@@ -60,7 +61,7 @@ class VideoModel(Model):
 
     @torch.no_grad()
     def encode(self, frames: ArrayLike) -> Tensor:
-        """Latents [..., slots, dim] of frames [..., H, W, C]. Frames of another size are scaled to the model's."""
+        """Latents [..., slots, dim] of frames [..., H, W, C]. Frames of another size are fitted as on import."""
         stored, channels = as_array(frames), self.data.channels
         if stored.dtype != np.uint8 or stored.ndim < 3 or stored.shape[-1] != channels or not stored.size:
             raise CompogenError(
@@ -68,7 +69,7 @@ class VideoModel(Model):
                 "For float tensors, call `model.network.encoder`."
             )
         flat = stored.reshape(-1, *stored.shape[-3:])
-        parts = (flat[first : first + self.batch] for first in range(0, len(flat), self.batch))
+        parts = (self._as_stored(flat[first : first + self.batch]) for first in range(0, len(flat), self.batch))
         latents = torch.cat([self.network.encoder(frame_tensor(part, self.size, self.device)) for part in parts])
         return latents.view(*stored.shape[:-3], *latents.shape[1:])
 
@@ -95,6 +96,12 @@ class VideoModel(Model):
         parts = latents.to(self.device).reshape(-1, *latents.shape[-2:]).split(self.batch)
         frames = np.concatenate([to_frames(self.network.decoder(part).values) for part in parts])
         return frames.reshape(*latents.shape[:-2], *frames.shape[1:])
+
+    def _as_stored(self, frames: np.ndarray) -> np.ndarray:
+        """Padded and never stretched. Frames that `decode` gave are already at the network's size."""
+        if frames.shape[1:3] in (self.data.resolution, self.size):
+            return frames
+        return np.stack([Frame.of(pixels).pixels(self.data.resolution) for pixels in frames])
 
     def _actions(self, actions: ArrayLike | None, steps: int | None, batch: tuple[int, ...], seen: int) -> Tensor:
         code = self.network.action_code
