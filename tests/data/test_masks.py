@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from compogen.data.canvas import Canvas
 from compogen.data.flattening import frame_masks
 from compogen.data.masks import read_mask
 from compogen.support.errors import CompogenError
@@ -23,7 +24,8 @@ def indexed(indices, palette):
 
 def read(tmp_path, mask, places=(1, 2), image=IMAGE, size=(8, 8)):
     mask.save(tmp_path / "mask.png")
-    marked = read_mask(tmp_path / "mask.png", image, image.size[::-1], places and dict.fromkeys(places, "cat"))
+    canvas = Canvas(tmp_path / "a.png", image.size[::-1], image.size[::-1])
+    marked = read_mask(tmp_path / "mask.png", canvas, places and dict.fromkeys(places, "cat"))
     return frame_masks(marked, image, size)[0]
 
 
@@ -59,7 +61,7 @@ def test_a_mask_is_padded_as_its_image_is(tmp_path):
 def test_smoothed_and_misshapen_masks_are_refused(tmp_path):
     with pytest.raises(CompogenError, match=r"its row names 2\. Save masks as PNG without smoothing"):
         read(tmp_path, painted(0, 100, 200).resize((16, 16), Image.Resampling.BILINEAR))
-    with pytest.raises(CompogenError, match="is 8 x 8, and its image is 16 x 8"):
+    with pytest.raises(CompogenError, match="is 16 x 8, and its annotation is for 8 x 8"):
         read(tmp_path, painted(0, 1, 2), image=Image.new("RGB", (16, 8)))
 
 
@@ -69,5 +71,5 @@ def test_smoothed_and_misshapen_masks_are_refused(tmp_path):
 )
 def test_255_is_void_beside_small_numbers_only(tmp_path, values, objects, void):
     painted(*values).save(tmp_path / "mask.png")
-    annotation = read_mask(tmp_path / "mask.png", IMAGE, (8, 8), None).annotation
+    annotation = read_mask(tmp_path / "mask.png", Canvas(tmp_path, (8, 8), (8, 8)), None).annotation
     assert (len(annotation.instances), annotation.void.sum()) == (objects, void)

@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 
 from compogen.data.images import UNREAD_SUFFIXES, list_images, open_image, walk_files
@@ -15,6 +16,7 @@ MASK_WORD = re.compile(
     r"|instances?|instanceids|gt|gtfine|ground[ _-]?truth)(?![a-z])"
 )
 LOSSY_SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".heic", ".heif", ".avif"})
+ANNOTATION_SUFFIXES = frozenset({".json", ".xml", ".txt", ".mat", ".npy", ".npz"})
 MOST_VALUES = 64
 FILES_TRIED = 4
 
@@ -31,6 +33,17 @@ def find_images(folder: Path) -> list[Path]:
     if not found:
         raise CompogenError(f"{folder} holds no images. Give a folder of PNG, JPEG, HEIC, WebP or TIFF files.")
     return _without_masks(folder, found)
+
+
+def say_unread_annotations(folder: Path, pictures: Sequence[Path]) -> None:
+    """For an import that has read none: files that are named as a picture is, or lie in a folder of annotations."""
+    stems = {picture.stem for picture in pictures}
+    files = (file for file in walk_files(folder) if file.suffix.lower() in ANNOTATION_SUFFIXES and file != folder)
+    named = (
+        (file, "/".join(file.relative_to(folder).parts[: -1 if file.suffix == ".txt" else None])) for file in files
+    )
+    if unread := sorted(file for file, name in named if file.stem in stems or MASK_WORD.search(name.lower())):
+        say(f"Warning: {counted(len(unread), 'file')} that may hold annotations went unread, such as {unread[0]}.")
 
 
 def _without_masks(folder: Path, files: list[Path]) -> list[Path]:

@@ -16,7 +16,7 @@ def frame_masks(marked: Marked | None, image: Image.Image, size: Size) -> tuple[
     ignored[rows, columns] = False
     if marked is None:
         return None, ignored
-    annotation, inner = marked.annotation, (rows.stop - rows.start, columns.stop - columns.start)
+    annotation, inner = marked.annotation.outlined(), (rows.stop - rows.start, columns.stop - columns.start)
     instances = resized(annotation.instances, inner)
     numbers = marked.numbers or range(1, len(instances) + 1)
     mask = np.zeros(size, dtype=np.int64)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from functools import partial, reduce
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -10,15 +11,19 @@ import numpy as np
 from PIL import Image
 
 from compogen.data.annotations import Size
+from compogen.data.canvas import Canvas
+from compogen.data.census import Census
 from compogen.data.dataset import SPLITS
 from compogen.data.flattening import frame_masks
-from compogen.data.images import longer_side, open_image, prepare_image, read_image
-from compogen.data.listing import Listing
+from compogen.data.grey_levels import GreyLevels
+from compogen.data.images import grey_levels, longer_side, natural_key, open_image, prepare_image, read_header, to_rgb
+from compogen.data.listing import Listing, Marked
 from compogen.data.photos import LONGEST_SIDE, encode_photo, stored_size
 from compogen.data.request import Request
 from compogen.data.splits import Split, complete_split, ready_split
+from compogen.data.unreadable import UnreadableError, refusal, without_unreadable
 from compogen.data.writer import create_dataset
-from compogen.support.errors import CompogenError, blaming, counted
+from compogen.support.errors import CompogenError, counted
 from compogen.support.progress import progress, say
 
 RESOLUTIONS = range(8, 1025)
@@ -33,39 +38,75 @@ def check_resolution(resolution: int | None, allowed: range = RESOLUTIONS) -> No
 
 
 def store_listing(listing: Listing, request: Request) -> None:
+    if request.skip_unreadable:
+        listing = without_unreadable(listing, partial(_read, listing, request))
+    try:
+        _store(listing, request)
+    except UnreadableError:
+        raise refusal(listing, partial(_read, listing, request)) from None
+
+
+def _store(listing: Listing, request: Request) -> None:
     split = _split(listing, request.seed)
     size, keep_photos = _sizes(listing, request.resolution)
+    levels, census = _shared_levels(listing), Census()
     provenance = {"source": "import"} | request.provenance(listing.provenance)
     remarks: dict[str, list[Path]] = defaultdict(list)
-    has_void, count = False, len(listing.images)
     with (
         create_dataset(request.out, provenance) as writer,
-        progress("Importing images", count) as advance,
+        progress("Importing images", len(listing.images)) as advance,
     ):
-        for row, file in enumerate(listing.images):
-            with blaming(listing.where(row)):
-                image = read_image(file)
-                own = stored_size(image) if keep_photos else (image.height, image.width)
-                marked = listing.annotate(row, image, own) if listing.annotate else None
-                mask, ignored = frame_masks(marked, image, size)
-                writer.add_image(prepare_image(image, size), mask, ignored)
-                if keep_photos:
-                    writer.add_photo(encode_photo(image, file), own, marked.annotation if marked else None)
-            has_void |= marked is not None and bool(marked.annotation.void.any())
-            for remark in _photo_remarks(image) if keep_photos else _frame_remarks(image, size):
-                remarks[remark].append(file)
+        rows = _of_each(listing, lambda row: _read(listing, request, row, keep_photos, levels))
+        for image, canvas, marked in rows:
+            writer.add_image(prepare_image(image, size), *frame_masks(marked, image, size))
+            if keep_photos:
+                original = None if canvas.file in listing.embedded else canvas.file
+                writer.add_photo(encode_photo(image, original), canvas.size, marked.annotation if marked else None)
+            if marked:
+                census.add(marked.annotation)
+            own = _photo_remarks(image) if keep_photos else _frame_remarks(image, size)
+            for remark in dict.fromkeys([*canvas.remarks, *(f"{{images}} {one}, such as {{file}}." for one in own)]):
+                remarks[remark].append(canvas.file)
             advance(1)
-        if not keep_photos and not has_void:
+        if not keep_photos and not census.has_void:
             writer.discard("ignored")  # so that such data stays in format 1
         if listing.labels is not None:
             writer.set_labels(listing.labels)
-        writer.properties |= listing.properties
+        elif census.classes:
+            writer.properties["annotated_classes"] = sorted(census.classes, key=natural_key)
+        writer.properties |= listing.properties | ({"grey_levels": list(levels)} if levels else {})
+        if census.boxes and not census.outlines:
+            writer.discard("masks")
+            writer.properties.pop("protocol", None)  # boxes are scored on the whole picture
         writer.set_splits(split.parts, split.rule)
         writer.set_sources([_source(file, listing.root) for file in listing.images])
     for remark, files in remarks.items():
-        say(f"{counted(len(files), 'image')} {remark}, such as {files[0]}.")
-    if has_void:
-        say("Some pixels of the masks are void, and belong to no object.")
+        say(remark.format(images=counted(len(files), "image"), file=files[0]))
+    if listing.annotate:
+        say(str(census))
+
+
+def _read(
+    listing: Listing, request: Request, row: int, keep_photos: bool = True, levels: GreyLevels | None = None
+) -> tuple[Image.Image, Canvas, Marked | None]:
+    content = listing.content(row)
+    image = to_rgb(open_image(content), levels)
+    upright = image.height, image.width
+    size = stored_size(image) if keep_photos else upright
+    canvas = Canvas(listing.images[row], upright, size, read_header(content).orientation, request.drawn_on)
+    return image, canvas, listing.annotate(row, canvas) if listing.annotate else None
+
+
+def _shared_levels(listing: Listing) -> GreyLevels | None:
+    """One scale for all deep grey images, so that they stay comparable."""
+    if not (found := list(filter(None, _of_each(listing, lambda row: grey_levels(listing.content(row)))))):
+        return None
+    levels = reduce(GreyLevels.joined, found)
+    say(
+        f"{counted(len(found), 'image has', 'images have')} more than 8 bits of grey. "
+        f"One scale serves them all: {levels.black:.10g} is black, and {levels.white:.10g} is white."
+    )
+    return levels
 
 
 def _split(listing: Listing, seed: int) -> Split:
@@ -83,7 +124,9 @@ def _sizes(listing: Listing, resolution: int | None) -> tuple[Size, bool]:
         if not isinstance(own, str):
             return own, False
         if keep_photos is None:
-            keep_photos = median(_of_each(listing, longer_side)) >= SMALLEST_PHOTO_SIDE
+            keep_photos = (
+                median(_of_each(listing, lambda row: longer_side(listing.content(row)))) >= SMALLEST_PHOTO_SIDE
+            )
         if not keep_photos:
             say(f"The images {own}, so they are fitted to {side} x {side}. --resolution sets that.")
     if keep_photos:
@@ -94,7 +137,7 @@ def _sizes(listing: Listing, resolution: int | None) -> tuple[Size, bool]:
 def _shared_size(listing: Listing) -> Size | str:
     """The images' own size if they share a small one, and otherwise why not."""
     sizes = set()
-    for width, height in _of_each(listing, lambda file: open_image(file).size):
+    for width, height in _of_each(listing, lambda row: open_image(listing.content(row)).size):
         sizes.add((height, width))
         if len(sizes) > 1:
             return "differ in size"
@@ -103,10 +146,11 @@ def _shared_size(listing: Listing) -> Size | str:
     return sizes.pop()
 
 
-def _of_each(listing: Listing, measure: Callable[[Path], Any]) -> Iterator[Any]:
-    for row, file in enumerate(listing.images):
-        with blaming(listing.where(row)):
-            yield measure(file)
+def _of_each(listing: Listing, read: Callable[[int], Any]) -> Iterator[Any]:
+    try:
+        yield from map(read, range(len(listing.images)))
+    except CompogenError as error:
+        raise UnreadableError(error) from error
 
 
 def _photo_remarks(image: Image.Image) -> list[str]:

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
 from compogen.data import spreadsheets
-from compogen.data.annotations import Size
+from compogen.data.canvas import Canvas
 from compogen.data.dataset import SPLITS, Labels, place_names
 from compogen.data.images import list_images, natural_key
 from compogen.data.listing import SPLIT_WORDS, Annotate, Listing, Marked, say_left_out
@@ -91,8 +90,8 @@ def say_unlisted(table: Table, images: Sequence[Path], masks: Sequence[Path] = (
 
 
 def _mask_reader(masks: Sequence[Path], labels: Labels | None) -> Annotate:
-    def annotate(row: int, image: Image.Image, size: Size) -> Marked:
-        return read_mask(masks[row], image, size, None if labels is None else place_names(labels, row))
+    def annotate(row: int, canvas: Canvas) -> Marked:
+        return read_mask(masks[row], canvas, None if labels is None else place_names(labels, row))
 
     return annotate
 

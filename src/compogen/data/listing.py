@@ -1,15 +1,15 @@
 """What a reader finds: the images to import, with whatever is known about them."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
-from PIL import Image
 
-from compogen.data.annotations import Annotation, Size
+from compogen.data.annotations import Annotation
+from compogen.data.canvas import Canvas
 from compogen.data.dataset import ABSENT, Labels
 from compogen.data.spellings import first_few, number_names
 from compogen.data.split_checks import Where
@@ -33,8 +33,7 @@ class Marked:
     numbers: Sequence[int] | None = None  # each instance's value in `Dataset.masks`, if not 1, 2, ...
 
 
-# From a row, its upright image, and the size that the annotation must have.
-Annotate = Callable[[int, Image.Image, Size], Marked]
+Annotate = Callable[[int, Canvas], Marked]  # from a row
 
 
 @dataclass(frozen=True)
@@ -49,6 +48,23 @@ class Listing:
     keep_photos: bool | None = None  # None leaves it to the images' size
     properties: dict[str, Any] = field(default_factory=dict)
     provenance: dict[str, Any] = field(default_factory=dict)  # beyond what every import records
+    embedded: Mapping[Path, Callable[[], BinaryIO]] = field(default_factory=dict)  # for pictures inside other files
+
+    def content(self, row: int) -> Path | BinaryIO:
+        file = self.images[row]
+        return self.embedded[file]() if file in self.embedded else file
+
+    def only(self, rows: list[int]) -> "Listing":
+        labels, annotate, splits = self.labels, self.annotate, self.splits
+        arrays = {name: getattr(labels, name)[rows] for name in ("objects", "textures", "background") if labels}
+        return replace(
+            self,
+            images=[self.images[row] for row in rows],
+            where=lambda row: self.where(rows[row]),
+            labels=labels and replace(labels, **arrays),
+            annotate=None if annotate is None else lambda row, canvas: annotate(rows[row], canvas),
+            splits=splits and [splits[row] for row in rows],
+        )
 
 
 def counting(images: Sequence[Path]) -> Where:

@@ -7,33 +7,32 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from compogen.data.annotations import Annotation, Size, resized, same_shape
+from compogen.data.annotations import Annotation, resized
+from compogen.data.canvas import Canvas, swapped, turned
 from compogen.data.images import open_image
 from compogen.data.listing import Marked
-from compogen.support.errors import CompogenError, counted
+from compogen.support.errors import CompogenError, blaming, counted
 
 MOST_OBJECTS = 255  # that a uint8 mask can number
 VOID = 255
 SMALL_NUMBER = 32
 
 
-def read_mask(path: Path, image: Image.Image, size: Size, names: Mapping[int, str] | None) -> Marked:
-    """The mask of `image`, at `size`.
+def read_mask(path: Path, canvas: Canvas, names: Mapping[int, str] | None) -> Marked:
+    """The mask of the canvas's picture.
 
     `names` holds the classes in the object columns that are filled, by their number from 1. It is None without labels.
     """
     mask = open_image(path)
-    if not same_shape(mask.size, image.size):
-        raise CompogenError(
-            f"{path} is {mask.width} x {mask.height}, and its image is {image.width} x {image.height}. "
-            "Give a mask the shape of its image."
-        )
-    if size != (image.height, image.width) and mask.height > size[0]:
+    with blaming(str(path)):
+        orientation = canvas.turn_needed((mask.height, mask.width))
+    size = swapped(canvas.size, orientation)
+    if canvas.size != canvas.upright and mask.height > size[0]:
         mask = mask.resize(size[::-1], Image.Resampling.NEAREST)  # early, as codes take 40 bytes a pixel
-    codes = _codes(mask)
+    codes = mask_codes(mask)
     void = (codes == VOID) & _marks_void(codes)
     numbered = _numbered(path, codes, void, None if names is None else list(names))
-    numbered, void = resized(numbered, size), resized(void, size)
+    numbered, void = (turned(resized(part, size), orientation) for part in (numbered, void))
     numbers = np.unique(numbered[numbered > 0]).tolist()
     classes = tuple(names[number] if names else "" for number in numbers)
     return Marked(replace(Annotation.from_labels(numbered, void), classes=classes), numbers)
@@ -70,7 +69,7 @@ def _numbered(path: Path, codes: np.ndarray, void: np.ndarray, places: Sequence[
     return codes.astype(np.uint8)
 
 
-def _codes(mask: Image.Image) -> np.ndarray:
+def mask_codes(mask: Image.Image) -> np.ndarray:
     """A number [H, W] for each pixel's value, which is 0 where the pixel is black or transparent."""
     if mask.mode.startswith("I") or mask.mode == "F":
         return np.abs(np.nan_to_num(np.asarray(mask))).round().astype(np.int64)

@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from compogen.data.images import natural_key, walk_files
 from compogen.data.label_table import Columns
 from compogen.data.video.pair_table import PairTable, read_pair_table
 from compogen.data.video.survey import Survey, survey
@@ -39,6 +40,14 @@ class Request:
     @cached_property
     def survey(self) -> Survey:
         return survey(self.path, self.video_files, self.pair_table.files if self.pair_table else ())
+
+    @cached_property
+    def files(self) -> list[Path]:
+        return list(walk_files(self.path))
+
+    def ending(self, *suffixes: str) -> list[Path]:
+        """The files of these types in and under the path, in natural order."""
+        return sorted((file for file in self.files if file.suffix.lower() in suffixes), key=natural_key)
 
     def provenance(self, own: Mapping[str, Any]) -> dict[str, Any]:
         return {"imported": self.path.resolve().name, **own, "seed": self.seed}

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, ValidationError
 
 from compogen.data.images import MOST_PIXELS
 from compogen.support.errors import CompogenError
@@ -55,6 +56,8 @@ class _Properties(_Strict):
     actions_per_object: NonNegativeInt = 0
     object_names: list[str] = []
     change_names: list[str] = []
+    annotated_classes: list[str] = []
+    grey_levels: list[float] = Field([0, 1], min_length=2, max_length=2)
     protocol: Literal["whole", "spot"] = "whole"
 
 

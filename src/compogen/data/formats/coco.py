@@ -3,18 +3,18 @@
 import os
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-from PIL import Image
-
-from compogen.data.annotations import Annotation, Size, resized
-from compogen.data.formats.coco_json import Instance, Picture, pixels, read_instances
-from compogen.data.formats.orientation import turn_needed, turned
-from compogen.data.images import MOST_PIXELS, is_junk
+from compogen.data.canvas import Canvas
+from compogen.data.formats.annotated_sets import mentions, some
+from compogen.data.formats.coco_json import Instance, Picture, read_instances
+from compogen.data.formats.shapes import marked
+from compogen.data.images import is_junk
 from compogen.data.label_table import refuse_columns
 from compogen.data.listing import SPLIT_WORDS, Listing, Marked, say_left_out
+from compogen.data.mask_folder import is_mask_folder
 from compogen.data.request import Request
 from compogen.data.tables import tidy
 from compogen.support.errors import CompogenError, counted
@@ -22,6 +22,7 @@ from compogen.support.progress import say
 
 KIND = "images"
 PATTERNS = ("annotations/instances*.json", "instances*.json", "_annotations.coco.json", "*/_annotations.coco.json")
+OTHER_PATTERNS = ("*.json", "[aA]nnotations/*.json")  # such files are known by their content
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,15 @@ class _Entry:
 def _files(path: Path) -> list[Path]:
     if path.is_file():
         return [path] if path.suffix.lower() == ".json" else []
-    return sorted(file for pattern in PATTERNS for file in path.glob(pattern) if not is_junk(file.parent.name))
+    if files := _matching(path, PATTERNS):
+        return files
+    others = (file for file in some(_matching(path, OTHER_PATTERNS)) if not is_mask_folder(file.parent))
+    return [file for file in others if mentions(file, '"file_name"', '"annotations"', '"categories"')]
+
+
+def _matching(path: Path, patterns: Sequence[str]) -> list[Path]:
+    files = (file for pattern in patterns for file in path.glob(pattern))
+    return sorted(file for file in files if not any(map(is_junk, file.relative_to(path).parts)))
 
 
 def claims(request: Request) -> bool:
@@ -54,14 +63,18 @@ def read(request: Request) -> Listing:
         say(f"{counted(repeated, 'image is', 'images are')} listed twice, and kept once, in the later split.")
     splits, entries = [name for name, _ in placed.values()], [entry for _, entry in placed.values()]
 
-    def annotate(row: int, image: Image.Image, size: Size) -> Marked:
-        return Marked(_annotation(entries[row], image, size))
+    def annotate(row: int, canvas: Canvas) -> Marked:
+        entry = entries[row]
+        shapes = [instance.shape(entry.classes.get(instance.category_id, "")) for instance in entry.instances]
+        return marked(shapes, (entry.picture.height, entry.picture.width), canvas)
 
+    if not (is_annotated := any(entry.instances for entry in entries)):
+        say("Warning: these files hold no annotations, so the photographs are imported alone.")
     return Listing(
         path if path.is_dir() else _root(path),
         [entry.file for entry in entries],
         lambda row: f"{entries[row].origin}, image {entries[row].picture.id}",
-        annotate=annotate if _has_masks(entries) else None,
+        annotate=annotate if is_annotated else None,
         splits=None if list(parts) == ["train"] else splits,
         split_by="lists",
         keep_photos=True,
@@ -95,7 +108,7 @@ def _entries(file: Path) -> list[_Entry]:
     for instance in content.annotations:
         instances.get(instance.image_id, []).append(instance)
 
-    folders = [root / _part(file), root / "images" / _part(file), root / "images", root]
+    folders = [root / _part(file), root / "images" / _part(file), root / "images", root / "data", root]
     entries, missing = [], []
     for picture in content.images:
         places = (folder / picture.file_name.replace("\\", "/") for folder in folders)
@@ -138,34 +151,3 @@ def _by_split(path: Path, found: dict[Path, list[_Entry]]) -> dict[str, list[_En
     chosen = {str(name): file for name, (file,) in files.items()}
     say(f"{path} is read as COCO: {', '.join(f'{_part(file)} is {name}' for name, file in chosen.items())}.")
     return {name: found[file] for name, file in chosen.items()}
-
-
-def _has_masks(entries: list[_Entry]) -> bool:
-    instances = [instance for entry in entries for instance in entry.instances]
-    boxes = sum(not instance.has_mask for instance in instances)
-    if boxes == len(instances):
-        held = f"{counted(boxes, 'box', 'boxes')} and no masks" if boxes else "no annotations"
-        say(f"Warning: these files hold {held}, so the photographs are imported alone, and no mask can be scored.")
-    elif boxes:
-        say(f"{counted(boxes, 'annotation has', 'annotations have')} a box and no mask. Such a box is void.")
-    return boxes < len(instances)
-
-
-def _annotation(entry: _Entry, image: Image.Image, size: Size) -> Annotation:
-    drawn = entry.picture.height, entry.picture.width
-    if drawn[0] * drawn[1] > MOST_PIXELS:
-        raise CompogenError(f"Its height and width make more than {MOST_PIXELS:,} pixels, the limit. Correct them.")
-    orientation = turn_needed(drawn, image, entry.file)
-    masks, classes = [], []
-    crowd, void = np.zeros((2, *size), dtype=bool)
-    for instance in entry.instances:
-        mask = resized(turned(pixels(instance, drawn), orientation), size)
-        if instance.iscrowd:
-            crowd |= mask
-        elif not instance.has_mask:
-            void |= mask
-        else:
-            masks.append(mask)
-            classes.append(entry.classes.get(instance.category_id, ""))
-    instances = np.array(masks, dtype=bool).reshape(-1, *size)
-    return Annotation(instances, tuple(classes), crowd, void & ~instances.any(axis=0))

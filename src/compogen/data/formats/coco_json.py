@@ -1,18 +1,17 @@
 """The fields of a COCO instances file, and the pixels of its polygons and run lengths."""
 
-import warnings
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import numpy as np
 from pycocotools import mask as coco_masks
-from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, PositiveInt, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, PositiveInt
 
 from compogen.data.annotations import Size, from_runs
-from compogen.data.text_files import read_text
+from compogen.data.formats.shapes import Shape, decode_mask
+from compogen.data.text_files import read_fields
 from compogen.support.errors import CompogenError
-
-MOST_BYTES = 1024 * 2**20
 
 
 class _Fields(BaseModel):
@@ -43,16 +42,15 @@ class Instance(_Fields):
     bbox: Annotated[list[FiniteFloat], Field(max_length=4)] | None = None
     iscrowd: bool = False
 
-    @property
-    def polygons(self) -> list[list[float]]:
-        """Those with an area. pycocotools would take two points for a box."""
-        return (
-            [points for points in self.segmentation if len(points) >= 6] if isinstance(self.segmentation, list) else []
-        )
-
-    @property
-    def has_mask(self) -> bool:
-        return isinstance(self.segmentation, Runs) or bool(self.polygons)
+    def shape(self, name: str) -> Shape:
+        outline, box = self.segmentation, None
+        if self.bbox and len(self.bbox) == 4:
+            left, top, width, height = self.bbox
+            box = left, top, left + width, top + height
+        # pycocotools would take two points for a box.
+        polygons = [points for points in outline if len(points) >= 6] if isinstance(outline, list) else []
+        bitmaps = [partial(_pixels, outline)] if isinstance(outline, Runs) else []
+        return Shape(name, box, polygons, bitmaps, "crowd" if self.iscrowd else "object")
 
 
 class Instances(_Fields):
@@ -62,32 +60,15 @@ class Instances(_Fields):
 
 
 def read_instances(path: Path) -> Instances:
-    try:
-        return Instances.model_validate_json(read_text(path, "JSON", MOST_BYTES))
-    except ValidationError as error:
-        problem = error.errors()[0]
-        place = ".".join(map(str, problem["loc"][:3])) or "the file"
-        raise CompogenError(
-            f"{path} is not a COCO instances file ({place}: {problem['msg']}). "
-            "Give JSON with the lists images, annotations and categories."
-        ) from None
+    remedy = "Give JSON with the lists images, annotations and categories."
+    return read_fields(path, Instances, "a COCO instances file", remedy)
 
 
-def pixels(instance: Instance, size: Size) -> np.ndarray:
-    """bool [H, W]: the instance's mask, or its box where it has none."""
-    runs = instance.segmentation
+def _pixels(runs: Runs, size: Size) -> np.ndarray:
     try:
-        if isinstance(runs, Runs):
-            return _decode_runs(runs, size)
-        if instance.polygons:
-            # Drawing takes memory in proportion to the outline's length, so far points are brought near.
-            near = [np.clip(points, -max(size), 2 * max(size)).tolist() for points in instance.polygons]
-            return _decode(coco_masks.merge(coco_masks.frPyObjects(near, *size)))
-        left, top, width, height = instance.bbox or (0, 0, 0, 0)
+        return _decode_runs(runs, size)
     except ValueError as error:
         raise CompogenError(f"An annotation cannot be drawn: {error}. Export the file again.") from error
-    rows, columns = (np.arange(side) + 0.5 for side in size)
-    return ((rows >= top) & (rows < top + height))[:, None] & (columns >= left) & (columns < left + width)
 
 
 def _decode_runs(runs: Runs, size: Size) -> np.ndarray:
@@ -96,14 +77,8 @@ def _decode_runs(runs: Runs, size: Size) -> np.ndarray:
     if isinstance(runs.counts, list):
         return from_runs(runs.counts, (size[1], size[0])).T  # COCO counts down the columns
     encoded = {"size": list(size), "counts": runs.counts.encode()}
-    mask = _decode(encoded)
+    mask = decode_mask(encoded)
     # pycocotools leaves the pixels after runs that end early as it found them in memory.
     if mask.sum() != coco_masks.area(encoded):
         raise ValueError("its run lengths do not add up to its size")
     return mask
-
-
-def _decode(encoded: dict) -> np.ndarray:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", DeprecationWarning)  # of pycocotools' own use of NumPy
-        return coco_masks.decode(encoded) > 0

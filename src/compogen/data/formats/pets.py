@@ -4,10 +4,9 @@ import re
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
-from compogen.data.annotations import Annotation, Size, resized
-from compogen.data.formats.orientation import turn_needed, turned
+from compogen.data.annotations import Annotation
+from compogen.data.canvas import Canvas
 from compogen.data.images import list_images, open_image
 from compogen.data.label_table import refuse_columns
 from compogen.data.listing import Listing, Marked, counting, one_object_labels, say_left_out
@@ -43,12 +42,11 @@ def read(request: Request) -> Listing:
         images = [file for file in images if file.stem in split_of]
     breeds = [re.sub(r"_[0-9]+$", "", file.stem) for file in images]
 
-    def annotate(row: int, image: Image.Image, size: Size) -> Marked:
-        trimap = _read_trimap(trimaps[images[row].stem])
-        trimap = resized(turned(trimap, turn_needed((len(trimap), trimap.shape[1]), image, images[row])), size)
-        animals = (trimap == ANIMAL)[None][: int(ANIMAL in trimap)]
+    def annotate(row: int, canvas: Canvas) -> Marked:
+        trimap = canvas.fitted(_read_trimap(trimaps[images[row].stem]))
+        animals, size = (trimap == ANIMAL)[None][: int(ANIMAL in trimap)], canvas.size
         if not len(animals):
-            say(f"The trimap of {images[row].name} marks no animal, so that picture has no mask score.")
+            canvas.remarks.append("{images} had a trimap that marks no animal, and so no mask score, such as {file}.")
         return Marked(Annotation(animals, (breeds[row],) * len(animals), np.zeros(size, dtype=bool), trimap == VOID))
 
     splits = [split_of.get(file.stem, "train") for file in images] if split_of else None

@@ -3,18 +3,22 @@
 from typing import Protocol
 
 from compogen.data.formats import (
+    clevr,
     coco,
     cswm,
     davis,
     folders,
     frame_folders,
     kubric,
+    labelme,
     movi,
     pets,
     pug,
     table,
     video_files,
+    voc,
     wilds,
+    yolo,
 )
 from compogen.data.listing import Listing
 from compogen.data.parquet import ParquetRows
@@ -37,11 +41,16 @@ READERS: dict[str, Reader] = {
     "pug": pug,
     "wilds": wilds,
     "table": table,
+    "clevr": clevr,
     "coco": coco,
     "pets": pets,
     "davis": davis,
     "youtube-vos": davis,
     "kubric": kubric,
+    "voc": voc,
+    "voc-boxes": voc,
+    "yolo": yolo,
+    "labelme": labelme,
     "cswm": cswm,
     "movi": movi,
     "video-files": video_files,

@@ -1,15 +1,20 @@
 """Reads images that `labels.csv`, or a table like it, lists."""
 
+from compogen.data.finding import say_unread_annotations
+from compogen.data.formats import yolo
 from compogen.data.label_table import find_table, listing_of, say_unlisted
 from compogen.data.listing import Listing
 from compogen.data.request import Request
-from compogen.data.tables import read_table
+from compogen.data.tables import has_columns, read_table
 
 KIND = "images"
 
 
 def claims(request: Request) -> bool:
-    return find_table(request.path) is not None
+    table = find_table(request.path)
+    if table is not None and table != request.path and table.suffix.lower() == ".txt":
+        return has_columns(table, ["filename"]) or not yolo.claims(request)  # it may be YOLO's list of classes
+    return table is not None
 
 
 def read(request: Request) -> Listing:
@@ -19,4 +24,6 @@ def read(request: Request) -> Listing:
     listing = listing_of(table, columns)
     masks = table.files("mask") if listing.annotate else []
     say_unlisted(table, listing.images, masks)
+    if listing.annotate is None:
+        say_unread_annotations(path, listing.images)
     return listing

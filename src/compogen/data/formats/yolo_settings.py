@@ -1,0 +1,108 @@
+"""A YOLO set's classes and splits, from `data.yaml`, or from Darknet's `obj.data` and `obj.names`."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+from compogen.data.formats.annotated_sets import mentions
+from compogen.data.images import SUFFIXES, is_junk, list_images
+from compogen.data.listing import SPLIT_WORDS, say_left_out
+from compogen.data.tables import MOST_BYTES, tidy
+from compogen.data.text_files import read_text
+from compogen.data.yaml_files import read_yaml
+from compogen.support.errors import CompogenError
+from compogen.support.progress import say
+
+YAML_SUFFIXES = ".yaml", ".yml"
+NAME_FILES = "*.names", "classes.txt", "labels.txt", "*/*.names", "*/classes.txt", "*/*/classes.txt", "*/*.labels"
+
+
+@dataclass(frozen=True)
+class Settings:
+    folder: Path
+    file: Path | None  # that names the classes
+    names: dict[int, str]
+    fields: dict[str, Any]
+
+    @property
+    def has_keypoints(self) -> bool:
+        return "kpt_shape" in self.fields
+
+
+def read_settings(path: Path) -> Settings:
+    if file := path if path.is_file() else _yaml_file(path):
+        fields = {key.lower(): value for key, value in read_yaml(file).items()}
+        return Settings(file.parent, file, _names(file, fields.get("names") or []), fields)
+    fields = {file.stem.lower(): file.name for file in path.glob("*.txt") if file.stem.lower() in SPLIT_WORDS}
+    for file in _files(path, "*.data")[:1]:
+        pairs = (line.partition("=") for line in _lines(file))
+        fields = {key.strip().lower(): value.strip() for key, _, value in pairs}
+    file = next((file for pattern in NAME_FILES for file in _files(path, pattern)), None)
+    return Settings(path, file, _names(file, _lines(file)) if file else {}, fields)
+
+
+def _files(folder: Path, pattern: str) -> list[Path]:
+    return sorted(file for file in folder.glob(pattern) if not any(map(is_junk, file.relative_to(folder).parts)))
+
+
+def _lines(file: Path) -> list[str]:
+    return [line.strip() for line in read_text(file, "text", MOST_BYTES).splitlines() if line.strip()]
+
+
+def _yaml_file(folder: Path) -> Path | None:
+    files = [file for suffix in YAML_SUFFIXES for file in _files(folder, f"*{suffix}")]
+    own = [file for file in files if file.stem == "data"] or [file for file in files if mentions(file, r"\bnames\b")]
+    if len(own) > 1:
+        raise CompogenError(f"{folder} holds {own[0].name} and {own[1].name}. Give the path of the one to use.")
+    return own[0] if own else None
+
+
+def _names(file: Path, names: object) -> dict[int, str]:
+    numbered = dict(enumerate(names)) if isinstance(names, list) else names
+    if not isinstance(numbered, dict) or not all(str(number).isdecimal() for number in numbered):
+        raise CompogenError(f"{file} must give names as a list, or as lines such as `0: person`.")
+    return {int(number): tidy(str(name)) for number, name in numbered.items()}
+
+
+def listed_pictures(settings: Settings) -> dict[Path, str]:
+    """Each picture's split. A later split wins a picture that two name, unless it only repeats train."""
+    parts: dict[str, list[Path]] = {"train": [], "val": [], "test": []}
+    for key, value in settings.fields.items():
+        for entry in (value if isinstance(value, list) else [value]) if key in SPLIT_WORDS and value else ():
+            parts[SPLIT_WORDS[key]] += _pictures(settings, key, str(entry))
+    if not parts["train"]:
+        return {}
+    held_out = {split: files for split, files in parts.items() if split == "train" or set(files) != set(parts["train"])}
+    return {file: split for split, files in held_out.items() for file in files}
+
+
+def _pictures(settings: Settings, split: str, entry: str) -> list[Path]:
+    """An entry is a folder of pictures, or a text file that lists them."""
+    if (place := _find(settings, entry, settings.folder)) is None:
+        say(f"The split {split} is given as {entry}, which is not in {settings.folder}.")
+        return []
+    if place.is_dir():
+        return list_images(place, recursive=True)
+    if place.suffix.lower() in SUFFIXES:
+        return [place]
+    found = {line: _find(settings, line, place.parent) for line in _lines(place)}
+    pictures = {line: file for line, file in found.items() if file and file.suffix.lower() in SUFFIXES}
+    say_left_out([line for line in found if line not in pictures], f"that {place.name} names and {place.parent} lacks")
+    return list(pictures.values())
+
+
+def _find(settings: Settings, entry: str, folder: Path) -> Path | None:
+    return next(filter(os.path.exists, _places(settings, entry, folder)), None)
+
+
+def _places(settings: Settings, entry: str, folder: Path) -> Iterator[Path]:
+    """Paths are often from another machine or folder, as is Roboflow's `../train/images`, so their ends are tried."""
+    parts = PureWindowsPath(entry).parts
+    written = Path(entry.replace("\\", "/"))
+    if ".." not in parts and (base := settings.fields.get("path")):
+        yield folder / str(base) / written
+    inside = [part for part in parts if part != ".." and part != PureWindowsPath(entry).anchor]
+    yield from (folder.joinpath(*inside[start:]) for start in range(len(inside)))
+    yield Path(os.path.normpath(folder / str(settings.fields.get("path") or "") / written))
