@@ -1,3 +1,4 @@
+import dataclasses
 import doctest
 
 import numpy as np
@@ -126,3 +127,24 @@ def test_the_disc_is_round_and_central():
 def test_the_examples_in_docstrings_hold(module):
     failed, attempted = doctest.testmod(module)
     assert attempted and not failed
+
+
+def test_boxes_alone_are_scored_by_corloc_and_recall():
+    filled = np.zeros((3, 10, 20), dtype=bool)
+    filled[0, :4, :4] = filled[1, :4, :5] = filled[2, 4:, 12:] = True
+    truth = Annotation(filled, ("",) * 3, filled[2], np.zeros((10, 20)), boxed=(0, 1, 2))
+    predicted = np.zeros((10, 20), dtype=int)
+    predicted[range(4), range(4)] = 7  # a diagonal, whose box fits two true ones and can match only one
+    predicted[7:, 12:] = 300  # an IoU of exactly 0.5, inside a crowd
+    scores = segmentation_scores(predicted, truth)
+    assert (scores["corloc"], scores["recall"]) == (1, 2 / 3) and np.isnan([scores["mbo"], scores["fg-ari"]]).all()
+    predicted[7] = 0
+    assert [segmentation_scores(predicted, truth, main=main)["corloc"] for main in (None, 7, 5)] == [0, 1, 0]
+    assert segmentation_scores(predicted * 0, truth)["recall"] == 0
+
+
+def test_a_box_among_masks_is_void_for_them():
+    labels = np.array([[1, 1, 0, 2, 2, 2]])
+    truth = dataclasses.replace(Annotation.from_labels(labels), boxed=(1,))
+    scores = segmentation_scores(np.array([[1, 1, 0, 0, 0, 1]]), truth)
+    assert (scores["mbo"], scores["recall"]) == (1, 0.5)

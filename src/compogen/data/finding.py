@@ -39,9 +39,7 @@ def say_unread_annotations(folder: Path, pictures: Sequence[Path]) -> None:
     """For an import that has read none: files that are named as a picture is, or lie in a folder of annotations."""
     stems = {picture.stem for picture in pictures}
     files = (file for file in walk_files(folder) if file.suffix.lower() in ANNOTATION_SUFFIXES and file != folder)
-    named = (
-        (file, "/".join(file.relative_to(folder).parts[: -1 if file.suffix == ".txt" else None])) for file in files
-    )
+    named = ((file, (file.parent if file.suffix == ".txt" else file).relative_to(folder).as_posix()) for file in files)
     if unread := sorted(file for file, name in named if file.stem in stems or MASK_WORD.search(name.lower())):
         say(f"Warning: {counted(len(unread), 'file')} that may hold annotations went unread, such as {unread[0]}.")
 

@@ -124,9 +124,8 @@ def _sizes(listing: Listing, resolution: int | None) -> tuple[Size, bool]:
         if not isinstance(own, str):
             return own, False
         if keep_photos is None:
-            keep_photos = (
-                median(_of_each(listing, lambda row: longer_side(listing.content(row)))) >= SMALLEST_PHOTO_SIDE
-            )
+            sides = _of_each(listing, lambda row: longer_side(listing.content(row)))
+            keep_photos = median(sides) >= SMALLEST_PHOTO_SIDE
         if not keep_photos:
             say(f"The images {own}, so they are fitted to {side} x {side}. --resolution sets that.")
     if keep_photos:

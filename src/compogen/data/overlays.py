@@ -6,7 +6,7 @@ from functools import reduce
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from compogen.data.annotations import resized
+from compogen.data.annotations import Annotation, resized
 
 SLOT_COLOURS = np.array(
     [(255, 128, 0), (0, 190, 255), (255, 50, 130), (0, 210, 140), (255, 235, 60), (170, 100, 255), (255, 255, 255)]
@@ -21,6 +21,16 @@ def overlay(picture: Image.Image, labels: np.ndarray | None, caption: str = "") 
     if caption:
         font = ImageFont.load_default(max(12, max(picture.size) // 30))
         ImageDraw.Draw(drawn).text((6, 4), caption, "white", font, stroke_width=2, stroke_fill="black")
+    return drawn
+
+
+def with_boxes(picture: Image.Image, annotation: Annotation) -> Image.Image:
+    """The instances that are known by a box alone are framed. The picture may be of another size."""
+    drawn, scale = picture.copy(), np.tile(np.divide(picture.size, annotation.void.shape[::-1]), 2)
+    for index in annotation.boxed:
+        left, top, right, bottom = np.rint(scale * (Image.fromarray(annotation.instances[index]).getbbox() or 0))
+        corners = left, top, max(left, right - 1), max(top, bottom - 1)
+        ImageDraw.Draw(drawn).rectangle(corners, outline=tuple(SLOT_COLOURS[index % len(SLOT_COLOURS)]), width=2)
     return drawn
 
 

@@ -9,6 +9,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from compogen.data.annotations import Annotation, resized
 from compogen.data.dataset import Dataset, place_names
+from compogen.data.overlays import with_boxes
 from compogen.support.errors import CompogenError
 from compogen.support.files import PathLike, write_atomically
 
@@ -61,7 +62,7 @@ def _photo_tile(dataset: Dataset, index: int) -> Image.Image:
     photo, annotation = dataset.picture(index), dataset.annotation(index)
     photo.thumbnail((PHOTO_TILE, PHOTO_TILE))
     tile = Image.new("RGB", (PHOTO_TILE, PHOTO_TILE + CAPTION), "white")
-    tile.paste(photo if annotation is None else _overlay(photo, annotation))
+    tile.paste(photo if annotation is None else with_boxes(_overlay(photo, annotation), annotation))
     caption = ", ".join(dict.fromkeys(filter(None, annotation.classes))) if annotation else ""
     if (labels := dataset.labels) is not None:
         behind = [labels.background_names[labels.background[index]]] if labels.background[index] >= 0 else []
@@ -74,6 +75,8 @@ def _overlay(photo: Image.Image, annotation: Annotation) -> Image.Image:
     """Instances are tinted, and void and crowds hatched."""
     pixels, size = np.array(photo), (photo.height, photo.width)
     for index, instance in enumerate(resized(annotation.instances, size)):
+        if index in annotation.boxed:
+            continue
         number = annotation.numbers[index] - 1 if annotation.numbers else index  # a track keeps its colour
         pixels[instance] = 0.4 * pixels[instance] + 0.6 * MASK_COLOURS[number % len(MASK_COLOURS)]
     pixels[resized(annotation.void | annotation.crowd, size) & (np.indices(size).sum(axis=0) % 4 < 2)] = IGNORED_COLOUR

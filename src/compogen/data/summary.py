@@ -26,6 +26,8 @@ def summarise(dataset: Dataset) -> dict[str, Any]:
         {'train': 8000, 'val': 1000, 'id': 1500, 'ood': 1500}
     """
     labels, grid = dataset.labels, coverage(dataset)
+    classes = {f"{kind}s": list(names_of(labels, kind)) if labels else [] for kind in KINDS}
+    classes["objects"] = classes["objects"] or dataset.manifest["properties"].get("annotated_classes", [])
     return {
         "episodes": len(dataset),
         "frames": len(dataset.frames),
@@ -34,10 +36,11 @@ def summarise(dataset: Dataset) -> dict[str, Any]:
         "splits": {name: len(part) for name, part in dataset.splits.items()},
         "split_by": dataset.split_rule.get("by"),
         "has_test": dataset.has_test,
-        "classes": {f"{kind}s": list(names_of(labels, kind)) if labels else [] for kind in KINDS},
+        "classes": classes,
         "objects": _count_objects(dataset),
         "photos": dataset.photos is not None,
         "masks": dataset.masks is not None,
+        "boxes": dataset.masks is None and dataset.annotations is not None,
         "actions": dataset.actions is not None,
         "states": dataset.states is not None,
         "pairs": 0 if dataset.pairs is None else len(dataset.pairs.objects),
@@ -83,9 +86,9 @@ def describe(dataset: Dataset) -> str:
     lines = [headline(dataset), f"Split by: {summary['split_by']}"]
     if dataset.has_test:
         lines.append("Its own test split is id and ood")
-    if summary["masks"]:
+    if summary["masks"] or summary["boxes"]:
         lines.append(f"Annotated objects: {summary['objects']:,}")
-    if extras := [name for name in ("masks", "actions", "states", "pairs") if summary[name]]:
+    if extras := [name for name in ("masks", "boxes", "actions", "states", "pairs") if summary[name]]:
         lines.append(f"Also holds: {', '.join(extras)}")
     classes = summary["classes"].items()
     lines += [f"{kind.capitalize()} ({len(names)}): {first_few(names, MOST_NAMES)}" for kind, names in classes if names]

@@ -15,6 +15,11 @@ def fixed_blocks(size: tuple[int, int], count: int) -> np.ndarray:
     return np.stack([part[np.arange(height) * len(part) // height] for part in parts], axis=1)[:, column]
 
 
+def full_box(size: tuple[int, int]) -> np.ndarray:
+    """Labels [H, W]: the whole picture as one object. Where objects are large, its box is hard to beat."""
+    return np.ones(size, dtype=np.int64)
+
+
 def central_disc(size: tuple[int, int]) -> np.ndarray:
     """Labels [H, W]: 1 in a disc at the centre, and 0 around it."""
     rows, columns = (np.arange(side) - (side - 1) / 2 for side in size)

@@ -1,6 +1,7 @@
 """Scores of one picture's predicted regions against its true objects, under a named protocol."""
 
 import numpy as np
+from scipy.ndimage import find_objects
 from scipy.optimize import linear_sum_assignment
 
 from compogen.data.annotations import Annotation, label_map, nearest, resized, same_shape
@@ -10,6 +11,7 @@ from compogen.support.errors import CompogenError, unknown_name
 PROTOCOLS = ("whole", "spot")
 SCORES = ("mbo", "miou", "fg-ari", "corloc")
 SPOT_SIDE = 320
+BOX_SCORES = ("corloc", "recall")
 CORLOC_OVERLAP = 0.5
 
 
@@ -27,6 +29,9 @@ def segmentation_scores(
 
     FG-ARI counts the pixels that belong to exactly one object. SPOT's public code differs from `spot` in two ways: it
     scores a crowd as one more object, and it gives a picture with no object an FG-ARI of 1.
+
+    Instances that are `boxed` are void for the first three. A picture that has any is also scored by `recall`: the
+    share of its true boxes that are matched one to one with a region's box, at an IoU of at least 0.5.
 
     Args:
         predicted: Integer labels [H, W] over the whole upright picture, at any size of its shape. Every label is a
@@ -53,6 +58,10 @@ def segmentation_scores(
             "Give labels for the whole upright picture, with no padding or crop."
         )
     predicted = resized(predicted, (size[0], size[1]))
+    if truth.boxed:
+        crop = _central_square if protocol == "spot" else np.asarray
+        of_masks = segmentation_scores(predicted, truth.outlined(), protocol, main)
+        return of_masks | _box_scores(crop(predicted), crop(truth.instances), main)
     if protocol == "spot":
         predicted, instances = _central_square(predicted), _central_square(truth.instances)
         ignored = np.zeros(predicted.shape, dtype=bool)
@@ -141,6 +150,24 @@ def corloc(
     return segmentation_scores(predicted, truth, protocol, main)["corloc"]
 
 
+def _box_scores(predicted: np.ndarray, instances: np.ndarray, main: int | None) -> dict[str, float]:
+    """Nothing is ignored, as the box of a crowd may cover other objects whole."""
+    true = boxes(instances[instances.any(axis=(1, 2))])
+    if not len(true):
+        return dict.fromkeys(BOX_SCORES, float("nan"))
+    labels, regions = _regions(predicted)
+    spans = [span or (slice(0, 0),) * 2 for span in find_objects(regions + 1)]
+    found = np.array([(rows.start, columns.start, rows.stop, columns.stop) for rows, columns in spans])
+    hits = _box_iou(found, true) >= CORLOC_OVERLAP
+    if main is None:
+        largest = labels[np.where(labels == 0, 0, np.bincount(regions.ravel())).argmax()]
+        main = largest or None
+    return {
+        "corloc": float(hits[labels == main].any()),
+        "recall": float(hits[linear_sum_assignment(hits, maximize=True)].sum() / len(true)),
+    }
+
+
 def _central_square(masks: np.ndarray) -> np.ndarray:
     """The short side is scaled to `SPOT_SIDE`, and the long one cropped."""
     short = min(masks.shape[-2:])
@@ -175,7 +202,13 @@ def boxes(masks: np.ndarray) -> np.ndarray:
 
 def box_overlaps(mask: np.ndarray, instances: np.ndarray) -> np.ndarray:
     """The IoU [n] of the box of `mask` [H, W] with that of each instance [n, H, W]."""
-    one, others = boxes(mask[None]), boxes(instances)
-    common = (np.minimum(one[:, 2:], others[:, 2:]) - np.maximum(one[:, :2], others[:, :2])).clip(0).prod(axis=1)
-    own, theirs = ((box[:, 2:] - box[:, :2]).prod(axis=1) for box in (one, others))
+    return _box_iou(boxes(mask[None]), boxes(instances))[0]
+
+
+def _box_iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """[n, m] of boxes [n, 4] and [m, 4]."""
+    first = first[:, None]
+    sides = np.minimum(first[..., 2:], second[:, 2:]) - np.maximum(first[..., :2], second[:, :2])
+    own, theirs = ((box[..., 2:] - box[..., :2]).prod(axis=-1) for box in (first, second))
+    common = sides.clip(0).prod(axis=-1)
     return common / np.maximum(own + theirs - common, 1)

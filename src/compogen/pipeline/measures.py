@@ -9,7 +9,7 @@ from compogen.data.dataset import ABSENT, Dataset
 from compogen.data.sampling import sample
 from compogen.families.interface import Fields
 from compogen.metrics.accuracy import Tally, accuracies, accuracy_parts, tally
-from compogen.metrics.overlap import SCORES
+from compogen.metrics.overlap import BOX_SCORES, SCORES
 from compogen.runs.exhibits import Gallery, Heatmap
 from compogen.runs.stages import Row
 
@@ -62,6 +62,14 @@ def scored_images(dataset: Dataset, most: int) -> dict[str, np.ndarray]:
     return {name: sample(indices, most) for name, indices in splits.items() if len(indices)}
 
 
+def is_annotated(dataset: Dataset) -> bool:
+    return dataset.masks is not None or dataset.annotations is not None
+
+
+def has_boxes_alone(dataset: Dataset) -> bool:
+    return dataset.masks is None and dataset.annotations is not None
+
+
 def protocol_of(dataset: Dataset) -> str:
     return str(dataset.manifest["properties"].get("protocol", "whole"))
 
@@ -81,7 +89,7 @@ def image_rows(dataset: Dataset, method: str, measured: dict[str, Measured], fie
     if dataset.has_test or dataset.photos is not None:
         by_split["test"] = by_split.get("test", {}) | group_metrics(dataset, measured)
     rows = [row for split, figures in by_split.items() for row in as_rows(method, split, figures, fields)]
-    return [row | {"protocol": protocol_of(dataset)} if row["metric"] in SCORES else row for row in rows]
+    return [row | {"protocol": protocol_of(dataset)} if row["metric"] in SCORES + BOX_SCORES else row for row in rows]
 
 
 def pooled(dataset: Dataset, measured: dict[str, Measured]) -> Figures:
@@ -131,7 +139,8 @@ def majority(dataset: Dataset, indices: np.ndarray, with_background: bool = True
 def unscored(dataset: Dataset) -> list[str]:
     reasons = {
         "The data has no labels, so there is no accuracy and no supervised baseline.": dataset.labels is None,
-        "The data has no masks, so the model's are not scored.": dataset.masks is None,
+        "The data has no masks, so the model's are not scored.": not is_annotated(dataset),
+        "The data has boxes alone, so the boxes of the model's regions are scored.": has_boxes_alone(dataset),
         "The data holds out no combinations, so there is no OOD score.": not len(dataset.splits["ood"]),
         "The data has no `id` split, so seen combinations are not scored.": not len(dataset.splits["id"]),
     }

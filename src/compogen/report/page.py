@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from compogen.report import figures, video
-from compogen.report.tables import results_table
+from compogen.report.tables import box_metrics, results_table
 from compogen.runs.exhibits import Exhibits
 from compogen.runs.folder import BASELINE, Run
 from compogen.runs.stages import Row
@@ -26,6 +26,11 @@ HEADLINES = {
     ("accuracy/worst-group", "test"): "Accuracy of the worst group",
     ("accuracy", "test"): "Test accuracy",
     ("mbo", "test"): "Mean best overlap with the true objects",
+    ("recall", "test"): "True boxes found",
+}
+BOX_PANELS = {
+    "corloc": ("CorLoc", "Pictures in which the main region's box has an IoU of at least 0.5 with a true box."),
+    "recall": ("Box recall", "True boxes that have a region of their own, whose box fits with an IoU of at least 0.5."),
 }
 PHRASES = {
     "blocks": "with fixed blocks",
@@ -101,6 +106,9 @@ def _panels(run: Run, rows: list[Row], exhibits: Exhibits) -> list[Panel]:
             f"Each true object's IoU with the region that fits it best, under the protocol {overlaps[0]['protocol']}."
         )
         panels.append(panel("Mean best overlap by method", text, figures.score_figure(rows, "mbo", "mBO")))
+    for metric in box_metrics(rows):
+        title, text = BOX_PANELS[metric]
+        panels.append(panel(f"{title} by method", text, figures.score_figure(rows, metric, title)))
     if exhibits.coverage:
         text = "Training shows every single value, and only some of their combinations."
         panels.append(panel("Coverage", text, figures.coverage_figure(exhibits.coverage)))

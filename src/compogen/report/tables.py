@@ -20,6 +20,11 @@ class Table(NamedTuple):
     lines: list[tuple[str, list[str]]]  # a method, and a cell for each column
 
 
+def box_metrics(rows: list[Row]) -> tuple[str, ...]:
+    """They lead only where the truth has boxes. Beside true masks, CorLoc is a detail."""
+    return ("corloc", "recall") if any(row["metric"] == "recall" for row in rows) else ()
+
+
 def method_label(row: Row, rows: list[Row]) -> str:
     """The method, with its variant wherever it is not simply the paper's."""
     both = len({other.get("variant") for other in rows if other["method"] == row["method"]}) > 1

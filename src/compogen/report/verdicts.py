@@ -8,7 +8,7 @@ import numpy as np
 
 from compogen.metrics.dependence import checked_masks, mask_dependence, outline_contrast
 from compogen.metrics.intervals import Z
-from compogen.report.tables import Row
+from compogen.report.tables import Row, box_metrics
 
 FEWEST_PICTURES = 8
 LEAST_DEPENDENCE = 0.4
@@ -18,6 +18,7 @@ LEAST_FOUND = 0.005  # the share of a picture outside its largest region
 MASK_METRICS = "mbo", "fg-ari"
 NAME_METRICS = "accuracy", "accuracy/worst-group"
 TITLES = {"mbo": "mBO", "fg-ari": "FG-ARI", "accuracy": "accuracy", "accuracy/worst-group": "worst-group accuracy"}
+TITLES |= {"corloc": "CorLoc", "recall": "box recall"}
 HARDEST_FIRST = "ood", "test", "id"
 FINAL_FIRST = "replay+search", "replay", "search", "encoder", "supervised"
 REPLAYED = ("replay+search", "search"), ("replay", "encoder")
@@ -101,15 +102,16 @@ def score_warnings(rows: list[Row]) -> list[str]:
     """Where a baseline does as well as the run's final method, and where replay did harm. The gravest come first."""
     methods = {row["method"] for row in rows}
     final = next((method for method in FINAL_FIRST if method in methods), "")
+    of_masks = MASK_METRICS + box_metrics(rows)
 
     def against(rivals: Iterable[str], metrics: Iterable[str]) -> list[_Contest]:
         return _contests(rows, [(final, rival) for rival in rivals], metrics)
 
-    fixed = [one for one in against(["blocks", "disc"], MASK_METRICS) if not one.is_won]
+    fixed = [one for one in against(["blocks", "disc", "full-box"], of_masks) if not one.is_won]
     guessed = [one for one in against(["majority"], ["accuracy"]) if not one.is_won]
-    harmed = [one for one in _contests(rows, REPLAYED, TITLES) if one.is_lost]
+    harmed = [one for one in _contests(rows, REPLAYED, of_masks + NAME_METRICS) if one.is_lost]
     # What is no better than a trivial baseline need not be told that it loses to a simple one.
-    untold = [*(() if fixed else MASK_METRICS), *(() if guessed else NAME_METRICS)]
+    untold = [*(() if fixed else of_masks), *(() if guessed else NAME_METRICS)]
     beaten = [one for one in against(SIMPLE, untold) if one.is_lost]
     # A clear lead on a handful of pictures is no failure, and no proof either.
     unproven = [one for one in fixed + guessed if one.lead > CLEAR_LEAD]

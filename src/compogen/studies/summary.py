@@ -15,7 +15,7 @@ Row = dict[str, Any]
 IMAGE_METHODS = "encoder", "search", "replay", "replay+search"
 BASELINES = "untrained", "no-dynamics", "mean-frame"
 # What is drawn for a study that names no figures, with the hits at the longest horizon.
-HEADLINE = "accuracy", "mbo", "fg-ari", "separability", "mse", "mse/features", "rsa"
+HEADLINE = "accuracy", "mbo", "fg-ari", "recall", "separability", "mse", "mse/features", "rsa"
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ from compogen.worlds import make
 
 Variant = Literal["ours", "published"]
 # The baselines of runs on images. A study compares the models that it names.
-LEFT_OUT = "majority", "blocks", "disc", "k-means", "whole-image", "random-paste"
+LEFT_OUT = "majority", "blocks", "disc", "full-box", "k-means", "whole-image", "random-paste"
 
 
 def digest(*parts: Any) -> str:

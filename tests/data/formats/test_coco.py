@@ -54,7 +54,11 @@ def test_polygons_runs_crowds_and_overlaps(tmp_path, save_photo):
     assert first.classes == ("person", "toothbrush") and empty.instances.shape == (0, 16, 24)
     assert [data.sources[row] for row in data.splits["id"]] == [f"val2017/{n}.jpg" for n in range(3)]
     assert [len(part) for part in data.splits.values()] == [9, 1, 3, 0] and data.has_test
-    assert (data.labels, data.manifest["properties"], summarise(data)["objects"]) == (None, {"protocol": "spot"}, 22)
+    assert (data.labels, data.manifest["properties"], summarise(data)["objects"]) == (
+        None,
+        {"protocol": "spot", "annotated_classes": ["person", "toothbrush"]},
+        22,
+    )
     assert data.masks[0, 32, 20] == 1 and data.ignored[0, 12, 60]  # the smaller is in front; the crowd
 
 
@@ -87,7 +91,8 @@ def test_what_is_missing_or_doubtful_is_said(tmp_path, save_photo, capsys):
     (tmp_path / "in/val2017/1.jpg").unlink()
     save_photo(tmp_path / "in/val2017/0.jpg", orientation=3)
     data = import_dataset(file, tmp_path / "out")
-    assert len(data) == 2 and not data.has_test and np.array_equal(data.annotations[0].void, SECOND & ~FIRST)
+    assert len(data) == 2 and not data.has_test and data.annotations[0].boxed == (1,)
+    assert np.array_equal(data.annotations[0].outlined().void, SECOND & ~FIRST)
     said = capsys.readouterr().err
     assert all(part in said for part in ("such as 1.jpg", "a box and no mask", "orientation 3", "goes to train"))
 
@@ -95,8 +100,9 @@ def test_what_is_missing_or_doubtful_is_said(tmp_path, save_photo, capsys):
 def test_boxes_alone_give_photographs_without_masks(tmp_path, save_photo, capsys):
     write(tmp_path / "in", save_photo, change=lambda file: [one.update(segmentation=[]) for one in file["annotations"]])
     data = import_dataset(tmp_path / "in", tmp_path / "out")
-    assert (len(data.photos), data.masks, data.annotations) == (3, None, None)
-    assert "6 boxes and no masks" in capsys.readouterr().err
+    assert (data.masks, data.annotations[0].boxed, data.manifest["properties"].get("protocol")) == (None, (0, 1), None)
+    assert np.array_equal(data.annotations[0].instances, [FIRST, SECOND]) and summarise(data)["objects"] == 4
+    assert "boxes alone" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

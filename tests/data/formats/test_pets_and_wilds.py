@@ -30,7 +30,7 @@ def test_pets_have_a_breed_and_a_void_outline(pets, save_photo, capsys):
     assert data.labels.object_names == ("Bengal", "great_pyrenees") and not data.has_test
     assert data.labels.objects.tolist() == [[0]] * 5 + [[1]] * 5
     said = capsys.readouterr().err
-    assert "1 image with no trimap" in said and "Bengal_2.jpg marks no animal" in said
+    assert "1 image with no trimap" in said and "1 image had a trimap that marks no animal" in said
 
 
 def test_the_lists_of_pets_are_honoured(pets):

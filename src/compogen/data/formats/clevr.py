@@ -73,9 +73,9 @@ def read(request: Request) -> Listing:
 def _scenes(file: Path) -> list[_Scene]:
     """The generator also writes a file for each scene."""
     about = "a file of CLEVR scenes", "Give each scene its image_filename and objects."
-    return (
-        read_fields(file, _Scenes, *about).scenes if mentions(file, '"scenes"') else [read_fields(file, _Scene, *about)]
-    )
+    if mentions(file, '"scenes"'):
+        return read_fields(file, _Scenes, *about).scenes
+    return [read_fields(file, _Scene, *about)]
 
 
 def _split(scene: _Scene) -> str | None:

@@ -11,7 +11,7 @@ from compogen.data.sampling import validation_frames
 from compogen.families.images.image_set import ImageSet
 from compogen.families.images.model import ImageModel
 from compogen.families.interface import Method
-from compogen.metrics.blocks import central_disc, fixed_blocks
+from compogen.metrics.blocks import central_disc, fixed_blocks, full_box
 from compogen.pipeline.frames.galleries import galleries
 from compogen.pipeline.frames.inference import stored_latents
 from compogen.pipeline.frames.judging import warnings_of
@@ -56,9 +56,10 @@ def _score_all(dataset: Dataset, trained: ImageModel, inferred: list[Inferred]) 
     metrics, config = {row["metric"] for row in found.rows}, trained.config
     baselines: dict[str, tuple[bool, partial[Measured]]] = {
         "majority": ("accuracy" in metrics, partial(majority, dataset)),
-        "blocks": ("mbo" in metrics, partial(fixed_masks, dataset, partial(fixed_blocks, count=config.slots))),
+        "blocks": ("corloc" in metrics, partial(fixed_masks, dataset, partial(fixed_blocks, count=config.slots))),
         # Where no image has two objects.
-        "disc": ("mbo" in metrics and "fg-ari" not in metrics, partial(fixed_masks, dataset, central_disc)),
+        "disc": ("corloc" in metrics and "fg-ari" not in metrics, partial(fixed_masks, dataset, central_disc)),
+        "full-box": ("corloc" in metrics and "mbo" not in metrics, partial(fixed_masks, dataset, full_box)),
     }
     for name, (applies, measure) in baselines.items():
         if applies:

@@ -12,7 +12,7 @@ from compogen.metrics.overlap import segmentation_scores
 from compogen.metrics.segmentation import foreground_ari
 from compogen.pipeline.measures import Measured, protocol_of
 
-OVERLAPS = "mbo", "miou", "corloc"
+OVERLAPS = "mbo", "miou", "corloc", "recall"
 
 
 def picture_place(dataset: Dataset, index: int) -> tuple[slice, slice]:
@@ -23,12 +23,12 @@ def picture_place(dataset: Dataset, index: int) -> tuple[slice, slice]:
 
 def mask_scores(dataset: Dataset, indices: np.ndarray, masks: np.ndarray, overlaps: bool) -> dict[str, np.ndarray]:
     """Of masks [image, H, W] over frames, where 0 is the background. The `overlaps` are slow on large annotations."""
-    assert dataset.masks is not None
-    truth = dataset.masks[indices] if dataset.ignored is None else dataset.masks[indices] * ~dataset.ignored[indices]
     found = [_overlaps(dataset, *pair) for pair in zip(indices.tolist(), masks, strict=True) if overlaps]
-    return {"fg-ari": foreground_ari(masks, truth)} | {
-        name: np.array([one[name] for one in found]) for name in OVERLAPS
-    }
+    scores = {name: np.array([one.get(name, np.nan) for one in found]) for name in OVERLAPS}
+    if dataset.masks is None:
+        return scores
+    truth = dataset.masks[indices] if dataset.ignored is None else dataset.masks[indices] * ~dataset.ignored[indices]
+    return {"fg-ari": foreground_ari(masks, truth)} | scores
 
 
 def _overlaps(dataset: Dataset, index: int, mask: np.ndarray) -> dict[str, float]:

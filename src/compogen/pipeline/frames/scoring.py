@@ -12,7 +12,7 @@ from compogen.families.images.model import ImageModel
 from compogen.inversion.decoding import layout_of
 from compogen.metrics.accuracy import tally
 from compogen.pipeline.frames.regions import background_first, mask_scores
-from compogen.pipeline.measures import Measured
+from compogen.pipeline.measures import Measured, is_annotated
 from compogen.training.frames import to_labels
 
 
@@ -43,7 +43,7 @@ def score(model: ImageModel, dataset: Dataset, images: ImageSet, latents: Tensor
             segments = to_labels(masks, dataset.resolution)
             found["sharpness"] = masks.amax(dim=1).mean(dim=(1, 2)).cpu().numpy()
             found["areas"] = (segments[..., None] == np.arange(latents.shape[1])).mean(axis=(1, 2))
-            if dataset.masks is not None:
+            if is_annotated(dataset):
                 ordered = segments if layout_of(model.decoder) else background_first(segments)
                 found |= mask_scores(dataset, indices[part.numpy()], ordered, overlaps)
         batches.append(found)

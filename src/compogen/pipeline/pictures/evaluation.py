@@ -10,8 +10,17 @@ from compogen.data.dataset import Dataset
 from compogen.data.sampling import MOST_VALIDATED, validation_frames
 from compogen.families.pictures import Baseline, Examples, Infer, PictureModel
 from compogen.families.predictions import Prediction
-from compogen.metrics.blocks import central_disc, fixed_blocks
-from compogen.pipeline.measures import Findings, image_rows, majority, scored_images, unscored
+from compogen.metrics.blocks import central_disc, fixed_blocks, full_box
+from compogen.metrics.overlap import BOX_SCORES
+from compogen.pipeline.measures import (
+    Findings,
+    has_boxes_alone,
+    image_rows,
+    is_annotated,
+    majority,
+    scored_images,
+    unscored,
+)
 from compogen.pipeline.opening import Job
 from compogen.pipeline.pictures.galleries import galleries
 from compogen.pipeline.pictures.scoring import SKETCH, Outcome, measured, outcomes
@@ -42,7 +51,8 @@ def evaluate_pictures(job: Job) -> Findings:
         found.notes.append("Class labels fit the readout and balance replay. Masks and backgrounds are only scored.")
     if splits:
         blocks = partial(_fixed, partial(fixed_blocks, count=run.config.slots))
-        fixed = Baseline("blocks", blocks, True, {}), Baseline("disc", partial(_fixed, central_disc), True, {})
+        fixed = [Baseline("blocks", blocks, True, {}), Baseline("disc", partial(_fixed, central_disc), True, {})]
+        fixed += [Baseline("full-box", partial(_fixed, full_box), True, {})] * has_boxes_alone(dataset)
         for one in _strongest(dataset, [*fixed, *final.baselines(train)]):
             score(one.name, one.infer, not one.finds_masks, final.fields(None) | one.fields)
 
@@ -61,15 +71,16 @@ def _fixed(pattern: Callable[[tuple[int, int]], np.ndarray], pictures: Iterable[
 
 
 def _strongest(dataset: Dataset, offered: list[Baseline]) -> list[Baseline]:
-    """Those that the data can score. Of several under one name, the one with the best mBO on `val`."""
+    """Those that the data can score. Of several under one name, the one with the best scores on `val`."""
 
     def overlap(baseline: Baseline) -> float:
         tried = outcomes(dataset, validation_frames(dataset), baseline.infer, f"tuning {baseline.name}")
-        return measured(tried).metrics().get("mbo", (0, 0))[0]
+        figures = measured(tried).metrics()
+        return sum(figures.get(name, (0, 0))[0] for name in (BOX_SCORES if has_boxes_alone(dataset) else ["mbo"]))
 
     rivals: dict[str, list[Baseline]] = {}
     for baseline in offered:
-        if dataset.masks is not None or not baseline.finds_masks:
+        if is_annotated(dataset) or not baseline.finds_masks:
             rivals.setdefault(baseline.name, []).append(baseline)
     return [max(alike, key=overlap) if len(alike) > 1 else alike[0] for alike in rivals.values()]
 

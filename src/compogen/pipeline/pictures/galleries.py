@@ -5,10 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image
 
+from compogen.data.annotations import Annotation
 from compogen.data.dataset import Dataset, place_names
-from compogen.data.overlays import at_side, overlay
+from compogen.data.overlays import at_side, overlay, with_boxes
 from compogen.families.pictures import Examples, PictureModel
 from compogen.families.predictions import Prediction
+from compogen.pipeline.measures import has_boxes_alone
 from compogen.pipeline.pictures.scoring import Outcome
 from compogen.runs.exhibits import Gallery, Strip
 
@@ -28,13 +30,17 @@ def galleries(dataset: Dataset, model: PictureModel, found: list[Outcome], repla
         shown.append(Gallery(title="Replayed scenes", text=text, strips=strips))
 
     wrong = [one for one in found if one.counts and one.counts.errors.any()]
-    masked = [one for one in found if not np.isnan(one.scores.get("mbo", np.nan))]
+    name = _judged_by(dataset)
+    masked = [one for one in found if not np.isnan(one.scores.get(name.lower(), np.nan))]
     worst = {
         "Worst mistakes": (
             sorted(wrong, key=lambda one: -one.confidence),
             f"{len(wrong):,} of {len(found):,} pictures are named wrongly. These are the most confident.",
         ),
-        "Worst masks": (sorted(masked, key=lambda one: one.scores["mbo"]), "The pictures with the lowest mBO."),
+        "Worst masks": (
+            sorted(masked, key=lambda one: one.scores[name.lower()]),
+            f"The pictures with the lowest {name}.",
+        ),
         "Least like training": (
             sorted(found, key=lambda one: -one.surprise),
             "The pictures that are farthest from any in training. Trust the model least on these.",
@@ -55,11 +61,20 @@ def _strips(dataset: Dataset, model: PictureModel, chosen: list[Outcome], with_e
             masks = [one.mask for one in found]
             strips.append(_strip(label, pictures, list(map(_answer, found)), masks))
     if truths := [truth for one in chosen if (truth := dataset.annotation(one.episode))]:
-        numbers = [np.arange(1, len(truth.instances) + 1)[:, None, None] for truth in truths]
-        masks = [(truth.instances * own).max(axis=0, initial=0) for truth, own in zip(truths, numbers, strict=True)]
-        overlaps = [one.scores.get("mbo", np.nan) for one in chosen]
-        strips.append(_strip("true", pictures, ["" if np.isnan(one) else f"mBO {one:.2f}" for one in overlaps], masks))
+        framed = [with_boxes(at_side(picture, TILE), truth) for picture, truth in zip(pictures, truths, strict=True)]
+        masks = [None if len(truth.boxed) == len(truth.classes) else _numbered(truth.outlined()) for truth in truths]
+        name = _judged_by(dataset)
+        scores = [one.scores.get(name.lower(), np.nan) for one in chosen]
+        strips.append(_strip("true", framed, ["" if np.isnan(one) else f"{name} {one:.2f}" for one in scores], masks))
     return strips
+
+
+def _judged_by(dataset: Dataset) -> str:
+    return "recall" if has_boxes_alone(dataset) else "mBO"
+
+
+def _numbered(truth: Annotation) -> np.ndarray:
+    return (truth.instances * np.arange(1, len(truth.instances) + 1)[:, None, None]).max(axis=0, initial=0)
 
 
 def _strip(

@@ -51,7 +51,8 @@ def outcome(dataset: Dataset, episode: int, found: Prediction) -> Outcome:
 
 def measured(found: list[Outcome], names: bool = True) -> Measured:
     """`names` is false for a method that only finds masks."""
-    scores = {name: np.array([one.scores[name] for one in found]) for name in found[0].scores}
+    given = dict.fromkeys(name for one in found for name in one.scores)
+    scores = {name: np.array([one.scores.get(name, np.nan) for one in found]) for name in given}
     counts = [one.counts for one in found if names and one.counts]
     joined = Tally(*map(np.concatenate, zip(*counts, strict=True))) if counts else None
     return Measured(np.array([one.episode for one in found]), scores, joined)
