@@ -6,9 +6,8 @@ from dataclasses import dataclass, replace
 from itertools import takewhile
 from pathlib import Path
 
-from compogen.data.finding import find_images
-from compogen.data.images import is_junk
-from compogen.data.label_table import refuse_columns
+from compogen.data.finding import find_images, say_unread_annotations
+from compogen.data.label_table import TABLE_SUFFIXES, refuse_columns
 from compogen.data.listing import SPLIT_WORDS, Listing, counting, one_object_labels, say_left_out
 from compogen.data.request import Request
 from compogen.data.spellings import MOST_CLASSES, first_few
@@ -61,11 +60,10 @@ def read(request: Request) -> Listing:
         reading = f"its folders are read as {classes} of one object an image: {first_few(labels.object_names)}"
     else:
         reading = f"its images are imported without labels{doubt}"
-    tables = sorted(
-        file for file in path.iterdir() if file.suffix.lower() in (".csv", ".tsv") and not is_junk(file.name)
-    )
+    tables = [file for file in request.ending(*TABLE_SUFFIXES) if file.parent == path and file.suffix != ".txt"]
     hint = f" To take labels from {tables[0].name}, import {tables[0]} instead." if tables else ""
     say(f"{path} has no labels.csv, so {reading}.{hint}")
+    say_unread_annotations(path, [entry.file for entry in entries])
     if request.kind is None and labels is not None and numbered_as_videos(request.survey.stills):
         say("Its pictures are numbered, but do not seem to follow one another. If they do, add --kind videos.")
 
