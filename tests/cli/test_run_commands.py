@@ -49,6 +49,12 @@ def test_the_stages_then_predict(scenes, config, tmp_path, capsys):
     assert printed["background"]["name"] == expected.background.name
     assert printed["mask"] == np.asarray(Image.open(tmp_path / "masks" / "new.png")).tolist() == expected.mask.tolist()
 
+    main(["predict", run, str(picture), "--masks", str(tmp_path / "coco"), "--coco"])
+    (image,) = json.loads((tmp_path / "coco/coco.json").read_text())["images"]
+    unpadded = Image.fromarray(expected.mask[1:14]).resize((50, 40), Image.Resampling.NEAREST)
+    assert (image["width"], image["height"]) == (50, 40)
+    assert np.array_equal(Image.open(tmp_path / "coco/new.png"), unpadded)
+
 
 @pytest.mark.parametrize(
     ("line", "message"),

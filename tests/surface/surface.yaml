@@ -32,7 +32,7 @@ calls:
   compogen export: [run, /, '*', out, split=None, search=False, data=None, device='auto', code=()]
   compogen learn: [data, /, '*', out, preset=None, seed=0, steps=None, config=None, device='auto', settings=None,
     code=()]
-  compogen predict: [run, images, /, '*', json=False, masks=None, no_search=False, device='auto', code=()]
+  compogen predict: [run, images, /, '*', json=False, masks=None, no_search=False, device='auto', coco=False, code=()]
   compogen replay: [run, /, '*', variant='ours', data=None, device='auto', code=()]
   compogen report: [runs, /, '*', out=None, code=()]
   compogen segment: [images, /, '*', out, slots=7, cutouts=False, coco=False, backbone='facebook/dinov2-with-registers-small',

@@ -152,6 +152,7 @@ def predict(
     masks: Path | None = None,
     no_search: bool = False,
     device: str = "auto",
+    coco: bool = False,
 ) -> None:
     """Name the objects and background of new images, and flag those that the model cannot explain.
 
@@ -162,10 +163,11 @@ def predict(
         masks: A new folder for a PNG of each mask, whose pixel values are slot numbers, and their index.csv.
         no_search: Use the encoder alone.
         device: auto, cpu, cuda or mps.
+        coco: Also write the masks as COCO JSON. They then have the size of their pictures.
     """
     from compogen.pipeline.predicting import predict_files
 
-    predictions = predict_files(run, images, masks, not no_search, device)
+    predictions = predict_files(run, images, masks, not no_search, device, coco)
     if json:
         records = (
             {

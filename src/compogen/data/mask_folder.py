@@ -4,14 +4,13 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
-from pycocotools import mask as rle
 
+from compogen.data.coco_export import coco_annotation, coco_content
 from compogen.data.overlays import overlay
 from compogen.data.tables import FORMULA, label_key, write_table
 from compogen.support.files import new_folder, write_json
@@ -40,7 +39,7 @@ class MaskFolder:
         name = self._free_name(Path(source).stem)
         shown = source.encode(errors="surrogateescape").decode(errors="replace")
         self._rows.append({"input": _cell(shown), "mask": _cell(f"{name}.png")})
-        self._images.append({"id": len(self._rows), "file_name": shown})
+        self._images.append({"file_name": shown})
         self._annotations.append([])
         return partial(self._write, len(self._rows) - 1, name)
 
@@ -57,7 +56,7 @@ class MaskFolder:
             if picture is not None and self._cutouts:
                 self._save(_cutout(picture, region), f"cutouts/{name}-object{slot}.png")
             if self._coco:
-                self._annotations[place].append(_annotation(region, slot, place + 1))
+                self._annotations[place].append(coco_annotation(region, slot))
 
     def _free_name(self, stem: str) -> str:
         """Names differ in more than case, which some file systems ignore."""
@@ -76,9 +75,7 @@ class MaskFolder:
     def _finish(self) -> None:
         write_table(self._folder / "index.csv", list(self._rows[0]), [list(row.values()) for row in self._rows])
         if self._coco:
-            numbered = [{"id": number} | one for number, one in enumerate(chain(*self._annotations), start=1)]
-            content = {"info": {}, "images": self._images, "annotations": numbered}
-            write_json(self._folder / "coco.json", content | {"categories": [{"id": 1, "name": "object"}]}, indent=None)
+            write_json(self._folder / "coco.json", coco_content(self._images, self._annotations), indent=None)
 
 
 def _cell(path: str) -> str:
@@ -99,19 +96,6 @@ def _cutout(picture: Image.Image, region: np.ndarray) -> Image.Image:
     cut = picture.crop(alpha.getbbox())
     cut.putalpha(alpha.crop(alpha.getbbox()))
     return cut
-
-
-def _annotation(region: np.ndarray, slot: int, image: int) -> dict[str, Any]:
-    runs = rle.encode(np.asfortranarray(region, dtype=np.uint8))
-    return {
-        "image_id": image,
-        "category_id": 1,
-        "slot": slot,
-        "segmentation": {"size": runs["size"], "counts": runs["counts"].decode()},
-        "area": int(rle.area(runs)),
-        "bbox": rle.toBbox(runs).tolist(),
-        "iscrowd": 0,
-    }
 
 
 @contextmanager

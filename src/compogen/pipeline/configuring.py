@@ -1,11 +1,16 @@
 """From a preset's name, or from the data alone, to a run's whole config."""
 
+import numpy as np
+
 from compogen.data.dataset import Dataset
+from compogen.data.sampling import sample
 from compogen.families.interface import Request, Settings
 from compogen.families.registry import Family, family_of, presets
 from compogen.runs.settings import RunConfig, flatten
-from compogen.support.errors import CompogenError, unknown_name
+from compogen.support.errors import CompogenError, counted, unknown_name
 from compogen.support.progress import say
+
+MOST_COUNTED = 500
 
 
 def configure(preset: str | None, dataset: Dataset, seed: int, steps: int | None, settings: Settings) -> RunConfig:
@@ -18,7 +23,27 @@ def configure(preset: str | None, dataset: Dataset, seed: int, steps: int | None
     config = suited[preset].configure(request)
     if config.kind != suited[preset].kind:
         raise CompogenError("`kind` is not a setting. Choose the model with --preset.")
-    return family_of(config).complete(config, request)
+    config = family_of(config).complete(config, request)
+    if not dataset.is_video and (slots := getattr(config, "slots", None)):
+        _warn_of_too_few(slots, dataset)
+    return config
+
+
+def _warn_of_too_few(slots: int, dataset: Dataset) -> None:
+    """Masks set no model up, but they show a mismatch. Photographs often have more small objects than slots."""
+    train = sample(dataset.splits["train"], MOST_COUNTED)
+    if dataset.annotations is not None:
+        counts, tolerated = dataset.annotations.counts[train], 0.5
+    elif dataset.masks is not None:
+        counts, tolerated = np.array([np.count_nonzero(np.unique(dataset.masks[row])) for row in train]), 0
+    else:
+        return
+    if (share := (counts >= slots).mean()) > tolerated:
+        usual = int(np.quantile(counts, 1 - tolerated, method="higher"))
+        say(
+            f"Warning: {slots} slots hold {counted(slots - 1, 'object')} and the background, and {share:.0%} of the "
+            f"training images have more, up to {counts.max()}. Some must share a slot. Try --slots {usual + 1}."
+        )
 
 
 def _default_preset(suited: dict[str, Family], dataset: Dataset, asked: set[str]) -> str:

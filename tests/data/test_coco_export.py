@@ -1,0 +1,38 @@
+import csv
+
+import numpy as np
+import pytest
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+
+from compogen.data.mask_folder import mask_folder
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_pycocotools_scores_our_masks_against_cocos_own(tmp_path):
+    mask = np.zeros((16, 24), dtype=np.uint8)
+    mask[2:10, 2:10], mask[12:, 20:] = 1, 2
+    with mask_folder(tmp_path / "out", coco=True) as folder:
+        folder.add("val2017/000000000034.jpg", mask)
+        folder.add("val2017/000000000009.jpg", mask * 0)
+    square = {"category_id": 1, "segmentation": [[2, 2, 10, 2, 10, 10, 2, 10]], "area": 64, "iscrowd": 0}
+    truth = COCO()
+    truth.dataset = {
+        "images": [{"id": number, "height": 16, "width": 24} for number in (9, 34)],
+        "annotations": [square | {"id": number, "image_id": number} for number in (9, 34)],
+        "categories": [{"id": 1}],
+    }
+    truth.createIndex()
+    scorer = COCOeval(truth, truth.loadRes(COCO(tmp_path / "out/coco.json").dataset["annotations"]), "segm")
+    scorer.evaluate(), scorer.accumulate(), scorer.summarize()
+    assert (scorer.stats[0], scorer.stats[6]) == (pytest.approx(51 / 101), 0.5)  # precision, and recall from one region
+
+
+def test_pictures_of_one_name_each_have_their_own_mask(tmp_path):
+    names = [f"{day}/{number}.png" for day in ("monday", "tuesday") for number in range(2)]
+    with mask_folder(tmp_path / "out", coco=True) as folder:
+        for width, name in enumerate(names, start=1):
+            folder.add(name, np.ones((1, width), dtype=np.uint8))
+    rows, coco = list(csv.DictReader((tmp_path / "out/index.csv").open())), COCO(tmp_path / "out/coco.json")
+    assert [row["input"] for row in rows] == names and len({row["mask"] for row in rows}) == 4
+    assert [coco.imgs[one["image_id"]]["file_name"] for one in coco.anns.values()] == names
