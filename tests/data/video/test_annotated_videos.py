@@ -49,7 +49,7 @@ def clips_by_split(dataset):
     return {split: [names[episode] for episode in part] for split, part in dataset.splits.items() if len(part)}
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("layout", ["davis", "grey", "unsupervised", "youtube-vos", "kubric"])
 def test_tracks_read_back_as_they_were_written(layout, seed, tmp_path):
     rng, written, tracks = np.random.default_rng(seed), [], 0

@@ -68,3 +68,8 @@ def test_a_phones_photographs_stay_photographs_and_thumbnails_do_not(still, movi
     assert (len(dataset), dataset.is_video) == (3, is_video)
     assert f"Left out 3 {'images' if is_video else 'videos'}" in capsys.readouterr().err
     assert len(import_dataset(tmp_path / "100APPLE", tmp_path / "told", kind="videos").frames) == 6
+
+
+def test_one_folder_of_frames_is_not_split_at_random_in_silence(folder, tmp_path, capsys):
+    import_dataset(folder / "1", tmp_path / "data")
+    assert "seem to be frames of a video" in capsys.readouterr().err

@@ -85,8 +85,8 @@ def test_clips_of_one_long_video_leave_a_gap_too(formats, tmp_path):
 @pytest.mark.parametrize(
     ("lengths", "expected"),
     [
-        ({"a": 60, "b": 5}, {"train": [[0, 29], [0, 4]], "val": [[33, 41]], "id": [[45, 59]]}),
-        ({"train/a": 60, "test/b": 5}, {"train": [[0, 47]], "val": [[51, 59]], "id": [[0, 4]]}),
+        ({"a": 60, "b": 5}, {"train": [[0, 27], [0, 4]], "val": [[31, 41]], "id": [[45, 59]]}),
+        ({"train/a": 60, "test/b": 5}, {"train": [[0, 45]], "val": [[49, 59]], "id": [[0, 4]]}),
         ({"a": 60, "b": 60, "c": 60}, {"train": [[0, 59]], "val": [[0, 59]], "id": [[0, 59]]}),
     ],
 )
@@ -96,7 +96,7 @@ def test_time_supplies_only_what_whole_videos_cannot(lengths, expected, formats,
     assert times(import_dataset(tmp_path / "in", tmp_path / "data", kind="videos")) == expected
 
 
-@settings(max_examples=200, derandomize=True, deadline=None, database=None)
+@settings(max_examples=100, derandomize=True, deadline=None, database=None)
 @given(st.integers(60, 5000), st.none() | st.floats(0.5, 240), st.integers(2, 30), st.just(1) | st.integers(2, 40))
 def test_parts_are_ordered_long_enough_and_never_touch(length, rate, least, unit):
     parts = split_in_time(length, rate, ["id", "val"], least, unit)

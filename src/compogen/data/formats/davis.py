@@ -69,6 +69,7 @@ def read(request: Request) -> Source:
         Recording(
             clip.folder,
             partial(_frames, clip),
+            length=len(clip.frames),
             split=lists[clip.root].get(clip.folder.name) if lists[clip.root] else WORDS.get(clip.root.name.casefold()),
             classes=classes[clip.root].get(clip.folder.name, {}),
         )

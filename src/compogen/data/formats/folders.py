@@ -12,7 +12,7 @@ from compogen.data.listing import SPLIT_WORDS, Listing, counting, one_object_lab
 from compogen.data.request import Request
 from compogen.data.spellings import MOST_CLASSES, first_few
 from compogen.data.video.sequences import frames_and_masks, kubric_layers, numbered_as_videos, show_motion
-from compogen.data.video.streams import is_gif
+from compogen.data.video.streams import is_frame_folder, is_gif
 from compogen.support.errors import CompogenError, counted
 from compogen.support.progress import say
 
@@ -66,6 +66,8 @@ def read(request: Request) -> Listing:
     say_unread_annotations(path, [entry.file for entry in entries])
     if request.kind is None and labels is not None and numbered_as_videos(request.survey.stills):
         say("Its pictures are numbered, but do not seem to follow one another. If they do, add --kind videos.")
+    if request.kind is None and is_frame_folder(path):
+        say("Warning: its pictures seem to be frames of a video, which a random split leaks. Add --kind videos.")
 
     images, splits = [entry.file for entry in entries], [entry.split or "train" for entry in entries]
     if is_split := set(splits) != {"train"}:

@@ -35,7 +35,8 @@ def check_video_options(request: Request) -> None:
 def store_videos(source: Source, request: Request) -> None:
     if request.skip_unreadable:
         source = replace(source, recordings=read_each(source.recordings, decoded, skip_unreadable=True))
-    say(f"Reading {counted(len(source.recordings), 'video')}, as {source.format}.")
+    if request.path.is_dir():
+        say(f"{request.path} is read as {source.format}, with {counted(len(source.recordings), 'video')}.")
     seed, actions, horizon, clip_length = request.seed, request.actions, request.horizon, request.clip_length
     recordings = source.recordings
     names = [_relative(recording, request.path) for recording in recordings]
@@ -44,29 +45,11 @@ def store_videos(source: Source, request: Request) -> None:
     given = given_splits(
         [one.split or named_split(name, one.index is not None) for name, one in zip(names, recordings, strict=True)]
     )
-    parts = parts_by_video(source, given, horizon, clip_length)
+    parts = parts_by_video(source, given, horizon or HORIZON_OF_FOOTAGE, clip_length)
 
     with create_dataset(request.out, request.provenance({"layout": source.format})) as writer:
         store = EpisodeStore(writer, source, request.resolution, clip_length)
-        with progress("Importing videos", len(recordings)) as advance:
-            for video, recording in enumerate(recordings):
-                try:
-                    length = store.add(recording, taken.by_video[video] if taken else None, parts.get(video))
-                except CompogenError:
-                    refuse_unreadable(recordings, video)
-                    raise
-                if taken:
-                    _check_actions(recording, length, len(taken.by_video[video]), actions or recording.path)
-                if horizon:
-                    _check_horizon(recording, store.clips[-1], horizon)
-                advance(1)
-        if store.dropped_frames:
-            say(f"Left out {counted(store.dropped_frames, 'frame')} after the last full clip of a video.")
-        if store.unsteady:
-            say(
-                f"Warning: {counted(len(store.unsteady), 'video has', 'videos have')} a variable frame rate, such as "
-                f"{store.unsteady[0]}. Each frame is one step, so motion seems uneven. Export at a constant rate."
-            )
+        _store_each(store, recordings, taken, parts, request)
         if store.keeps_photos:
             say(f"The frames are kept in their own shape. Small models use copies of {store.size[0]} pixels.")
             properties["horizon"] = HORIZON_OF_FOOTAGE
@@ -100,6 +83,36 @@ def store_videos(source: Source, request: Request) -> None:
                 writer.add_pair(*found[index])
             say(f"Taking action a to change object a // {kinds}: held-out steps give {counted(len(found), 'pair')}.")
         writer.properties.update(properties)
+
+
+def _store_each(
+    store: EpisodeStore,
+    recordings: Sequence[Recording],
+    taken: Actions | None,
+    parts: Mapping[int, Parts],
+    request: Request,
+) -> None:
+    frames = sum(one.length for one in recordings)  # 0 where they are not counted beforehand
+    with progress("Importing frames" if frames else "Importing videos", frames or len(recordings)) as advance:
+        for video, recording in enumerate(recordings):
+            actions = taken.by_video[video] if taken else None
+            try:
+                length = store.add(recording, actions, parts.get(video), lambda: advance(1 if frames else 0))
+            except CompogenError:
+                refuse_unreadable(recordings, video)
+                raise
+            if actions is not None:
+                _check_actions(recording, length, len(actions), request.actions or recording.path)
+            if request.horizon:
+                _check_horizon(recording, store.clips[-1], request.horizon)
+            advance(0 if frames else 1)
+    if store.dropped_frames:
+        say(f"Left out {counted(store.dropped_frames, 'frame')} after the last full clip of a video.")
+    if store.unsteady:
+        say(
+            f"Warning: {counted(len(store.unsteady), 'video has', 'videos have')} a variable frame rate, such as "
+            f"{store.unsteady[0]}. Each frame is one step, so motion seems uneven. Export at a constant rate."
+        )
 
 
 def _relative(recording: Recording, root: Path) -> Path:

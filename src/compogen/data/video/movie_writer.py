@@ -1,6 +1,5 @@
 """Writes pictures, one at a time, as an MP4 that browsers play."""
 
-import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from fractions import Fraction
@@ -9,7 +8,7 @@ from typing import Any
 
 from PIL import Image
 
-from compogen.support.files import UNFINISHED, needing_room
+from compogen.support.files import replacing
 
 LONGEST_SIDE = 1920
 TICKS = 90_000  # a second
@@ -60,13 +59,10 @@ def write_movie(path: Path, rate: float) -> Iterator[MovieWriter]:
     """The movie appears at `path` whole, or not at all. It has its first picture's size, up to `LONGEST_SIDE`."""
     import av  # only now, so that commands on images do not load FFmpeg
 
-    partial = path.absolute().with_name(f".{path.name}.{secrets.token_hex(4)}{UNFINISHED}")
-    try:
-        with needing_room(path):
-            with av.open(str(partial), "w", format="mp4", options={"movflags": "faststart"}) as container:
-                writer = MovieWriter(container, rate)
-                yield writer
-                writer._finish()
-            partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with (
+        replacing(path) as partial,
+        av.open(str(partial.absolute()), "w", format="mp4", options={"movflags": "faststart"}) as container,
+    ):
+        writer = MovieWriter(container, rate)
+        yield writer
+        writer._finish()

@@ -17,6 +17,16 @@ SUFFIXES = frozenset({".mp4", ".m4v", ".mov", ".3gp", ".mkv", ".webm", ".avi", "
 OPTIONS = {"format_whitelist": "mov,matroska,avi,mpeg,mpegts,asf,ogg", "protocol_whitelist": "file"}
 ASSUMED_RATE = 24.0  # frames a second, where nothing says
 SECONDS_OF_SLACK = 0.5
+# By whether the axes are swapped, and then whether x and y are reversed.
+TURNS = {
+    (False, True, False): Image.Transpose.FLIP_LEFT_RIGHT,
+    (False, False, True): Image.Transpose.FLIP_TOP_BOTTOM,
+    (False, True, True): Image.Transpose.ROTATE_180,
+    (True, False, False): Image.Transpose.TRANSPOSE,
+    (True, True, False): Image.Transpose.ROTATE_270,
+    (True, False, True): Image.Transpose.ROTATE_90,
+    (True, True, True): Image.Transpose.TRANSVERSE,
+}
 
 
 def unreadable(path: Path, cause: object) -> CompogenError:
@@ -75,27 +85,18 @@ def pictures(path: Path, rate: float) -> Iterator[tuple[Image.Image, float]]:
             if frame.is_corrupt:
                 raise unreadable(path, f"frame {index} is damaged")
             if not index:
-                start, turns = frame.time or 0.0, _turns(frame)
+                start, turn = frame.time or 0.0, _turn(frame)
             else:
                 time = frame.time - start if frame.time is not None and frame.time - start > time else time + 1 / rate
             width = max(1, round(frame.width * pixel_shape)) if 0.1 < pixel_shape < 10 else frame.width
             check_size(path, width, frame.height)
             picture = Image.fromarray(frame.to_ndarray(width=width, format="rgb24"))
-            for turn in turns:
-                picture = picture.transpose(turn)
-            yield picture, time
+            yield picture if turn is None else picture.transpose(turn), time
 
 
-def _turns(frame: Any) -> list[Image.Transpose]:
+def _turn(frame: Any) -> Image.Transpose | None:
     """What the display matrix asks for, which may be a mirror image. It sends (x, y) to (ax + cy, bx + dy)."""
     if (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:
-        return []
+        return None
     a, b, _, c, d = np.frombuffer(bytes(matrix), dtype=np.int32)[:5].tolist()
-    is_sideways = abs(b) > abs(a)
-    across, down = (c, b) if is_sideways else (a, d)
-    wanted = {
-        Image.Transpose.TRANSPOSE: is_sideways,
-        Image.Transpose.FLIP_LEFT_RIGHT: across < 0,
-        Image.Transpose.FLIP_TOP_BOTTOM: down < 0,
-    }
-    return [turn for turn, is_wanted in wanted.items() if is_wanted]
+    return TURNS.get((True, c < 0, b < 0) if abs(b) > abs(a) else (False, a < 0, d < 0))

@@ -1,5 +1,6 @@
 """Streams recordings into a dataset a frame at a time, and keeps account of the episodes written."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -64,7 +65,9 @@ class EpisodeStore:
         self._in_episode: set[int] = set()
         self._in_video: set[int] = set()
 
-    def add(self, recording: Recording, actions: np.ndarray | None, parts: Parts | None) -> int:
+    def add(
+        self, recording: Recording, actions: np.ndarray | None, parts: Parts | None, on_frame: Callable[[], None]
+    ) -> int:
         """Store one recording, and count its frames.
 
         It is cut into clips if they have a length, and those after the last full one are dropped. Otherwise each of
@@ -76,6 +79,7 @@ class EpisodeStore:
         last_time, shortest_step, longest_step = None, np.inf, 0.0
         self._photo_size, self._in_video = None, set()
         for length, frame in enumerate(recording.frames(), start=1):
+            on_frame()
             if frame.time is not None and last_time is not None:
                 step = frame.time - last_time
                 shortest_step, longest_step = min(shortest_step, step), max(longest_step, step)

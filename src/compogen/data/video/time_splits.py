@@ -13,17 +13,17 @@ GAP_SECONDS, LEAST_GAP, MOST_GAP_SHARE = 1, 10, 0.05
 
 
 def parts_by_video(
-    source: Source, named: Sequence[str | None], horizon: int | None, clip_length: int | None
+    source: Source, named: Sequence[str | None], horizon: int, clip_length: int | None
 ) -> dict[int, Parts]:
     """For the long training videos, where they are too few to hold some out. `named` is each video's given split."""
     training = [video for video, name in enumerate(named) if name == "train"]
     if source.keeps_videos_whole or len(training) >= FEWEST_TO_SPLIT:
         return {}
     missing = [name for name in SHARES if name not in named]
-    parts = {}
+    parts, least = {}, clip_length or horizon + 1
     for video in training if missing else ():
         recording = source.recordings[video]
-        if found := split_in_time(recording.length, recording.rate, missing, (horizon or 1) + 1, clip_length or 1):
+        if found := split_in_time(recording.length, recording.rate, missing, least, clip_length or 1):
             parts[video] = found
     return parts
 

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
+from compogen.data.unreadable import MOST_LISTED
 from compogen.data.video.recording import Recording
 from compogen.support.errors import CompogenError, counted
 from compogen.support.progress import say
 
-MOST_LISTED = 100  # in a refusal. More mean a mistake in the whole set, which should not cost a wait.
 Item, Read = TypeVar("Item"), TypeVar("Read")
 
 
