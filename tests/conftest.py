@@ -1,11 +1,24 @@
+import gc
+import pickle
+from uuid import uuid4
+
 import numpy as np
 import pytest
 import torch
+from matplotlib.figure import Figure
 from PIL import Image
 
 from compogen.families.layered.decoder import LayeredDecoder
 from compogen.families.layered.encoder import LayeredEncoder
 from compogen.families.layered.latent import LayeredShape, Objects
+from compogen.studies.scheduling import Ended
+from compogen.support.memory import keep_freed_memory
+from tests.stored.cases import save_blank
+
+
+def pytest_configure():
+    keep_freed_memory()
+    gc.set_threshold(50_000)  # at the default of 700, the collector keeps walking all that torch has imported
 
 
 @pytest.fixture(autouse=True)
@@ -43,7 +56,54 @@ def tiny():
 
 @pytest.fixture(autouse=True)
 def _own_cache(tmp_path_factory, monkeypatch):
-    monkeypatch.setenv("COMPOGEN_CACHE", str(tmp_path_factory.mktemp("cache")))
+    # Numbering would list the folders of all earlier tests.
+    monkeypatch.setenv("COMPOGEN_CACHE", str(tmp_path_factory.mktemp(f"cache-{uuid4().hex}", numbered=False)))
+
+
+@pytest.fixture
+def blank_figures(monkeypatch):
+    """Reports are written and their figures built, but not drawn. Drawing takes longer than a tiny job."""
+    monkeypatch.setattr(Figure, "savefig", save_blank)
+
+
+@pytest.fixture
+def no_report(monkeypatch):
+    """Runs get their results and exhibits, but no page."""
+    monkeypatch.setattr("compogen.pipeline.api.write_report", lambda run: None)
+
+
+class InlinePool:
+    """Does each job in this process, and keeps the list."""
+
+    capacity = 1
+
+    def __init__(self):
+        self.performed, self.pending = [], []
+        self.before_each = lambda: None
+
+    def submit(self, jobs):
+        self.pending += jobs
+
+    def wait(self):
+        self.before_each()
+        job = pickle.loads(pickle.dumps(self.pending.pop()))
+        self.performed.append(job.task)
+        job.perform()
+        return [Ended(job, "No result.")]
+
+    def log(self, job):
+        return job.file("log")
+
+    def close(self):
+        self.pending.clear()
+
+
+@pytest.fixture
+def inline(monkeypatch, no_report):
+    """Studies start no process, which would import torch again."""
+    pool = InlinePool()
+    monkeypatch.setattr("compogen.studies.api._pool", lambda *_: pool)
+    return pool
 
 
 @pytest.fixture(scope="session")

@@ -80,6 +80,7 @@ def test_the_page_shows_both_encoders_and_keeps_labels_as_text(run):
     assert "&lt;b&gt;ant&lt;/b&gt;" in page and "<b>" not in page
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_runs_go_side_by_side_without_importing_their_encoders(run, tmp_path, monkeypatch, capsys):
     other = shutil.copytree(run, tmp_path / "other")
     config = other / "config.yaml"

@@ -1,8 +1,7 @@
 import json
-import signal
+import os
 import subprocess
 import sys
-import time
 
 import numpy as np
 import pytest
@@ -34,6 +33,7 @@ print("torch" in sys.modules)
     assert output.endswith("False\n")
 
 
+@pytest.mark.usefixtures("no_report")
 def test_the_stages_then_predict(scenes, config, tmp_path, capsys):
     run, picture = str(tmp_path / "run"), tmp_path / "new.png"
     main(["train", "layered", "--data", str(scenes.path), "--out", run, "--config", config, "--steps", "2", "--dim=13"])
@@ -79,23 +79,23 @@ def test_a_mistake_is_a_message_and_leaves_nothing(scenes, tmp_path, capsys, lin
 
 def test_a_killed_run_resumes_to_the_same_weights_and_is_locked_meanwhile(scenes, config, tmp_path, capsys):
     def command(out):
-        return ["train", "layered", "--data", str(scenes.path), "--out", str(out), "--config", config, "--steps", "150"]
+        return ["train", "layered", "--data", str(scenes.path), "--out", str(out), "--config", config, "--steps", "30"]
 
     run = tmp_path / "killed"
     script = """
-import sys, torch
+import signal, sys, torch
 from compogen.cli.main import main
 from compogen.training import loop
 torch.set_num_threads(1)
 loop.SECONDS_BETWEEN_SAVES = 0
+take = loop.Step.__call__
+loop.Step.__call__ = lambda self, step: signal.raise_signal(signal.SIGSTOP) if step == 27 else take(self, step)
 main(sys.argv[1:])
 """
     with subprocess.Popen([sys.executable, "-c", script, *command(run)]) as process:
         try:
-            while not (run / "train.resume.safetensors").exists():
-                assert process.poll() is None
-                time.sleep(0.005)
-            process.send_signal(signal.SIGSTOP)
+            assert os.WIFSTOPPED(os.waitpid(process.pid, os.WUNTRACED)[1])
+            assert (run / "train.resume.safetensors").exists()
             with pytest.raises(SystemExit):
                 main(command(run))
             assert "Another command is writing" in capsys.readouterr().err

@@ -22,9 +22,8 @@ OWN = {"encoder.kind": "my.conv", "decoder.kind": "my.layers"}
 
 
 @pytest.fixture(autouse=True)
-def _in_a_new_folder_without_reports(tmp_path, monkeypatch):
+def _in_a_new_folder_without_reports(tmp_path, monkeypatch, no_report):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("compogen.pipeline.api.write_report", lambda run: None)  # slower than the rest together
 
 
 def refusal(capsys, *words):

@@ -67,7 +67,8 @@ def test_a_setting_that_it_cannot_honour_is_refused(settings, cause, scenes, tmp
         compogen.train("my.mixture", scenes, tmp_path / "run", settings=settings)
 
 
-def test_a_study_varies_its_settings_replays_and_searches(scenes, tmp_path, monkeypatch):
+def test_a_study_varies_its_settings_replays_and_searches(scenes, inline, forget, tmp_path, monkeypatch):
+    inline.before_each = forget  # so each job must bring the code, as to a new process
     model = {"preset": "my.mixture", "steps": 2, "settings": QUICK, "replay": True, "vary": {"crispness": [0, 9]}}
     grid = {"seeds": [0], "data": {"scenes": {"path": str(scenes.path)}}, "models": {"mine": model}}
     (tmp_path / "grid.yaml").write_text(json.dumps(grid))

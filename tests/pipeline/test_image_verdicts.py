@@ -66,6 +66,7 @@ def test_a_slot_without_a_role_is_background_where_it_holds_the_border():
     np.testing.assert_array_equal(background_first(mask[None])[0], np.pad([[2, 1]], 1))
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_a_run_on_data_with_its_own_test_split(birds, tiny, tmp_path):
     rows = compogen.learn(birds, tmp_path, steps=2, settings=tiny)
     found = {(row["method"], row["split"], row["metric"]): row for row in rows}
@@ -100,6 +101,7 @@ def test_masks_are_scored_without_their_padding(tmp_path):
     assert [scores[name].tolist() for name in ("mbo", "miou", "corloc")] == [[1, 1]] * 3
 
 
+@pytest.mark.usefixtures("no_report")
 def test_a_run_without_labels_or_masks_is_warned_of_its_masks_first(tiny, tmp_path):
     with create_dataset(tmp_path / "data", {}) as writer:
         for frame in np.random.default_rng(0).integers(256, size=(24, 16, 16, 3), dtype=np.uint8):

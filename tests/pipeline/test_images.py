@@ -80,6 +80,7 @@ def test_accuracy_is_that_of_what_predict_says(learned, scenes):
     assert right > 0
 
 
+@pytest.mark.usefixtures("no_report")
 def test_noise_in_place_of_all_test_images_and_labels_leaves_the_weights_unchanged(learned, scenes, tiny, tmp_path):
     random, hidden = np.random.default_rng(0), np.concatenate([scenes.splits["ood"], scenes.splits["id"]])
     frames, objects, background = (
@@ -99,6 +100,7 @@ def test_noise_in_place_of_all_test_images_and_labels_leaves_the_weights_unchang
     assert value(rows, split="ood", metric="mse") != value(clean, split="ood", metric="mse")
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_without_labels_the_same_model_is_learned_and_the_report_says_what_is_missing(learned, scenes, tiny, tmp_path):
     bare = rewritten(scenes, tmp_path / "bare", scenes.frames, None, scenes.splits | {"ood": []})
     rows = compogen.learn(bare, tmp_path / "run", steps=5, settings=tiny)
@@ -128,6 +130,7 @@ def test_every_preset_trains_saves_and_reloads(scenes, tiny, tmp_path, preset, e
     assert not torch.equal(short, long)
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_the_unstructured_baseline_is_searched_and_not_replayed(scenes, tiny, tmp_path):
     rows = compogen.learn(scenes, tmp_path, preset="unstructured", steps=2, settings=tiny)
     assert list(dict.fromkeys(row["method"] for row in rows)) == [*METHODS[:3], "majority"]
@@ -137,12 +140,14 @@ def test_the_unstructured_baseline_is_searched_and_not_replayed(scenes, tiny, tm
 
 
 @pytest.mark.parametrize("degree", [1, 2])
+@pytest.mark.usefixtures("blank_figures")
 def test_the_report_finds_the_degree_of_a_polynomial_decoder(scenes, tiny, tmp_path, degree):
     compogen.train("polynomial", scenes, tmp_path, steps=40, settings=tiny | {"decoder.degree": degree})
     compogen.evaluate(tmp_path)
     assert f"interaction degree is {degree}:" in (tmp_path / "report.html").read_text()
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_published_rows_follow_ours_and_stay(learned, tmp_path):
     run = shutil.copytree(learned, tmp_path / "run")
     compogen.replay_run(run, variant="published")
@@ -181,6 +186,7 @@ def test_a_diverging_run_stops_with_the_cause(scenes, tiny, tmp_path, preset):
         compogen.train(preset, scenes, tmp_path / "run", steps=30, settings=tiny | {"training.learning_rate": 1e30})
 
 
+@pytest.mark.usefixtures("no_report")
 def test_a_run_follows_its_data_and_refuses_other_data(scenes, tiny, tmp_path):
     data = shutil.copytree(scenes.path, tmp_path / "old" / "data")
     compogen.train("supervised", data, tmp_path / "old" / "run", steps=1, settings=tiny)
@@ -244,6 +250,7 @@ def test_a_model_without_a_decoder_gives_no_surprise(learned, scenes):
 
 
 @pytest.mark.parametrize("size", [(10, 37), (41, 41), (64, 5)])
+@pytest.mark.usefixtures("blank_figures")
 def test_the_layered_model_takes_images_of_any_shape(scenes, tiny, tmp_path, size):
     frames = np.random.default_rng(0).integers(256, size=(12, *size, 3), dtype=np.uint8)
     data = rewritten(

@@ -136,6 +136,7 @@ def test_predict_prints_no_half_of_a_list(run, snapshots, tmp_path, capsys):
         assert not printed.out and cause in printed.err and not (tmp_path / "masks").exists()
 
 
+@pytest.mark.usefixtures("inline")
 def test_a_study_holds_only_the_models_own_methods(data, small_photo, tmp_path, monkeypatch):
     monkeypatch.setattr("compogen.studies.api.write_outputs", lambda *_: None)
     models = {"mine": {"preset": "photo", "settings": small_photo}}
@@ -151,6 +152,7 @@ def test_noise_is_flagged(run):
     assert all(one.unexplained for one in compogen.load(run).predict(noise))
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_the_report_leads_with_pictures_and_is_drawn_again_without_the_data(run):
     page = compogen.make_report(run).read_text()
     places = [
@@ -167,6 +169,7 @@ def test_export_and_align_take_a_photo_run(run, data, tmp_path):
     assert compogen.align(run, run).cka == pytest.approx(1)
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_a_run_that_found_nothing_says_so_first(small_photo, tmp_path, capsys):
     (tmp_path / "in").mkdir()
     for number in range(60):
@@ -178,6 +181,7 @@ def test_a_run_that_found_nothing_says_so_first(small_photo, tmp_path, capsys):
     assert "Replay changed nothing" in Exhibits.read(tmp_path / "run").notes[0]
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_a_class_with_one_picture_and_no_val_still_learn(snapshots, small_photo, tmp_path):
     (tmp_path / "labels.csv").write_text(
         "filename,object1\n" + "\n".join(f"{snapshots / f'{number}.png'},class {number}" for number in range(4))
@@ -199,6 +203,7 @@ def test_a_picture_of_nothing_gets_no_name_and_counts_as_a_mistake(run, data):
     assert found.objects == [] and outcome(data, 0, found).counts.errors == [1]
 
 
+@pytest.mark.usefixtures("no_report")
 def test_a_few_test_pictures_are_enough_for_the_warning(small_photo, tmp_path):
     for number, split in enumerate(["train"] * 12 + ["test"] * 2):
         (tmp_path / "in" / split).mkdir(parents=True, exist_ok=True)

@@ -2,9 +2,8 @@ import shutil
 from pathlib import Path
 
 import pytest
-from matplotlib.figure import Figure
 
-from tests.stored.cases import ROOT, save_blank
+from tests.stored.cases import ROOT
 
 pytest.register_assert_rewrite("tests.stored.comparing")
 
@@ -33,8 +32,3 @@ def copied(release, tmp_path):
         return tmp_path / folder
 
     return copy
-
-
-@pytest.fixture
-def blank_figures(monkeypatch):
-    monkeypatch.setattr(Figure, "savefig", save_blank)

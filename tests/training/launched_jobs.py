@@ -87,6 +87,7 @@ def learn_video(videos, out):
     return compogen.learn(videos, out, steps=6, settings=VIDEO, device="cpu")
 
 
+@mock.patch("compogen.report.page._panels", lambda *_: [])  # they take longer to draw than all the training
 def main(images, videos, tiny, out):
     rank, written, report = int(os.environ["RANK"]), [], {}
 

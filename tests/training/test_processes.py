@@ -62,6 +62,7 @@ def test_two_processes_take_the_gradients_of_one(launched, scenes, tiny):
     torch.testing.assert_close(*(load_file(out / "cwm" / "train.safetensors") for out in (launched.one, launched.two)))
 
 
+@pytest.mark.usefixtures("no_report")
 def test_evaluation_divides_the_images_and_counts_each_once(launched):
     rows, inferred = jobs.evaluate(launched.one / "scored")
     first, second = launched.reports

@@ -74,6 +74,7 @@ def test_unseen_pairs_are_scored_by_the_probe_of_the_seen_ones():
     assert (swapped.accuracy, swapped.unseen_accuracy) == (1, pytest.approx(1 / 3))
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_any_model_is_scored_on_both_splits(habitats, tmp_path):
     found = values(compogen.learn(habitats, tmp_path, preset="cswm", steps=3, settings={"candidates": 4}))
     model, starts = compogen.load(tmp_path), habitats.offsets[habitats.splits["ood"]]
@@ -84,6 +85,7 @@ def test_any_model_is_scored_on_both_splits(habitats, tmp_path):
         compogen.replay_run(tmp_path)
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_the_layered_model_is_scored_before_and_after_each_repair(habitats, tmp_path):
     found = values(compogen.learn(habitats, tmp_path / "run", preset="layered-dynamics", steps=10, settings=SMALL))
     for method in "encoder", "search", "replay", "replay+search":

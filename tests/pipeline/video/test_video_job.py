@@ -83,6 +83,7 @@ def test_an_interrupted_run_ends_with_the_same_weights(grid, tmp_path, monkeypat
     assert (tmp_path / "whole/train.safetensors").read_bytes() == (tmp_path / "broken/train.safetensors").read_bytes()
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_a_users_videos_are_scored_and_told_what_is_missing(footage, tmp_path):
     rows = compogen.learn(footage(), tmp_path / "run", preset="seq-ae", steps=2, settings=SMALL)
     hits = next(row for row in rows if row["metric"] == "hits@1/3")
@@ -95,6 +96,7 @@ def test_a_users_videos_are_scored_and_told_what_is_missing(footage, tmp_path):
         assert film.n_frames == 4
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_a_collapsed_model_scores_nothing_and_gets_a_warning(footage, tmp_path):
     rows = compogen.learn(footage(still=True), tmp_path / "run", steps=2, settings=SMALL)
     assert values(rows)["cwm", "hits@1/3"] == 0
@@ -102,11 +104,13 @@ def test_a_collapsed_model_scores_nothing_and_gets_a_warning(footage, tmp_path):
 
 
 @pytest.mark.parametrize(("held_out", "note"), [((), "No episode is held out"), ((4,), "Only one clip")])
+@pytest.mark.usefixtures("blank_figures")
 def test_too_little_held_out_is_explained(held_out, note, footage, tmp_path):
     assert compogen.learn(footage(held_out=held_out), tmp_path / "run", steps=1, settings=SMALL) == []
     assert note in (tmp_path / "run/report.html").read_text()
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_slot_attention_is_scored_on_masks_and_exports_them(grid, tmp_path):
     rows = compogen.learn(grid, tmp_path / "run", preset="slot-attention", steps=1)
     found = values(rows)
