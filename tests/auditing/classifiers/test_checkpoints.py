@@ -33,7 +33,7 @@ def saved(folder, family="ResNet", names=("Dog", "Cat"), processor=PROCESSOR, **
 
 @pytest.mark.parametrize("family", SIZES)
 def test_a_checkpoint_runs_and_is_saved_as_transformers_has_it(family, tmp_path, opened, pictures, another, agree):
-    model = saved(tmp_path / "own", family)
+    model = saved(tmp_path / "own", family, processor={"size": 32} if family == "ViT" else PROCESSOR)
     inputs = transformers.AutoImageProcessor.from_pretrained(tmp_path / "own")(pictures, return_tensors="pt")
     classifier = opened(tmp_path / "own")
     logits, features = classifier(pictures)

@@ -37,6 +37,7 @@ def test_outputs_are_matched_and_the_note_says_how(names, classes, expected, not
         ("map.yaml", "0: cat\ntiger cat: cat\ndog: [2]\n3:"),
         ("map.csv", 'Class;Output\ncat;0\ncat;tiger_cat\ndog;"pug, pug-dog"\n;4'),
         ("map.csv", "imagenet,mine\n0,cat\ntiger cat,cat\n2,dog"),
+        ("map.csv", "cat,0\ncat,1.0\ndog,2"),
         ("map.csv", "0,cat\ntiger cat,cat\n2,dog"),
     ],
 )

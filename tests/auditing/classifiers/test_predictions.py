@@ -43,6 +43,7 @@ def test_tables_as_people_save_them_say_the_same(text, table):
 def test_probabilities_become_logarithms_and_logits_stay(table):
     torch.testing.assert_close(table("file,cat,dog|rex,0.25,0.75").logits([3]).exp(), torch.tensor([[0.25, 0.75]]))
     assert table("file,cat,dog|rex,-1,2").logits([3]).tolist() == [[-1, 2]]
+    assert table("file,logit_dog|rex,0.25").logits([3]).tolist() == [[0, 0.25]]
 
 
 def test_a_class_that_is_never_predicted_is_still_an_output(table):
@@ -59,6 +60,7 @@ def test_a_class_that_is_never_predicted_is_still_an_output(table):
         ("file,prediction|rex,cat|dog/rex.png,dog", "line 3 and line 2 differ"),
         ("file,prediction|rex,cat|Zoë,NaN", "line 3 predicts NaN"),
         ("file,cat,dog|rex,0.1,nan", "line 2 has 'nan' for dog"),
+        ("file,dog|rex,2.5", "one column of scores"),
         ("file,label,score|rex,dog,0.9", "no predictions among its columns"),
         ("file,prediction|rex,tench", "matches any of the data's classes"),
         ("file,prediction|rex,2|Zoë,1", "3 outputs without names"),

@@ -200,7 +200,12 @@ def attending():
     return nn.Sequential(nn.Flatten(1, 2), nn.Linear(8, 8), block, nn.Flatten(), nn.Linear(192, 1), nn.Sigmoid())
 
 
-@pytest.mark.parametrize("build", [network, attending])
+class Padding(nn.Sequential):
+    def forward(self, images):
+        return super().forward(nn.functional.pad(images, self[3].stride))
+
+
+@pytest.mark.parametrize("build", [lambda: Padding(*network()), attending])
 def test_lora_trains_a_copy_and_merges_to_the_same_function(build, opened, pictures, another, agree):
     classifier = opened((build(), small))
     before, layer = classifier(pictures), another(classifier.layer)

@@ -80,10 +80,11 @@ def read_processor(name: str) -> Any:
     """The checkpoint's image processor, on PIL so that it needs no torchvision, or None if it has none."""
     with loading(name) as transformers:
         stored = read_settings(name, "preprocessor_config.json", optional=True)
-        stored = stored or read_settings(name, "processor_config.json", optional=True).get("image_processor")
+        stored = stored or read_settings(name, "processor_config.json", optional=True).get("image_processor", {})
         if not stored:
             return None
-        kind = str(stored.pop("image_processor_type", None) or stored.get("feature_extractor_type"))
+        named = [stored.pop(key, None) for key in ("image_processor_type", "feature_extractor_type")]
+        kind = str(named[0] or named[1] or _usual_processor(read_settings(name, "config.json").get("model_type")))
         stem = re.sub("(FeatureExtractor|ImageProcessor(Fast|Pil)?)$", "", kind)
         found = [part for part in (f"{stem}ImageProcessorPil", f"{stem}ImageProcessor") if hasattr(transformers, part)]
         if not found or "auto_map" in stored:
@@ -91,8 +92,15 @@ def read_processor(name: str) -> Any:
                 f"The image processor of {name}, {kind}, is not one of transformers' own, and other code is never run "
                 "unasked. Return the model and its transform from a function, and give that as module:callable."
             )
-        stored.pop("feature_extractor_type", None)
         return getattr(transformers, found[0]).from_dict(stored)
+
+
+def _usual_processor(model_type: Any) -> str | None:
+    """Early checkpoints, such as google/vit-base-patch16-224, name none."""
+    from transformers.models.auto.image_processing_auto import IMAGE_PROCESSOR_MAPPING_NAMES
+
+    kinds = IMAGE_PROCESSOR_MAPPING_NAMES.get(model_type, ())  # a tuple before transformers 5
+    return next(filter(None, kinds.values() if isinstance(kinds, dict) else kinds), None)
 
 
 def processing(processor: Any, grey: bool = False) -> Preprocessing:

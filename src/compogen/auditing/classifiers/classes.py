@@ -140,6 +140,9 @@ def _apply(
     pairs: list[tuple[str, str]], output_names: Sequence[str] | None, class_names: Sequence[str], members: Tensor
 ) -> list[str]:
     unknown = []
+    sides = [[bool(_lookup(pair[side], class_names, 0)) for pair in pairs] for side in (0, 1)]
+    if all(sides[0]) and not any(sides[1]):  # written the other way round, as torchvision's `class_to_idx` is
+        pairs = [(output, name) for name, output in pairs]
     keys, targets = (list(dict.fromkeys(pair[side] for pair in pairs)) for side in (0, 1))
     outputs = {key: _lookup(key, output_names or (), members.shape[1]) for key in keys}
     classes = {target: _lookup(target, class_names, 0) for target in targets}
@@ -162,7 +165,7 @@ def _lookup(key: str, names: Sequence[str], count: int) -> list[int]:
     """By name, or else by number."""
     if found := named_outputs(names, [key])[0]:
         return found
-    number = re.fullmatch(r"(?:label_)?([0-9]{1,9})", label_key(key))
+    number = re.fullmatch(r"(?:label_)?([0-9]{1,9})(?:\.0)?", label_key(key))
     return [int(number[1])] if number and int(number[1]) < count else []
 
 
@@ -189,14 +192,14 @@ def _read_pairs(path: Path, class_names: Sequence[str]) -> list[tuple[str, str]]
     """The columns `output` and `class`, or else the only two, with or without a header."""
     if has_columns(path, COLUMNS):
         table = read_table(path, COLUMNS)
-        rows = list(zip(*map(table.column, COLUMNS), strict=True))
+        rows = [list(row) for row in zip(*map(table.column, COLUMNS), strict=True)]
     else:
         lines = read_text(path, "CSV", MOST_YAML_BYTES).splitlines()
         readings = (filter(any, csv.reader(lines, delimiter=mark, skipinitialspace=True)) for mark in DELIMITERS[::-1])
         rows = next((found for found in map(list, readings) if {len(row) for row in found} == {2}), [])
         if not rows:
             raise CompogenError(f"{path} should have two columns, `output` and `class`. {MAPPING_HINT}")
-        rows = rows if _lookup(rows[0][1], class_names, 0) else rows[1:]
+        rows = rows if any(_lookup(cell, class_names, 0) for cell in rows[0]) else rows[1:]
     return [(output.strip(), name.strip()) for output, name in rows if name.strip()]
 
 

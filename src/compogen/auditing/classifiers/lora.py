@@ -16,6 +16,7 @@ from compogen.support.errors import CompogenError
 from compogen.support.extras import require
 
 TUNED_SHARE = 1 / 3
+LAYER_SETTINGS = ("in_channels", "out_channels", "kernel_size", "stride", "padding", "dilation", "groups")
 
 
 class Adapted(nn.Module):
@@ -30,6 +31,10 @@ class Adapted(nn.Module):
         module = twin(network.module)
         pattern = "|".join(map(re.escape, targets))  # a list would also match every name that ends so
         peft.inject_adapter_in_model(peft.LoraConfig(r=rank, lora_alpha=2 * rank, target_modules=pattern), module)
+        for wrapper in map(module.get_submodule, targets):  # a network may ask a layer, as MobileNet does to pad
+            for setting in LAYER_SETTINGS:
+                if hasattr(wrapper.base_layer, setting) and not hasattr(wrapper, setting):
+                    setattr(wrapper, setting, getattr(wrapper.base_layer, setting))
         self._network, self._targets, self._tuned = network, tuple(targets), (module.eval(),)
         self.adapters = nn.ParameterList(weight for weight in module.parameters() if weight.requires_grad)
         self.weight, self.bias = (nn.Parameter(part.detach().to(network.device, copy=True)) for part in layer)

@@ -41,7 +41,7 @@ FILE = "model.onnx"
 @dataclass(frozen=True)
 class Input:
     name: str
-    dtype: type
+    dtype: type[Any]
     batch: int | None  # None where it is free
     channels_last: bool
     grey: bool
@@ -62,7 +62,7 @@ class Session:
         images = images.round() if self.input.dtype is np.uint8 else images
         size, scores, features = self.input.batch or len(images), [], []
         for part in images.split(size):
-            filled = np.ascontiguousarray(part[torch.arange(size) % len(part)].numpy(), self.input.dtype)
+            filled = part[torch.arange(size) % len(part)].numpy().astype(self.input.dtype, order="C")
             with _failing(f"{self.name} failed on images of {list(filled.shape)}. Check the size that it needs"):
                 output, *inputs = self.session.run(self.wanted, {self.input.name: filled})
             scores.append(scores_in(self.name, output, size)[: len(part)])

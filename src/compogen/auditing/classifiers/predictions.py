@@ -146,8 +146,8 @@ def _read(table: Table, classes: Sequence[str]) -> tuple[Tensor, tuple[str, ...]
     names = list(spellings.values())
     if known:  # a class that never won is an output too
         names += [name for name, outputs in zip(classes, named_outputs(names, classes), strict=True) if not outputs]
-    number = {key: index for index, key in enumerate(spellings)}
-    return _one_hot([number[label_key(cell)] for cell in cells], len(names)), tuple(names)
+    outputs_of = {key: index for index, key in enumerate(spellings)}
+    return _one_hot([outputs_of[label_key(cell)] for cell in cells], len(names)), tuple(names)
 
 
 def _one_hot(winners: list[int], outputs: int) -> Tensor:
@@ -195,5 +195,12 @@ def _scores(table: Table, columns: dict[str, str]) -> tuple[Tensor, tuple[str, .
             f"{table.where(row)} has {cells[column][row]!r} for {list(columns)[column]}, which is NaN or no number. "
             "Give a finite score."
         )
-    name = str(table.path)
-    return as_logits(name, scores, ending_of(scores)), tidy_names(name, list(columns.values()), len(columns))
+    name, ending = str(table.path), ending_of(scores)
+    if all("logit" in header.lower() for header in columns):
+        ending = "logits"
+    elif len(columns) == 1 and ending == "logits":
+        raise CompogenError(
+            f"{name} has one column of scores, {next(iter(columns))!r}, and they are no probabilities. "
+            "Give a column for each class."
+        )
+    return as_logits(name, scores, ending), tidy_names(name, list(columns.values()), len(columns))
