@@ -103,6 +103,23 @@ def test_the_fingerprint_ignores_only_the_last_layer(opened):
     assert opened(model, size=8).fingerprint != first
 
 
+class Skipping(nn.Sequential):
+    def forward(self, images):
+        return nn.Sequential(*list(self)[2:])(self[1](early := self[0](images)) + early)
+
+
+@pytest.mark.parametrize("kind", ["plain", "view", "second use"])
+def test_batch_norms_are_folded_only_where_that_changes_nothing(kind, opened, pictures):
+    model = (Skipping(*network()) if kind == "second use" else network()).eval()
+    if kind == "view":
+        model[2] = Then(lambda maps: maps.view(len(maps), -1).view(maps.shape))
+    for values in model[1].running_mean, model[1].running_var, model[1].weight, model[1].bias:
+        values.data.uniform_(0.5, 2)
+    classifier = opened((model, small))
+    torch.testing.assert_close(classifier(pictures).logits, model(torch.stack([small(one) for one in pictures])))
+    assert isinstance(classifier._fast[1], nn.BatchNorm2d) == (kind == "second use")
+
+
 def test_threads_do_not_share_what_a_forward_pass_keeps(opened, pictures):
     meetings = []
 

@@ -9,8 +9,9 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
+from compogen.auditing.classifiers.folding import twin
 from compogen.auditing.classifiers.interface import Classifier, Layer
-from compogen.auditing.classifiers.networks import Network, run, twin
+from compogen.auditing.classifiers.networks import Network, run
 from compogen.auditing.classifiers.preprocessing import noise_picture
 from compogen.support.errors import CompogenError
 from compogen.support.extras import require

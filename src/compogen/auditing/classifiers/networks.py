@@ -1,6 +1,5 @@
 """Runs any torch network as a classifier, and finds its last layer."""
 
-import copy
 import hashlib
 import threading
 from collections.abc import Callable, Iterable, Sequence
@@ -14,6 +13,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from compogen.auditing.classifiers.classes import tidy_names
+from compogen.auditing.classifiers.folding import folded, twin
 from compogen.auditing.classifiers.interface import Layer, Outputs
 from compogen.auditing.classifiers.preprocessing import Preprocessing, noise_picture
 from compogen.auditing.classifiers.reading import Reading, find_reading, scores_in
@@ -66,16 +66,28 @@ class Network:
                     digest.update(weight.cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
         return digest.hexdigest()[:16]
 
+    @cached_property
+    def _fast(self) -> nn.Module:
+        batch = self.prepare(noise_picture())[None].to(self.device)
+
+        def trial(module: nn.Module) -> Tensor:
+            scores, features = self._forward(module, batch)
+            return scores if features is None else features
+
+        return folded(self.module, trial)
+
+    def _forward(self, module: nn.Module, batch: Tensor) -> tuple[Tensor, Tensor | None]:
+        output, inputs = run(self.name, module, batch, [] if self.head is None else [self.head])
+        features = None if self.head is None else inputs[self.head].reshape(len(batch), -1).float().cpu()
+        return scores_in(self.name, output, len(batch)), features
+
     @torch.no_grad()
     def __call__(self, pictures: Sequence[Image.Image]) -> Outputs:
         if not hasattr(self._thread, "module"):
-            self._thread.module = twin(self.module)  # a forward pass may keep things on `self`
-        scores, features = [], []
-        for batch in _batches(self.prepare, pictures, self.device):
-            output, inputs = run(self.name, self._thread.module, batch, [] if self.head is None else [self.head])
-            scores.append(scores_in(self.name, output, len(batch)))
-            features += [part.reshape(len(batch), -1).float().cpu() for part in inputs.values()]
-        return self.reading(torch.cat(scores), torch.cat(features) if features else None)
+            self._thread.module = twin(self._fast)  # a forward pass may keep things on `self`
+        parts = [self._forward(self._thread.module, batch) for batch in _batches(self.prepare, pictures, self.device)]
+        features = [part for _, part in parts if part is not None]
+        return self.reading(torch.cat([scores for scores, _ in parts]), torch.cat(features) if features else None)
 
     def changed(self, layer: Layer, weights: dict[str, Tensor] | None = None) -> "Network":
         """With another last layer, and with other `weights` for the layers of those names."""
@@ -90,11 +102,6 @@ class Network:
         changed = self.changed(layer)
         with new_folder(folder) as scratch:
             return self.write(changed, scratch, folder.absolute())
-
-
-def twin(module: nn.Module) -> nn.Module:
-    """A copy that shares the weights."""
-    return copy.deepcopy(module, {id(weight): weight for weight in [*module.parameters(), *module.buffers()]})
 
 
 def run(name: str, module: nn.Module, batch: Tensor, watched: Iterable[str]) -> tuple[Any, dict[str, Tensor]]:
