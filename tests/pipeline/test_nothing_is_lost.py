@@ -88,3 +88,19 @@ def test_a_signal_saves_what_evaluation_has_found(scenes, tiny, tmp_path, monkey
     for stored in (tmp_path / "latents").iterdir():
         stored.write_text("damaged")
     assert compogen.evaluate(tmp_path) == rows
+
+
+def test_a_run_that_saved_nothing_takes_the_corrected_command(scenes, tiny, tmp_path):
+    with pytest.raises(compogen.CompogenError, match="non-finite"):
+        compogen.train("supervised", scenes, tmp_path, steps=3, settings=tiny | {"training.learning_rate": 1e30})
+    compogen.train("supervised", scenes, tmp_path, steps=3, settings=tiny)
+    assert compogen.load(tmp_path).config.training.learning_rate < 1 and not compogen.verify(tmp_path).unchecked
+    with pytest.raises(compogen.CompogenError, match="other settings"):
+        compogen.train("supervised", scenes, tmp_path, steps=4, settings=tiny)
+
+
+def test_another_programs_config_is_not_taken_for_an_empty_run(scenes, tiny, tmp_path):
+    (tmp_path / "config.yaml").write_text("mine: 1")
+    with pytest.raises(compogen.CompogenError, match="not compogen's"):
+        compogen.train("supervised", scenes, tmp_path, steps=1, settings=tiny)
+    assert (tmp_path / "config.yaml").read_text() == "mine: 1"

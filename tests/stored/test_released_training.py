@@ -35,6 +35,7 @@ def test_an_interrupted_run_ends_as_an_unbroken_one(name, release, copied, blank
 def test_a_preset_at_its_full_size_has_the_settings_that_it_had(preset, data, settings, release, copied):
     # Another seed is refused with a list of all that differs, and so nothing has to be trained.
     run = copied(f"full-size/{preset}-on-{data}")
+    (run / "train.resume.safetensors").touch()  # a run that has saved nothing takes any settings
     with pytest.raises(compogen.CompogenError, match="other settings") as refusal:
         compogen.train(preset, release / "data" / data, run, seed=1, settings=cases.within(release, settings))
     assert set(re.findall(r"(\S+): .* -> ", str(refusal.value))) - {"images.seed"} == {"seed"}

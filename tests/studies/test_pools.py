@@ -3,10 +3,13 @@
 import importlib
 import os
 import pickle
+import signal
+import subprocess
 import sys
 from types import SimpleNamespace
 
 import pytest
+from filelock import FileLock
 
 from compogen import CompogenError
 from compogen.studies.local import LocalPool
@@ -39,10 +42,11 @@ class Chore(Task):
         if self.name == "stopped" and not (store / "saved").exists():
             (store / "saved").touch()
             raise KeyboardInterrupt
-        if self.name == "endless":
+        if self.name in ("endless", "orphaned"):
             try:
-                os.kill(os.getppid(), signal.SIGTERM)
+                os.kill(os.getppid(), signal.SIGTERM if self.name == "endless" else signal.SIGKILL)
                 time.sleep(30)
+                (store / "overran").touch()
             finally:
                 (store / "saved").touch()
         assert all(need.done(store) for need in self.needs)
@@ -110,6 +114,28 @@ def test_stopping_the_command_lets_its_workers_save(chore, tmp_path):
     with pytest.raises(KeyboardInterrupt):
         run(LocalPool(1), [chore("endless"), chore("next")], tmp_path)
     assert (tmp_path / "saved").exists() and not (tmp_path / "next").exists()
+
+
+def test_the_worker_of_a_killed_study_saves_and_stops(chore, tmp_path):
+    script = """
+import pickle, sys
+from compogen.studies.local import LocalPool
+from compogen.studies.scheduling import run_tasks
+task, store = pickle.load(sys.stdin.buffer)
+run_tasks({task.key: task}, store, "cpu", LocalPool(1), {}, lambda _: None)
+"""
+    study = subprocess.run([sys.executable, "-c", script], input=pickle.dumps((chore("orphaned"), tmp_path)))
+    assert study.returncode == -signal.SIGKILL
+    with FileLock(tmp_path / "locks/orphaned"):
+        assert (tmp_path / "saved").exists() and not (tmp_path / "overran").exists()
+
+
+def test_a_study_says_that_it_waits_for_another(chore, tmp_path, capsys):
+    task, held = chore("shared"), FileLock(tmp_path / "locks/shared")
+    held.acquire()
+    run_tasks({task.key: task}, tmp_path, "cpu", LocalPool(1), {}, lambda _: held.release())
+    assert f"Waiting for another command, which is working in {tmp_path / 'shared'}" in capsys.readouterr().err
+    assert task.done(tmp_path)
 
 
 def test_slurm_runs_arrays_in_order_and_lists_failures(chore, cluster, tmp_path):

@@ -6,12 +6,13 @@ from typing import Any
 
 from compogen.auditing.auditor import Auditor
 from compogen.auditing.opening import Encoder, name_of, open_encoder
-from compogen.data.dataset import Dataset
+from compogen.data.dataset import Dataset, as_dataset
 from compogen.report.audit_page import read_audits, write_audit_report
 from compogen.runs.audit_config import AuditConfig
 from compogen.runs.audit_record import Audit, audit_file
 from compogen.runs.folder import Run, refuse_foreign, start_run
 from compogen.runs.settings import override
+from compogen.support.arguments import plain_arguments
 from compogen.support.errors import CompogenError
 from compogen.support.files import PathLike
 from compogen.training.devices import choose_device
@@ -19,6 +20,7 @@ from compogen.training.devices import choose_device
 COMPARISON = "comparison.html"
 
 
+@plain_arguments
 def audit_encoder(
     encoder: Encoder,
     data: PathLike | Dataset,
@@ -43,10 +45,13 @@ def audit_encoder(
         >>> compogen.audit_encoder("facebook/dinov2-small", "data/creatures").verdict
     """
     config, chosen = _config((), seed, settings), choose_device(device)
-    dataset = data if isinstance(data, Dataset) else Dataset(data)
-    return Auditor(dataset, config, chosen).audit(open_encoder(encoder, dataset, config, chosen))
+    dataset = as_dataset(data)
+    auditor, source = Auditor(dataset, config, chosen), open_encoder(encoder, dataset, config, chosen)
+    auditor.check(source)
+    return auditor.audit(source)
 
 
+@plain_arguments
 def audit(
     encoders: Encoder | Sequence[Encoder],
     data: PathLike | Dataset,
@@ -65,7 +70,7 @@ def audit(
     if not listed:
         raise CompogenError("Name at least one encoder, such as facebook/dinov2-small.")
     config, chosen = _config([name_of(encoder) for encoder in listed], seed, settings), choose_device(device)
-    dataset = data if isinstance(data, Dataset) else Dataset(data)
+    dataset = as_dataset(data)
     auditor = Auditor(dataset, config, chosen)
     refuse_foreign(Path(out))
     # All are opened first: a mistyped name must not cost an hour, or leave a run that refuses the right one.
@@ -84,6 +89,7 @@ def audit(
     return audits
 
 
+@plain_arguments
 def compare_audits(runs: Sequence[PathLike], out: PathLike | None = None) -> Path:
     """Write finished audits side by side to the page `out`, by default `comparison.html` in the first run.
 

@@ -21,6 +21,7 @@ from compogen.metrics.separability import FEWEST_PAIRS, object_separability
 from compogen.pipeline.clips.probing import usable_pairs
 from compogen.runs.audit_config import AuditConfig, FeatureKind
 from compogen.runs.audit_record import Audit, Fit, Method, Score
+from compogen.support.capacity import require_memory
 from compogen.support.errors import CompogenError
 from compogen.support.progress import say
 
@@ -63,8 +64,10 @@ class Auditor:
         return chosen
 
     def check(self, source: Source) -> None:
-        """Refuse an encoder that fails on two images."""
-        self._features(source, self.parts["train"][:2])
+        """Refuse an encoder that fails on two images, or whose features of them all would not fit in memory."""
+        each = self._features(source, self.parts["train"][:2])[0][0].nbytes
+        remedy = "Lower --grid, --train-images or --test-images."
+        require_memory(f"Holding the features of {source.name}", each * sum(map(len, self.parts.values())), remedy)
 
     def _features(self, source: Source, indices: np.ndarray) -> tuple[Tensor, FeatureKind]:
         raw = source.of_frames(self.dataset, indices)

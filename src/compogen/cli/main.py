@@ -58,10 +58,12 @@ def _dispatch(arguments: list[str]) -> None:
         raise unknown_name("command", name, group or COMMANDS)
 
     from compogen.cli.parsing import call
+    from compogen.support.capacity import needing_memory
     from compogen.support.memory import keep_freed_memory
 
     keep_freed_memory()
-    call(function_of(name), f"compogen {name}", rest, takes_code=name not in WITHOUT_CODE)
+    with needing_memory():
+        call(function_of(name), f"compogen {name}", rest, takes_code=name not in WITHOUT_CODE)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

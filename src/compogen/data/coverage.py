@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from compogen.data.combinations import AXES, count_cells, grid_names, possible_axes, rare_cells
-from compogen.data.dataset import Dataset
+from compogen.data.dataset import Dataset, as_dataset
+from compogen.support.files import PathLike
 
 
 @dataclass(frozen=True)
@@ -37,15 +38,16 @@ class Coverage:
         return (self.train == 0 if self.rare is None else self.rare) & (self.ood > 0)
 
 
-def coverage(dataset: Dataset) -> Coverage | None:
+def coverage(dataset: Dataset | PathLike) -> Coverage | None:
     """The grid that fits the dataset's split rule, or None where its labels make no combinations.
 
     Args:
-        dataset: An open dataset.
+        dataset: A dataset, or its folder.
 
     Example:
         >>> grid = compogen.data.coverage(data)
     """
+    dataset = as_dataset(dataset)
     labels = dataset.labels
     if labels is None or not (possible := possible_axes(labels)):
         return None

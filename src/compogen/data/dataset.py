@@ -14,6 +14,7 @@ from PIL import Image
 from compogen.data.annotations import Annotation, tracked
 from compogen.data.photos import Annotations, Photos
 from compogen.data.soundness import check_arrays, check_manifest, check_splits, damaged
+from compogen.support.arguments import plain_arguments
 from compogen.support.errors import CompogenError
 from compogen.support.files import PathLike, read_json, write_json
 
@@ -90,6 +91,7 @@ class Dataset:
         >>> images = data.frames[data.splits["train"]]
     """
 
+    @plain_arguments
     def __init__(self, path: PathLike) -> None:
         self.path = Path(path)
         if not (self.path / "manifest.json").is_file():
@@ -195,6 +197,10 @@ class Dataset:
         """Identifies the content together with its split."""
         splits = json.dumps({name: part.tolist() for name, part in self.splits.items()})
         return hashlib.sha256((self.manifest["content_hash"] + splits).encode()).hexdigest()[:16]
+
+
+def as_dataset(data: Dataset | PathLike) -> Dataset:
+    return data if isinstance(data, Dataset) else Dataset(data)
 
 
 def place_names(labels: Labels, episode: int) -> dict[int, str]:

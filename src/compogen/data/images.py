@@ -15,6 +15,7 @@ from pi_heif import register_heif_opener
 from PIL import ExifTags, Image, ImageOps
 
 from compogen.data.grey_levels import GreyLevels, is_deep
+from compogen.data.pixels import as_pixels
 from compogen.support.errors import CompogenError
 from compogen.support.files import PathLike
 
@@ -140,16 +141,17 @@ def upright_rgb(image: Image.Image) -> Image.Image:
     return to_rgb(ImageOps.exif_transpose(image))
 
 
-def prepare_image(image: Image.Image, size: tuple[int, int]) -> np.ndarray:
+def prepare_image(image: Image.Image | np.ndarray, size: tuple[int, int]) -> np.ndarray:
     """The image as a dataset's frame, uint8 [H, W, 3]. One of another shape is padded with grey, never stretched.
 
     Args:
-        image: A PIL image in any mode.
+        image: A PIL image in any mode, or an array or tensor.
         size: (H, W).
 
     Example:
         >>> frame = compogen.data.prepare_image(image, data.resolution)
     """
+    image = image if isinstance(image, Image.Image) else Image.fromarray(as_pixels(image))
     return np.array(pad_to_fit(upright_rgb(image), size, Image.Resampling.BICUBIC, FILL))
 
 

@@ -14,12 +14,14 @@ from compogen.data.parquet import ParquetRows, store_parquet
 from compogen.data.request import Request
 from compogen.data.video.importer import check_video_options, store_videos
 from compogen.data.video.recording import Source
+from compogen.support.arguments import plain_arguments
 from compogen.support.errors import CompogenError, unknown_name
 from compogen.support.files import PathLike, refuse_existing
 
 STORES: dict[type, Any] = {Listing: store_listing, ParquetRows: store_parquet, Source: store_videos}
 
 
+@plain_arguments
 def import_dataset(
     path: PathLike,
     out: PathLike,

@@ -3,13 +3,14 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias, Union
+from typing import TYPE_CHECKING, TypeAlias, Union
 
 import numpy as np
 from PIL import Image
 
 from compogen.data.finding import find_images
 from compogen.data.images import longer_side, read_image, upright_rgb
+from compogen.data.pixels import as_pixels
 from compogen.support.errors import CompogenError
 from compogen.support.files import PathLike
 
@@ -17,8 +18,6 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 Picture: TypeAlias = Union[PathLike, Image.Image, np.ndarray, "Tensor"]
-CHANNELS = 1, 3, 4
-FORMS = "a path, a PIL image, or an array or tensor [H, W], [H, W, 3] or [3, H, W]"
 
 
 def image_files(paths: Sequence[Path]) -> list[Path]:
@@ -56,25 +55,4 @@ def as_image(picture: Picture) -> Image.Image:
         return read_image(picture)
     if isinstance(picture, Image.Image) and 0 in picture.size:
         raise CompogenError(f"An image has no pixels: its size is {picture.width} x {picture.height}.")
-    return upright_rgb(picture if isinstance(picture, Image.Image) else Image.fromarray(_pixels(picture)))
-
-
-def _pixels(picture: Any) -> np.ndarray:
-    if hasattr(picture, "detach"):
-        picture = (picture.float() if picture.is_floating_point() else picture).detach().cpu().numpy()
-    if not isinstance(picture, np.ndarray):
-        raise CompogenError(f"An image must be {FORMS}, and not {type(picture).__name__}.")
-    pixels = picture[..., None] if picture.ndim == 2 else picture
-    if pixels.ndim == 3 and pixels.shape[2] not in CHANNELS:
-        pixels = np.moveaxis(pixels, 0, 2)
-    if pixels.ndim != 3 or pixels.shape[2] not in CHANNELS or not pixels.size:
-        raise CompogenError(f"An image must be {FORMS}, and this has the shape {list(picture.shape)}.")
-    top = 1 if pixels.dtype.kind in "fb" else 255
-    # Resizing a float image can overshoot its range a little.
-    if pixels.dtype.kind not in "fbiu" or not ((pixels >= -0.01 * top) & (pixels <= 1.01 * top)).all():
-        raise CompogenError(
-            f"An image's values must be integers from 0 to 255, or floats from 0 to 1. These are {pixels.dtype}, "
-            "and outside that range. Scale them, and undo any normalisation."
-        )
-    pixels = pixels if pixels.dtype == np.uint8 else np.rint(pixels * (255 / top)).clip(0, 255).astype(np.uint8)
-    return pixels[..., 0] if pixels.shape[2] == 1 else pixels
+    return upright_rgb(picture if isinstance(picture, Image.Image) else Image.fromarray(as_pixels(picture)))

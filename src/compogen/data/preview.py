@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from compogen.data.annotations import Annotation, resized
-from compogen.data.dataset import Dataset, place_names
+from compogen.data.dataset import Dataset, as_dataset, place_names
 from compogen.data.overlays import with_boxes
 from compogen.support.errors import CompogenError
 from compogen.support.files import PathLike, write_atomically
@@ -22,15 +22,16 @@ MASK_COLOURS = np.array(
 )
 
 
-def preview_sheet(dataset: Dataset) -> Image.Image:
+def preview_sheet(dataset: Dataset | PathLike) -> Image.Image:
     """For each split, two rows of images or two episodes. Masks, where there are any, lie below their frames.
 
     Args:
-        dataset: An open dataset. Photographs are shown in their own shape, with their annotations laid over them.
+        dataset: A dataset, or its folder. Photographs are shown in their own shape, under their annotations.
 
     Example:
         >>> compogen.data.preview_sheet(data).show()
     """
+    dataset = as_dataset(dataset)
     draw, across = (_frame_rows, ACROSS) if dataset.photos is None else (_photo_rows, PHOTOS_ACROSS)
     tile = _frame_tile_size(dataset) if dataset.photos is None else (PHOTO_TILE, PHOTO_TILE + CAPTION)
     bands = {f"{name} ({len(part):,})": draw(dataset, part) for name, part in dataset.splits.items() if len(part)}
@@ -83,16 +84,17 @@ def _overlay(photo: Image.Image, annotation: Annotation) -> Image.Image:
     return Image.fromarray(pixels)
 
 
-def write_preview(dataset: Dataset, path: PathLike | None = None) -> Path:
+def write_preview(dataset: Dataset | PathLike, path: PathLike | None = None) -> Path:
     """Save `preview_sheet` as a PNG, and return its path.
 
     Args:
-        dataset: An open dataset.
+        dataset: A dataset, or its folder.
         path: A new file. The default is `preview.png` in the dataset, or in a temporary folder if that is read-only.
 
     Example:
         >>> compogen.data.write_preview(data, "sheet.png")
     """
+    dataset = as_dataset(dataset)
     if path is not None and Path(path).exists():
         raise CompogenError(f"{path} already exists. Choose another file for the preview, or remove it first.")
     content = io.BytesIO()

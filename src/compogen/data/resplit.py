@@ -11,12 +11,14 @@ from compogen.data.dataset import SPLITS, Dataset, read_splits, write_splits
 from compogen.data.hold_out import parse_combination, read_combinations
 from compogen.data.splits import Split, own_test, split_by, split_by_combinations
 from compogen.data.tables import write_table
+from compogen.support.arguments import plain_arguments
 from compogen.support.checksums import recording
 from compogen.support.errors import CompogenError, counted
 from compogen.support.files import PathLike, exclusive, write_atomically
 from compogen.support.progress import say
 
 
+@plain_arguments
 def split(
     data: Dataset | PathLike,
     by: str | None = None,
@@ -61,7 +63,7 @@ def split(
         if by is not None:
             new = split_by(dataset.labels, by, seed, own_test(dataset))
         else:
-            combinations = [parse_combination(text) for text in ([hold_out] if isinstance(hold_out, str) else hold_out)]
+            combinations = [parse_combination(text) for text in hold_out]
             combinations += [] if hold_out_file is None else read_combinations(Path(hold_out_file))
             new = split_by_combinations(dataset.labels, combinations, seed, own_test(dataset))
         if unused := len(dataset) - sum(map(len, new.parts.values())):

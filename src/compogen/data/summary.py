@@ -7,24 +7,26 @@ import numpy as np
 
 from compogen.data.combinations import KINDS, names_of
 from compogen.data.coverage import Coverage, coverage
-from compogen.data.dataset import Dataset
+from compogen.data.dataset import Dataset, as_dataset
 from compogen.data.spellings import first_few
 from compogen.support.errors import counted
+from compogen.support.files import PathLike
 
 LINE_WIDTH = 120
 MOST_ROWS, MOST_COLUMNS, MOST_NAMES = 100, 40, 60
 
 
-def summarise(dataset: Dataset) -> dict[str, Any]:
+def summarise(dataset: Dataset | PathLike) -> dict[str, Any]:
     """Counts, classes and coverage, ready for JSON, as `compogen data show --json` prints them.
 
     Args:
-        dataset: An open dataset.
+        dataset: A dataset, or its folder.
 
     Example:
         >>> compogen.data.summarise(data)["splits"]
         {'train': 8000, 'val': 1000, 'id': 1500, 'ood': 1500}
     """
+    dataset = as_dataset(dataset)
     labels, grid = dataset.labels, coverage(dataset)
     classes = {f"{kind}s": list(names_of(labels, kind)) if labels else [] for kind in KINDS}
     classes["objects"] = classes["objects"] or dataset.manifest["properties"].get("annotated_classes", [])
@@ -73,15 +75,16 @@ def headline(dataset: Dataset) -> str:
     return f"{dataset.path}: {count} of {width} x {height} ({splits})"
 
 
-def describe(dataset: Dataset) -> str:
+def describe(dataset: Dataset | PathLike) -> str:
     """Counts, classes and coverage as text, as `compogen data show` prints them.
 
     Args:
-        dataset: An open dataset.
+        dataset: A dataset, or its folder.
 
     Example:
         >>> print(compogen.data.describe(data))
     """
+    dataset = as_dataset(dataset)
     summary = summarise(dataset)
     lines = [headline(dataset), f"Split by: {summary['split_by']}"]
     if dataset.has_test:

@@ -10,7 +10,7 @@ from compogen.nn.protocols import Decoded, Decoder, Layout
 
 def decode(decoder: Decoder, latent: Tensor, pixels: Tensor | None = None) -> Decoded:
     result = decoder(latent) if pixels is None else decoder(latent, pixels)  # type: ignore[call-arg]
-    return Decoded(result) if isinstance(result, Tensor) else Decoded(*result)
+    return Decoded(*result) if isinstance(result, tuple | list) else Decoded(result)
 
 
 def layout_of(decoder: Decoder) -> Layout | None:

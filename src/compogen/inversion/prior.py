@@ -5,9 +5,11 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from compogen.inversion.checks import check_latents
 from compogen.inversion.decoding import layout_of
 from compogen.inversion.roles import cluster
 from compogen.nn.protocols import Decoder
+from compogen.support.arguments import plain_arguments, require_between
 
 MOST_CLUSTERED = 4000
 
@@ -33,6 +35,7 @@ class SlotPrior:
         self._content = _content(decoder, prototypes)
 
     @classmethod
+    @plain_arguments
     def fit(cls, latents: Tensor, decoder: Decoder, prototypes: int = 256) -> Self:
         """Cluster the slots of training images, sharing clusters between the slots of one role.
 
@@ -41,6 +44,8 @@ class SlotPrior:
             decoder: Its `layout`, if it has one, gives the roles.
             prototypes: The most clusters for each role.
         """
+        check_latents("`latents` must be", latents)
+        require_between("prototypes", prototypes, 1)
         layout = layout_of(decoder)
         roles = layout.roles if layout else ("any",) * latents.shape[1]
         latents = latents.detach()[:: -(-len(latents) // MOST_CLUSTERED)] * _content(decoder, latents)

@@ -1,16 +1,20 @@
 """Generative replay (Brady et al., section 4.2): teach the encoder scenes decoded from recombined slots."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from dataclasses import dataclass
 from typing import Protocol
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from compogen.inversion.checks import check_decoder, check_images, check_latents, check_method, first_guess
 from compogen.inversion.decoding import decode, frozen, layout_of
 from compogen.inversion.roles import find_roles
 from compogen.metrics.matching import matched_cost
 from compogen.nn.protocols import Decoder
+from compogen.support.arguments import plain_arguments, require_between, wrong_argument
+from compogen.support.capacity import require_memory
 from compogen.support.errors import CompogenError
 from compogen.support.progress import progress
 from compogen.training.devices import mixed_precision
@@ -18,6 +22,7 @@ from compogen.training.loop import Loss, Schedule, fit
 from compogen.training.state import Checkpoint, seeded
 
 ENCODING_BATCH = 128
+MOST_REPLAYED = 2**15  # images in a step
 
 
 class Images(Protocol):
@@ -75,8 +80,9 @@ class RoleReplay:
 
 @torch.no_grad()
 def _encode_all(encoder: nn.Module, images: Images) -> Tensor:
+    parts = torch.arange(len(images)).split(ENCODING_BATCH)
     with frozen(encoder):
-        return torch.cat([encoder(images[part]) for part in torch.arange(len(images)).split(ENCODING_BATCH)])
+        return torch.cat([first_guess(encoder, images[part]) for part in parts])
 
 
 class Recombiner:
@@ -107,6 +113,7 @@ class Recombiner:
         return torch.where(self.position, self.latents[scenes], latents), self.weights[scenes]
 
 
+@plain_arguments
 def replay(
     encoder: nn.Module,
     decoder: Decoder,
@@ -142,11 +149,20 @@ def replay(
         >>> log[-1]["loss"] < log[0]["loss"]
         True
     """
-    method = method or RoleReplay()
+    method = check_method(method or RoleReplay(), (RoleReplay, PooledReplay), positive=("steps", "batch", "reuse"))
+    require_between("batch", method.batch + getattr(method, "real", 0), 1, MOST_REPLAYED)
+    if not isinstance(encoder, nn.Module) or not any(weight.requires_grad for weight in encoder.parameters()):
+        raise CompogenError("Replay trains the encoder, so that must be a torch module with trainable weights.")
+    if not isinstance(images, Sized) or isinstance(images, list | tuple | str):
+        raise wrong_argument("images", "a tensor [image, channel, H, W]", images)
     if not len(images):
         raise CompogenError("Replay needs training images to take slots from, and got none.")
+    images = check_images(images) if isinstance(images, Tensor | np.ndarray) else images
     ours = isinstance(method, RoleReplay)
-    source = Recombiner(decoder, _encode_all(encoder, images) if latents is None else latents, by_role=ours)
+    latents = _encode_all(encoder, images) if latents is None else check_latents("`latents` must be", latents)
+    with frozen(decoder):
+        check_decoder(decoder, latents[:1], images[torch.arange(1)] if getattr(method, "real", 0) else None)
+    source = Recombiner(decoder, latents, by_role=ours)
     guided = getattr(encoder, "guided", None) if ours else None
     real, reuse = (method.real, method.reuse) if isinstance(method, RoleReplay) else (0, 1)
 
@@ -186,5 +202,8 @@ def _stock(lesson: Callable[[], list[Tensor]], count: int) -> list[Tensor]:
     with progress("composing scenes", count) as advance:
         for _ in range(count):
             lessons.append(lesson())
+            if len(lessons) == 1 and lessons[0][0].device.type == "cpu":
+                needed = 2 * count * sum(part.nbytes for part in lessons[0])  # twice, while they are joined
+                require_memory("Keeping replay's scenes", needed, "Raise its `reuse`, or lower its steps or batch.")
             advance(1)
     return [torch.cat(parts) for parts in zip(*lessons, strict=True)]

@@ -27,7 +27,7 @@ def cluster(points: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """K-means centres, and each point's cluster."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # fewer distinct points than clusters does no harm
-        fitted = KMeans(min(count, len(points)), random_state=0).fit(points.double().cpu().numpy())
+        fitted = KMeans(min(count, len(points)), random_state=0).fit(points.cpu().double().numpy())
     return points.new_tensor(fitted.cluster_centers_), points.new_tensor(fitted.labels_, dtype=torch.long)
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from compogen.inversion.checks import check_decoder, check_images, check_method, first_guess
 from compogen.inversion.decoding import frozen, squared_error
 from compogen.inversion.descent import Descent, Objective
 from compogen.inversion.prior import SlotPrior
@@ -116,9 +117,11 @@ def search(
         >>> list(found.latents.shape), bool(found.error.max() < 1e-3)
         ([4, 2, 3], True)
     """
-    method = method or PriorSearch()
+    method, images = check_method(method or PriorSearch(), (PriorSearch, EntropySearch)), check_images(images)
     with frozen(encoder, decoder, getattr(method, "readout", None)), torch.no_grad():
-        latents = encoder(images).clone()
+        latents = first_guess(encoder, images).clone()
+        tried = len(images) if isinstance(method, EntropySearch) else 1  # which never decodes part of a batch
+        check_decoder(decoder, latents[:tried], images[:tried], needs_gradients=method.steps > 0)
         if isinstance(method, EntropySearch):
             return _entropy_search(decoder, images, latents, method)
         return _prior_search(decoder, images, latents, method)

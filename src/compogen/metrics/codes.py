@@ -5,17 +5,29 @@ from typing import Any
 
 import numpy as np
 
+from compogen.support.arguments import plain_arguments, require_between, wrong_argument
 from compogen.support.errors import CompogenError
 
 
 def as_array(values: Any) -> np.ndarray:
     """An array, or a tensor on any device, as a NumPy array."""
-    return np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
+    if hasattr(values, "detach"):
+        values = values.detach().cpu()
+        values = values.float() if values.is_floating_point() and values.element_size() == 2 else values  # bfloat16
+    elif isinstance(values, list | tuple) and values and hasattr(values[0], "detach"):
+        values = list(map(as_array, values))
+    try:
+        return np.asarray(values)
+    except ValueError as error:
+        raise CompogenError("The items differ in their shapes, so they make no array. Give them one shape.") from error
 
 
 def as_codes(values: Any, name: str) -> np.ndarray:
     """[item, ...] as float64 [item, value]. Slots are laid end to end."""
-    codes = as_array(values).astype(np.float64)
+    try:
+        codes = as_array(values).astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise CompogenError(f"The {name} must be numbers [item, ...]. {error}") from error
     if codes.ndim == 0 or codes.size == 0:
         raise CompogenError(f"The {name} have shape {codes.shape}. Give one code for each item, as [item, ...].")
     if not np.isfinite(codes).all():
@@ -31,6 +43,7 @@ def as_labelled(changes: Any, labels: Any, name: str) -> tuple[np.ndarray, np.nd
     return codes, labels
 
 
+@plain_arguments
 def code_changes(before: Any, after: Any, encoder: Callable[[Any], Any] | None = None, batch: int = 256) -> np.ndarray:
     """The absolute change in a code across each pair of frames (Saanum et al., equation 8).
 
@@ -50,6 +63,9 @@ def code_changes(before: Any, after: Any, encoder: Callable[[Any], Any] | None =
         [[3.0, 0.0], [0.0, 2.0]]
     """
     if encoder is not None:
+        require_between("batch", batch, 1)
+        if not callable(encoder):
+            raise wrong_argument("encoder", "a module or a function", encoder)
         before, after = (
             np.concatenate([as_array(encoder(items[first : first + batch])) for first in range(0, len(items), batch)])
             for items in (before, after)

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
+from compogen.metrics.codes import as_array
 from compogen.support.errors import CompogenError
 
 
@@ -20,7 +20,7 @@ def group_accuracies(predicted: ArrayLike, truth: ArrayLike, groups: ArrayLike) 
         >>> group_accuracies([0, 1, 1], [0, 0, 1], ["land", "land", "water"])
         {'land': 0.5, 'water': 1.0}
     """
-    predicted, truth, groups = np.asarray(predicted), np.asarray(truth), np.asarray(groups)
+    predicted, truth, groups = as_array(predicted), as_array(truth), as_array(groups)
     if truth.ndim != 1 or predicted.shape != truth.shape or groups.shape[:1] != truth.shape or groups.ndim > 2:
         raise CompogenError(
             "Give one predicted class, one true class and one group for each item. These have the shapes "

@@ -15,6 +15,7 @@ from compogen.support.extras import require
 SSIM_SIGMA, SSIM_RADIUS = 1.5, 5
 SMALLEST_LPIPS_SIDE = 32  # AlexNet's poolings leave nothing of a smaller image
 IMAGES_AT_ONCE = 64
+TRUE_SLACK, DECODED_SLACK = 0.25, 10  # beyond [0, 1]: resizing overshoots a little, and an unclamped decoder more
 
 
 def _paired(decoded: ArrayLike, truth: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
@@ -24,6 +25,18 @@ def _paired(decoded: ArrayLike, truth: ArrayLike) -> tuple[np.ndarray, np.ndarra
     if first.dtype.kind != "f" or second.dtype.kind != "f":
         raise CompogenError(f"The images are {first.dtype} and {second.dtype}. Give floats in [0, 1]: divide by 255.")
     return first.astype(np.float64), second.astype(np.float64)
+
+
+def _paired_in_range(decoded: ArrayLike, truth: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    """For the measures whose constants take 1 as white."""
+    pair = _paired(decoded, truth)
+    for name, images, slack in zip(("decoded", "true"), pair, (DECODED_SLACK, TRUE_SLACK), strict=True):
+        if (images < -slack).any() or (images > 1 + slack).any():
+            raise CompogenError(
+                f"The {name} images have values from {np.nanmin(images):.3g} to {np.nanmax(images):.3g}. "
+                "Give floats in [0, 1]: divide by 255, or undo any normalisation."
+            )
+    return pair
 
 
 def mse(decoded: ArrayLike, truth: ArrayLike) -> np.ndarray:
@@ -54,7 +67,7 @@ def psnr(decoded: ArrayLike, truth: ArrayLike) -> np.ndarray:
         >>> psnr(np.zeros((1, 3, 4, 4)), np.full((1, 3, 4, 4), 0.1)).round(1).tolist()
         [20.0]
     """
-    return -10 * np.log10(np.maximum(mse(decoded, truth), 1e-10))
+    return -10 * np.log10(np.maximum(mse(*_paired_in_range(decoded, truth)), 1e-10))
 
 
 def ssim(decoded: ArrayLike, truth: ArrayLike) -> np.ndarray:
@@ -71,7 +84,7 @@ def ssim(decoded: ArrayLike, truth: ArrayLike) -> np.ndarray:
         >>> ssim(images, images).round(3).tolist()
         [1.0, 1.0]
     """
-    first, second = _paired(decoded, truth)
+    first, second = _paired_in_range(decoded, truth)
     if min(first.shape[2:]) <= 2 * SSIM_RADIUS:
         raise CompogenError(f"SSIM needs images of 11 x 11 or more, and these are {first.shape[2:]}. Enlarge them.")
 
@@ -120,7 +133,7 @@ def lpips(
         >>> lpips(np.zeros((1, 3, 32, 32)), np.ones((1, 3, 32, 32)), stand_in).tolist()
         [2.0]
     """
-    first, second = _paired(decoded, truth)
+    first, second = _paired_in_range(decoded, truth)
     count, channels, height, width = first.shape
     if channels % 3 or min(height, width) < SMALLEST_LPIPS_SIDE:
         raise CompogenError(

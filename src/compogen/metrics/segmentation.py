@@ -2,6 +2,9 @@
 
 import numpy as np
 
+from compogen.metrics.codes import as_array
+from compogen.support.errors import CompogenError
+
 
 def _pairs(counts: np.ndarray) -> float:
     return float((counts * (counts - 1.0)).sum() / 2)
@@ -35,6 +38,15 @@ def foreground_ari(predicted: np.ndarray, truth: np.ndarray) -> np.ndarray:
         >>> foreground_ari(np.array([[[4, 4, 4, 7, 7]]]), np.array([[[0, 1, 1, 2, 2]]])).tolist()
         [1.0]
     """
+    if isinstance(truth, list | tuple) and isinstance(predicted, list | tuple) and len(truth) == len(predicted):
+        pairs = zip(predicted, truth, strict=True)  # each may have its own size
+        return np.array([foreground_ari(as_array(one)[None], as_array(other)[None])[0] for one, other in pairs])
+    predicted, truth = as_array(predicted), as_array(truth)
+    if predicted.shape != truth.shape or truth.ndim < 2 or predicted.dtype.kind not in "biu" or (predicted < 0).any():
+        raise CompogenError(
+            "Give predicted and true labels as integers from 0 up, [image, H, W] each. These are "
+            f"{predicted.dtype}{list(predicted.shape)} and {truth.dtype}{list(truth.shape)}."
+        )
     scores = np.full(len(truth), np.nan)
     for index, (guess, actual) in enumerate(zip(predicted, truth, strict=True)):
         objects = actual[actual > 0]

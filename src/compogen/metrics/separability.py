@@ -9,6 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
 from compogen.metrics.codes import as_labelled
+from compogen.support.arguments import plain_arguments, require_between
 from compogen.support.errors import CompogenError
 
 STRENGTHS = (10.0, 1.0, 0.1, 0.01)  # of the L1 penalty, against the summed loss; a tie goes to the sparser probe
@@ -38,6 +39,7 @@ def probe_parts(objects: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray,
     return fitting, choosing, scoring
 
 
+@plain_arguments
 def object_separability(
     changes: ArrayLike, objects: ArrayLike, seed: int = 0, *, unseen: tuple[ArrayLike, ArrayLike] | None = None
 ) -> Separability:
@@ -63,6 +65,7 @@ def object_separability(
         >>> found.accuracy, found.chance
         (1.0, 0.5)
     """
+    require_between("seed", seed, 0, 2**32 - 1)
     features, labels = as_labelled(changes, objects, "objects")
     counts = np.unique(labels, return_counts=True)[1]
     if len(counts) < 2 or counts.min() < FEWEST_PAIRS:

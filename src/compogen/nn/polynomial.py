@@ -10,6 +10,7 @@ from torch.nn import functional
 from compogen.nn.cross_attention import attention_overlap
 from compogen.nn.mlp import mlp
 from compogen.nn.protocols import Decoded, Layout
+from compogen.support.arguments import plain_arguments
 from compogen.support.errors import CompogenError
 
 MOST_MONOMIALS = 2**18
@@ -88,6 +89,7 @@ class PolynomialDecoder(nn.Module):
         ([5, 3, 8, 8], [5, 2, 8, 8])
     """
 
+    @plain_arguments
     def __init__(
         self,
         resolution: tuple[int, int],

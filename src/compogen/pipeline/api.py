@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from compogen.data.dataset import Dataset
+from compogen.data.dataset import Dataset, as_dataset
 from compogen.families.interface import REPLAY_STAGES, Variant
 from compogen.pipeline import stages
 from compogen.pipeline.alignment import Alignment, align_models
@@ -16,6 +16,7 @@ from compogen.report.audit_page import write_audit_report
 from compogen.report.page import write_report
 from compogen.runs.folder import DEMO_DATA, Run, refuse_foreign
 from compogen.runs.stages import Row, Stage
+from compogen.support.arguments import plain_arguments
 from compogen.support.errors import CompogenError, unknown_name
 from compogen.support.files import PathLike
 from compogen.support.processes import by_first, together
@@ -36,7 +37,7 @@ def _started(
     device: str,
 ) -> Iterator[Job]:
     with together(device) as own_device:
-        dataset = data if isinstance(data, Dataset) else Dataset(data)
+        dataset = as_dataset(data)
         if not len(dataset.splits["train"]):
             raise CompogenError(f"{dataset.path} has nothing in `train`. Split it with `compogen data split`.")
         chosen = choose_device(own_device)
@@ -45,7 +46,7 @@ def _started(
 
 
 @contextmanager
-def _reopened(run: PathLike, variant: str, data: PathLike | None, device: str) -> Iterator[Job]:
+def _reopened(run: PathLike, variant: str, data: PathLike | Dataset | None, device: str) -> Iterator[Job]:
     if variant not in REPLAY_STAGES:
         raise unknown_name("variant", variant, REPLAY_STAGES)
     with together(device) as own_device:
@@ -61,6 +62,7 @@ def _score(job: Job, variant: Variant) -> list[Row]:
     return rows
 
 
+@plain_arguments
 def learn(
     data: PathLike | Dataset,
     out: PathLike,
@@ -94,6 +96,7 @@ def learn(
         return _score(job, "ours")
 
 
+@plain_arguments
 def demo(
     out: PathLike,
     *,
@@ -128,6 +131,7 @@ def _demo_data(out: Path, world: str, seed: int) -> Path:
     return data
 
 
+@plain_arguments
 def train(
     preset: str,
     data: PathLike | Dataset,
@@ -147,7 +151,10 @@ def train(
         stages.fit(job, "train")
 
 
-def replay_run(run: PathLike, *, variant: Variant = "ours", data: PathLike | None = None, device: str = "auto") -> None:
+@plain_arguments
+def replay_run(
+    run: PathLike, *, variant: Variant = "ours", data: PathLike | Dataset | None = None, device: str = "auto"
+) -> None:
     """Retrain a copy of a run's encoder on recombined scenes. The first encoder is kept.
 
     Args:
@@ -163,8 +170,9 @@ def replay_run(run: PathLike, *, variant: Variant = "ours", data: PathLike | Non
         stages.fit(job, REPLAY_STAGES[variant])
 
 
+@plain_arguments
 def evaluate(
-    run: PathLike, *, variant: Variant = "ours", data: PathLike | None = None, device: str = "auto"
+    run: PathLike, *, variant: Variant = "ours", data: PathLike | Dataset | None = None, device: str = "auto"
 ) -> list[Row]:
     """Score a run, write `results.json` and `report.html`, and return the rows as `learn` does.
 
@@ -181,6 +189,7 @@ def evaluate(
         return _score(job, variant)
 
 
+@plain_arguments
 def load(run: PathLike, *, stage: Stage | None = None, device: str = "auto") -> Any:
     """A run's `PhotoModel`, `ImageModel` or `VideoModel`. The dataset is not needed.
 
@@ -195,7 +204,10 @@ def load(run: PathLike, *, stage: Stage | None = None, device: str = "auto") -> 
     return ModelRun(run).load(stage, choose_device(device))
 
 
-def align(first: PathLike, second: PathLike, *, data: PathLike | None = None, device: str = "auto") -> Alignment:
+@plain_arguments
+def align(
+    first: PathLike, second: PathLike, *, data: PathLike | Dataset | None = None, device: str = "auto"
+) -> Alignment:
     """How far the codes of two runs agree on held-out frames.
 
     Args:
@@ -210,20 +222,21 @@ def align(first: PathLike, second: PathLike, *, data: PathLike | None = None, de
     Example:
         >>> compogen.align("runs/cwm", "runs/cswm").rsa
     """
-    dataset = Run(first).dataset() if data is None else Dataset(data)
+    dataset = Run(first).dataset() if data is None else as_dataset(data)
     channels = [Run(first).data.channels, Run(second).data.channels, dataset.frames.shape[3]]
     if len(set(channels)) > 1:
         raise CompogenError(f"The two runs and {dataset.path} have {channels} channels. Compare runs on one world.")
     return align_models(load(first, device=device), load(second, device=device), dataset)
 
 
+@plain_arguments
 def export(
     run: PathLike,
     out: PathLike,
     *,
     split: str | None = None,
     search: bool = False,
-    data: PathLike | None = None,
+    data: PathLike | Dataset | None = None,
     device: str = "auto",
 ) -> None:
     """Save the slots and masks of a run's dataset as NumPy arrays.
@@ -244,6 +257,7 @@ def export(
     export_arrays(opened.load(None, choose_device(device)), opened.dataset(data), Path(out), split, search)
 
 
+@plain_arguments
 def make_report(run: PathLike) -> Path:
     """Write `report.html` again from what a run or an audit stored, and return its path.
 

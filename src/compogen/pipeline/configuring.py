@@ -9,6 +9,7 @@ from compogen.families.registry import Family, family_of, presets
 from compogen.runs.settings import RunConfig, flatten
 from compogen.support.errors import CompogenError, counted, unknown_name
 from compogen.support.progress import say
+from compogen.training.footprint import weighing
 
 MOST_COUNTED = 500
 
@@ -23,7 +24,8 @@ def configure(preset: str | None, dataset: Dataset, seed: int, steps: int | None
     config = suited[preset].configure(request)
     if config.kind != suited[preset].kind:
         raise CompogenError("`kind` is not a setting. Choose the model with --preset.")
-    config = family_of(config).complete(config, request)
+    with weighing():
+        config = family_of(config).complete(config, request)
     if not dataset.is_video and (slots := getattr(config, "slots", None)):
         _warn_of_too_few(slots, dataset)
     return config

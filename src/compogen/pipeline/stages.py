@@ -16,6 +16,7 @@ from compogen.runs.stages import Row, Stage
 from compogen.support.errors import CompogenError
 from compogen.support.processes import by_first
 from compogen.support.progress import say
+from compogen.training.footprint import weighing
 
 # By what a family sees. Each is told whether the published methods are wanted.
 SCORERS: dict[str, Callable[[Job, bool], Findings]] = {
@@ -29,7 +30,8 @@ def fit(job: Job, stage: Stage) -> None:
     run = job.run
     if stage != "train" and (reason := run.family.refusal(run.config, stage)):
         raise CompogenError(f"{run.path} cannot be replayed. {reason}")
-    model = run.untrained(job.device)
+    with weighing():
+        model = run.untrained(job.device)
     model.remember_pictures()
     model.run_stage(stage, job.dataset, run)
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from compogen.data.content import array_files, has_its_content
 from compogen.data.dataset import Dataset
 from compogen.data.yaml_files import read_yaml
+from compogen.support.arguments import plain_arguments
 from compogen.support.checksums import CHECKSUMS, OWNERS, contents, file_checksum, read_checksums, unrecorded_changes
 from compogen.support.errors import CompogenError
 from compogen.support.files import PathLike
@@ -31,11 +32,12 @@ class Verification:
     unchecked: list[Path] = field(default_factory=list)
 
 
-def verify(path: PathLike) -> Verification:
+@plain_arguments
+def verify(path: PathLike | Dataset) -> Verification:
     """Check every stored byte of a dataset or a run, and of any inside it. Nothing is written.
 
     Args:
-        path: The folder of a dataset or a run.
+        path: A dataset, or the folder of a dataset or a run.
 
     Returns:
         The files that were `checked`, and those that are `unchecked` because no checksum was stored for them.
@@ -46,7 +48,7 @@ def verify(path: PathLike) -> Verification:
     Example:
         >>> compogen.verify("data/pets").unchecked
     """
-    folder, found = Path(path), Verification()
+    folder, found = path.path if isinstance(path, Dataset) else Path(path), Verification()
     if not any((folder / name).is_file() for name in (*OWNERS, CHECKSUMS)):
         raise CompogenError(f"{folder} {'is neither a dataset nor a run' if folder.exists() else 'does not exist'}.")
     if faults := _faults(folder, found):

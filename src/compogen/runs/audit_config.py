@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt
 
 from compogen.runs.settings import Section, Seed
 
@@ -14,7 +14,7 @@ class AuditConfig(Section):
     encoders: tuple[str, ...] = ()  # only a record: nothing is ever loaded from these names
     seed: Seed = 0
     features: Literal["auto", "patches", "slots", "flat"] = "auto"
-    grid: PositiveInt = 6  # patches along the longer side, for pretrained encoders and the stand-in
+    grid: int = Field(default=6, gt=0, le=64)  # patches along the longer side, for pretrained encoders and the stand-in
     # A larger split is sampled.
     train_images: PositiveInt = 2000
     val_images: PositiveInt = 300

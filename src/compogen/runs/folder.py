@@ -14,7 +14,7 @@ from compogen.data.dataset import Dataset
 from compogen.data.yaml_files import read_yaml
 from compogen.runs.settings import Section, differences, explain
 from compogen.runs.stages import Row, Stages
-from compogen.support.checksums import recording
+from compogen.support.checksums import contents, recording
 from compogen.support.errors import CompogenError
 from compogen.support.files import (
     PathLike,
@@ -54,7 +54,8 @@ class DataRecord(Section):
         labels, path = dataset.labels, dataset.path.resolve()
         return cls(
             path=str(path),
-            relative_path=os.path.relpath(path, run.resolve()),
+            # On Windows no relative path leads to another drive.
+            relative_path=os.path.relpath(path, run.resolve()) if path.drive == run.resolve().drive else str(path),
             hash=dataset.hash,
             resolution=dataset.resolution,
             channels=dataset.frames.shape[3],
@@ -114,8 +115,9 @@ class Run(Stages):
     def locked(self) -> AbstractContextManager[None]:
         return _locked(self.path)
 
-    def dataset(self, path: PathLike | None = None) -> Dataset:
+    def dataset(self, path: PathLike | Dataset | None = None) -> Dataset:
         """The data that the run was trained on: at `path`, or beside the run as before, or where it was."""
+        path = path.path if isinstance(path, Dataset) else path
         places = [Path(path)] if path else [self.path.resolve() / self.data.relative_path, Path(self.data.path)]
         found = [Dataset(place) for place in places if path or (place / "manifest.json").exists()]
         for dataset in found:
@@ -183,6 +185,12 @@ def refuse_foreign(out: Path) -> None:
         raise CompogenError(f"{out} already exists and is not a compogen run. Choose another --out.")
 
 
+def _has_work(run: Run) -> bool:
+    """One that failed before it saved anything has none, so other settings lose nothing."""
+    names, inner = contents(run.path)
+    return names != ["config.yaml"] or any(folder.name != DEMO_DATA for folder in inner)
+
+
 @contextmanager
 def start_run(out: PathLike, config: Section, dataset: Dataset) -> Iterator[Run]:
     """Create the run, or reopen it if it has this very config and data, and keep other commands out meanwhile."""
@@ -192,7 +200,7 @@ def start_run(out: PathLike, config: Section, dataset: Dataset) -> Iterator[Run]
         path.mkdir(parents=True, exist_ok=True)
     _refuse_ways_out(path)
     with _locked(path):
-        if not (path / "config.yaml").exists():
+        if not (path / "config.yaml").exists() or not _has_work(Run(path)):
             stored = {
                 "format": FORMAT,
                 "versions": {"compogen": VERSION} | {name: version(name) for name in ("torch", "numpy")},

@@ -7,11 +7,20 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, ValidationError
 
 from compogen.data.yaml_files import as_number
+from compogen.support.arguments import plain
 from compogen.support.errors import CompogenError, unknown_name
 
 Share = Annotated[float, Field(ge=0, le=1)]
 PositiveShare = Annotated[float, Field(gt=0, le=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
+# Far beyond any published size. Within them, `training.footprint` estimates what fits.
+MOST_SLOTS = 256  # a mask's pixel is one byte
+MOST_WIDTH = MOST_BATCH = 2**14
+Slots = Annotated[int, Field(gt=0, le=MOST_SLOTS)]
+Width = Annotated[int, Field(gt=0, le=MOST_WIDTH)]
+Batch = Annotated[int, Field(gt=0, le=MOST_BATCH)]
+Depth = Annotated[int, Field(gt=0, le=256)]  # layers, heads or iterations
+Side = Annotated[int, Field(gt=0, le=128)]  # of a grid of patches, or of a kernel
 
 
 class Section(BaseModel):
@@ -28,7 +37,7 @@ class RunConfig(Section):
 
 class TrainingConfig(Section):
     steps: PositiveInt
-    batch: PositiveInt
+    batch: Batch
     learning_rate: PositiveFloat
     warmup: Share = 0.05
     final_rate: Share = 0.02
@@ -59,7 +68,7 @@ def override(config: SectionT, settings: Mapping[str, Any]) -> SectionT:
         section = values
         for step in sections:
             section = section[step]
-        value = os.fspath(value) if isinstance(value, os.PathLike) else value
+        value = os.fspath(value) if isinstance(value, os.PathLike) else plain(value)
         value = value if isinstance(known[name], str) else as_number(value)
         section[field] = None if value in ("none", "None", "null") else value
     try:

@@ -1,7 +1,7 @@
 """`compogen.study`."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -18,8 +18,9 @@ from compogen.studies.spec import built_in, read_study
 from compogen.studies.summary import Row, collect
 from compogen.studies.tables import tidy_rows
 from compogen.studies.tasks import Train
+from compogen.support.arguments import plain_arguments, wrong_argument
 from compogen.support.errors import CompogenError, counted, unknown_name
-from compogen.support.files import PathLike, write_json
+from compogen.support.files import PathLike, needing_room, write_json
 from compogen.support.progress import say
 from compogen.training.devices import choose_device
 
@@ -36,6 +37,7 @@ class StudyOutcome:
     pages: list[Path]
 
 
+@plain_arguments
 def study(
     studies: PathLike | Sequence[PathLike],
     out: PathLike,
@@ -68,6 +70,8 @@ def study(
     Example:
         >>> compogen.study("grid.yaml", "results", dry_run=True).runs
     """
+    if not isinstance(studies, str | os.PathLike | Iterable):
+        raise wrong_argument("studies", "a name, a file, or a list of them", studies)
     out, faults = Path(out), dict[str, Fault]()
     store = out.resolve() / STORE
     _check_options(executor, workers, slurm)
@@ -87,9 +91,10 @@ def study(
 
     tasks = unfinished((task for plan in plans for task in plan.tasks), store)
     pool = _pool(executor, store, workers, slurm or {}, device) if tasks else None
-    (store / "locks").mkdir(parents=True, exist_ok=True)
     for plan in plans:
-        (out / plan.study.name).mkdir(exist_ok=True)
+        with needing_room(out):
+            (store / "locks").mkdir(parents=True, exist_ok=True)
+            (out / plan.study.name).mkdir(exist_ok=True)
         write_json(out / plan.study.name / RECORD, {"format": 1, "study": plan.study.spec.model_dump(mode="json")})
     unwritten = {plan.study.name: (plan, {task.key for task in plan.tasks}) for plan in plans}
 
@@ -97,7 +102,7 @@ def study(
         for name, (plan, keys) in list(unwritten.items()):
             if not keys & still_open:
                 del unwritten[name]
-                with FileLock(store / "locks" / f"study-{name}"):
+                with needing_room(out), FileLock(store / "locks" / f"study-{name}"):
                     say(f"Wrote {write_outputs(plan, collect(plan, store, faults), out / name)}")
 
     try:

@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol
 from compogen.studies.tasks import Task
 from compogen.studies.worker import Job
 from compogen.support.errors import CompogenError
+from compogen.support.files import say_if_held
 from compogen.support.launch import launched_processes
 from compogen.support.progress import say
 from compogen.support.registry import Source
@@ -100,6 +101,8 @@ def run_tasks(
                             starting[-1].file("error").unlink(missing_ok=True)
                             running.add(key)
                             busy.add(folders[key])
+                    for job in starting:
+                        say_if_held(job.lock, store / job.task.folder)
                     if starting:
                         pool.submit(starting)
                     on_progress(running | waiting.keys())

@@ -3,13 +3,16 @@
 import os
 import pickle
 import signal
+import threading
 import traceback
 from dataclasses import dataclass
 from pathlib import Path
+from queue import SimpleQueue
 
 from filelock import FileLock
 
 from compogen.studies.tasks import Task
+from compogen.support.capacity import needing_memory
 from compogen.support.errors import CompogenError
 from compogen.support.files import write_atomically
 from compogen.support.memory import keep_freed_memory
@@ -29,13 +32,17 @@ class Job:
         """Its `log`, its `error`, or the number of its job in `slurm`."""
         return self.store / "logs" / f"{self.task.key}.{suffix}"
 
+    @property
+    def lock(self) -> Path:
+        return self.store / "locks" / self.task.folder.name
+
     def perform(self) -> bool:
         """Whether it succeeded. If another command is at work in the task's folder, this waits for it."""
         keep_freed_memory()
         try:
             for source in self.sources:
                 source.load()
-            with FileLock(self.store / "locks" / self.task.folder.name):
+            with FileLock(self.lock), needing_memory():
                 if not self.task.done(self.store):
                     self.task.run(self.store, self.device)
         except Exception as error:
@@ -46,13 +53,26 @@ class Job:
         return True
 
 
+def _listen(jobs: SimpleQueue[Job | None]) -> None:
+    """Stdin closes when the study's process ends, however it ends. The job at hand then saves and stops."""
+    try:
+        requests = os.fdopen(0, "rb")
+        while requests.peek(1):
+            jobs.put(pickle.load(requests))
+    except Exception:
+        traceback.print_exc()
+    finally:
+        jobs.put(None)
+        os.kill(os.getpid(), signal.SIGTERM)
+
+
 def serve() -> None:
     """Take pickled jobs from stdin, and answer each with a line. A failure may spoil a device, so it is the last."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     answers = os.fdopen(os.dup(1), "wb", buffering=0)
-    requests = os.fdopen(0, "rb")
-    while requests.peek(1):
-        job: Job = pickle.load(requests)
+    jobs: SimpleQueue[Job | None] = SimpleQueue()
+    threading.Thread(target=_listen, args=(jobs,), daemon=True).start()
+    while job := jobs.get():
         with job.file("log").open("ab") as log:
             os.dup2(log.fileno(), 1)
             os.dup2(log.fileno(), 2)

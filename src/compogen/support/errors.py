@@ -26,6 +26,6 @@ def counted(count: int, one: str, several: str | None = None) -> str:
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> CompogenError:
     """The error for a name that is not among `known`, with the nearest one that is."""
     choices = list(known)
-    nearest = difflib.get_close_matches(name, choices, n=1)
+    nearest = difflib.get_close_matches(str(name), choices, n=1)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
     return CompogenError(f"There is no {kind} {name!r}.{hint} The choices are: {', '.join(choices)}.")

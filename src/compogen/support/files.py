@@ -14,6 +14,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from compogen.support.errors import CompogenError
+from compogen.support.progress import say
 
 PathLike = str | os.PathLike[str]
 NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
@@ -25,11 +26,15 @@ def needing_room(path: Path) -> Iterator[None]:
     """Turn a full disk, or a quota, into a message about `path`."""
     try:
         yield
-    except OSError as error:
-        if error.errno not in NO_ROOM:
+    except CompogenError:
+        raise
+    except Exception as error:
+        # safetensors and FFmpeg give only the system's words.
+        causes = [code for code in NO_ROOM if code == getattr(error, "errno", None) or os.strerror(code) in str(error)]
+        if not causes:
             raise
         raise CompogenError(
-            f"There is no room to write {path} ({error.strerror}). What was finished is kept. "
+            f"There is no room to write {path} ({os.strerror(causes[0])}). What was finished is kept. "
             "Free some disk space, and run the same command again."
         ) from error
 
@@ -86,6 +91,15 @@ def exclusive(lock_file: Path, guarded: Path) -> Iterator[None]:
             yield
     finally:
         lock.release()
+
+
+def say_if_held(lock_file: Path, guarded: Path) -> None:
+    """For those about to wait for a lock, so that they never wait in silence."""
+    try:
+        with needing_room(guarded), FileLock(lock_file, blocking=False):
+            pass
+    except Timeout:
+        say(f"Waiting for another command, which is working in {guarded}.")
 
 
 def refuse_existing(path: Path) -> None:

@@ -87,10 +87,12 @@ def _execute(name: str, file: Path) -> None:
 
 
 @contextmanager
-def running(failure: str) -> Iterator[None]:
+def running(failure: str, passing: type[Exception] | tuple[()] = ()) -> Iterator[None]:
     """Turn whatever a user's code raises into a message that starts with `failure` and gives the line."""
     try:
         yield
+    except passing:
+        raise
     except Exception as error:
         cause = str(error) if isinstance(error, CompogenError) else f"{type(error).__name__}: {error}"
         raise CompogenError(f"{failure}. {cause}{_users_line(error)}") from error

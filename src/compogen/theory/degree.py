@@ -10,6 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from compogen.support.arguments import plain_arguments
 from compogen.support.errors import CompogenError
 from compogen.theory.derivatives import Function, check_latent, precise, values_of
 
@@ -33,6 +34,7 @@ class Interaction(NamedTuple):
 
 
 @torch.no_grad()
+@plain_arguments
 def interaction(
     decoder: Function,
     latent: Tensor,

@@ -18,6 +18,8 @@ Function = Callable[[Tensor], Decoded | Tensor]
 
 
 def check_latent(latent: Tensor, name: str = "The latent") -> None:
+    if not isinstance(latent, Tensor):
+        raise CompogenError(f"{name} must be a tensor [batch, slots, dim], and is {type(latent).__name__}.")
     if latent.ndim != 3 or not latent.numel() or not latent.is_floating_point():
         raise CompogenError(
             f"{name} must be non-empty floats [batch, slots, dim], and is {latent.dtype} {list(latent.shape)}. "

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from compogen.support.arguments import plain_arguments
 from compogen.support.errors import CompogenError
 from compogen.theory.derivatives import Function, check_latent, differentiating, directional, precise, pull_back, trace
 
@@ -16,6 +17,7 @@ MOST_EXACT_TERMS = 20_000
 ROWS = 256  # latents differentiated at once by the exact form
 
 
+@plain_arguments
 def cross_slot_penalty(
     decoder: Function,
     latent: Tensor,

@@ -13,7 +13,7 @@ def choose_device(name: str = "auto") -> torch.device:
     try:
         device = torch.device(name)
         torch.empty(1, device=device)
-    except (RuntimeError, AssertionError, ImportError) as error:
+    except (RuntimeError, AssertionError, ImportError, TypeError) as error:
         cause = str(error).splitlines()[0]
         raise CompogenError(f"The device {name!r} cannot be used here ({cause}). Try --device cpu.") from error
     return device

@@ -12,7 +12,7 @@ from torch import Tensor
 from compogen.data.dataset import Dataset
 from compogen.nn.pretrained import PretrainedBackbone
 from compogen.support.cache import cache_folder
-from compogen.support.files import needing_room
+from compogen.support.files import needing_room, say_if_held
 from compogen.support.progress import progress
 from compogen.training.batches import Rows
 from compogen.training.devices import batch_factor
@@ -48,6 +48,7 @@ class CachedFeatures:
         rows, marks = folder / "rows.float16", folder / "checksums.uint32"
         shape = len(dataset.frames), backbone.width, *backbone.grid
         row_bytes = 2 * int(np.prod(shape[1:]))
+        say_if_held(folder / "lock", folder)
         with needing_room(folder), FileLock(folder / "lock"):  # the lock makes its folder
             lengths = {marks: 4 * shape[0], rows: shape[0] * row_bytes}
             if any(not path.exists() or path.stat().st_size != length for path, length in lengths.items()):

@@ -16,6 +16,7 @@ from compogen.support.shares import average, divided
 from compogen.training.batches import Batches
 from compogen.training.capture import Graph
 from compogen.training.devices import mixed_precision
+from compogen.training.footprint import require_step_fits
 from compogen.training.interruption import deferred_interrupts
 from compogen.training.optimisers import OptimiserName, make_optimisers, zero_vanished_moments
 from compogen.training.replicas import as_one
@@ -149,6 +150,8 @@ def fit(
     model.train()
     with as_one(model), seeded(seed, take.device):
         first, log = checkpoint.restore(model, take.optimisers) if checkpoint else (0, [])
+        if batches is not None and take.device.type == "cpu":  # a card refuses what does not fit, and is not killed
+            require_step_fits(model, lambda: loss(torch.zeros(())), batches, title)
         saved_at = time.monotonic()
         with progress(title, schedule.steps, first) as advance, deferred_interrupts(bool(checkpoint)) as interrupted:
             for step in range(first + 1, schedule.steps + 1):
@@ -174,6 +177,6 @@ def _summary(means: dict[str, float], step: int, title: str) -> dict[str, float]
     if broken:
         raise CompogenError(
             f"The loss of {title} became non-finite by step {step} (in: {', '.join(broken)}). "
-            "Lower the learning rate or the loss weights, and train into a new folder."
+            "Lower the learning rate or the loss weights, and choose a new folder if this has a checkpoint."
         )
     return {"step": step} | means

@@ -11,6 +11,7 @@ from compogen.data.dataset import ABSENT, Labels
 from compogen.support.errors import CompogenError
 
 SCORED_SHARES = {"val": 1 / 12, "id": 1 / 8, "ood": 1 / 8}  # the other two thirds are `train`
+MOST_SCENES = 10_000_000  # all are cast in memory before the first is drawn
 FEWEST_SCENES = 12  # one in `val`
 PATIENT_ROUNDS = 100
 
@@ -45,6 +46,8 @@ class Cast:
 
 def cast_scenes(catalogue: Catalogue, size: int, by: str, rng: np.random.Generator) -> Cast:
     """Draw the held-out combinations, and then `size` scenes, uniformly within each split."""
+    if size > MOST_SCENES:
+        raise CompogenError(f"size is {size:,}. Make it {MOST_SCENES:,} or less.")
     sprites, backgrounds = np.indices((len(catalogue.sprite_objects), len(catalogue.background_names))).reshape(2, -1)
     singles = catalogue.labels(np.stack([sprites, backgrounds], axis=1))
     held = draw_held_out(by, singles, rng)

@@ -9,6 +9,7 @@ from PIL import Image
 
 from compogen.data.dataset import Dataset
 from compogen.data.images import list_images, open_image, read_image
+from compogen.support.arguments import plain_arguments
 from compogen.support.errors import CompogenError
 from compogen.support.files import PathLike, refuse_existing
 from compogen.worlds.layouts import choose_layout
@@ -17,6 +18,7 @@ from compogen.worlds.scenes import DEFAULT_SIZE, build_scenes
 Key = TypeVar("Key", bound=Hashable)
 
 
+@plain_arguments
 def compose(
     objects: PathLike,
     backgrounds: PathLike,

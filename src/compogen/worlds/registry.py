@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from compogen.data.dataset import Dataset
+from compogen.support.arguments import plain_arguments
 from compogen.support.errors import CompogenError, unknown_name
 from compogen.support.files import PathLike, refuse_existing
 from compogen.support.registry import OWN_IMAGE_WORLDS, OWN_VIDEO_WORLDS, Factory, is_own_name, registry_of, running
@@ -70,6 +71,7 @@ def register_video_world(name: str) -> Callable[[Factory], Factory]:
     return OWN_VIDEO_WORLDS.adding(name)
 
 
+@plain_arguments
 def make(
     world: str,
     out: PathLike,

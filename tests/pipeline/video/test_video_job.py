@@ -15,6 +15,7 @@ from compogen.data.dataset import Dataset
 from compogen.families.contrastive import model as family
 from compogen.metrics import rank_predictions
 from compogen.runs.exhibits import Exhibits
+from compogen.training.footprint import REHEARSED
 
 SMALL = {"encoder.hidden": 64, "dynamics.hidden": 64, "training.batch": 16}
 
@@ -69,11 +70,12 @@ def test_an_interrupted_run_ends_with_the_same_weights(grid, tmp_path, monkeypat
     compogen.train("cswm", grid, tmp_path / "whole", steps=6, settings=SMALL)
     loss, calls = family.contrastive_dynamics_loss, []
 
-    def interrupting(*arguments, **named):
-        calls.append(None)
-        if len(calls) == 3:
-            signal.raise_signal(signal.SIGINT)
-        return loss(*arguments, **named)
+    def interrupting(network, clips, settings):
+        if len(clips.starts) > max(REHEARSED):
+            calls.append(None)
+            if len(calls) == 3:
+                signal.raise_signal(signal.SIGINT)
+        return loss(network, clips, settings)
 
     monkeypatch.setattr(family, "contrastive_dynamics_loss", interrupting)
     with pytest.raises(KeyboardInterrupt):
@@ -139,12 +141,14 @@ def test_encoding_pads_frames_as_import_does(learned, grid, tmp_path):
     imported = compogen.data.import_dataset(tmp_path, tmp_path / "data", kind="videos", resolution=grid.resolution[0])
     model = compogen.load(learned[0])
     assert model.encode(wide).equal(model.encode(imported.frames))
+    assert model.encode(torch.tensor(np.array(wide)).movedim(-1, -3) / 255).equal(model.encode(wide))
 
 
 def test_mistakes_with_a_loaded_model(learned, grid):
     model, frames = compogen.load(learned[0]), grid.frames[:2]
     for call, cause in [
-        (lambda: model.encode(frames / 255), "uint8"),
+        (lambda: model.encode(frames * 1.0), "floats from 0 to 1"),
+        (lambda: model.encode(None), "takes frames"),
         (lambda: model.rollout(frames[0], [1]), r"\[time, H, W, C\]"),
         (lambda: model.rollout(frames), r"takes actions \[2 or more\]"),
         (lambda: model.rollout(frames, [1, 2], steps=3), r"takes actions \[4\]"),

@@ -3,7 +3,7 @@
 from typing import Literal
 
 import torch
-from pydantic import NonNegativeInt, PositiveFloat
+from pydantic import Field, PositiveFloat
 from torch import Tensor
 from torch.nn import functional
 
@@ -20,7 +20,7 @@ class Contrast(Section):
     margin: PositiveFloat = 1.0
     scale: PositiveFloat = 1.0  # of the slot-mean squared distance; C-SWM's is 0.5 / 0.5^2
     anchor: Literal["prediction", "state"] = "prediction"  # what the negatives are pushed away from
-    shift: NonNegativeInt = 4  # CRL's augmentation, in pixels
+    shift: int = Field(default=4, ge=0, le=128)  # CRL's augmentation, in pixels
 
     def energy(self, first: Tensor, second: Tensor) -> Tensor:
         return self.scale * (first - second).square().sum(dim=-1).mean(dim=-1)

@@ -11,21 +11,31 @@ from pydantic import (
     model_validator,
 )
 
-from compogen.runs.settings import PositiveShare, RunConfig, Section, Share, TrainingConfig
+from compogen.runs.settings import (
+    MOST_BATCH,
+    Batch,
+    PositiveShare,
+    RunConfig,
+    Section,
+    Share,
+    Slots,
+    TrainingConfig,
+    Width,
+)
 
 
 class ReplayConfig(Section):
     steps: PositiveInt = 700
     learning_rate: PositiveFloat = 1e-3
-    batch: PositiveInt = 32
-    real: NonNegativeInt = 16
+    batch: Batch = 32
+    real: int = Field(default=16, ge=0, le=MOST_BATCH)
     reuse: PositiveInt = 1
 
 
 class PublishedReplayConfig(Section):
     steps: PositiveInt = 15_000
     learning_rate: PositiveFloat = 5e-4
-    batch: PositiveInt = 64
+    batch: Batch = 64
 
 
 class SearchConfig(Section):
@@ -46,8 +56,8 @@ class PublishedSearchConfig(Section):
 
 class ImageConfig(RunConfig):
     resolution: int = Field(default=64, ge=8)  # longer side; larger data is scaled down to it
-    slots: PositiveInt = 3
-    dim: PositiveInt = 40
+    slots: Slots = 3
+    dim: Width = 40
     training: TrainingConfig = TrainingConfig(steps=2000, batch=32, learning_rate=2e-3, clip=0.1)
     micro_batch: PositiveInt | None = None  # most images at once; a step sums the gradients of several
     readout_steps: PositiveInt = 1500

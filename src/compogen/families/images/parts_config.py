@@ -5,12 +5,12 @@ They share it because a setting such as `encoder.kind` moves a run from one to a
 
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from compogen.families.images.config import ImageConfig
 from compogen.families.layered.config import LayersConfig
 from compogen.families.slot_vae.config import LossConfig
-from compogen.runs.settings import PositiveShare, Section
+from compogen.runs.settings import MOST_WIDTH, Depth, PositiveShare, Section, Side, Width
 from compogen.support.errors import unknown_name
 from compogen.support.registry import DECODERS, ENCODERS, Registry, is_own_name, registry_of
 
@@ -35,29 +35,29 @@ class EncoderConfig(Section):
     kind: Annotated[str, _one_of(ENCODER_KINDS, ENCODERS)] = "layered"
     base: str | None = None  # a pretrained encoder in place of the ViT: a short name, a Hub name or a folder
     lora: bool = False
-    grid: PositiveInt = 8  # patches along the longer side
+    grid: Side = 8  # patches along the longer side
     stem: bool = False  # embed patches by two convolutions, and not linearly
-    width: PositiveInt = 48
-    depth: PositiveInt = 1
-    heads: PositiveInt = 2
-    expansion: PositiveInt = 2
-    slot_depth: PositiveInt = 2  # Transformer layers, or Slot Attention iterations
-    hidden: int = Field(default=256, ge=4)  # of the layered, glimpse, groups and flat encoders
+    width: Width = 48
+    depth: Depth = 1
+    heads: Depth = 2
+    expansion: Depth = 2
+    slot_depth: Depth = 2  # Transformer layers, or Slot Attention iterations
+    hidden: int = Field(default=256, ge=4, le=MOST_WIDTH)  # of the layered, glimpse, groups and flat encoders
     # Layered, glimpse and groups:
     window: PositiveShare = 0.56  # a little more than the largest object, as a share of the longer side
-    background_dim: PositiveInt = 6
+    background_dim: Width = 6
 
 
 class DecoderConfig(Section):
     kind: Annotated[str, _one_of(DECODER_KINDS, DECODERS)] = "layered"
     target: Literal["pixels", "features"] = "pixels"
-    degree: NonNegativeInt = 1  # of the polynomial decoder
-    hidden: int = Field(default=256, ge=4)  # of the MLPs on slots
+    degree: int = Field(default=1, ge=0, le=16)  # of the polynomial decoder
+    hidden: int = Field(default=256, ge=4, le=MOST_WIDTH)  # of the MLPs on slots
     # Cross-attention:
-    width: PositiveInt = 64
-    heads: PositiveInt = 4
-    head_dim: PositiveInt = 16
-    depth: PositiveInt = 2
+    width: Width = 64
+    heads: Depth = 4
+    head_dim: Width = 16
+    depth: Depth = 2
 
 
 class PartsConfig(ImageConfig):

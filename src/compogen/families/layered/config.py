@@ -2,17 +2,17 @@
 
 from typing import Any
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeFloat
 
-from compogen.runs.settings import Section
+from compogen.runs.settings import MOST_SLOTS, Section, Width
 
 
 class LayersConfig(Section):
     """The layered model's own settings. It does not use `loss`."""
 
     canvas: int = Field(default=24, ge=4, multiple_of=4)  # the most pixels along an object's window
-    spare_slots: NonNegativeInt = 0  # on top of `slots`, for scenery that looks like an object
-    texture_dim: PositiveInt = 8
+    spare_slots: int = Field(default=0, ge=0, lt=MOST_SLOTS)  # on top of `slots`, for scenery that looks like an object
+    texture_dim: Width = 8
     # In training, against the negative log-likelihood of a pixel:
     presence: NonNegativeFloat = 0.01  # for each object
     colour: NonNegativeFloat = 10.0  # on the objects' squared error, which the likelihood's heavy tails would let go

@@ -21,6 +21,7 @@ from compogen.families.layered.replay import layered_replay_loss, recombine
 from compogen.families.layered.search import SceneSearch, candidates, search_scenes
 from compogen.families.layered.surprise import surprise
 from compogen.nn.protocols import Decoded
+from compogen.runs.settings import MOST_SLOTS
 from compogen.support.errors import CompogenError
 from compogen.training.loop import Loss, Schedule, fit
 from compogen.training.state import Checkpoint
@@ -48,6 +49,9 @@ class LayeredModel(PartsModel):
             ),
             "The layered model replays the parts of real images, so replay.real must be at least 1.": (
                 not config.replay.real
+            ),
+            f"slots and layers.spare_slots must not exceed {MOST_SLOTS} together.": (
+                config.slots + config.layers.spare_slots > MOST_SLOTS
             ),
         }
 

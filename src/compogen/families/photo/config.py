@@ -44,7 +44,7 @@ class SearchConfig(Section):
 
 
 class ReplayConfig(Section):
-    scenes: PositiveInt = 800
+    scenes: int = Field(default=800, gt=0, le=100_000)
     strength: NonNegativeFloat = 0.2  # how far the directions in which a moved object's slot changes are shrunk
     relight: Share = 0.5  # how far an object takes on the colour cast of its new background
 

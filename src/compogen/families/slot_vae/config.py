@@ -14,7 +14,7 @@ class LossConfig(Section):
     foreground: NonNegativeFloat = 2e-3
     groups: NonNegativeFloat = 3e-3  # on the decoder's masks straying from the groups encoder's
     cross_slot: NonNegativeFloat = 0.0  # on equation 3.2, estimated at random
-    cross_slot_order: int = Field(default=2, ge=2)
+    cross_slot_order: int = Field(default=2, ge=2, le=16)
     ramp: Share = 0.3  # of training, over which the regularisers rise from zero
     error: Literal["mean", "sum"] = "mean"  # over an image's values
     pixel_share: PositiveShare = 1.0  # decoded in a step

@@ -56,7 +56,7 @@ def _upper_class(values: Tensor) -> Tensor:
 
 
 def _k_means(points: Tensor, seeds: Tensor) -> Tensor:
-    arrays = (part.double().cpu().numpy() for part in (points, seeds.unique(dim=0)))
+    arrays = (part.cpu().double().numpy() for part in (points, seeds.unique(dim=0)))
     return torch.from_numpy(kmeans2(*arrays, ROUNDS, minit="matrix")[1]).to(points.device)
 
 

@@ -6,11 +6,11 @@ The defaults are the `cwm` preset on Markovian data.
 import json
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 
 from compogen.families.contrastive.loss import Contrast
 from compogen.families.images.parts_config import PartsConfig
-from compogen.runs.settings import RunConfig, Section, TrainingConfig
+from compogen.runs.settings import Depth, RunConfig, Section, Side, Slots, TrainingConfig, Width
 
 SMALLEST_SIDE = 20
 
@@ -21,36 +21,37 @@ def _from_json(value: Any) -> Any:
 
 # On a command line these are JSON: --encoder.layers '[[32, 5, 5, 0], [16, 1, 1, 0]]'.
 Listed = BeforeValidator(_from_json)
-Layer = tuple[PositiveInt, PositiveInt, PositiveInt, NonNegativeInt]  # channels, kernel, stride, padding
+Padding = Annotated[int, Field(ge=0, le=128)]
+Layer = tuple[Width, Side, Side, Padding]  # channels, kernel, stride, padding
 Method = Literal["cwm", "cswm", "crl", "ae", "seq-ae", "slot-attention", "layered"]
 
 
 class VideoEncoderConfig(Section):
     layers: Annotated[tuple[Layer, ...], Field(min_length=1), Listed] = ((32, 5, 5, 0), (16, 1, 1, 0))
-    hidden: PositiveInt = 256
+    hidden: Width = 256
     batch_norm: bool = True  # ours, in the distributed encoder; C-SWM's always has it, and Slot Attention's never
     # The kernel, stride and padding that make C-SWM's object maps.
-    maps: Annotated[tuple[PositiveInt, PositiveInt, NonNegativeInt], Listed] = (3, 1, 1)
-    iterations: PositiveInt = 3  # of Slot Attention
+    maps: Annotated[tuple[Side, Side, Padding], Listed] = (3, 1, 1)
+    iterations: Depth = 3  # of Slot Attention
 
 
 class DynamicsConfig(Section):
     kind: Literal["mlp", "graph", "transformer"] = "mlp"
-    hidden: PositiveInt = 256  # of the MLP or the graph network
+    hidden: Width = 256  # of the MLP or the graph network
     # Transformer:
-    width: PositiveInt = 64
-    depth: PositiveInt = 2
-    heads: PositiveInt = 4
-    context: PositiveInt = 4
+    width: Width = 64
+    depth: Depth = 2
+    heads: Depth = 4
+    context: Width = 4
 
 
 class VideoDecoderConfig(Section):
     mean_frame: bool = True  # ours: draw the difference from the mean training frame
     # The rest size the broadcast decoder of Slot Attention and of a frozen CWM; an auto-encoder's mirrors its encoder.
     # Channels, kernel and stride of each transposed convolution; then the kernel and stride of the output layer.
-    layers: Annotated[tuple[tuple[PositiveInt, PositiveInt, PositiveInt], ...], Listed] = ((48, 1, 1), (48, 1, 1))
-    output: Annotated[tuple[PositiveInt, PositiveInt], Listed] = (5, 5)
-    dim: PositiveInt = 32  # of the slots into which a frozen code is split
+    layers: Annotated[tuple[tuple[Width, Side, Side], ...], Listed] = ((48, 1, 1), (48, 1, 1))
+    output: Annotated[tuple[Side, Side], Listed] = (5, 5)
+    dim: Width = 32  # of the slots into which a frozen code is split
 
 
 class VideoConfig(RunConfig):
@@ -59,8 +60,8 @@ class VideoConfig(RunConfig):
     method: Method = "cwm"
     frozen: str | None = None  # a CWM run; only a slot decoder on its code is trained
     resolution: int = Field(default=50, ge=SMALLEST_SIDE)  # longer side; larger data is scaled down to it
-    slots: PositiveInt = 6  # of C-SWM, Slot Attention and the slot decoder
-    dim: PositiveInt = 50
+    slots: Slots = 6  # of C-SWM, Slot Attention and the slot decoder
+    dim: Width = 50
     encoder: VideoEncoderConfig = VideoEncoderConfig()
     dynamics: DynamicsConfig = DynamicsConfig()
     decoder: VideoDecoderConfig = VideoDecoderConfig()

@@ -11,6 +11,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from compogen.data.dataset import Dataset
+from compogen.data.pixels import as_frames
 from compogen.data.video.recording import Frame
 from compogen.families.interface import Fields, Method, Model, Request
 from compogen.families.predictions import Prediction
@@ -25,6 +26,7 @@ from compogen.nn.video.world_model import WorldModel
 from compogen.runs.folder import DataRecord
 from compogen.runs.settings import flatten, override
 from compogen.runs.stages import Stage, Stages
+from compogen.support.arguments import plain_arguments
 from compogen.support.errors import CompogenError
 from compogen.training.clips import Clips, clip_starts, sample_frames, window_batches
 from compogen.training.devices import batch_factor
@@ -38,7 +40,7 @@ BATCH_PIXELS = 2**18  # handled at once on a CPU: about 100 frames at 50 px
 class VideoModel(Model):
     """A model of video: an encoder, with dynamics or a decoder or both. `compogen.load` returns one.
 
-    It takes frames as a dataset stores them, uint8 [..., H, W, C].
+    It takes frames as a dataset stores them, uint8 [..., H, W, C], or as floats from 0 to 1, channels first or last.
 
     Attributes:
         config: The run's settings.
@@ -62,18 +64,14 @@ class VideoModel(Model):
     @torch.no_grad()
     def encode(self, frames: ArrayLike) -> Tensor:
         """Latents [..., slots, dim] of frames [..., H, W, C]. Frames of another size are fitted as on import."""
-        stored, channels = as_array(frames), self.data.channels
-        if stored.dtype != np.uint8 or stored.ndim < 3 or stored.shape[-1] != channels or not stored.size:
-            raise CompogenError(
-                f"This model takes uint8 frames [..., H, W, {channels}], and got {stored.dtype} {stored.shape}. "
-                "For float tensors, call `model.network.encoder`."
-            )
+        stored = as_frames(as_array(frames), self.data.channels)
         flat = stored.reshape(-1, *stored.shape[-3:])
         parts = (self._as_stored(flat[first : first + self.batch]) for first in range(0, len(flat), self.batch))
         latents = torch.cat([self.network.encoder(frame_tensor(part, self.size, self.device)) for part in parts])
         return latents.view(*stored.shape[:-3], *latents.shape[1:])
 
     @torch.no_grad()
+    @plain_arguments
     def rollout(self, frames: ArrayLike, actions: ArrayLike | None = None, steps: int | None = None) -> Tensor:
         """The latents [steps, slots, dim] predicted to follow the frames seen, [time, H, W, C], in open loop.
 
@@ -93,6 +91,11 @@ class VideoModel(Model):
         """uint8 frames [..., H, W, C] at the model's size, from latents [..., slots, dim]."""
         if self.network.decoder is None:
             raise CompogenError("This model has no decoder. Train ae, seq-ae, slot-attention or slot-decoder.")
+        values = as_array(latents)
+        if values.dtype.kind != "f" or values.shape[-2:] != self.shape or not values.size:
+            slots, dim = self.shape
+            raise CompogenError(f"It decodes floats [..., {slots}, {dim}], and got {values.dtype} {values.shape}.")
+        latents = torch.tensor(values, dtype=torch.float32)
         parts = latents.to(self.device).reshape(-1, *latents.shape[-2:]).split(self.batch)
         frames = np.concatenate([to_frames(self.network.decoder(part).values) for part in parts])
         return frames.reshape(*latents.shape[:-2], *frames.shape[1:])

@@ -9,9 +9,11 @@ import numpy as np
 
 from compogen.data.dataset import ABSENT, Dataset
 from compogen.data.writer import create_dataset
+from compogen.support.arguments import require_between
 from compogen.support.errors import CompogenError
 from compogen.support.files import PathLike
 from compogen.support.progress import progress
+from compogen.worlds.casting import MOST_SCENES
 
 TINY = 50  # below this many training episodes a dataset is a trial, and its held-out parts shrink with it
 SMALLEST_RESOLUTION, LARGEST_RESOLUTION = 16, 512
@@ -120,9 +122,9 @@ def write_world(
         held_out = world.counts.held_out if size >= TINY else 2 * size
     if pairs is None:
         pairs = world.counts.pairs if size >= TINY else 10 * size
-    for name, value, least in ("size", size, 1), ("seed", seed, 0), ("held_out", held_out, 1), ("pairs", pairs, 0):
-        if value < least:
-            raise CompogenError(f"{name} is {value}. Make it {least} or more.")
+    require_between("seed", seed, 0)
+    for name, value, least in ("size", size, 1), ("held_out", held_out, 1), ("pairs", pairs, 0):
+        require_between(name, value, least, MOST_SCENES)
 
     scored = held_out, partial(world.episode, held_out=True)
     parts: dict[str, tuple[int, Callable[[np.random.Generator], Episode]]]
