@@ -11,6 +11,7 @@ from compogen.metrics.reconstruction import lpips, mse, psnr, ssim
 from compogen.metrics.segmentation import foreground_ari
 from compogen.metrics.separability import object_separability
 from compogen.metrics.similarity import cka, rsa, transition_similarity
+from compogen.metrics.tracks import video_scores
 
 __all__ = [
     "CollapseWarning",
@@ -30,5 +31,6 @@ __all__ = [
     "segmentation_scores",
     "ssim",
     "transition_similarity",
+    "video_scores",
     "worst_group_accuracy",
 ]
