@@ -36,7 +36,22 @@ class MaskFolder:
 
     def reserve(self, source: str) -> Write:
         """The next picture's name and row. What it returns does the rest of `add`, and may run in any thread."""
-        name = self._free_name(Path(source).stem)
+        return self._reserve(source, self._free_name(Path(source).stem))
+
+    def subfolder(self, stem: str) -> Path:
+        """A new one, for the files of one video."""
+        self._taken |= {"overlays", "cutouts"}
+        (folder := self._folder / self._free_name(stem.replace(".", "-"))).mkdir()
+        return folder
+
+    def reserve_frame(self, source: str, frame: int, name: str, files: dict[str, str]) -> Write:
+        """As `reserve`, under a `name` in a subfolder. `files` are further columns, with the video's `overlay`."""
+        write = self._reserve(source, name)
+        self._rows[-1] |= {"frame": frame} | {column: _cell(file) for column, file in files.items()}
+        self._images[-1]["frame_id"] = frame
+        return write
+
+    def _reserve(self, source: str, name: str) -> Write:
         shown = source.encode(errors="surrogateescape").decode(errors="replace")
         self._rows.append({"input": _cell(shown), "mask": _cell(f"{name}.png")})
         self._images.append({"file_name": shown})
@@ -45,7 +60,7 @@ class MaskFolder:
 
     def _write(self, place: int, name: str, mask: np.ndarray, picture: Image.Image | None) -> None:
         Image.fromarray(mask).save(self._folder / f"{name}.png")
-        if picture is not None and self._overlays:
+        if picture is not None and self._overlays and "overlay" not in self._rows[place]:
             small = picture.copy()
             small.thumbnail((OVERLAY_SIDE, OVERLAY_SIDE))
             self._rows[place]["overlay"] = self._save(overlay(small, mask), f"overlays/{name}.jpg")
@@ -68,12 +83,13 @@ class MaskFolder:
         return name
 
     def _save(self, image: Image.Image, name: str) -> str:
-        (self._folder / name).parent.mkdir(exist_ok=True)
+        (self._folder / name).parent.mkdir(parents=True, exist_ok=True)
         image.save(self._folder / name, quality=90)
         return name
 
     def _finish(self) -> None:
-        write_table(self._folder / "index.csv", list(self._rows[0]), [list(row.values()) for row in self._rows])
+        columns = list(dict.fromkeys(chain(*self._rows)))
+        write_table(self._folder / "index.csv", columns, ([row.get(one, "") for one in columns] for row in self._rows))
         if self._coco:
             write_json(self._folder / "coco.json", coco_content(self._images, self._annotations), indent=None)
 

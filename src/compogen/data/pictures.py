@@ -34,15 +34,21 @@ def image_files(paths: Sequence[Path]) -> list[Path]:
     return files
 
 
-def listed(pictures: Picture | Iterable[Picture]) -> Iterator[Picture]:
-    """One picture or several, with each folder's images in its place."""
+def each(pictures: Picture | Iterable[Picture]) -> Iterator[Picture]:
+    """One picture or several."""
     is_one = isinstance(pictures, str | os.PathLike | Image.Image) or getattr(pictures, "ndim", 4) < 4
     count = 0
     for picture in pictures if isinstance(pictures, Iterable) and not is_one else [pictures]:
         count += 1
-        yield from image_files([Path(picture)]) if isinstance(picture, str | os.PathLike) else [picture]  # type: ignore[misc]
+        yield picture  # type: ignore[misc]
     if not count:
         raise CompogenError("No images were given.")
+
+
+def listed(pictures: Picture | Iterable[Picture]) -> Iterator[Picture]:
+    """With each folder's images in its place."""
+    for picture in each(pictures):
+        yield from image_files([Path(picture)]) if isinstance(picture, str | os.PathLike) else [picture]
 
 
 def as_images(pictures: Picture | Iterable[Picture]) -> Iterator[Image.Image]:

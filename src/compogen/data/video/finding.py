@@ -1,0 +1,86 @@
+"""Sorts what a user gives into videos and still pictures."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Literal
+
+from PIL import Image
+
+from compogen.data.formats.folders import MASK_FOLDERS
+from compogen.data.images import list_images, natural_key, walk_files
+from compogen.data.mask_folder import is_mask_folder
+from compogen.data.pictures import Picture, as_image, each, image_files, listed
+from compogen.data.video.movies import ASSUMED_RATE
+from compogen.data.video.streams import Video, is_frame_folder, is_gif, is_video_file, open_video
+from compogen.support.errors import CompogenError, counted, unknown_name
+from compogen.support.progress import say
+
+Kind = Literal["images", "videos"]
+KINDS = "images", "videos"
+
+
+def videos_and_pictures(inputs: Picture | Iterable[Picture], kind: Kind | None = None) -> list[Video | Picture]:
+    """In the order given. As `videos`, each folder of pictures is one video, and so are all loose pictures together."""
+    if kind not in (None, *KINDS):
+        raise unknown_name("kind", str(kind), KINDS)
+    found: list[Video | Picture] = []
+    for given in each(inputs):
+        path = Path(given) if isinstance(given, str | os.PathLike) else None
+        if path is not None and path.is_dir() and kind != "images":
+            found += _in_folder(path, kind)
+        elif path is not None and is_video_file(path) and not (kind == "images" and is_gif(path)):
+            if kind == "images":
+                raise CompogenError(f"{path} is a video, and not an image. Leave out --kind images.")
+            found.append(open_video(path))
+        else:
+            found += listed(given) if path is not None else [given]
+    loose = [one for one in found if not isinstance(one, Video)]
+    if kind == "videos" and loose:
+        return [*(one for one in found if isinstance(one, Video)), _of_pictures(loose)]
+    return found
+
+
+def _in_folder(top: Path, kind: Kind | None) -> list[Video | Picture]:
+    files = sorted(walk_files(top), key=natural_key)
+    folders = dict.fromkeys(file.parent for file in files)
+    written = [folder for folder in folders if folder != top and is_mask_folder(folder)]
+    movies = [file for file in files if is_video_file(file) and not any(map(file.is_relative_to, written))]
+    clips, masks = [], []
+    for folder in folders:
+        if any(map(folder.is_relative_to, written)) or set(list_images(folder)) <= set(movies):
+            continue
+        if MASK_FOLDERS & {part.lower() for part in folder.relative_to(top).parts}:
+            masks.append(folder)
+        elif kind == "videos" or is_frame_folder(folder):
+            clips.append(folder)
+    if not clips and not movies:
+        return list(image_files([top]))
+    if clips and kind is None:
+        say(f"Took {counted(len(clips), 'folder')}, such as {clips[0]}, for video. If not, give --kind images.")
+    if masks:
+        say(f"Left out {counted(len(masks), 'folder')} of masks, such as {masks[0]}.")
+    stills = [
+        file
+        for file in list_images(top, recursive=True)
+        if file not in movies and file.parent not in clips + masks and not any(map(file.is_relative_to, written))
+    ]
+    return [*map(open_video, movies + clips), *(image_files(stills) if stills else [])]
+
+
+def _of_pictures(frames: Sequence[Picture]) -> Video:
+    width, height = as_image(frames[0]).size
+
+    def pictures() -> Iterator[tuple[Image.Image, float]]:
+        for index, picture in enumerate(map(as_image, frames)):
+            if picture.size != (width, height):
+                raise CompogenError(
+                    f"Frame {index} is {picture.width} x {picture.height}, and the first is {width} x {height}. "
+                    "Give a video's frames one size, or use --kind images."
+                )
+            yield picture, index / ASSUMED_RATE
+
+    files = [frame for frame in frames if isinstance(frame, Path)]
+    if len(files) < len(frames):
+        return Video(Path("video"), (height, width), ASSUMED_RATE, len(frames), pictures)
+    return Video(files[0].parent, (height, width), ASSUMED_RATE, len(frames), pictures, files)
