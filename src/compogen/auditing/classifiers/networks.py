@@ -16,7 +16,7 @@ from compogen.auditing.classifiers.classes import tidy_names
 from compogen.auditing.classifiers.folding import folded, twin
 from compogen.auditing.classifiers.interface import Layer, Outputs
 from compogen.auditing.classifiers.preprocessing import Preprocessing, noise_picture
-from compogen.auditing.classifiers.reading import Reading, find_reading, scores_in
+from compogen.auditing.classifiers.reading import HasReading, Reading, find_reading, scores_in
 from compogen.support.errors import CompogenError
 from compogen.support.files import new_folder
 
@@ -25,7 +25,7 @@ Writer = Callable[["Network", Path, Path], str]
 
 
 @dataclass(frozen=True, eq=False)
-class Network:
+class Network(HasReading):
     """A `Classifier` on a frozen module of its own."""
 
     name: str
@@ -41,20 +41,8 @@ class Network:
     _thread: threading.local = field(default_factory=threading.local, init=False)
 
     @property
-    def outputs(self) -> int:
-        return self.reading.outputs
-
-    @property
     def preprocessing(self) -> str:
         return self.prepare.sentence
-
-    @property
-    def layer(self) -> Layer | None:
-        return self.reading.layer
-
-    @property
-    def why_no_layer(self) -> str:
-        return self.reading.why_no_layer
 
     @cached_property
     def fingerprint(self) -> str:

@@ -25,7 +25,7 @@ from compogen.auditing.classifiers.preprocessing import (
     read_normalisation,
     read_size,
 )
-from compogen.auditing.classifiers.reading import NOT_A_CLASSIFIER, Reading, find_reading, scores_in
+from compogen.auditing.classifiers.reading import NOT_A_CLASSIFIER, HasReading, Reading, find_reading, scores_in
 from compogen.support.errors import CompogenError, blaming
 from compogen.support.extras import require
 from compogen.support.files import new_folder, read_json
@@ -71,7 +71,7 @@ class Session:
 
 
 @dataclass(frozen=True, eq=False)
-class OnnxClassifier:
+class OnnxClassifier(HasReading):
     name: str
     model: Any
     head: onnx_graphs.Head | None
@@ -81,20 +81,8 @@ class OnnxClassifier:
     companions: dict[str, bytes]
 
     @property
-    def outputs(self) -> int:
-        return self.reading.outputs
-
-    @property
     def preprocessing(self) -> str:
         return self.run.prepare.sentence
-
-    @property
-    def layer(self) -> Layer | None:
-        return self.reading.layer
-
-    @property
-    def why_no_layer(self) -> str:
-        return self.reading.why_no_layer
 
     @cached_property
     def fingerprint(self) -> str:
@@ -164,7 +152,7 @@ def _start(runtime: Any, model: Any, wanted: list[str], device: torch.device) ->
 def _input(name: str, model: Any) -> Input:
     weights = {tensor.name for tensor in model.graph.initializer}
     inputs = [value for value in model.graph.input if value.name not in weights]
-    if any(re.search("input_ids|token|text", value.name) for value in inputs):
+    if any(re.search("input_ids|token|^text$", value.name) for value in inputs):
         raise CompogenError(f"{name} takes tokens, so it is a model of text. {NOT_A_CLASSIFIER}")
     if len(inputs) != 1:
         listed = ", ".join(value.name for value in inputs) or "no input"

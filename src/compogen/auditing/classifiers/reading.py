@@ -68,6 +68,24 @@ class Reading:
         return Outputs(logits if self.ending == "sigmoid" and self.width > 1 else logits.log_softmax(1), features)
 
 
+class HasReading:
+    """The part of `Classifier` that follows from how a network ends."""
+
+    reading: Reading
+
+    @property
+    def outputs(self) -> int:
+        return self.reading.outputs
+
+    @property
+    def layer(self) -> Layer | None:
+        return self.reading.layer
+
+    @property
+    def why_no_layer(self) -> str:
+        return self.reading.why_no_layer
+
+
 def find_reading(name: str, scores: Tensor, features: Tensor | None, layer: Layer | None) -> Reading:
     """From the outputs for a few pictures. `layer` is kept only if it turns `features` into them."""
     _refuse_non_finite(name, scores)
