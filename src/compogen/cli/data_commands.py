@@ -97,8 +97,8 @@ def import_(
     """Import your own files as a dataset.
 
     Args:
-        path: A folder of images, with labels.csv, in class folders or unlabelled, or the table itself. COCO, as a
-            folder or JSON. Oxford Pets. Waterbirds. PUG, as a folder or parquet.
+        path: A folder of images, with labels.csv, in class folders or unlabelled, or the table itself. COCO, VOC,
+            YOLO, LabelMe, CLEVR, Oxford Pets, Waterbirds or PUG.
             Or videos: C-SWM files, MOVi shards, MP4 or GIF files, or folders of frames.
         out: The new dataset folder.
         objects: The columns that name objects, if not object1, object2, ...

@@ -16,7 +16,6 @@ MASK_WORD = re.compile(
     r"|instances?|instanceids|gt|gtfine|ground[ _-]?truth)(?![a-z])"
 )
 LOSSY_SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".heic", ".heif", ".avif"})
-ANNOTATION_SUFFIXES = frozenset({".json", ".xml", ".txt", ".mat", ".npy", ".npz"})
 MOST_VALUES = 64
 FILES_TRIED = 4
 
@@ -36,11 +35,15 @@ def find_images(folder: Path) -> list[Path]:
 
 
 def say_unread_annotations(folder: Path, pictures: Sequence[Path]) -> None:
-    """For an import that has read none: files that are named as a picture is, or lie in a folder of annotations."""
+    """For an import that has read none. Text and arrays count only by a picture's name, or in a folder of labels."""
     stems = {picture.stem for picture in pictures}
-    files = (file for file in walk_files(folder) if file.suffix.lower() in ANNOTATION_SUFFIXES and file != folder)
-    named = ((file, (file.parent if file.suffix == ".txt" else file).relative_to(folder).as_posix()) for file in files)
-    if unread := sorted(file for file, name in named if file.stem in stems or MASK_WORD.search(name.lower())):
+
+    def is_suspect(file: Path) -> bool:
+        if file.suffix.lower() in (".txt", ".mat", ".npy", ".npz"):
+            return file.stem in stems or bool(MASK_WORD.search(file.parent.relative_to(folder).as_posix().lower()))
+        return file.suffix.lower() in (".json", ".jsonl", ".xml") and not is_mask_folder(file.parent)
+
+    if folder.is_dir() and (unread := sorted(filter(is_suspect, walk_files(folder)))):
         say(f"Warning: {counted(len(unread), 'file')} that may hold annotations went unread, such as {unread[0]}.")
 
 

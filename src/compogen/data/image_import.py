@@ -93,7 +93,8 @@ def _read(
     image = to_rgb(open_image(content), levels)
     upright = image.height, image.width
     size = stored_size(image) if keep_photos else upright
-    canvas = Canvas(listing.images[row], upright, size, read_header(content).orientation, request.drawn_on)
+    orientation = read_header(content).orientation if listing.annotate else 1  # it decodes a PNG once more
+    canvas = Canvas(listing.images[row], upright, size, orientation, request.drawn_on)
     return image, canvas, listing.annotate(row, canvas) if listing.annotate else None
 
 

@@ -41,7 +41,7 @@ def import_dataset(
     skip_unreadable: bool = False,
     drawn_on: Literal["upright", "stored"] | None = None,
 ) -> Dataset:
-    """Import a folder of images or of classes, a table's images, COCO, Oxford Pets, Waterbirds, PUG, or videos.
+    """Import a folder of images or videos, a table's images, or an annotated set such as COCO, VOC or YOLO.
 
     Args:
         path: A folder, a table of labels, a COCO file, or a file of videos. Its layout is found from what it holds.

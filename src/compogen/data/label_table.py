@@ -37,15 +37,15 @@ def refuse_columns(path: Path, columns: Columns) -> None:
         raise CompogenError(f"{path} has no labels.csv to take those columns from. Add it, or give the table's path.")
 
 
-def find_table(path: Path, stem: str = "labels") -> Path | None:
-    """The table that `path` is, or holds. Text beside a spreadsheet was saved from it, and is taken."""
-    files = [path] if path.is_file() else sorted(file for file in path.iterdir() if file.stem.lower() == stem)
+def find_table(path: Path) -> Path | None:
+    """The table of labels that `path` is, or holds. Text beside a spreadsheet was saved from it, and is taken."""
+    files = [path] if path.is_file() else sorted(file for file in path.iterdir() if file.stem.lower() == "labels")
     tables = [file for file in files if file.suffix.lower() in TABLE_SUFFIXES]
     tables = [file for file in tables if file.suffix.lower() in TEXT_SUFFIXES] or tables
     if len(tables) > 1:
         raise CompogenError(f"{path} holds {tables[0].name} and {tables[1].name}. Give the path of the one to use.")
     if not tables and (sheets := [file for file in files if file.suffix.lower() == ".numbers"]):
-        raise CompogenError(f"{sheets[0]} is Apple's spreadsheet. Save it as {stem}.csv or {stem}.xlsx.")
+        raise CompogenError(f"{sheets[0]} is Apple's spreadsheet. Save it as labels.csv or labels.xlsx.")
     return tables[0] if tables else None
 
 

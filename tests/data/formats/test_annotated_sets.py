@@ -68,6 +68,7 @@ def test_equal_names_in_two_splits_keep_their_own_annotations(run, capsys):
         {"my.yml": "train: [/content/set/images/train]\nval: val.txt\nnames: [cat]", "val.txt": "./images/val/c.jpg"},
         {"labels/train/classes.txt": "cat"},
         {"labels.txt": "cat"},
+        {"set.data": "names = data/z.names", "a.names": "dog", "z.names": "cat"},
     ],
 )
 def test_yolo_finds_its_splits_and_classes(run, settings):
@@ -111,7 +112,7 @@ def test_labelme_groups_circles_masks_and_embedded_pictures(run, capsys):
         {"label": "dog", "points": square(0, 20, 5), "group_id": 0},
         {"label": "cat", "points": square(20, 0, 10), "group_id": 0},
         {"label": "_background_", "points": square(2, 2, 2)},
-        {"label": "ball", "points": [[60, 30], [72, 46]], "shape_type": "circle"},
+        {"label": "ball", "points": [[60, 30], [72, 46]], "shape_type": "Circle"},
         {
             "label": "dot",
             "points": [[5, 40], [7, 41]],

@@ -149,5 +149,6 @@ def test_voc_masks_read_back_the_same(tmp_path_factory, save_photo, scenes, mode
     for (instances, classes), annotation in zip(painted, data.annotations, strict=True):
         void = (instances == 255) | (classes == 255)
         masks = [(instances == value) & ~void for value in np.setdiff1d(instances[~void], 0)]
+        masks = masks if mode == "P" else masks[::-1]  # colours have no order to keep
         assert np.array_equal(annotation.void, void) and annotation.instances.tolist() == [m.tolist() for m in masks]
         assert annotation.classes == tuple(NAMES[classes[mask][0] - 1] for mask in masks)

@@ -22,9 +22,9 @@ from compogen.data.images import SUFFIXES, open_image
 from compogen.data.label_table import refuse_columns
 from compogen.data.listing import Listing, Marked
 from compogen.data.request import Request
-from compogen.data.tables import tidy
+from compogen.data.tables import label_key, tidy
 from compogen.data.text_files import read_fields
-from compogen.support.errors import CompogenError
+from compogen.support.errors import CompogenError, unknown_name
 from compogen.support.progress import say
 
 KIND = "images"
@@ -32,6 +32,7 @@ SIGNS = '"shapes"', '"imagePath"'
 ROLES: dict[str, Literal["void", "hole"]] = {"__ignore__": "void", "_background_": "hole"}
 # The fewest points of each kind of shape that has an area.
 AREAS = {"polygon": 3, "oriented_rectangle": 3, "rotation": 3, "rectangle": 2, "circle": 2, "mask": 2}
+MARKS = "point", "points", "line", "linestrip"
 CIRCLE = np.exp(2j * np.pi * np.arange(120) / 120)
 
 
@@ -46,7 +47,7 @@ class _Drawing(BaseModel):
 
     @property
     def kind(self) -> str:
-        return self.shape_type or "polygon"
+        return label_key(self.shape_type or "polygon")
 
 
 class _Sheet(BaseModel):
@@ -111,6 +112,8 @@ def _marked(file: Path, canvas: Canvas) -> Marked:
     sheet = _read(file)
     groups: dict[tuple[str, str | int], list[_Drawing]] = defaultdict(list)
     for index, drawing in enumerate(sheet.shapes):
+        if drawing.kind not in (*AREAS, *MARKS):
+            raise CompogenError(f"{file}: {unknown_name('shape_type', drawing.kind, [*AREAS, *MARKS])}")
         if drawing.kind in AREAS and len(drawing.points) >= AREAS[drawing.kind]:
             groups[tidy(drawing.label), drawing.group_id or index].append(drawing)
         else:

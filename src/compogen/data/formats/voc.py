@@ -88,13 +88,13 @@ def _with_masks(request: Request, files: Sequence[Path]) -> Listing:
         if len(values := np.setdiff1d(numbers[~void], [0])) > MOST_OBJECTS:
             raise CompogenError(f"{masks[picture]} has {len(values):,} values. Save masks as PNG without smoothing.")
         annotation = Annotation.from_labels(numbers, void)
+        names = class_names(masks[picture].parent.parent) if picture in class_masks else {}
         objects = read_objects(documents[picture])[0] if has_instances and picture in documents else []
-        if values.max(initial=0) <= len(objects):  # instance n is the XML's nth object
+        if not names and np.isin(values, range(1, len(objects) + 1)).all():  # instance n is the XML's nth
             classes = [objects[value - 1].name for value in values]
         else:
-            names = class_names(masks[picture].parent.parent)
             commonest = (_commonest(kinds[instance]) for instance in annotation.instances)
-            classes = [names.get(kind, str(kind or "")) for kind in commonest]
+            classes = [names.get(kind, str(kind)) if kind else "" for kind in commonest]
         return Marked(replace(annotation, classes=tuple(classes)))
 
     listing = annotated_listing(path, _splits(path, list(masks), "Segmentation"), annotate)
@@ -102,8 +102,12 @@ def _with_masks(request: Request, files: Sequence[Path]) -> Listing:
 
 
 def _read_numbers(file: Path, canvas: Canvas) -> np.ndarray:
-    codes = mask_codes(open_image(file))
-    return canvas.fitted(np.where(codes == VOID_COLOUR, VOID, codes).astype(np.int32))
+    """Indices or grey levels as they are, and colours as negative numbers, so that blue is not 255."""
+    mask = open_image(file)
+    codes = mask_codes(mask)
+    if mask.mode in ("RGB", "RGBA") and not np.array_equal(codes, mask.getchannel("R")):
+        codes = -codes
+    return canvas.fitted(np.where(np.abs(codes) == VOID_COLOUR, VOID, codes).astype(np.int32))
 
 
 def _commonest(values: np.ndarray) -> int:
@@ -123,8 +127,8 @@ def _class_names(folder: Path) -> dict[int, str]:
         names[index] = line
         if coloured := re.match(r"(.*?):(\d+),(\d+),(\d+):", line):
             red, green, blue = map(int, coloured.groups()[1:])
-            names[index] = names[red << 16 | green << 8 | blue] = coloured[1]
-    return names | {0: ""}
+            names[index] = names[-(red << 16 | green << 8 | blue)] = coloured[1]
+    return names
 
 
 def _splits(path: Path, pictures: Sequence[Path], task: str) -> dict[Path, str | None]:

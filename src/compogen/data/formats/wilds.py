@@ -3,6 +3,7 @@
 from contextlib import suppress
 from pathlib import Path
 
+from compogen.data import spreadsheets
 from compogen.data.images import is_junk
 from compogen.data.label_table import TABLE_SUFFIXES, find_table, refuse_repeats, say_unlisted, split_names
 from compogen.data.listing import SPLIT_WORDS, Listing, one_object_labels
@@ -23,7 +24,8 @@ def _is_own(file: Path) -> bool:
 
 
 def _table(path: Path) -> Path:
-    return find_table(path) or find_table(path, "metadata") or path
+    named = (path / f"metadata{suffix}" for suffix in (".csv", *spreadsheets.SUFFIXES))
+    return find_table(path) or next(filter(Path.is_file, named), path)
 
 
 def claims(request: Request) -> bool:

@@ -8,7 +8,7 @@ from compogen.data.canvas import Canvas
 from compogen.data.finding import find_images
 from compogen.data.formats.annotated_sets import annotated_listing, folder_split, mentions, say_strays, some
 from compogen.data.formats.shapes import Shape, marked
-from compogen.data.formats.yolo_settings import YAML_SUFFIXES, Settings, listed_pictures, read_settings
+from compogen.data.formats.yolo_settings import SETTINGS_SUFFIXES, Settings, listed_pictures, read_settings
 from compogen.data.images import SUFFIXES
 from compogen.data.label_table import refuse_columns
 from compogen.data.listing import Listing, Marked, say_left_out
@@ -34,7 +34,7 @@ def _label_file(picture: Path) -> Path | None:
 
 def claims(request: Request) -> bool:
     if request.path.is_file():
-        return request.path.suffix.lower() in YAML_SUFFIXES
+        return request.path.suffix.lower() in SETTINGS_SUFFIXES
     stems = {file.stem for file in request.ending(*SUFFIXES)}
     files = [file for file in request.ending(".txt") if file.stem in stems and file.stat().st_size]
     return any(mentions(file, FIRST_LINE) for file in some(files))

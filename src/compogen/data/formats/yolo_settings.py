@@ -16,6 +16,7 @@ from compogen.support.errors import CompogenError
 from compogen.support.progress import say
 
 YAML_SUFFIXES = ".yaml", ".yml"
+SETTINGS_SUFFIXES = *YAML_SUFFIXES, ".data"
 NAME_FILES = "*.names", "classes.txt", "labels.txt", "*/*.names", "*/classes.txt", "*/*/classes.txt", "*/*.labels"
 
 
@@ -32,15 +33,17 @@ class Settings:
 
 
 def read_settings(path: Path) -> Settings:
-    if file := path if path.is_file() else _yaml_file(path):
+    file = path if path.is_file() else _settings_file(path)
+    folder = file.parent if file else path
+    if file and file.suffix.lower() in YAML_SUFFIXES:
         fields = {key.lower(): value for key, value in read_yaml(file).items()}
-        return Settings(file.parent, file, _names(file, fields.get("names") or []), fields)
-    fields = {file.stem.lower(): file.name for file in path.glob("*.txt") if file.stem.lower() in SPLIT_WORDS}
-    for file in _files(path, "*.data")[:1]:
-        pairs = (line.partition("=") for line in _lines(file))
-        fields = {key.strip().lower(): value.strip() for key, _, value in pairs}
-    file = next((file for pattern in NAME_FILES for file in _files(path, pattern)), None)
-    return Settings(path, file, _names(file, _lines(file)) if file else {}, fields)
+        return Settings(folder, file, _names(file, fields.get("names") or []), fields)
+    fields = {own.stem.lower(): own.name for own in folder.glob("*.txt") if own.stem.lower() in SPLIT_WORDS}
+    if file:
+        fields = {key.strip().lower(): value.strip() for key, _, value in (one.partition("=") for one in _lines(file))}
+    named = _find(Settings(folder, None, {}, {}), fields["names"], folder) if fields.get("names") else None
+    named = named or next((own for pattern in NAME_FILES for own in _files(folder, pattern)), None)
+    return Settings(folder, named, _names(named, _lines(named)) if named else {}, fields)
 
 
 def _files(folder: Path, pattern: str) -> list[Path]:
@@ -51,11 +54,12 @@ def _lines(file: Path) -> list[str]:
     return [line.strip() for line in read_text(file, "text", MOST_BYTES).splitlines() if line.strip()]
 
 
-def _yaml_file(folder: Path) -> Path | None:
-    files = [file for suffix in YAML_SUFFIXES for file in _files(folder, f"*{suffix}")]
-    own = [file for file in files if file.stem == "data"] or [file for file in files if mentions(file, r"\bnames\b")]
+def _settings_file(folder: Path) -> Path | None:
+    files = [file for suffix in SETTINGS_SUFFIXES for file in _files(folder, f"*{suffix}")]
+    own = [file for file in files if file.name == "data.yaml"] or [file for file in files if mentions(file, "names")]
+    own = own or _files(folder, "*/data.yaml")  # an archive unpacks into a folder of its own
     if len(own) > 1:
-        raise CompogenError(f"{folder} holds {own[0].name} and {own[1].name}. Give the path of the one to use.")
+        raise CompogenError(f"{folder} holds {own[0]} and {own[1]}. Give the path of the one to use.")
     return own[0] if own else None
 
 
@@ -87,14 +91,15 @@ def _pictures(settings: Settings, split: str, entry: str) -> list[Path]:
         return list_images(place, recursive=True)
     if place.suffix.lower() in SUFFIXES:
         return [place]
-    found = {line: _find(settings, line, place.parent) for line in _lines(place)}
+    found = {line: _find(settings, line, place.parent, settings.folder) for line in _lines(place)}
     pictures = {line: file for line, file in found.items() if file and file.suffix.lower() in SUFFIXES}
     say_left_out([line for line in found if line not in pictures], f"that {place.name} names and {place.parent} lacks")
     return list(pictures.values())
 
 
-def _find(settings: Settings, entry: str, folder: Path) -> Path | None:
-    return next(filter(os.path.exists, _places(settings, entry, folder)), None)
+def _find(settings: Settings, entry: str, *folders: Path) -> Path | None:
+    places = (place for folder in folders for place in _places(settings, entry, folder))
+    return next(filter(os.path.exists, places), None)
 
 
 def _places(settings: Settings, entry: str, folder: Path) -> Iterator[Path]:
