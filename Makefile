@@ -2,7 +2,10 @@ PYTHON ?= python3
 WORKERS ?= 2
 BIN := .venv/bin
 
-.PHONY: install demo docs test
+# Or every process that the tests start would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: install demo docs test static pytest
 
 install: .venv/installed
 
@@ -17,9 +20,16 @@ demo: install
 docs: install
 	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
-test: install docs
+# Side by side, since the static checks use one core, and so do the last of the tests.
+test: install
+	$(MAKE) --jobs 2 static pytest
+
+static: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(MAKE) docs
+
+pytest: install
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses $(WORKERS) --dist loadfile
