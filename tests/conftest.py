@@ -11,6 +11,7 @@ from PIL import Image
 from compogen.families.layered.decoder import LayeredDecoder
 from compogen.families.layered.encoder import LayeredEncoder
 from compogen.families.layered.latent import LayeredShape, Objects
+from compogen.inversion import familiarity
 from compogen.studies.scheduling import Ended
 from compogen.support.memory import keep_freed_memory
 from tests.stored.cases import save_blank
@@ -58,6 +59,22 @@ def tiny():
 def _own_cache(tmp_path_factory, monkeypatch):
     # Numbering would list the folders of all earlier tests.
     monkeypatch.setenv("COMPOGEN_CACHE", str(tmp_path_factory.mktemp(f"cache-{uuid4().hex}", numbered=False)))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _each_frame_described_once():
+    # Every stage of every run describes the same few hundred frames, which was a tenth of a tiny job.
+    describe, known = familiarity._statistics, {}
+
+    def remembered(frame):
+        key = frame.shape, frame.dtype, hash(frame.tobytes())
+        if key not in known:
+            known[key] = describe(frame)
+        return known[key].copy()
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(familiarity, "_statistics", remembered)
+        yield
 
 
 @pytest.fixture

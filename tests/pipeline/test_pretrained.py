@@ -109,7 +109,7 @@ def test_lora_changes_and_the_base_does_not_and_is_not_stored(dino, scenes, tiny
 @pytest.mark.usefixtures("no_report")
 def test_the_whole_job_runs_on_a_pretrained_base(dino, scenes, tiny, tmp_path, preset, kind, lora, error):
     settings = tiny | {"encoder.base": dino, "encoder.kind": kind, "encoder.lora": lora, "search.left_alone": 0}
-    rows = compogen.learn(scenes, tmp_path / "run", preset=preset, steps=3, settings=settings)
+    rows = compogen.learn(scenes, tmp_path / "run", preset=preset, steps=3, settings=settings | {"test_images": 8})
     errors = {row["method"]: row["value"] for row in rows if (row["metric"], row["split"]) == (error, "ood")}
     assert errors["replay"] != errors["encoder"] != errors["search"]
     assert {(row["base"], row["lora"]) for row in rows} == {(dino, lora)}
