@@ -71,7 +71,7 @@ def test_a_batch_is_estimated_from_small_ones_that_leave_no_trace(machine):
     machine(needed)
     rehearse()
     machine(needed - 1)
-    with pytest.raises(CompogenError, match=r"batch of 1,000,000,000 in training needs 37\.3 GiB"):
+    with pytest.raises(CompogenError, match=r"batch of 1,000,000,000 in training needs .* 37\.3 GiB at the least"):
         rehearse()
     assert batches.size == 10**9 and not model.running_mean.any() and torch.equal(random, torch.get_rng_state())
 

@@ -19,12 +19,14 @@ from compogen.studies.summary import Row, collect
 from compogen.studies.tables import tidy_rows
 from compogen.studies.tasks import Train
 from compogen.support.arguments import plain_arguments, wrong_argument
+from compogen.support.capacity import require_memory
 from compogen.support.errors import CompogenError, counted, unknown_name
 from compogen.support.files import PathLike, needing_room, write_json
 from compogen.support.progress import say
 from compogen.training.devices import choose_device
 
 STORE, RECORD = "store", "study.json"
+LEAST_WORKER_MEMORY = 2**28  # with torch imported
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,9 @@ def study(
         raise CompogenError("\n".join(absent))
 
     tasks = unfinished((task for plan in plans for task in plan.tasks), store)
+    if workers:
+        at_once = min(workers, len(tasks))
+        require_memory(f"Running {at_once:,} workers", at_once * LEAST_WORKER_MEMORY, "Lower --workers.")
     pool = _pool(executor, store, workers, slurm or {}, device) if tasks else None
     for plan in plans:
         with needing_room(out):

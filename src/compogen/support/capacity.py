@@ -29,8 +29,8 @@ def memory_limit() -> int:
 def require_memory(work: str, needed: float, remedy: str = REMEDY, limit: int | None = None) -> None:
     if needed > (limit := limit or memory_limit()):
         raise CompogenError(
-            f"{work} needs {needed / 2**30:,.1f} GiB of memory or more, and this machine allows {limit / 2**30:,.1f}. "
-            + remedy
+            f"{work} needs more than the {limit / 2**30:,.1f} GiB of memory that this machine allows: "
+            f"{needed / 2**30:,.1f} GiB at the least. {remedy}"
         )
 
 
