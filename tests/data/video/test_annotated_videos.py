@@ -127,7 +127,7 @@ def test_youtube_vos_gives_classes_and_its_split(tmp_path):
         write_clip(tmp_path / "in/train", name, drawn(0, 2, 3), "")
         write_clip(tmp_path / "in/train_all_frames", name, [None] * 4, "")
     write_clip(tmp_path / "in/valid", "a", [*drawn(0, 1, length=1), None], "")
-    objects = {"2": {"category": "panda", "frames": ["00000"]}, "3": {"frames": []}}
+    objects = {"2": {"category": " panda ", "frames": ["00000"]}, "3": {"category": None}}
     (tmp_path / "in/train/meta.json").write_text(json.dumps({"videos": {"a": {"objects": objects}}}))
     dataset = import_dataset(tmp_path / "in", tmp_path / "data")
     assert dataset.sources == ["train/JPEGImages/a", "train/JPEGImages/b", "valid/JPEGImages/a"]

@@ -37,7 +37,11 @@ class _Clip:
 
 
 class _Object(BaseModel):
-    category: str = ""
+    category: str | None = None
+
+    @property
+    def name(self) -> str:
+        return " ".join((self.category or "").split())
 
 
 class _Video(BaseModel):
@@ -140,7 +144,7 @@ def _classes(root: Path) -> dict[str, dict[int, str]]:
         problem = error.errors()[0]
         cause = ": ".join(filter(None, [".".join(map(str, problem["loc"])), problem["msg"]]))
         raise CompogenError(f"{file} is not as YouTube-VOS writes it ({cause}). Restore or remove it.") from None
-    return {name: {number: one.category for number, one in video.objects.items()} for name, video in videos.items()}
+    return {name: {number: one.name for number, one in video.objects.items()} for name, video in videos.items()}
 
 
 def _is_binary(masks: Sequence[Path]) -> bool:

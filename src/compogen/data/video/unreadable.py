@@ -8,7 +8,8 @@ from compogen.data.video.recording import Recording
 from compogen.support.errors import CompogenError, counted
 from compogen.support.progress import say
 
-Item, Read = TypeVar("Item"), TypeVar("Read")
+Item = TypeVar("Item")
+Read = TypeVar("Read")
 
 
 def read_each(videos: Sequence[Item], read: Callable[[Item], Read], skip_unreadable: bool) -> list[Read]:
