@@ -3,7 +3,6 @@
 import argparse
 import json
 import os
-import platform
 import sys
 import tempfile
 import traceback
@@ -11,11 +10,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from unittest import mock
 
-import torch
-
 from benchmarks import accuracy, cswm, decoder, frozen, growth, paper_g, searching
 from benchmarks.bench import Bench
-from benchmarks.measuring import Measured, product_rate
+from benchmarks.measuring import Measured, hardware, product_rate
 from compogen import CompogenError
 from compogen.training.devices import choose_device
 
@@ -78,9 +75,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     names = options.names or [name for name in NAMES if name not in left_out]
 
     out, rate = sys.stderr if options.json else sys.stdout, product_rate(device)
-    hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else f"{device}, {platform.machine()}"
-    threads = torch.get_num_threads()
-    print(f"{hardware}, {threads} threads, torch {torch.__version__}; product rate {rate / 1e9:,.0f} GFLOP/s", file=out)
+    print(f"{hardware(device)}; product rate {rate / 1e9:,.0f} GFLOP/s", file=out)
     ratios: dict[str, float | None] = dict.fromkeys(name for name in names if name in RATIOS)
     failed = False
     with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, COMPOGEN_CACHE=folder):

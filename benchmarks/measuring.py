@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import os
+import platform
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -80,7 +81,7 @@ def measure(work: Work, device: torch.device, sample: tuple[Work, float] | None 
         small()
     for _ in range(REHEARSALS + 1 if device.type == "cuda" else 0):
         work()
-    return Measured(seconds_per_call(work, device), _peak(device), factor * counter.operations)
+    return Measured(seconds_per_call(work, device), peak_memory(device), factor * counter.operations)
 
 
 def process_memory(field: str, process: int | str = "self") -> int | None:
@@ -102,10 +103,15 @@ def _forget_peak(device: torch.device) -> None:
         Path("/proc/self/clear_refs").write_text("5")
 
 
-def _peak(device: torch.device) -> int | None:
+def peak_memory(device: torch.device) -> int | None:
     if device.type == "cuda":
         return torch.cuda.max_memory_reserved(device)
     return process_memory("VmHWM") if device.type == "cpu" else None
+
+
+def hardware(device: torch.device) -> str:
+    name = torch.cuda.get_device_name(device) if device.type == "cuda" else f"{device}, {platform.machine()}"
+    return f"{name}, {torch.get_num_threads()} threads, torch {torch.__version__}"
 
 
 def product_rate(device: torch.device) -> float:

@@ -1,7 +1,24 @@
 import numpy as np
+import pytest
+import torch
+from PIL import Image
+from skimage import data as photographs
 
 import compogen
 from compogen.data import import_dataset
+from compogen.families.photo.batched.encoder import scene_encoder
+from compogen.families.photo.config import PhotoConfig
+from tests.families.photo.test_batched import (  # noqa: F401
+    test_foreground_and_grouping_are_the_plain_ones,
+    test_pictures_of_any_shape_share_a_batch_and_come_out_as_alone,
+    test_the_tree_has_scipys_clusters,
+    test_the_tree_is_whole_when_all_distances_tie,
+)
+
+
+@pytest.fixture
+def device(float32):
+    return torch.device("cuda")
 
 
 def test_a_photo_run_on_the_card_predicts_as_on_the_cpu(snapshots, small_photo, tmp_path, float32):
@@ -9,3 +26,38 @@ def test_a_photo_run_on_the_card_predicts_as_on_the_cpu(snapshots, small_photo, 
     compogen.learn(data, tmp_path / "run", settings=small_photo, device="cuda")
     card, host = (compogen.load(tmp_path / "run", device=name).predict(data.picture(30))[0] for name in ("cuda", "cpu"))
     assert card.objects[0].name == host.objects[0].name and np.mean(card.mask == host.mask) > 0.95
+
+
+def test_dinov2_in_half_precision_sees_what_the_cpu_sees():
+    names = "astronaut", "coffee", "chelsea", "rocket", "hubble_deep_field"
+    pictures = [Image.fromarray(getattr(photographs, name)()) for name in names]
+    card, host = (scene_encoder(PhotoConfig(), torch.device(name)) for name in ("cuda", "cpu"))
+    alike = []
+    for picture, (patches, scene) in zip(
+        pictures, card.map(lambda one: (card.patches(one), card(one, True)), pictures), strict=True
+    ):
+        plain, plain_scene = host.patches(picture), host(picture, True)
+        assert torch.cosine_similarity(patches.features.float(), plain.features.float(), dim=2).min() > 0.995
+        assert (patches.distances - plain.distances).abs().mean() < 1e-3
+        assert (scene.subject == plain_scene.subject).float().mean() > 0.99
+        alike.append(float((scene.labels == plain_scene.labels).float().mean()))
+    assert np.median(alike) > 0.99  # a near tie between two regions may fall either way
+
+
+def test_segment_writes_each_pictures_own_mask_whatever_shares_its_batch(snapshots, small_photo, tmp_path):
+    files = [snapshots / f"{number % 32}.png" for number in range(320)]
+    options = {"backbone": small_photo["backbone"], "device": "cuda"}
+    found = compogen.segment(files, tmp_path / "masks", **options)
+    alike = [np.mean(compogen.segment(files[one], **options)[0].mask == found[one + 288].mask) for one in range(8)]
+    assert np.median(alike) > 0.99 and len(list((tmp_path / "masks").glob("*.png"))) == 320
+    assert all(np.array_equal(Image.open(tmp_path / "masks" / f"{one}.png"), found[one].mask) for one in range(32))
+
+
+def test_a_backbone_that_overflows_half_precision_is_refused(small_photo, monkeypatch):
+    encoder = scene_encoder(PhotoConfig(backbone=small_photo["backbone"]), torch.device("cuda"))
+    next(encoder.backbone.base.model.encoder.layer[0].mlp.parameters()).mul_(1e8)
+    picture = Image.fromarray(photographs.coffee())
+    with pytest.raises(compogen.CompogenError, match="COMPOGEN_FLOAT32"):
+        encoder.patches(picture)
+    monkeypatch.setenv("COMPOGEN_FLOAT32", "1")
+    assert encoder.patches(picture).features.isfinite().all()

@@ -13,21 +13,23 @@ Result = TypeVar("Result")
 MOST_WORKERS = 8  # each holds a picture, and Python's own share of the work does not divide
 
 
-def in_threads(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """`map` without gradients, on as many threads as torch may use. `items` is read by the caller's thread."""
+def in_threads(work: Callable[[Item], Result], items: Iterable[Item], workers: int | None = None) -> Iterator[Result]:
+    """`map` without gradients, by default on as many threads as torch may use. The caller's thread reads `items`."""
     threads = torch.get_num_threads()
-    workers = min(threads, MOST_WORKERS)
+    work, workers = torch.no_grad()(work), workers or min(threads, MOST_WORKERS)
     waiting: deque[Future[Result]] = deque()
     pool = ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(1,))
     blas = ThreadpoolController().select(user_api="blas")
 
     def next_result() -> Result:
+        if waiting[0].done():
+            return waiting.popleft().result()
         with blas.limit(limits=1):  # never across a yield, where the caller's own products would be slowed
             return waiting.popleft().result()
 
     try:
         for item in items:
-            waiting.append(pool.submit(torch.no_grad()(work), item))
+            waiting.append(pool.submit(work, item))
             if len(waiting) > workers:
                 yield next_result()
         while waiting:

@@ -19,15 +19,16 @@ def choose_device(name: str = "auto") -> torch.device:
     return device
 
 
-def mixed_precision(device: torch.device) -> AbstractContextManager[object]:
-    """bfloat16 products on float32 weights, on a CUDA card that has them, unless `COMPOGEN_FLOAT32=1`.
+def mixed_precision(device: torch.device, kind: torch.dtype = torch.bfloat16) -> AbstractContextManager[object]:
+    """Half-precision products on float32 weights, on a CUDA card that has them, unless `COMPOGEN_FLOAT32=1`.
 
     Never on a CPU: many emulate bfloat16, hundreds of times slower.
     """
     if device.type != "cuda" or os.environ.get("COMPOGEN_FLOAT32") == "1":
         return nullcontext()
+    has_them = kind == torch.float16 or torch.cuda.get_device_capability(device) >= (8, 0)
     # A weight that was cached under `no_grad` would get no gradient from its later uses.
-    return torch.autocast("cuda", torch.bfloat16, torch.cuda.get_device_capability(device) >= (8, 0), False)
+    return torch.autocast("cuda", kind, has_them, False)
 
 
 def batch_factor(device: torch.device) -> int:

@@ -48,29 +48,29 @@ class Backbone:
 
     def __init__(self, name: str, device: torch.device) -> None:
         try:
-            self._base = PretrainedBackbone(name, (1, 1)).to(device)
+            self.base = PretrainedBackbone(name, (1, 1)).to(device)
         except CompogenError as error:
             raise CompogenError(
                 f"{error} Without a network, run `hf download {BACKBONE} --local-dir DIR` on another machine, "
                 "copy that folder here, and give it with --backbone DIR, or as `backbone` in a run's config.yaml."
             ) from error
-        self._model, self._device = self._base.model, device
+        self._model, self.device = self.base.model, device
         if not (kind := self._model.config.model_type).startswith("dinov2"):
             raise CompogenError(f"{name} is a {kind} model, and photographs need a DINOv2. Give another --backbone.")
-        self.width, self.fingerprint = self._base.width, bytes(self._base.digest.tolist())
+        self.width, self.fingerprint = self.base.width, bytes(self.base.digest.tolist())
 
     @torch.no_grad()
     def patches(self, picture: Image.Image, grid: Grid) -> Patches:
         tokens, count, layers = self._embed(picture, grid), grid[0] * grid[1], self._model.encoder.layer
         likeness = tokens.new_zeros(count, count)
-        weights = {back: weight for back, weight in ATTENTION_WEIGHTS.items() if back <= len(layers)}
+        weights = attention_weights(len(layers))
         for index, layer in enumerate(layers):
-            if weight := weights.get(len(layers) - index):
+            if weight := weights.get(index):
                 normed = layer.norm1(tokens[0])
-                keys = _projection(layer, "k_proj", "key")(normed[-count:])
-                attention = self._attention(_projection(layer, "q_proj", "query")(normed), keys)
+                keys = projection(layer, "k_proj", "key")(normed[-count:])
+                attention = self._attention(projection(layer, "q_proj", "query")(normed), keys)
                 roots = attention[-count:].sqrt()
-                likeness += weight / sum(weights.values()) * roots @ roots.T  # Bhattacharyya's coefficient
+                likeness += weight * roots @ roots.T  # Bhattacharyya's coefficient
             tokens = _through(layer, tokens)
         keys = functional.normalize(keys - keys.mean(dim=0), dim=1)
         distances = (1 - likeness + KEY_WEIGHT * (1 - keys @ keys.T)).clamp(min=0).fill_diagonal_(0)
@@ -84,16 +84,16 @@ class Backbone:
         tokens = self._embed(picture, grid)
         special = tokens.shape[1] - grid[0] * grid[1]
         if shown is not None:
-            tokens = tokens[:, functional.pad(shown.flatten(), (special, 0), value=True).to(self._device)]
+            tokens = tokens[:, functional.pad(shown.flatten(), (special, 0), value=True).to(self.device)]
         for layer in self._model.encoder.layer:
             tokens = _through(layer, tokens)
         final = self._model.layernorm(tokens[0]).half().float().cpu()
         return final[0], final[special:]
 
     def _embed(self, picture: Image.Image, grid: Grid) -> Tensor:
-        size = grid[1] * self._base.patch, grid[0] * self._base.patch
-        pixels = torch.from_numpy(np.array(picture.resize(size, Image.Resampling.BICUBIC))).to(self._device)
-        return self._model.embeddings(((pixels.permute(2, 0, 1) / 255 - self._base.mean) / self._base.deviation)[None])
+        size = grid[1] * self.base.patch, grid[0] * self.base.patch
+        pixels = torch.from_numpy(np.array(picture.resize(size, Image.Resampling.BICUBIC))).to(self.device)
+        return self._model.embeddings(((pixels.permute(2, 0, 1) / 255 - self.base.mean) / self.base.deviation)[None])
 
     def _attention(self, queries: Tensor, keys: Tensor) -> Tensor:
         """[token, patch], as a mean over the heads."""
@@ -102,7 +102,13 @@ class Backbone:
         return (queries @ keys.mT / math.sqrt(keys.shape[2])).softmax(dim=2).mean(dim=0)
 
 
-def _projection(layer: nn.Module, *names: str) -> nn.Module:
+def attention_weights(depth: int) -> dict[int, float]:
+    """By the layer's index, with a sum of one."""
+    weights = {depth - back: weight for back, weight in ATTENTION_WEIGHTS.items() if back <= depth}
+    return {index: weight / sum(weights.values()) for index, weight in weights.items()}
+
+
+def projection(layer: nn.Module, *names: str) -> nn.Module:
     """Its name differs between versions of transformers."""
     return next(module for name, module in layer.named_modules() if name.rpartition(".")[2] in names)
 

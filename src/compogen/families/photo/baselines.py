@@ -31,11 +31,11 @@ def baselines(encoder: SceneEncoder, train: Examples, classes: tuple[str, ...]) 
     ]
     if train.classes is None:
         return found
-    real = torch.stack([*in_threads(partial(_summary, encoder), train)])
+    real = torch.stack([*encoder.map(partial(_summary, encoder), train)])
     pairs = draw_pairs(train.classes.argmax(axis=1), np.arange(len(train)), config.replay.scenes, config.seed)
     rng = np.random.default_rng(config.seed)
     scenes = (paste_rectangle(train[source], train[host], rng) for source, host in pairs)
-    pasted = torch.stack([*each("random paste", lambda scene: encoder.views(scene)[0], scenes, len(pairs))])
+    pasted = torch.stack([*each("random paste", lambda scene: encoder.views(scene)[0], scenes, len(pairs), encoder)])
     for name, copied in {"whole-image": [], "random-paste": [source for source, _ in pairs]}.items():
         codes = torch.cat([real, functional.normalize(pasted[: len(copied)])])
         readout = Readout.fit(codes, torch.from_numpy(train.classes), config.readout, copied)

@@ -1,7 +1,9 @@
 """From a picture to its masks and slots, with or without search."""
 
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -9,14 +11,17 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
-from compogen.families.photo.backbone import Backbone, Patches, grid_of, scene_grid
+from compogen.families.photo.backbone import Backbone, Grid, Patches, grid_of, scene_grid
 from compogen.families.photo.config import PhotoConfig
 from compogen.families.photo.decoder import Part, alone
 from compogen.families.photo.foreground import foreground
 from compogen.families.photo.grouping import group
 from compogen.families.photo.search import CELL, MaskSearch, smoothed, winners
 from compogen.support.cache import Tensors, cache_key, cached
+from compogen.support.threads import in_threads
 
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 RECIPE = 1  # in every cache key: raise it when the same settings come to give other results
 LONGEST_SIDE = 1024
 BLANK_CONTRAST = 3  # grey levels
@@ -36,13 +41,13 @@ class Scene:
     subject: Tensor  # bool [H, W]
     views: Tensor  # [view, dim]: the class token, the subject's mean features, and after search the subject alone
 
-    def mask(self, size: tuple[int, int]) -> np.ndarray:
+    def mask(self, size: tuple[int, int], device: torch.device | str = "cpu") -> np.ndarray:
         """The labels at `size` = (H, W)."""
         scale = min(1, LONGEST_SIDE / max(size))
         smooth = [max(1, round(scale * side)) for side in size]
-        regions = (self.labels == torch.arange(len(self.slots))[:, None, None]).float()
+        regions = (self.labels.to(device) == torch.arange(len(self.slots), device=device)[:, None, None]).float()
         labels = winners(functional.interpolate(regions[None], smooth, mode="bilinear", antialias=True)[0])
-        return np.array(Image.fromarray(labels.numpy()).resize(size[::-1], Image.Resampling.NEAREST))
+        return np.array(Image.fromarray(labels.cpu().numpy()).resize(size[::-1], Image.Resampling.NEAREST))
 
 
 def reduced(picture: Image.Image) -> Image.Image:
@@ -54,7 +59,9 @@ def reduced(picture: Image.Image) -> Image.Image:
 
 
 def is_blank(picture: Image.Image) -> bool:
-    return bool(np.ptp(np.array(picture.getextrema()), axis=1).max() <= BLANK_CONTRAST)
+    """A few of its pixels nearly always settle it, and reading them all holds up every other thread."""
+    parts = picture.resize((4, 4), Image.Resampling.NEAREST), picture
+    return all(high - low <= BLANK_CONTRAST for part in parts for low, high in np.array(part.getextrema()))
 
 
 @dataclass(frozen=True)
@@ -63,6 +70,10 @@ class SceneEncoder:
     config: PhotoConfig
     head: Tensor | None = None  # without one, each picture's foreground is guessed from that picture
     cache: Path | None = None
+
+    def map(self, work: Callable[[Item], Result], items: Iterable[Item], small: bool = False) -> Iterator[Result]:
+        """For `work` that calls this encoder, in as many threads as suit it. Hundreds may be held if `small`."""
+        return in_threads(work, items)
 
     def patches(self, picture: Image.Image) -> Patches:
         grid = scene_grid(picture, self.config.patches)
@@ -78,14 +89,17 @@ class SceneEncoder:
 
     def without_close_up(self, picture: Image.Image) -> Scene:
         """After search, without the close-up that only a readout needs."""
-        return Scene(**self._take_apart(reduced(picture), search=True, close_up=False))
+        return Scene(**self._find(reduced(picture), search=True))
+
+    def mask(self, scene: Scene, size: tuple[int, int]) -> np.ndarray:
+        return scene.mask(size)
 
     def views(self, part: Part) -> Tensor:
         """Of a subject whose mask is known, as in `Scene`."""
 
         def compute() -> Tensors:
             grid = scene_grid(part.picture, self.config.patches)
-            summary, features = self.backbone.encode(part.picture, grid)
+            summary, features = self._encode(part.picture, grid)
             return {"views": torch.stack([summary, _pooled(torch.from_numpy(part.inside)[None], features, grid)[0]])}
 
         key = self._key("views", part.picture, part.mask.tobytes(), self.config.patches)
@@ -100,12 +114,23 @@ class SceneEncoder:
         grid = grid_of(picture, min(most, wanted / (CLOSE_UP_OUTLINE * float(cover.mean()))))
         shown = functional.adaptive_max_pool2d(cover[None], grid)[0] > 0.5
         key = self._key("close-up", picture, grid, shown.numpy().tobytes())
-        return cached(self.cache, key, lambda: {"token": self.backbone.encode(picture, grid, shown)[0]})["token"]
+        return cached(self.cache, key, lambda: {"token": self._encode(picture, grid, shown)[0]})["token"]
 
     def _key(self, name: str, picture: Image.Image, *settings: object) -> str:
         return cache_key(RECIPE, name, self.backbone.fingerprint, picture.size, picture.tobytes(), *settings)
 
-    def _take_apart(self, picture: Image.Image, search: bool, close_up: bool = True) -> Tensors:
+    def _encode(self, picture: Image.Image, grid: Grid, shown: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        return self.backbone.encode(picture, grid, shown)
+
+    def _take_apart(self, picture: Image.Image, search: bool) -> Tensors:
+        found = self._find(picture, search)
+        if search:
+            close_up = self.close_up(Part.of(picture, found["subject"].numpy()))
+            found["views"] = torch.cat([found["views"], close_up[None]])
+        return found
+
+    def _find(self, picture: Image.Image, search: bool) -> Tensors:
+        """The fields of a `Scene`, without the close-up."""
         patches = self.patches(picture)
         size = CELL * patches.grid[0], CELL * patches.grid[1]
         regions, subject = (_enlarged(masks, size) for masks in self._guess(picture, patches))
@@ -117,10 +142,8 @@ class SceneEncoder:
         labels, is_subject = torch.searchsorted(used, found).byte(), winners(subject) > 0
         masks = torch.cat([labels == torch.arange(len(used))[:, None, None], is_subject[None]])
         codes = _pooled(masks, patches.features.flatten(0, 1).float(), patches.grid)
-        views = [patches.summary.float(), codes[-1]]
-        if search and close_up:
-            views.append(self.close_up(Part.of(picture, is_subject.numpy())))
-        return {"labels": labels, "slots": codes[:-1], "subject": is_subject, "views": torch.stack(views)}
+        views = torch.stack([patches.summary.float(), codes[-1]])
+        return {"labels": labels, "slots": codes[:-1], "subject": is_subject, "views": views}
 
     def _guess(self, picture: Image.Image, patches: Patches) -> tuple[Tensor, Tensor]:
         """Soft masks [slot, row, column] of the regions, and of the background and the subject."""

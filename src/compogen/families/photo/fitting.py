@@ -39,18 +39,21 @@ def code(views: Tensor, steadying: Tensor) -> Tensor:
     )
 
 
-def each(title: str, work: Callable[[Item], Result], items: Iterable[Item], count: int) -> Iterator[Result]:
+def each(
+    title: str, work: Callable[[Item], Result], items: Iterable[Item], count: int, encoder: SceneEncoder | None = None
+) -> Iterator[Result]:
+    """Give the `encoder` that `work` calls, so that a GPU gets whole batches."""
     with progress(title, count) as advance:
-        for result in in_threads(work, items):
+        for result in (encoder.map if encoder else in_threads)(work, items):
             advance(1)
             yield result
 
 
 def fit(encoder: SceneEncoder, train: Examples, val: Examples) -> Learned:
-    head = fit_head(each("features", lambda picture: moments(encoder.patches(picture)), train, len(train)))
+    head = fit_head(each("features", lambda picture: moments(encoder.patches(picture)), train, len(train), encoder))
     encoder = replace(encoder, head=head)
     summaries = (
-        torch.tensor([*in_threads(lambda picture: encoder.patches(picture).summary.tolist(), examples)])
+        torch.tensor([*encoder.map(lambda picture: encoder.patches(picture).summary.tolist(), examples)])
         for examples in (train, val)
     )
     novelty = Novelty.fit(next(summaries), next(summaries), encoder.config.flagged)
@@ -82,7 +85,7 @@ def replay(encoder: SceneEncoder, learned: Learned, train: Examples, val: Exampl
 
 
 def replay_pairs(encoder: SceneEncoder, examples: Examples, count: int) -> list[tuple[int, int]]:
-    areas = np.array([*in_threads(lambda picture: float(encoder(picture, True).subject.float().mean()), examples)])
+    areas = np.array([*encoder.map(lambda picture: float(encoder(picture, True).subject.float().mean()), examples)])
     usable, classes = (areas > USABLE_AREA[0]) & (areas < USABLE_AREA[1]), None
     if examples.classes is not None:
         usable, classes = usable & examples.classes.any(axis=1), examples.classes.argmax(axis=1)
@@ -91,7 +94,7 @@ def replay_pairs(encoder: SceneEncoder, examples: Examples, count: int) -> list[
 
 def _views(encoder: SceneEncoder, examples: Examples, search: bool) -> Tensor:
     title = "search" if search else "encoding"
-    return torch.stack([*each(title, lambda picture: encoder(picture, search).views, examples, len(examples))])
+    return torch.stack([*each(title, lambda picture: encoder(picture, search).views, examples, len(examples), encoder)])
 
 
 def _replayed_views(encoder: SceneEncoder, examples: Examples, count: int, title: str) -> tuple[list[int], Tensor]:
@@ -105,7 +108,7 @@ def _replayed_views(encoder: SceneEncoder, examples: Examples, count: int, title
     if not (pairs := replay_pairs(encoder, examples, count)):
         return [], torch.empty(0)
     pictures = ((examples[source], examples[host]) for source, host in pairs)
-    return [source for source, _ in pairs], torch.stack([*each(title, views, pictures, len(pairs))])
+    return [source for source, _ in pairs], torch.stack([*each(title, views, pictures, len(pairs), encoder)])
 
 
 def _drift_note(encoder: SceneEncoder, val: Examples, steadied: Tensor) -> str:

@@ -20,7 +20,7 @@ SCENERY = (0.25, 0.1), (0.5, 0.5)
 SURE_FOREGROUND = 0.6  # only such regions may merge, or an object would take in its surroundings
 
 
-class _Regions(NamedTuple):
+class Regions(NamedTuple):
     members: Tensor  # bool [region, patch]
     objectness: Tensor
     foreground: Tensor
@@ -67,7 +67,7 @@ def _tree(distances: Tensor) -> Tensor:
     return torch.from_numpy(members[members.sum(axis=1) >= FEWEST_PATCHES])
 
 
-def _rate(members: Tensor, patches: Patches, foreground: Tensor, config: GroupingConfig) -> _Regions:
+def _rate(members: Tensor, patches: Patches, foreground: Tensor, config: GroupingConfig) -> Regions:
     inside, around = (functional.normalize(part.float(), p=1) for part in (members, _ring(members, patches.grid)))
     contrast = (inside @ patches.distances.float() * (around - inside)).sum(dim=1)
     own_foreground = inside @ foreground
@@ -78,8 +78,12 @@ def _rate(members: Tensor, patches: Patches, foreground: Tensor, config: Groupin
         + config.size * members.float().mean(dim=1).log()
     )
     border = members[:, border_of(patches.grid)].float().mean(dim=1)
-    is_scenery = torch.stack([(own_foreground < most) & (border > least) for most, least in SCENERY]).any(dim=0)
-    return _Regions(members, objectness, own_foreground, is_scenery)
+    return Regions(members, objectness, own_foreground, is_scenery(own_foreground, border))
+
+
+def is_scenery(foreground: Tensor, border: Tensor) -> Tensor:
+    """From each region's mean foreground, and its share of the picture's border."""
+    return torch.stack([(foreground < most) & (border > least) for most, least in SCENERY]).any(dim=0)
 
 
 def _ring(members: Tensor, grid: Grid) -> Tensor:

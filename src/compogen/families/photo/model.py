@@ -18,9 +18,10 @@ from compogen.families.interface import Fields, Method, Request
 from compogen.families.photo import fitting
 from compogen.families.photo.backbone import Backbone
 from compogen.families.photo.baselines import baselines
+from compogen.families.photo.batched.encoder import scene_encoder
 from compogen.families.photo.config import PhotoConfig
 from compogen.families.photo.decoder import Part, compose
-from compogen.families.photo.encoder import Scene, SceneEncoder, is_blank, reduced
+from compogen.families.photo.encoder import Scene, is_blank, reduced
 from compogen.families.photo.readout import Novelty, Readout, named
 from compogen.families.photo.replay import replayed
 from compogen.families.pictures import Baseline, Examples, PictureModel
@@ -31,7 +32,6 @@ from compogen.runs.stages import Stage, Stages
 from compogen.support.cache import cache_folder
 from compogen.support.errors import CompogenError, counted
 from compogen.support.processes import by_first
-from compogen.support.threads import in_threads
 from compogen.training.state import Checkpoint, under
 
 FEWEST_PICTURES = 4
@@ -56,7 +56,7 @@ class PhotoModel(PictureModel):
 
     def __init__(self, config: PhotoConfig, data: DataRecord, device: torch.device) -> None:
         super().__init__(config, data, device)
-        self._encoder, self._classes = SceneEncoder(Backbone(config.backbone, device), config), data.objects
+        self._encoder, self._classes = scene_encoder(config, device), data.objects
 
     def predict(self, images: Picture | Iterable[Picture], search: bool = True) -> list[Prediction]:
         """What each picture shows, and where.
@@ -73,7 +73,7 @@ class PhotoModel(PictureModel):
 
     def encode(self, images: Picture | Iterable[Picture], search: bool = False) -> Tensor:
         """Slots [image, slot, dim]. Slot 0 is the background, and one that a picture does not need is all zeros."""
-        return torch.stack([*in_threads(lambda one: self._slots(self._encoder(one, search)), as_images(images))])
+        return torch.stack([*self._encoder.map(lambda one: self._slots(self._encoder(one, search)), as_images(images))])
 
     def draw(self, image: Picture, search: bool = True) -> Image.Image:
         """The picture, at up to 1,024 px, with its objects outlined and its classes written on it."""
@@ -142,7 +142,7 @@ class PhotoModel(PictureModel):
         self._adopt(fitting.Learned(state["head"], Novelty(**under("novelty/", state)), state["steadying"], readouts))
 
     def predictions(self, pictures: Iterable[Image.Image], search: bool) -> Iterator[Prediction]:
-        return in_threads(partial(self._predict, search), pictures)
+        return self._encoder.map(partial(self._predict, search), pictures)
 
     def fields(self, method: Method | None) -> Fields:
         if method is None:
@@ -181,6 +181,6 @@ class PhotoModel(PictureModel):
             slot = 1 + int(shares.argmax()) if shares.any() else 0
             objects = named(learned.readouts[search], fitting.code(scene.views, learned.steadying), self._classes, slot)
         surprise = learned.novelty(scene.views[0])
-        mask = scene.mask((picture.height, picture.width))
+        mask = self._encoder.mask(scene, (picture.height, picture.width))
         flagged, slots = surprise > float(learned.novelty.limit), self._slots(scene).numpy()
         return Prediction(objects, None, surprise, flagged, slots, mask, at_side(picture, SHOWN_SIDE))

@@ -11,6 +11,7 @@ from compogen.families.photo.config import SearchConfig
 
 CELL = 8  # pixels of a mask along one patch
 COLOURS = 24
+COLOUR_SAMPLE = 4096  # k-means sees from once to twice as many pixels
 COLOUR_PRECISION = 1e-3  # at which k-means stops
 COLOUR_SPREAD = 0.05
 HUE_WEIGHT = 1.5  # shade changes within an object, and hue less
@@ -20,15 +21,17 @@ EDGE_SOFTNESS = 0.3
 
 
 def winners(masks: Tensor) -> Tensor:
-    """The labels [H, W] of masks [slot, H, W]."""
-    return masks.max(dim=0).indices.byte()  # several times faster than argmax along a first axis
+    """The labels [..., H, W] of masks [..., slot, H, W]."""
+    return masks.max(dim=-3).indices.byte()  # several times faster than argmax along a first axis
 
 
 def smoothed(masks: Tensor) -> Tensor:
     """Masks [slot, H, W] without the specks and pinholes that single pixels' colours leave in them."""
-    for _ in range(2):  # two boxes make a tent
-        masks = functional.avg_pool2d(masks, 3, 1, 1, count_include_pad=False)
-    return masks
+    return _boxed(_boxed(masks, 3), 3)  # two boxes make a tent
+
+
+def search_pixels(picture: Image.Image, size: tuple[int, int]) -> np.ndarray:
+    return np.array(picture.resize(size[::-1], Image.Resampling.BILINEAR))
 
 
 class MaskSearch:
@@ -36,45 +39,61 @@ class MaskSearch:
 
     def __init__(self, picture: Image.Image, size: tuple[int, int], config: SearchConfig) -> None:
         self._config = config
-        pixels = torch.from_numpy(np.array(picture.resize(size[::-1], Image.Resampling.BILINEAR))) / 255
-        self._colours = _colour_shares(pixels.flatten(0, 1))
-        planes = pixels.permute(2, 0, 1).contiguous()
-        gaps = torch.stack([(other - planes).abs().mean(dim=0) for other in _neighbours(planes)])
-        self._following = (-gaps / (EDGE_SOFTNESS * gaps.mean(dim=0) + 1e-3)).softmax(dim=0)
+        pixels = torch.from_numpy(search_pixels(picture, size)) / 255
+        points = colour_points(pixels.flatten(0, 1))
+        self._colours = colour_shares(points, _centres(points))
+        self._following = self._following_in(pixels.permute(2, 0, 1).contiguous())
 
     def __call__(self, guess: Tensor) -> Tensor:
         """Masks [slot, H, W] from the encoder's."""
-        prior = functional.avg_pool2d(guess, CELL - 1, 1, CELL // 2 - 1, count_include_pad=False).flatten(1)
-        masks = guess.flatten(1)
+        prior, masks = self._boxed(guess, CELL - 1).flatten(-2), guess.flatten(-2)
         for _ in range(self._config.colour_steps):
-            palettes = functional.normalize(masks @ self._colours + 1e-2, p=1)
-            fit = (palettes @ self._colours.T + UNSEEN_COLOUR) ** self._config.colour_weight
+            palettes = functional.normalize(masks @ self._colours + 1e-2, p=1, dim=-1)
+            fit = (palettes @ self._colours.mT + UNSEEN_COLOUR) ** self._config.colour_weight
             masks = prior * fit
-            masks = masks / masks.sum(dim=0).clamp(min=1e-30)
+            masks = masks / masks.sum(dim=-2, keepdim=True).clamp(min=1e-30)
         masks = masks.view_as(guess)
         for _ in range(self._config.edge_steps):
             followed = torch.zeros_like(masks)
-            for weight, other in zip(self._following, _neighbours(masks), strict=True):
+            for weight, other in zip(self._following, self._neighbours(masks), strict=True):
                 followed.addcmul_(weight, other)
             masks = followed
         return masks
 
+    def _following_in(self, planes: Tensor) -> Tensor:
+        """How much a pixel follows each neighbour [neighbour, 1, H, W]."""
+        gaps = torch.stack([(other - planes).abs().mean(dim=-3, keepdim=True) for other in self._neighbours(planes)])
+        return (-gaps / (EDGE_SOFTNESS * gaps.mean(dim=0) + 1e-3)).softmax(dim=0)
 
-def _colour_shares(pixels: Tensor) -> Tensor:
-    """Each pixel [pixel, 3] as shares [pixel, colour] of a few colours that cover the picture."""
-    brightness = pixels.mean(dim=1, keepdim=True)
-    points = torch.cat([brightness, HUE_WEIGHT * (pixels - brightness)], dim=1)
-    sample = points[:: max(1, len(points) // 4096)]
-    centres = sample[torch.linspace(0, len(sample) - 1, COLOURS).long()]
-    centres = torch.from_numpy(kmeans(sample.numpy(), centres.numpy(), thresh=COLOUR_PRECISION)[0])
-    closeness = (points @ centres.T - centres.square().sum(dim=1) / 2) / COLOUR_SPREAD**2
+    def _boxed(self, masks: Tensor, side: int) -> Tensor:
+        return _boxed(masks, side)
+
+    def _neighbours(self, planes: Tensor) -> list[Tensor]:
+        """Copies of `planes` [any, H, W], shifted in eight directions by each reach."""
+        far, (height, width) = max(REACHES), planes.shape[-2:]
+        padded = functional.pad(planes, (far,) * 4, mode="replicate")
+        shifts = [(far + r * y, far + r * x) for r in REACHES for y in (-1, 0, 1) for x in (-1, 0, 1) if y or x]
+        return [padded[..., top : top + height, left : left + width] for top, left in shifts]
+
+
+def colour_points(pixels: Tensor) -> Tensor:
+    """Pixels [..., 3] as brightness and hue [..., 4]."""
+    brightness = pixels.mean(dim=-1, keepdim=True)
+    return torch.cat([brightness, HUE_WEIGHT * (pixels - brightness)], dim=-1)
+
+
+def colour_shares(points: Tensor, centres: Tensor) -> Tensor:
+    """Each point [..., pixel, 4] as shares [..., pixel, colour] of a few colours that cover the picture."""
+    closeness = (points @ centres.mT - centres.square().sum(dim=-1)[..., None, :] / 2) / COLOUR_SPREAD**2
     # The clamp keeps shares from being denormal, which would slow every product with them.
-    return (closeness - closeness.amax(dim=1, keepdim=True)).clamp(min=-20).softmax(dim=1)
+    return (closeness - closeness.amax(dim=-1, keepdim=True)).clamp(min=-20).softmax(dim=-1)
 
 
-def _neighbours(planes: Tensor) -> list[Tensor]:
-    """Copies of `planes` [any, H, W], shifted in eight directions by each reach."""
-    far, (height, width) = max(REACHES), planes.shape[1:]
-    padded = functional.pad(planes, (far,) * 4, mode="replicate")
-    shifts = [(far + r * y, far + r * x) for r in REACHES for y in (-1, 0, 1) for x in (-1, 0, 1) if y or x]
-    return [padded[:, top : top + height, left : left + width] for top, left in shifts]
+def _centres(points: Tensor) -> Tensor:
+    sample = points[:: max(1, len(points) // COLOUR_SAMPLE)]
+    centres = sample[torch.linspace(0, len(sample) - 1, COLOURS).long()]
+    return torch.from_numpy(kmeans(sample.numpy(), centres.numpy(), thresh=COLOUR_PRECISION)[0])
+
+
+def _boxed(masks: Tensor, side: int) -> Tensor:
+    return functional.avg_pool2d(masks, side, 1, side // 2, count_include_pad=False)

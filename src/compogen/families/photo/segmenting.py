@@ -1,20 +1,22 @@
 """Masks for any photographs, with no dataset, run or training."""
 
 import os
+import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
-from compogen.data.mask_folder import mask_folder
+from compogen.data.mask_folder import MaskFolder, Write, mask_folder
 from compogen.data.overlays import SHOWN_SIDE, as_png, at_side, overlay
 from compogen.data.pictures import Picture, as_image, listed
-from compogen.families.photo.backbone import Backbone
+from compogen.families.photo.batched.encoder import scene_encoder
 from compogen.families.photo.config import BACKBONE, SLOTS, PhotoConfig
-from compogen.families.photo.encoder import SceneEncoder, reduced
+from compogen.families.photo.encoder import Scene, reduced
 from compogen.runs.settings import override
 from compogen.support.errors import CompogenError
 from compogen.support.files import PathLike, refuse_existing
@@ -38,6 +40,13 @@ class Segmentation:
 
     def _repr_png_(self) -> bytes:
         return as_png(overlay(at_side(self._picture, SHOWN_SIDE), self.mask))
+
+
+class _Read(NamedTuple):
+    source: Picture
+    write: Write | None
+    small: Image.Image
+    size: tuple[int, int]  # (H, W) of the whole picture
 
 
 def segment(
@@ -89,19 +98,33 @@ def segmentations(
     elif cutouts or coco:
         raise CompogenError("Cut-outs and COCO JSON are files. Give `out`, a new folder to write them in.")
     sources = list(listed(images))
-    encoder = SceneEncoder(Backbone(config.backbone, choose_device(device)), config)
-
-    def find(picture: Image.Image) -> tuple[Image.Image, Segmentation]:
-        small = reduced(picture)
-        scene = encoder.without_close_up(small)
-        mask = scene.mask((picture.height, picture.width))
-        return picture, Segmentation(len(scene.slots) - 1, mask, scene.slots.numpy(), small)
-
+    encoder = scene_encoder(config, choose_device(device))
     writing = nullcontext() if out is None else mask_folder(Path(out), True, cutouts, coco)
-    with writing as folder, progress("segmenting", len(sources)) as advance:
-        for number, (picture, found) in enumerate(in_threads(find, map(as_image, sources))):
-            if folder is not None:
-                source = sources[number]
-                folder.add(str(source) if isinstance(source, Path) else f"image{number}", found.mask, picture)
-            advance(1)
-            yield found
+
+    def find(read: _Read) -> tuple[_Read, Scene]:
+        return read, encoder.without_close_up(read.small)
+
+    def finish(found: tuple[_Read, Scene]) -> Segmentation:
+        (source, write, small, size), scene = found
+        mask = encoder.mask(scene, size)
+        if write is not None:
+            write(mask, as_image(source) if cutouts else small)
+        return Segmentation(len(scene.slots) - 1, mask, scene.slots.numpy(), small)
+
+    def opened(folder: MaskFolder | None) -> Iterator[tuple[Picture, Write | None]]:
+        for number, source in enumerate(sources):
+            write = folder.reserve(str(source) if isinstance(source, Path) else f"image{number}") if folder else None
+            yield source if isinstance(source, Path) else as_image(source), write
+
+    # Reading changes the warning filters, and threads can put them back in the wrong order.
+    with writing as folder, progress("segmenting", len(sources)) as advance, warnings.catch_warnings():
+        found = encoder.map(find, in_threads(_read, opened(folder)), small=True)
+        with closing(in_threads(finish, found)) as finished:  # so that nothing is written once the folder is gone
+            for one in finished:
+                advance(1)
+                yield one
+
+
+def _read(opened: tuple[Picture, Write | None]) -> _Read:
+    picture = opened[0] if isinstance(opened[0], Image.Image) else as_image(opened[0])
+    return _Read(*opened, reduced(picture), (picture.height, picture.width))
