@@ -53,6 +53,13 @@ def test_segment_writes_each_pictures_own_mask_whatever_shares_its_batch(snapsho
     assert all(np.array_equal(Image.open(tmp_path / "masks" / f"{one}.png"), found[one].mask) for one in range(32))
 
 
+def test_pictures_of_odd_sizes_get_masks_of_their_own_size(small_photo):
+    sizes = [(1, 1), (1, 900), (9000, 30), (20, 20), (3000, 2000)]
+    pictures = [Image.fromarray(photographs.coffee()).resize(size) for size in sizes]
+    found = compogen.segment(pictures, backbone=small_photo["backbone"], device="cuda")
+    assert [one.mask.shape[::-1] for one in found] == sizes
+
+
 def test_a_backbone_that_overflows_half_precision_is_refused(small_photo, monkeypatch):
     encoder = scene_encoder(PhotoConfig(backbone=small_photo["backbone"]), torch.device("cuda"))
     next(encoder.backbone.base.model.encoder.layer[0].mlp.parameters()).mul_(1e8)

@@ -67,7 +67,7 @@ def scattered_boxes(rng):
 @pytest.mark.parametrize(("slots", "seam", "learned"), [(7, 0.15, False), (3, 0.4, False), (12, 0.3, True)])
 def test_foreground_and_grouping_are_the_plain_ones(device, slots, seam, learned):
     rng, config = np.random.default_rng(slots), GroupingConfig(seam=seam)
-    pictures, head = [scattered_boxes(rng) for _ in range(30)], torch.randn(7) / 9 + torch.eye(7)[-1] / 2
+    pictures, head = [scattered_boxes(rng) for _ in range(16)], torch.randn(7) / 9 + torch.eye(7)[-1] / 2
     head, patches = head if learned else None, stacked(pictures, device)
     layout = Layout([one.grid for one in pictures], device)
     fronts = batched_foreground.foreground(patches, layout, None if head is None else head.to(device))

@@ -66,7 +66,8 @@ class BatchedEncoder(SceneEncoder):
         return self._gather(self._in_batches, _Request(tiles), self._patches_of)
 
     def mask(self, scene: Scene, size: tuple[int, int]) -> np.ndarray:
-        return scene.mask(size, self.backbone.device)
+        """CUDA's antialiasing cannot shrink a mask to a few pixels."""
+        return scene.mask(size, self.backbone.device if size[0] * size[1] > scene.labels.numel() else "cpu")
 
     def _key(self, name: str, picture: Image.Image, *settings: object) -> str:
         return super()._key(f"batched {name}", picture, *settings)

@@ -20,7 +20,7 @@ def tree(distances: Tensor, real: Tensor) -> Tensor:
         distances = distances.minimum(distances.mT).where(is_pair, torch.inf)
         own, nearest = numbers[:count], distances.argmin(dim=2)
         partner = nearest.where(nearest.gather(1, nearest) == own, own)
-        alive, first = (alive & (partner >= own)).sort(dim=1, descending=True, stable=True)
+        alive, first = _true_first(alive & (partner >= own))
         count = int(alive.sum(dim=1).max())
         alive, first = alive[:, :count], first[:, :count]
         second = partner.gather(1, first)
@@ -33,6 +33,11 @@ def tree(distances: Tensor, real: Tensor) -> Tensor:
         members = members[each, first] | members[each, second]
         made.append(members)
         are_new.append(is_new & alive)
-    is_new, order = torch.cat(are_new, dim=1).sort(dim=1, descending=True, stable=True)
+    is_new, order = _true_first(torch.cat(are_new, dim=1))
     count = real.shape[1] - 1
     return torch.cat(made, dim=1)[each, order[:, :count]] & is_new[:, :count, None]
+
+
+def _true_first(flags: Tensor) -> tuple[Tensor, Tensor]:
+    flags, order = flags.view(torch.uint8).sort(dim=1, descending=True, stable=True)
+    return flags.view(torch.bool), order
