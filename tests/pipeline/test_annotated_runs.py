@@ -19,6 +19,7 @@ def scores(run):
 
 
 @pytest.mark.parametrize("preset", ["photo", "layered"])
+@pytest.mark.usefixtures("blank_figures")
 def test_boxes_alone_are_scored_beside_baselines(snapshots, small_photo, tiny, tmp_path, preset):
     (tmp_path / "in").mkdir()
     for number in range(12):
@@ -48,6 +49,7 @@ def test_too_few_slots_for_the_masks_are_allowed_with_a_warning(tmp_path, capsys
     assert ("up to 10. Some must share a slot. Try --slots 11." in capsys.readouterr().err) == warns
 
 
+@pytest.mark.usefixtures("no_report")
 def test_one_object_is_scored_and_a_dark_picture_is_predicted_as_it_was_imported(tmp_path, tiny):
     data, run = with_masks(tmp_path, 1), tmp_path / "run"
     compogen.train("layered", data, run, steps=1, settings=tiny)

@@ -105,7 +105,7 @@ def _read_numbers(file: Path, canvas: Canvas) -> np.ndarray:
     """Indices or grey levels as they are, and colours as negative numbers, so that blue is not 255."""
     mask = open_image(file)
     codes = mask_codes(mask)
-    if mask.mode in ("RGB", "RGBA") and not np.array_equal(codes, mask.getchannel("R")):
+    if mask.mode in ("RGB", "RGBA") and not np.array_equal(codes, np.asarray(mask)[..., 0]):
         codes = -codes
     return canvas.fitted(np.where(np.abs(codes) == VOID_COLOUR, VOID, codes).astype(np.int32))
 
