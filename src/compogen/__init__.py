@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from compogen import theory as theory
     from compogen import worlds as worlds
     from compogen.auditing.api import audit, audit_encoder, compare_audits
+    from compogen.auditing.classifier_api import repair
+    from compogen.auditing.recombining.replaying import ReplayedPictures
     from compogen.families.images.model import ImageModel
     from compogen.families.photo.model import PhotoModel
     from compogen.families.photo.segmenting import segment
@@ -31,6 +33,7 @@ __all__ = [
     "CompogenError",
     "ImageModel",
     "PhotoModel",
+    "ReplayedPictures",
     "Sizes",
     "VideoModel",
     "__version__",
@@ -47,6 +50,7 @@ __all__ = [
     "register_decoder",
     "register_encoder",
     "register_family",
+    "repair",
     "replay_run",
     "segment",
     "study",
@@ -60,6 +64,8 @@ _HOMES = {
     "families.photo.segmenting": ("segment",),
     "pipeline.api": ("align", "demo", "evaluate", "export", "learn", "load", "make_report", "replay_run", "train"),
     "auditing.api": ("audit", "audit_encoder", "compare_audits"),
+    "auditing.classifier_api": ("repair",),
+    "auditing.recombining.replaying": ("ReplayedPictures",),
     "nn.own_parts": ("Sizes", "register_decoder", "register_encoder"),
     "families.images.model": ("ImageModel",),
     "families.videos.model": ("VideoModel",),

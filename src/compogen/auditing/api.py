@@ -2,22 +2,29 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, get_args
+
+from torch import nn
 
 from compogen.auditing.auditor import Auditor
+from compogen.auditing.classifier_api import audit_classifier
+from compogen.auditing.classifiers.classes import ClassMapping
+from compogen.auditing.classifiers.opening import is_classifier
 from compogen.auditing.opening import Encoder, name_of, open_encoder
 from compogen.data.dataset import Dataset, as_dataset
 from compogen.report.audit_page import read_audits, write_audit_report
 from compogen.runs.audit_config import AuditConfig
 from compogen.runs.audit_record import Audit, audit_file
+from compogen.runs.classifier_config import ContextConfig
 from compogen.runs.folder import Run, refuse_foreign, start_run
 from compogen.runs.settings import override
 from compogen.support.arguments import plain_arguments
-from compogen.support.errors import CompogenError
+from compogen.support.errors import CompogenError, unknown_name
 from compogen.support.files import PathLike
 from compogen.training.devices import choose_device
 
 COMPARISON = "comparison.html"
+Role = Literal["auto", "classifier", "encoder"]
 
 
 @plain_arguments
@@ -60,17 +67,37 @@ def audit(
     seed: int = 0,
     settings: Mapping[str, Any] | None = None,
     device: str = "auto",
-) -> list[Audit]:
-    """`audit_encoder` for one encoder or several, with `results.json` and one report in the run folder `out`.
+    role: Role = "auto",
+    classes: ClassMapping | None = None,
+) -> list[Any]:
+    """Audit a classifier, or one or several encoders, with `results.json` and a report in the run folder `out`.
+
+    Args:
+        encoders: Encoders as `audit_encoder` takes them, or one classifier as `repair` takes it, or its predictions.
+        data: A labelled dataset, or its folder.
+        out: The run folder. The same call resumes it.
+        seed: Seeds the samples, and the heads or the swapped backgrounds.
+        settings: Changes to that command's options, such as `{"test_images": 500}`.
+        device: auto, cpu, cuda or mps.
+        role: "classifier" to test the model's own outputs, or "encoder" to fit a head on its features. By default it
+            is a classifier if it plainly is one of this data.
+        classes: The class of each of a classifier's outputs, by its name or number, where the names differ.
+
+    Returns:
+        For each model: the `verdict`, the `gap`, and `score(split, metric, method)`. A classifier's also says whether
+            it `leans` on the background, and lists its `leanings`.
 
     Example:
-        >>> small, base = compogen.audit(["facebook/dinov2-small", "facebook/dinov2-base"], "data/birds", "runs/audit")
+        >>> (found,) = compogen.audit("my-org/bird-classifier", "data/birds", "runs/audit")
+        >>> small, base = compogen.audit(["facebook/dinov2-small", "facebook/dinov2-base"], "data/birds", "runs/both")
     """
-    listed: list[Any] = list(encoders) if isinstance(encoders, list | tuple) else [encoders]
+    listed = _listed(encoders, role)
     if not listed:
         raise CompogenError("Name at least one encoder, such as facebook/dinov2-small.")
-    config, chosen = _config([name_of(encoder) for encoder in listed], seed, settings), choose_device(device)
-    dataset = as_dataset(data)
+    dataset, chosen = as_dataset(data), choose_device(device)
+    if _is_classifier(listed, dataset, role, classes is not None, set(settings or ())):
+        return [audit_classifier(listed[0], dataset, out, classes, {"seed": seed, **(settings or {})}, chosen)]
+    config = _config([name_of(encoder) for encoder in listed], seed, settings)
     auditor = Auditor(dataset, config, chosen)
     refuse_foreign(Path(out))
     # All are opened first: a mistyped name must not cost an hour, or leave a run that refuses the right one.
@@ -106,6 +133,38 @@ def compare_audits(runs: Sequence[PathLike], out: PathLike | None = None) -> Pat
         raise CompogenError(f"{page} is to be a web page. End its name with .html.")
     page.parent.mkdir(parents=True, exist_ok=True)
     return write_audit_report(opened, page)
+
+
+def _listed(models: Any, role: str) -> list[Any]:
+    """`(module, transform)` is one classifier, and `(module, module)` two encoders unless the role says otherwise."""
+    if not isinstance(models, list | tuple):
+        return [models]
+    is_pair = isinstance(models, tuple) and len(models) in (2, 3) and isinstance(models[0], nn.Module)
+    if is_pair and (role == "classifier" or (len(models) == 3 and isinstance(models[2], list | tuple | Mapping))):
+        return [models]
+    return list(models)
+
+
+def _is_classifier(models: list[Any], dataset: Dataset, role: str, is_mapped: bool, settings: set[str]) -> bool:
+    if role not in get_args(Role):
+        raise unknown_name("role", role, get_args(Role))
+    own = {"encoder": set(AuditConfig.model_fields), "classifier": {"classes", *ContextConfig.model_fields}}
+    given = {name.replace("-", "_") for name in settings} | ({"classes"} if is_mapped else set())
+    only = {
+        "encoder": given & own["encoder"] - own["classifier"],
+        "classifier": given & own["classifier"] - own["encoder"],
+    }
+    if role == "auto":
+        is_plain = not only["encoder"] and len(models) == 1 and is_classifier(models[0], dataset)
+        role = "classifier" if only["classifier"] or is_plain else "encoder"
+    other = "encoder" if role == "classifier" else "classifier"
+    if only[other]:
+        raise CompogenError(
+            f"{min(only[other])} is a setting for {other}s, and this audit is of {role}s. Leave it out."
+        )
+    if role == "classifier" and len(models) > 1:
+        raise CompogenError("Classifiers are audited one at a time. Give each its own --out.")
+    return role == "classifier"
 
 
 def _config(names: Sequence[str], seed: int, settings: Mapping[str, Any] | None) -> AuditConfig:

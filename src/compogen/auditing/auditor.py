@@ -10,18 +10,20 @@ from torch import Tensor
 from compogen.auditing.encoders import Pretrained, Source, stand_in
 from compogen.auditing.failures import worst_combinations
 from compogen.auditing.fitting import Examples, fit_namer, task_of
+from compogen.auditing.labelled import balancing, group_scores
 from compogen.auditing.shapes import as_tokens, detect_kind
 from compogen.data.combinations import count_cells, shows_any
 from compogen.data.coverage import coverage
 from compogen.data.dataset import ABSENT, Dataset, Labels
 from compogen.data.sampling import sample
 from compogen.metrics.accuracy import accuracy_parts, tally
-from compogen.metrics.intervals import ratio_interval, wilson
+from compogen.metrics.intervals import mean_interval, ratio_interval, wilson
 from compogen.metrics.separability import FEWEST_PAIRS, object_separability
 from compogen.pipeline.clips.probing import usable_pairs
 from compogen.runs.audit_config import AuditConfig, FeatureKind
 from compogen.runs.audit_record import Audit, Fit, Method, Score
 from compogen.support.capacity import require_memory
+from compogen.runs.classifier_record import BALANCED, Measure
 from compogen.support.errors import CompogenError
 from compogen.support.progress import say
 
@@ -126,6 +128,21 @@ class Auditor:
         return np.tile(commonest, (count, 1)), np.full(count, behind)
 
     def _score(self, method: Method, named: dict[str, Named]) -> list[Score]:
+        return self._by_split(method, named) + self._by_group(method, named)
+
+    def _by_group(self, method: Method, named: dict[str, Named]) -> list[Score]:
+        """Where an image has one object. Accuracy over all images would hide a failing group, or a rare class."""
+        indices = np.concatenate([self.parts[split] for split in self.scored])
+        if ((self.labels.objects[indices] >= 0).sum(axis=1) != 1).any():
+            return []
+        counts = [tally(*named[split], *self._truth(split)) for split in self.scored]
+        hits = np.concatenate([one.objects_right == one.objects_asked for one in counts])
+        balanced = mean_interval(hits, balancing(self.labels.objects[indices].max(axis=1)))
+        found = [Measure.of(method, "test", BALANCED, balanced, len(hits))]
+        found += group_scores(method, self.labels, indices, hits)
+        return [Score(**one.model_dump(exclude={"about"})) for one in found]
+
+    def _by_split(self, method: Method, named: dict[str, Named]) -> list[Score]:
         return [
             Score(method=method, split=split, metric=metric, n=len(right), **ratio_interval(right, asked)._asdict())
             for split in self.scored

@@ -8,13 +8,17 @@ from typing import Any, Protocol
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor, nn
 
+from compogen.auditing.classifiers.interface import Classifier
+from compogen.auditing.viewer import look, real
 from compogen.data.dataset import Dataset
 from compogen.nn.pretrained import PretrainedBackbone
 from compogen.nn.vit import ViT
 from compogen.support.errors import CompogenError
 from compogen.support.progress import progress
+from compogen.support.threads import in_threads
 from compogen.training.feature_cache import CachedFeatures
 from compogen.training.frames import to_tensor
 from compogen.training.state import seeded
@@ -132,6 +136,28 @@ class Pretrained:
     def untrained(self, seed: int) -> "Pretrained":
         fresh = _UntrainedBackbone(self.backbone.name, self.backbone.grid, seed).to(self.backbone.mean.device)
         return Pretrained("the same architecture, re-initialised", fresh)
+
+
+@dataclass(frozen=True)
+class BelowHead:
+    """What a classifier's last layer is given, of each picture at its best, through the model's preprocessing."""
+
+    name: str
+    classifier: Classifier
+
+    def of_frames(self, dataset: Dataset, indices: np.ndarray) -> Tensor:
+        return look(self.classifier, dataset, "features", real(indices))
+
+    def of_pairs(self, dataset: Dataset, indices: np.ndarray) -> tuple[Tensor, Tensor]:
+        assert dataset.pairs is not None
+        return self._of_arrays(dataset.pairs.before, indices), self._of_arrays(dataset.pairs.after, indices)
+
+    def _of_arrays(self, frames: np.ndarray, indices: np.ndarray) -> Tensor:
+        found = in_threads(lambda index: self.classifier([Image.fromarray(np.array(frames[index]))]).features, indices)
+        return torch.cat([part for part in found if part is not None])
+
+    def untrained(self, seed: int) -> None:
+        return None
 
 
 def patch_grid(size: tuple[int, int], longer: int) -> tuple[int, int]:

@@ -7,8 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from compogen.auditing.classifiers.opening import is_no_backbone, open_classifier
+from compogen.auditing.classifiers.predictions import Predictions
 from compogen.auditing.embeddings import PICKLE_SUFFIXES, SUFFIXES, Saved
-from compogen.auditing.encoders import Called, Pretrained, Source, patch_grid
+from compogen.auditing.encoders import BelowHead, Called, Pretrained, Source, patch_grid
 from compogen.auditing.user_code import import_named, names_code
 from compogen.data.dataset import Dataset
 from compogen.nn.pretrained import PretrainedBackbone
@@ -40,6 +42,13 @@ def open_encoder(encoder: Encoder, dataset: Dataset, config: AuditConfig, device
             raise CompogenError(f"{name} looks like a pickle, which could run code and is never loaded. {OTHER_FORMS}")
         if names_code(name):
             return Called(name, _import_encoder(name, config.seed, device), device)
+    if is_no_backbone(name):
+        classifier = open_classifier(name, dataset, device)
+        if isinstance(classifier, Predictions):
+            raise CompogenError(f"{name} holds predictions, and no features. Audit it alone, with --role classifier.")
+        if classifier.layer is None:
+            raise CompogenError(classifier.why_no_layer)
+        return BelowHead(name, classifier)
     try:
         return Pretrained(name, PretrainedBackbone(name, patch_grid(dataset.resolution, config.grid)).to(device))
     except CompogenError as error:

@@ -17,12 +17,14 @@ COMMANDS = {
     "data import": ("data_commands", "import_", "import your own files"),
     "data split": ("data_commands", "split", "hold out combinations, or export the split"),
     "data show": ("data_commands", "show", "counts, classes, coverage and a preview"),
+    "data replay": ("audit_commands", "replay", "write objects on other backgrounds, for your own training"),
     "learn": ("run_commands", "learn", "the whole job: train, repair, score and report"),
     "train": ("run_commands", "train", "train one preset"),
     "replay": ("run_commands", "replay", "retrain a run's encoder on recombined scenes"),
     "eval": ("run_commands", "evaluate", "score a run and write its report"),
     "predict": ("run_commands", "predict", "name the objects in new images"),
-    "audit": ("audit_commands", "audit", "measure whether any encoder binds objects or leans on context"),
+    "audit": ("audit_commands", "audit", "measure whether any classifier or encoder leans on context"),
+    "repair": ("audit_commands", "repair", "refit your classifier so that it leans less on the background"),
     "study": ("study_commands", "study", "run a grid of models, data and seeds, and plot it"),
     "export": ("run_commands", "export", "save a run's slots and masks as arrays"),
     "align": ("run_commands", "align", "measure how far the codes of two runs agree"),
@@ -30,7 +32,7 @@ COMMANDS = {
     "verify": ("verify_command", "verify", "check every stored byte of a dataset or a run"),
 }
 # The others take --code, since they build a world or open a run.
-WITHOUT_CODE = "data compose", "data import", "data split", "data show", "audit", "segment", "verify"
+WITHOUT_CODE = "data compose", "data import", "data split", "data show", "audit", "repair", "segment", "verify"
 
 
 def function_of(name: str) -> Callable[..., None]:

@@ -1,6 +1,9 @@
 """95% confidence intervals for accuracies, where the independent draws are images and not the things in them."""
 
 import math
+from collections.abc import Mapping, Sequence
+from itertools import combinations
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +15,11 @@ class Estimate(NamedTuple):
     value: float
     low: float
     high: float
+
+    @property
+    def points(self) -> str:
+        """A difference of shares, in words."""
+        return f"{100 * self.value:.1f} points (95% interval {100 * self.low:.1f} to {100 * self.high:.1f})"
 
 
 def wilson(share: float, count: float) -> Estimate:
@@ -34,6 +42,40 @@ def ratio_interval(right: np.ndarray, asked: np.ndarray) -> Estimate:
         return wilson(share, int(np.count_nonzero(asked)))
     variance = float(np.square(right - share * asked).sum()) / things**2
     return wilson(share, min(things, share * (1 - share) / variance) if variance else things)
+
+
+def mean_interval(values: np.ndarray, weights: np.ndarray) -> Estimate:
+    """A weighted mean of values from 0 to 1, by Wilson's interval at Kish's effective sample size."""
+    share = float(np.clip(np.average(values, weights=weights), 0, 1))
+    return wilson(share, float(weights.sum() ** 2 / np.square(weights).sum()))
+
+
+def paired_difference(first: np.ndarray, second: np.ndarray, weights: np.ndarray) -> Estimate:
+    """The weighted mean of `first - second`, which are values from 0 to 1 of the same images.
+
+    One imagined change each way keeps a width where no image changed, as Bonett and Price's interval does.
+    """
+    shares, changes = weights / weights.sum(), first.astype(float) - second
+    mean = float(shares @ changes)
+    half = Z * math.sqrt(np.square(shares * (changes - mean)).sum() + 2 * np.square(shares).sum() ** 2)
+    return Estimate(mean, max(-1.0, mean - half), min(1.0, mean + half))
+
+
+def widest_gap(groups: Sequence[Mapping[str, np.ndarray]]) -> tuple[Estimate, str, str] | None:
+    """The surest difference in accuracy between two groups of one set, with the better group's name and the worse's.
+
+    A group is its hits. The interval is widened by Bonferroni's rule, or many small groups would always show a gap.
+    """
+    pairs = [pair for named in groups for pair in combinations(named.items(), 2)]
+    if not pairs:
+        return None
+    shrink = (Z / NormalDist().inv_cdf(1 - 0.025 / len(pairs))) ** 2
+    gaps = []
+    for pair in pairs:
+        better, worse = sorted(pair, key=lambda group: -group[1].mean())
+        first, second = (wilson(float(hits.mean()), shrink * len(hits)) for _, hits in (better, worse))
+        gaps.append((difference(first, second), better[0], worse[0]))
+    return max(gaps, key=lambda gap: gap[0].low)
 
 
 def difference(first: Estimate, second: Estimate) -> Estimate:

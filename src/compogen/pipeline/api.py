@@ -13,6 +13,7 @@ from compogen.pipeline.configuring import configure
 from compogen.pipeline.exporting import export_arrays
 from compogen.pipeline.opening import Job, ModelRun, held, started
 from compogen.report.audit_page import write_audit_report
+from compogen.report.classifier_page import RECORDS, write_classifier_report
 from compogen.report.page import write_report
 from compogen.runs.folder import DEMO_DATA, Run, refuse_foreign
 from compogen.runs.stages import Row, Stage
@@ -266,6 +267,8 @@ def make_report(run: PathLike) -> Path:
     """
     opened = Run(run)
     with opened.locked():
+        if opened.kind in RECORDS:
+            return write_classifier_report(opened)
         if opened.kind == "audit":
             return write_audit_report([opened], opened.path / "report.html")
         return write_report(ModelRun(run))

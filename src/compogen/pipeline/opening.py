@@ -10,6 +10,7 @@ from compogen.data.content import warn_of_damage
 from compogen.data.dataset import Dataset
 from compogen.families.interface import Method
 from compogen.families.registry import families, family_of
+from compogen.runs.classifier_config import AUDIT, REPAIR
 from compogen.runs.folder import Run, start_run
 from compogen.runs.settings import RunConfig
 from compogen.runs.stages import Stage
@@ -24,7 +25,12 @@ class ModelRun(Run):
 
     def __init__(self, path: PathLike) -> None:
         super().__init__(path)
-        if self.kind == "audit":
+        if self.kind == REPAIR:
+            raise CompogenError(
+                f"{self.path} is a repair. Its model, in {self.path / 'model'}, loads with the library that the "
+                "original came from, as its report.html shows."
+            )
+        if self.kind in ("audit", AUDIT):
             raise CompogenError(
                 f"{self.path} is an audit, which keeps scores and no model. `compogen report` draws it again, "
                 "`compogen audit` measures it again, and `compogen learn` trains a model."

@@ -25,7 +25,9 @@ SAME_FOR_A_FAIR_COMPARISON = {"train_images", "val_images", "test_images", "step
 
 def read_audits(run: Run) -> list[Audit]:
     if run.kind != "audit":
-        raise CompogenError(f"{run.path} is not an audit, and only audits go side by side. Report it on its own.")
+        raise CompogenError(
+            f"{run.path} is not an audit of encoders, which alone go side by side. Report it on its own."
+        )
     files = [audit_file(run.path, number) for number in range(len(run.config_as(AuditConfig).encoders))]
     if not all(file.exists() for file in files):
         raise CompogenError(f"The audit in {run.path} has not finished. Run the same `compogen audit` again.")

@@ -4,7 +4,7 @@ from compogen.runs.audit_record import Audit, Method
 from compogen.support.errors import counted
 
 METHODS: tuple[Method, ...] = ("encoder", "untrained", "chance")
-HEADLINE = ("accuracy", "accuracy/objects", "separability")
+HEADLINE = ("accuracy", "accuracy/objects", "accuracy/worst-group", "group-gap", "separability")
 PRINTED_FAILURES = 5
 
 

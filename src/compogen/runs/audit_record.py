@@ -7,6 +7,7 @@ from pydantic import ValidationError
 
 from compogen.metrics.intervals import Estimate, difference
 from compogen.runs.audit_config import AuditConfig, FeatureKind
+from compogen.runs.classifier_record import BALANCED, GROUP_GAP, TOLERANCE, WORST_GROUP
 from compogen.runs.settings import Section
 from compogen.support.errors import CompogenError
 from compogen.support.files import read_json, write_json
@@ -72,16 +73,25 @@ class Audit(Section):
     @property
     def verdict(self) -> str:
         split = "test" if self.score("test") else "id"
-        seen, chance, gap = self.score(split, OBJECTS), self.score(split, OBJECTS, "chance"), self.gap
-        if seen and chance and difference(seen.estimate, chance.estimate).low <= 0:
+        seen, gap = self.score(split, OBJECTS), self.gap
+        worst, between = self.score("test", WORST_GROUP), self.score("test", GROUP_GAP)
+        if worst and between and between.low > TOLERANCE and (gap is None or gap.low <= 0):
+            return (
+                f"Its worst group is at {worst.value:.1%}. It leans on context: one class's accuracy differs by "
+                f"{100 * between.value:.1f} points between two backgrounds."
+            )
+        if seen and not (self._beats_chance(split, OBJECTS) or self._beats_chance("test", BALANCED)):
             return "No head names objects from these features better than chance, so binding cannot be judged."
         if seen is None or gap is None:
             return "Binding cannot be judged without objects in both seen and unseen combinations."
         found = f"Objects are named at {seen.value:.1%} in seen combinations and {seen.value - gap.value:.1%} in unseen"
-        interval = f"(95% interval {100 * gap.low:.1f} to {100 * gap.high:.1f})"
         if gap.low > 0:
-            return f"{found} ones. It leans on context: the drop is {100 * gap.value:.1f} points {interval}."
-        return f"{found} ones. No sign of leaning on context: the drop is {100 * gap.value:.1f} points {interval}."
+            return f"{found} ones. It leans on context: the drop is {gap.points}."
+        return f"{found} ones. No sign of leaning on context: the drop is {gap.points}."
+
+    def _beats_chance(self, split: str, metric: str) -> bool:
+        found, chance = self.score(split, metric), self.score(split, metric, "chance")
+        return found is not None and chance is not None and difference(found.estimate, chance.estimate).low > 0
 
     def rows(self) -> list[dict[str, Any]]:
         """The rows of `results.json`."""

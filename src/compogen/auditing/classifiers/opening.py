@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -61,16 +62,39 @@ def is_classifier(model: PathLike | Any, dataset: Dataset) -> bool:
     try:
         if source == "code":
             made = make(model)
-            return made.is_pair or _names_the_classes(made.names, dataset)
-        if source == "checkpoint" and model not in SHORT_NAMES.values():
-            with loading(model):
-                stored = read_settings(model, "config.json")
-                if stored.get("model_type") not in FAMILIES:
-                    return bool(classifier_class(stored) or refusal(model, stored))
-                return bool(classifier_class(stored)) and _names_the_classes(stored.get("id2label"), dataset)
+            return made.is_pair or _names_the_classes(made.names, dataset) or _ends_in_the_classes(made.model, dataset)
     except CompogenError:
         return False
-    return source in ("onnx", "table")
+    stored = _settings(model)
+    return is_no_backbone(model) or (
+        bool(classifier_class(stored)) and _names_the_classes(stored.get("id2label"), dataset)
+    )
+
+
+def is_no_backbone(model: Any) -> bool:
+    """Whether only `open_classifier` can open it, or can say why it cannot be opened."""
+    if stored := _settings(model):
+        return stored.get("model_type") not in FAMILIES and bool(classifier_class(stored) or refusal(model, stored))
+    return _source(model) in ("onnx", "table")
+
+
+def _settings(model: Any) -> dict[str, Any]:
+    """A checkpoint's config, or nothing."""
+    if _source(model) == "checkpoint" and model not in SHORT_NAMES.values():
+        with suppress(CompogenError), loading(model):
+            return read_settings(model, "config.json")
+    return {}
+
+
+def _ends_in_the_classes(model: Any, dataset: Dataset) -> bool:
+    """Whether its last module, but for a softmax or the like, is a linear layer with an output for each class."""
+    labels = dataset.labels
+    if not isinstance(model, torch.nn.Module) or labels is None or ((labels.objects >= 0).sum(1) != 1).any():
+        return False
+    last = [part for part in model.modules() if any(True for _ in part.parameters(recurse=False))][-1:]
+    classes = len(labels.object_names)
+    widths = (1, 2) if classes == 2 else (classes,)
+    return any(isinstance(part, torch.nn.Linear) and part.out_features in widths for part in last)
 
 
 def _names_the_classes(declared: Any, dataset: Dataset) -> bool:

@@ -10,6 +10,7 @@ from compogen.data.images import FILL
 
 HOLE_MARGIN = 0.025  # of the picture's side, cleared around an object so that no outline of it is left
 MOST_RELIGHTING = 2.0
+Shift = tuple[float, float]  # down and to the right, in sides of the picture
 
 
 class Part(NamedTuple):
@@ -53,15 +54,15 @@ def without(part: Part) -> Image.Image:
     return Image.fromarray(np.asarray(part.picture)[tuple(source)])
 
 
-def compose(part: Part, host: Part, relight: float = 0.0) -> Part:
+def compose(part: Part, host: Part, relight: float = 0.0, zoom: float = 1.0, shift: Shift = (0, 0)) -> Part:
     """The host's picture with `part` in the place of the host's own, as large in it as it was in its own picture."""
     cut, (width, height) = _relit(part, host, relight).cropped(), host.picture.size
     same_share = np.sqrt(width * height / (part.picture.width * part.picture.height))
-    scale = min(same_share, width / cut.picture.width, height / cut.picture.height)
+    scale = min(zoom * same_share, width / cut.picture.width, height / cut.picture.height)
     cut = cut.resized((max(1, int(scale * cut.picture.width)), max(1, int(scale * cut.picture.height))))
     row, column = ndimage.center_of_mass(host.inside) if host.inside.any() else (height / 2, width / 2)
-    left = int(np.clip(column - cut.picture.width / 2, 0, width - cut.picture.width))
-    top = int(np.clip(row - cut.picture.height / 2, 0, height - cut.picture.height))
+    left = int(np.clip(column + shift[1] * width - cut.picture.width / 2, 0, width - cut.picture.width))
+    top = int(np.clip(row + shift[0] * height - cut.picture.height / 2, 0, height - cut.picture.height))
     scene = Part(without(host) if host.inside.any() else host.picture.copy(), Image.new("L", (width, height)))
     scene.picture.paste(cut.picture, (left, top), cut.mask)
     scene.mask.paste(cut.mask, (left, top))

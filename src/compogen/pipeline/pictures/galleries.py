@@ -25,7 +25,7 @@ def galleries(dataset: Dataset, model: PictureModel, found: list[Outcome], repla
     shown = [Gallery(title="Objects found", text=text, strips=_strips(dataset, model, spread, with_encoder=True))]
     if replayed is not None and (scenes := model.replayed_scenes(replayed, COLUMNS)):
         labels = "object from", "background from", "replayed"
-        strips = [_strip(label, row) for label, row in zip(labels, zip(*scenes, strict=True), strict=True)]
+        strips = [strip_of(label, row) for label, row in zip(labels, zip(*scenes, strict=True), strict=True)]
         text = "Some of the scenes that replay trained on. A bad cut-out here teaches the wrong thing."
         shown.append(Gallery(title="Replayed scenes", text=text, strips=strips))
 
@@ -54,18 +54,18 @@ def galleries(dataset: Dataset, model: PictureModel, found: list[Outcome], repla
 
 def _strips(dataset: Dataset, model: PictureModel, chosen: list[Outcome], with_encoder: bool = False) -> list[Strip]:
     pictures = [dataset.picture(one.episode) for one in chosen]
-    strips = [_strip("picture", pictures, [_truth(dataset, one.episode) for one in chosen])]
+    strips = [strip_of("picture", pictures, [_truth(dataset, one.episode) for one in chosen])]
     for label, search in {"encoder": False, "after search": True}.items():
         if search or with_encoder:
             found = list(model.predictions(pictures, search))
             masks = [one.mask for one in found]
-            strips.append(_strip(label, pictures, list(map(_answer, found)), masks))
+            strips.append(strip_of(label, pictures, list(map(_answer, found)), masks))
     if truths := [truth for one in chosen if (truth := dataset.annotation(one.episode))]:
         framed = [with_boxes(at_side(picture, TILE), truth) for picture, truth in zip(pictures, truths, strict=True)]
         masks = [None if len(truth.boxed) == len(truth.classes) else _numbered(truth.outlined()) for truth in truths]
         name = _judged_by(dataset)
         scores = [one.scores.get(name.lower(), np.nan) for one in chosen]
-        strips.append(_strip("true", framed, ["" if np.isnan(one) else f"{name} {one:.2f}" for one in scores], masks))
+        strips.append(strip_of("true", framed, ["" if np.isnan(one) else f"{name} {one:.2f}" for one in scores], masks))
     return strips
 
 
@@ -77,7 +77,7 @@ def _numbered(truth: Annotation) -> np.ndarray:
     return (truth.instances * np.arange(1, len(truth.instances) + 1)[:, None, None]).max(axis=0, initial=0)
 
 
-def _strip(
+def strip_of(
     label: str,
     pictures: Sequence[Image.Image],
     captions: list[str] | None = None,

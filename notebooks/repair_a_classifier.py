@@ -1,0 +1,68 @@
+# %% [markdown]
+# # Audit and repair a classifier
+#
+# This notebook tests whether a classifier leans on backgrounds, and then repairs it from class labels alone.
+#
+# Set `PHOTOS` to the pictures that it was trained on, in class folders or with a `labels.csv`. Set `MODEL` to its Hub
+# name, its folder, an `.onnx` file, or `(module, transform, class names)`.
+
+# %%
+from pathlib import Path
+
+from IPython.display import display
+
+import compogen
+from compogen.data import Dataset, import_dataset
+
+# %% tags=["parameters"]
+PHOTOS = "photos"
+MODEL = "my-classifier"
+OUT = "runs/classifier"  # the dataset, the audit and the repair are written here
+BACKBONE = "facebook/dinov2-with-registers-small"  # finds the objects
+SCENES = 1600
+
+# %%
+folder = Path(OUT) / "data"
+data = Dataset(folder) if folder.exists() else import_dataset(PHOTOS, folder)
+
+# %% [markdown]
+# ## Look at the scenes first
+#
+# Both steps rest on moving objects to other pictures' backgrounds. If the objects are badly cut out here, trust
+# neither. `ReplayedPictures` is also a torch dataset, for a training loop of your own.
+
+# %%
+scenes = compogen.ReplayedPictures(data, lambda picture: picture, backbone=BACKBONE, train_images=60)
+for index in range(3):
+    picture, label = scenes[index]
+    print(scenes.classes[label])
+    display(picture)
+
+# %% [markdown]
+# ## Audit it
+#
+# The gap is the accuracy that is lost when objects move from their own class's backgrounds to another class's.
+
+# %%
+(audit,) = compogen.audit(MODEL, data, Path(OUT) / "audit", role="classifier", settings={"backbone": BACKBONE})
+print(audit.verdict)
+print(f"Open {Path(OUT) / 'audit' / 'report.html'} for the backgrounds that each class leans on.")
+
+# %% [markdown]
+# ## Repair it
+#
+# Your own model is not changed. If `val` shows no clear leaning, the run holds a copy of the original.
+
+# %%
+done = compogen.repair(MODEL, data, Path(OUT) / "repair", settings={"backbone": BACKBONE, "scenes": SCENES})
+print(done.verdict)
+for method in ("classifier", "reweighted", "random-paste", "repaired"):
+    print(f"{method:14}{done.score('test', 'accuracy/balanced', method).value:.3f}")
+
+# %% [markdown]
+# ## Use it
+#
+# These lines load the repaired model without compogen.
+
+# %%
+print(done.loading)

@@ -1,0 +1,195 @@
+"""Recombined pictures for users' own training: as a torch dataset, and as an ordinary folder."""
+
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from PIL import Image, ImageOps
+from pydantic import Field, PositiveInt
+from torch.utils import data as torch_data
+
+from compogen.auditing.recombining.cutting import Cutter, backbone_name, usable
+from compogen.auditing.recombining.sampling import even_sample, kinds_of
+from compogen.auditing.recombining.scenes import Scene, recombine
+from compogen.data.dataset import Dataset
+from compogen.data.tables import write_table
+from compogen.families.photo.replay import Pairing
+from compogen.pipeline.opening import ModelRun
+from compogen.runs.classifier_config import AUDIT, REPAIR
+from compogen.runs.folder import Run
+from compogen.runs.settings import Section, Seed, override
+from compogen.support.errors import CompogenError
+from compogen.support.files import PathLike, new_folder
+from compogen.support.progress import progress
+from compogen.support.threads import in_threads
+from compogen.training.devices import choose_device
+
+SIDE = 224
+
+
+class _Request(Section):
+    size: int | None = Field(default=None, ge=1, le=10**7)
+    seed: Seed = 0
+    masks: Literal["found", "own"] | None = None
+    train_images: PositiveInt = 1
+
+
+class ReplayedPictures(torch_data.Dataset[tuple[Any, Any]]):
+    """The objects of `train` on each other's backgrounds, as (picture, label) for your own training loop.
+
+    An index gives a new scene each time that it is read, so every epoch is fresh. The scenes depend on the seed, and
+    not on a loader's order or its number of workers. Classes are balanced, for objects and for backgrounds. The label
+    indexes `classes`. It is a vector of 0 and 1 where pictures have several objects, and -1 without labels.
+
+    Args:
+        source: A dataset or a run, or the folder of one.
+        transform: Takes a PIL image. By default it gives the central square as floats [3, 224, 224] from 0 to 1.
+        size: Pictures in an epoch. By default as many as can give an object.
+        seed: Seeds the scenes.
+        masks: "found" to find the objects, or "own" for the data's masks. By default as the run did, or "found".
+        backbone: The DINOv2 that finds them.
+        train_images: The most pictures of `train` to draw on.
+        device: auto, cpu, cuda or mps, for finding objects.
+
+    Example:
+        >>> replayed = compogen.ReplayedPictures("data/birds", transform=my_transform)
+        >>> loader = DataLoader(ConcatDataset([my_pictures, replayed]), batch_size=64, shuffle=True, num_workers=4)
+    """
+
+    def __init__(
+        self,
+        source: PathLike | Dataset,
+        transform: Callable[[Image.Image], Any] | None = None,
+        *,
+        size: int | None = None,
+        seed: int = 0,
+        masks: Literal["found", "own"] | None = None,
+        backbone: PathLike | None = None,
+        train_images: int = 4000,
+        device: str = "auto",
+    ) -> None:
+        asked = override(_Request(), {"size": size, "seed": seed, "masks": masks, "train_images": train_images})
+        dataset, run = _open(source)
+        if dataset.is_video:
+            raise CompogenError(f"{dataset.path} holds videos, and only still pictures are recombined.")
+        self._path, self._seed, self._transform = dataset.path.resolve(), asked.seed, transform or _central_square
+        self.classes: tuple[str, ...] = dataset.labels.object_names if dataset.labels else ()
+        self._is_single = dataset.labels is not None and bool(((dataset.labels.objects >= 0).sum(axis=1) == 1).all())
+        kinds = kinds_of(dataset)
+        chosen = even_sample(dataset.splits["train"], kinds, asked.train_images)
+        self._masks = _masks(dataset, run, chosen, asked.masks, backbone, choose_device(device))
+        if len(pictures := usable(chosen, self._masks)) < 2:
+            raise CompogenError(f"Fewer than two pictures in train of {dataset.path} have an object and a background.")
+        self._pairing = Pairing(pictures, kinds, np.random.default_rng(asked.seed))
+        self._reads = torch.zeros(asked.size or len(pictures), dtype=torch.int64).share_memory_()  # by all workers
+
+    def __len__(self) -> int:
+        return len(self._reads)
+
+    def __getitem__(self, index: int) -> tuple[Any, Any]:
+        index = range(len(self))[index]
+        scene = self._scene(index, int(self._reads[index]))
+        self._reads[index] += 1
+        return self._transform(recombine(scene, self._dataset, self._masks).picture), self._label(scene.source)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Go on as if every index had been read that often, as when resuming, or training in several processes."""
+        self._reads.fill_(epoch)
+
+    def save(self, out: PathLike) -> Path:
+        """Write the first epoch to the new folder `out`: `images`, `masks`, and `labels.csv`, whose path it returns."""
+        dataset, suffix = self._dataset, "png" if self._dataset.photos is None else "jpg"
+        sources = dataset.sources or list(map(str, range(len(dataset))))
+        with new_folder(Path(out)) as folder, progress("replaying", len(self)) as advance:
+            (folder / "images").mkdir()
+            (folder / "masks").mkdir()
+
+            def write(index: int) -> dict[str, str]:
+                scene, name = self._scene(index, 0), str(index).zfill(len(str(len(self) - 1)))
+                files = {"filename": f"images/{name}.{suffix}", "mask": f"masks/{name}.png"}
+                part = recombine(scene, dataset, self._masks)
+                part.picture.save(folder / files["filename"], quality=95)
+                Image.fromarray(part.inside).convert("L").save(folder / files["mask"])
+                origins = {"object_from": sources[scene.source], "background_from": sources[scene.host]}
+                return files | _label_cells(dataset, scene) | origins
+
+            rows = []
+            for row in in_threads(write, range(len(self))):
+                rows.append(row)
+                advance(1)
+            write_table(folder / "labels.csv", list(rows[0]), [list(row.values()) for row in rows])
+        return Path(out) / "labels.csv"
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker maps the dataset anew, since pickling it would copy every picture."""
+        return {name: value for name, value in vars(self).items() if name != "_dataset"}
+
+    @cached_property
+    def _dataset(self) -> Dataset:
+        return Dataset(self._path)
+
+    def _scene(self, index: int, epoch: int) -> Scene:
+        rng = np.random.default_rng([self._seed, epoch, index])
+        return Scene("varied", *self._pairing(epoch * len(self) + index, rng), int(rng.integers(2**32)))
+
+    def _label(self, index: int) -> Any:
+        if (labels := self._dataset.labels) is None:
+            return -1
+        if self._is_single:
+            return int(labels.objects[index].max())
+        return torch.from_numpy(np.isin(np.arange(len(self.classes)), labels.objects[index])).float()
+
+
+def _central_square(picture: Image.Image) -> torch.Tensor:
+    return torch.from_numpy(np.array(ImageOps.fit(picture, (SIDE, SIDE)))).permute(2, 0, 1) / 255
+
+
+def _open(source: PathLike | Dataset) -> tuple[Dataset, Run | None]:
+    if isinstance(source, Dataset):
+        return source, None
+    if (Path(source) / "config.yaml").exists():
+        return (run := Run(source)).dataset(), run
+    return Dataset(source), None
+
+
+def _masks(
+    dataset: Dataset,
+    run: Run | None,
+    indices: np.ndarray,
+    masks: Literal["found", "own"] | None,
+    backbone: PathLike | None,
+    device: torch.device,
+) -> dict[int, np.ndarray]:
+    stored = run.settings if run else {}
+    if run and run.kind not in ("audit", AUDIT, REPAIR) and masks != "own" and dataset.photos is None:
+        return _predicted_masks(ModelRun(run.path), dataset, indices, device)
+    name = backbone_name(backbone or stored.get("backbone"))
+    cutter = Cutter(dataset, masks or stored.get("masks", "found"), name, device)
+    cutter.cut(indices)
+    return cutter.masks
+
+
+def _predicted_masks(
+    run: ModelRun, dataset: Dataset, indices: np.ndarray, device: torch.device
+) -> dict[int, np.ndarray]:
+    """Of small scenes, which a model trained on them cuts best. The background is the slot with most of the border."""
+    masks = {}
+    predictions = run.load(None, device).predictions(map(dataset.picture, indices.tolist()), True)
+    for index, found in zip(indices.tolist(), predictions, strict=True):
+        if (mask := found.mask) is None:
+            raise CompogenError(f"The model of {run.path} gives no masks. Give a run that does, or --masks own.")
+        masks[index] = mask != np.bincount(np.r_[mask[0], mask[-1], mask[:, 0], mask[:, -1]]).argmax()
+    return masks
+
+
+def _label_cells(dataset: Dataset, scene: Scene) -> dict[str, str]:
+    if (labels := dataset.labels) is None:
+        return {}
+    things = enumerate(labels.objects[scene.source].tolist(), start=1)
+    cells = {f"object{place}": labels.object_names[thing] if thing >= 0 else "" for place, thing in things}
+    if (labels.background >= 0).all():
+        cells["background"] = labels.background_names[labels.background[scene.host]]
+    return cells

@@ -1,0 +1,58 @@
+"""Other ways to refit a last layer, which a repair is reported beside. They see only real pictures."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from compogen.auditing.classifiers.interface import Layer
+from compogen.auditing.labelled import Labelled, balancing
+from compogen.auditing.refitting import DECAYS, Examples, Refitter
+from compogen.auditing.viewer import by_class
+
+Seen = tuple[np.ndarray, Tensor]  # pictures, and their features
+FOLDS = 3
+
+
+def _chances(refitter: Refitter, layer: Layer, features: Tensor) -> Tensor:
+    return by_class(layer.logits(features), refitter.members).log_softmax(dim=1)
+
+
+def _merit(chances: Tensor, classes: np.ndarray, groups: np.ndarray) -> tuple[float, float]:
+    """The worst group's accuracy, and to break ties the likelihood."""
+    hits, likelihoods = chances.argmax(dim=1).numpy() == classes, chances.numpy()[np.arange(len(classes)), classes]
+    return min(hits[groups == group].mean() for group in np.unique(groups)), balancing(groups) @ likelihoods
+
+
+def reweighted(refitter: Refitter, data: Labelled, train: Seen, val: Seen) -> Layer:
+    classes, judged = data.classes[train[0]], data.classes[val[0]]
+    layers = refitter.layers(Examples(train[1], classes, balancing(classes)), DECAYS)
+    return max(layers, key=lambda layer: _merit(_chances(refitter, layer, val[1]), judged, judged))
+
+
+def on_balanced_groups(refitter: Refitter, data: Labelled, train: Seen, val: Seen) -> Layer | None:
+    """Deep feature reweighting (Kirichenko et al. 2023), with weights in the place of subsamples.
+
+    As published it is fitted on `val`. Here `train` joins that, if it does better so in cross-validation on `val`.
+    """
+    pictures, features = np.r_[val[0], train[0]], torch.cat([val[1], train[1]])
+    classes, behind, count = data.classes[pictures], data.backgrounds[pictures], len(val[0])
+    groups, places = classes * (behind.max() + 1) + behind, len(np.unique(behind))
+    sizes = np.unique(groups[:count], return_counts=True)[1]
+    if (behind < 0).any() or places < 2 or len(sizes) < len(data.names) * places:
+        return None
+    folds = np.full(len(pictures), -1)
+    folds[groups[:count].argsort(kind="stable")] = np.arange(count) % FOLDS
+
+    def layers(chosen: np.ndarray) -> list[Layer]:
+        return list(refitter.layers(Examples(features[chosen], classes[chosen], balancing(groups[chosen])), DECAYS))
+
+    candidates = []
+    for pool in (folds >= 0, np.ones(len(pictures), dtype=bool)):
+        held_out = torch.zeros(len(DECAYS), count, len(data.names))
+        for fold in range(FOLDS):
+            left_out = np.flatnonzero(folds == fold)
+            for place, layer in enumerate(layers(pool & (folds != fold))):
+                held_out[place, left_out] = _chances(refitter, layer, features[left_out])
+        merits = (_merit(chances, classes[:count], groups[:count]) for chances in held_out)
+        candidates += zip(merits, layers(pool), strict=True)
+    return max(candidates, key=lambda candidate: candidate[0])[1]

@@ -1,0 +1,72 @@
+"""The scores of a classifier's audit or repair as lines of text, for the terminal and the page."""
+
+from compogen.runs import classifier_record as record
+from compogen.runs.classifier_record import ClassifierAudit, Findings, Measure, Repair
+
+TITLES = {
+    ("accuracy", "test"): "accuracy",
+    ("accuracy", "id"): "  on seen combinations",
+    ("accuracy", "ood"): "  on unseen or rare ones",
+    (record.BALANCED, "test"): "mean over classes",
+    (record.WORST_GROUP, "test"): "worst group",
+    (record.GROUP_GAP, "test"): "gap between a class's groups",
+    (record.UNEDITED, "test"): "objects as photographed",
+    (record.OWN, "test"): "  moved to their own class's background",
+    (record.OTHER, "test"): "  moved to another class's",
+    (record.CONTEXT_GAP, "test"): "  gap between those two",
+    (record.OBJECT_ALONE, "test"): "  alone",
+    (record.BACKGROUND_ALONE, "test"): "their backgrounds alone",
+}
+METHODS = {
+    "classifier": "the model as it was given",
+    "repaired": "the model that the repair wrote",
+    "majority": "always the commonest class of train",
+    "reweighted": "the last layer refitted with every class weighted alike",
+    "random-paste": "the same repair, with random rectangles in the place of objects",
+    "dfr": "the last layer refitted on balanced groups of train and val, which needs their group labels",
+}
+MOST_PRINTED = 24  # lines of groups or classes
+
+
+def methods_of(findings: Findings) -> list[str]:
+    return [method for method in METHODS if any(score.method == method for score in findings.scores)]
+
+
+def score_lines(findings: Findings, intervals: bool = True) -> list[list[str]]:
+    """A header, and then each line's title, its count of pictures, and a cell for each method."""
+    methods, found = methods_of(findings), {(s.metric, s.split, s.method): s for s in findings.scores}
+    own = {(metric, split): score for (metric, split, method), score in found.items() if method == "classifier"}
+    detail = record.GROUP if (record.WORST_GROUP, "test") in own else record.CLASS
+    parts = {key: f"  {key[0].removeprefix(detail)}" for key in own if key[0].startswith(detail)}
+    titles = list(TITLES.items())
+    place = list(TITLES).index((record.WORST_GROUP, "test")) + 1
+    titles[place:place] = parts.items()
+
+    def cell(score: Measure | None) -> str:
+        if score is None:
+            return ""
+        return f"{score.value:.3f}" + f" ({score.low:.3f} to {score.high:.3f})" * intervals
+
+    lines = [
+        [title, f"{own[key].n:,}", *(cell(found.get((*key, method))) for method in methods)]
+        for key, title in titles
+        if key in own
+    ]
+    for line in lines:
+        line[1] *= line[0] != TITLES[record.WORST_GROUP, "test"]  # each method has a worst group of its own
+    return [["", "n", *methods], *lines]
+
+
+def findings_text(findings: ClassifierAudit | Repair) -> str:
+    table = score_lines(findings, intervals=isinstance(findings, ClassifierAudit))
+    details = [line for line in table[1:] if line[0] not in TITLES.values()]
+    left_out = sorted(details, key=lambda line: line[2])[MOST_PRINTED:]
+    table = [line for line in table if line not in left_out]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    lines = [findings.config.classifier, findings.verdict, ""]
+    lines += ["  ".join(map(str.ljust, line, widths)).rstrip() for line in table]
+    lines += ["", *[f"The report has {len(left_out):,} more lines."] * bool(left_out), *filter(None, findings.notes)]
+    if isinstance(findings, Repair):
+        return "\n".join([*lines, "", "To load the model:", findings.loading])
+    leanings = (f"{one.name} leans on backgrounds of kind {one.kind}: {one.rise.points}" for one in findings.leanings)
+    return "\n".join([*lines, *leanings])

@@ -1,0 +1,160 @@
+"""What the audit or the repair of a classifier found. A run stores it, so that its report needs no model or data."""
+
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+from pydantic import ValidationError
+
+from compogen.metrics.intervals import Estimate
+from compogen.runs.classifier_config import ClassifierConfig, ContextConfig, RepairConfig
+from compogen.runs.exhibits import Gallery
+from compogen.runs.settings import Section
+from compogen.support.errors import CompogenError
+from compogen.support.files import read_json, write_json
+
+FILE = "findings.json"
+TOLERANCE = 0.05  # a gap is an alarm when its whole interval lies above this
+UNSURE = 0.2  # and one whose interval reaches this is no all-clear
+GROUP, CLASS = "accuracy/group/", "accuracy/class/"
+WORST_GROUP, BALANCED = "accuracy/worst-group", "accuracy/balanced"
+CONTEXT_GAP, GROUP_GAP = "context-gap", "group-gap"
+UNEDITED, OWN, OTHER = "context/unedited", "context/own-background", "context/other-background"
+OBJECT_ALONE, BACKGROUND_ALONE = "context/object-alone", "context/background-alone"
+
+
+class Measure(Section):
+    method: str
+    split: str
+    metric: str
+    value: float
+    low: float  # the 95% confidence interval
+    high: float
+    n: int
+    about: tuple[str, ...] = ()  # the groups that a worst group or a gap stands for
+
+    @classmethod
+    def of(cls, method: str, split: str, metric: str, found: Estimate, n: int, *about: str) -> Self:
+        return cls(method=method, split=split, metric=metric, n=n, about=about, **found._asdict())
+
+    @property
+    def estimate(self) -> Estimate:
+        return Estimate(self.value, self.low, self.high)
+
+    @property
+    def points(self) -> str:
+        return self.estimate.points
+
+
+class Findings(Section):
+    command: ClassVar[str]
+    config: ClassifierConfig
+    scores: list[Measure]
+    notes: list[str]
+    galleries: list[Gallery]
+
+    def score(self, split: str = "test", metric: str = "accuracy", method: str = "classifier") -> Measure | None:
+        return next((s for s in self.scores if (s.method, s.split, s.metric) == (method, split, metric)), None)
+
+    def rows(self) -> list[dict[str, Any]]:
+        """The rows of `results.json`."""
+        protocol = self.config.model_dump(exclude={"kind", "weights"}) | {"variant": "ours"}
+        return [score.model_dump(exclude={"about"}) | protocol | self._labels(score.method) for score in self.scores]
+
+    def _labels(self, method: str) -> dict[str, str]:
+        return {}
+
+    def write(self, run: Path) -> None:
+        write_json(run / FILE, self.model_dump(mode="json"))
+
+    @classmethod
+    def read(cls, run: Path) -> Self:
+        again = f"Run the same `compogen {cls.command}` again."
+        if not (run / FILE).exists():
+            raise CompogenError(f"The {cls.command} in {run} has not finished. {again}")
+        try:
+            return cls.model_validate(read_json(run / FILE))
+        except ValidationError as error:
+            raise CompogenError(f"{run / FILE} is damaged. Remove it. {again}") from error
+
+
+class Leaning(Section):
+    """A kind of background on which other classes' objects come to be given one class."""
+
+    name: str
+    kind: int  # from 1, as the report's pictures number them
+    rise: Measure  # in the share of such objects that are given that class, over that on their own backgrounds
+
+
+class ClassifierAudit(Findings):
+    command = "audit"
+    config: ContextConfig
+    leanings: list[Leaning]
+
+    @property
+    def _gaps(self) -> list[Measure]:
+        return [score for metric in (CONTEXT_GAP, GROUP_GAP) if (score := self.score("test", metric))]
+
+    @property
+    def gap(self) -> Estimate | None:
+        """The larger of the accuracy that other classes' backgrounds cost, and the gap between groups of a class."""
+        return max((score.estimate for score in self._gaps), default=None)
+
+    @property
+    def leans(self) -> bool:
+        return any(score.low > TOLERANCE for score in self._gaps)
+
+    @property
+    def verdict(self) -> str:
+        return " ".join([self._conclusion(), *self._evidence()])
+
+    def _conclusion(self) -> str:
+        own, guess = self.score("test", BALANCED), self.score("test", BALANCED, "majority")
+        if self.leans:
+            return "It leans on the background."
+        if own and guess and own.low <= guess.value:
+            return "It is not clearly better than guessing on these pictures. Check how its outputs match the classes."
+        if not self._gaps:
+            return "Whether it leans on the background was not measured."
+        if max(score.high for score in self._gaps) > UNSURE:
+            return "These pictures are too few to tell whether it leans on the background."
+        return "No clear sign that it leans on the background."
+
+    def _evidence(self) -> list[str]:
+        found = {score.metric: score for score in self.scores if (score.method, score.split) == ("classifier", "test")}
+        sentences = [f"Its accuracy is {found['accuracy'].value:.1%}."]
+        if worst := found.get(WORST_GROUP):
+            sentences.append(f"Its worst group, {worst.about[0]}, is at {worst.value:.1%}.")
+        if gap := found.get(GROUP_GAP):
+            sentences.append(f"The group {gap.about[1]} is below {gap.about[0]} by {gap.points}.")
+        if gap := found.get(CONTEXT_GAP):
+            sentences.append(
+                f"It names {found[OWN].value:.1%} of objects moved to a background of their own class, and "
+                f"{found[OTHER].value:.1%} on another class's: a gap of {gap.points}."
+            )
+        return sentences
+
+
+class Repair(Findings):
+    command = "repair"
+    config: RepairConfig
+    changed: bool  # or else the original was kept
+    choice: str  # what was done, and why
+    loading: str  # Python that loads the model in the run
+
+    @property
+    def verdict(self) -> str:
+        sentences = [self.choice]
+        worst = WORST_GROUP, "test", "The worst group"
+        seen, unseen = ("accuracy", "id", "Seen combinations"), ("accuracy", "ood", "Unseen combinations")
+        for metric, split, title in (worst, ("accuracy", "test", "Test accuracy"), seen, unseen):
+            before, after = self.score(split, metric), self.score(split, metric, "repaired")
+            if before and after:
+                change = f"{before.value:.1%} before, {after.value:.1%} after" if self.changed else f"{after.value:.1%}"
+                sentences.append(f"{title}: {change}.")
+        before, after = self.score("test", BALANCED), self.score("test", BALANCED, "repaired")
+        if before and after and after.value < before.value:
+            sentences.append("On these test pictures, the repaired model is the worse one over the classes.")
+        return " ".join(sentences)
+
+    def _labels(self, method: str) -> dict[str, str]:
+        return {} if method == "classifier" else {"labels": "classes and groups" if method == "dfr" else "classes"}

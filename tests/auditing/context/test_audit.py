@@ -1,0 +1,147 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import compogen
+from compogen import CompogenError
+from compogen.auditing.leanings import Kinds, find_leanings
+from compogen.auditing.recombining.sampling import even_sample
+from compogen.auditing.swaps import Swaps
+from compogen.cli.main import main
+
+
+def values(found, *metrics):
+    return [found.score("test", metric).value for metric in metrics]
+
+
+CONTEXT = [f"context/{name}" for name in ("own-background", "other-background", "object-alone", "background-alone")]
+
+
+def test_a_model_of_the_ground_is_caught_without_group_labels(palette, without_groups, own_masks, tmp_path):
+    (found,) = compogen.audit(palette(0, 1), without_groups, tmp_path / "run", settings=own_masks)
+    assert values(found, "accuracy", *CONTEXT[:2], "context-gap") == pytest.approx([0.5, 1, 0, 1])
+    assert found.leans and found.gap.value == pytest.approx(1) and found.verdict.startswith("It leans on the back")
+    assert found.score("test", "accuracy/worst-group") is None
+    assert {one.name for one in found.leanings} <= {"<b>red</b>", "=blue"} and found.leanings
+    page = (tmp_path / "run/report.html").read_text()
+    assert "&lt;b&gt;red" in page and "<b>red" not in page and "leans on backgrounds of kind" in page
+    rows = json.loads((tmp_path / "run/results.json").read_text())["rows"]
+    assert {row["method"] for row in rows} == {"classifier", "majority"}
+    assert compogen.make_report(tmp_path / "run").read_text() == page
+    with pytest.raises(CompogenError, match="is an audit"):
+        compogen.load(tmp_path / "run")
+
+
+def test_a_model_of_the_object_raises_no_alarm(palette, biased, own_masks, tmp_path):
+    (found,) = compogen.audit(palette(1, 0), biased, tmp_path / "run", settings=own_masks)
+    assert values(found, "accuracy/worst-group", *CONTEXT[:3], "context-gap") == pytest.approx([1, 1, 1, 1, 0])
+    assert not found.leans and not found.leanings and "It leans" not in found.verdict
+
+
+def table_of(dataset, path, right):
+    """Predictions that are right in that share of each (class, background) of the test split."""
+    labels, lines, done = dataset.labels, ["filename,prediction"], {}
+    for index in np.concatenate([dataset.splits["id"], dataset.splits["ood"]]):
+        group = int(labels.objects[index, 0]), int(labels.background[index])
+        done[group] = done.get(group, 0) + 1
+        answer = group[0] if done[group] <= 10 * right[group[0]][group[1]] else 1 - group[0]
+        lines.append(f"{dataset.sources[index]},{labels.object_names[answer]}")
+    path.write_text("\n".join(lines))
+    return path
+
+
+def test_the_verdict_agrees_with_groups_whose_mean_is_near_chance(biased, tmp_path):
+    table = table_of(biased, tmp_path / "saved.csv", [[1, 0.5], [0.1, 0.9]])
+    (found,) = compogen.audit(table, biased, tmp_path / "run")
+    assert values(found, "accuracy/worst-group", "group-gap", "accuracy") == pytest.approx([0.1, 0.8, 0.625])
+    assert found.leans and "is at 10.0%" in found.verdict and "guessing" not in found.verdict
+
+
+def test_the_threshold_sets_the_exit_status(biased, without_groups, tmp_path, capsys):
+    def run(data, table, name):
+        main(["audit", str(table), "--data", str(data.path), "--out", str(tmp_path / name), "--max-gap", "0.25"])
+
+    run(biased, table := table_of(biased, tmp_path / "saved.csv", [[1, 0.8], [1, 1]]), "run")
+    assert "worst group" in capsys.readouterr().out
+    table_of(biased, table, [[1, 0.7], [1, 1]])
+    for data, name, message in ((biased, "run", "0.300 is above"), (without_groups, "other", "No gap could be")):
+        with pytest.raises(SystemExit, match="3"):
+            run(data, table, name)
+        assert message in capsys.readouterr().err
+
+
+def test_an_encoders_verdict_agrees_with_its_groups(imported, tmp_path):
+    """No combination is rare enough to be held out, and the features show only the ground."""
+    rare = {f"{number}.png" for number in range(40, 64) if number % 4 in (1, 2)}
+    data = imported(lambda file, *cells: (file, *cells[:3], "train" if file in rare else cells[3]))
+    assert not len(data.splits["ood"])
+    found = compogen.audit_encoder(lambda images: images[:, :, 0, 0], data, settings={"steps": 40, "grid": 2})
+    assert found.score("test", "accuracy/worst-group").value == 0 and "It leans on context" in found.verdict
+
+
+def test_a_resnet_is_audited_as_an_encoder_on_request(biased, tmp_path):
+    import transformers
+
+    config = transformers.ResNetConfig(embedding_size=4, hidden_sizes=[8], depths=[1], id2label=dict(enumerate("abc")))
+    transformers.ResNetForImageClassification(config).save_pretrained(tmp_path / "net")
+    transformers.ConvNextImageProcessorPil(size={"shortest_edge": 16}).save_pretrained(tmp_path / "net")
+    with pytest.raises(CompogenError, match=r"No output of the model matches.*--role encoder"):
+        compogen.audit(tmp_path / "net", biased, tmp_path / "run")
+    (found,) = compogen.audit(tmp_path / "net", biased, tmp_path / "run", role="encoder", settings={"steps": 2})
+    assert found.fits["encoder"].dim == 8
+
+
+def test_a_module_with_an_output_for_each_class_is_a_classifier(biased, tmp_path):
+    model, settings = nn.Sequential(nn.Flatten(), nn.Linear(3 * 224 * 224, 2)), {"test_images": 4}
+    with pytest.raises(CompogenError, match="--backbone DIR"):
+        compogen.audit(model, biased, tmp_path / "run", settings=settings | {"backbone": tmp_path})
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda file, mask, thing, *rest: (file, mask, "cat", *rest), "one class alone, 'cat'"),
+        (None, "several objects or none"),
+    ],
+)
+def test_data_that_suits_no_classifier_is_refused(change, message, palette, imported, scenes, tmp_path):
+    with pytest.raises(CompogenError, match=message):
+        compogen.audit(palette(1, 0), imported(change) if change else scenes, tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+
+
+def test_settings_of_the_other_role_are_refused(palette, biased, tmp_path):
+    with pytest.raises(CompogenError, match="grid is a setting for encoders"):
+        compogen.audit(palette(1, 0), biased, tmp_path / "run", role="classifier", settings={"grid": 2})
+    with pytest.raises(CompogenError, match="one at a time"):
+        compogen.audit([palette(1, 0)[0], torch.nn.Identity()], biased, tmp_path / "run", role="classifier")
+
+
+def test_swaps_put_each_object_on_its_own_class_and_on_others():
+    classes = np.r_[np.arange(60) % 3, 3]
+    swaps = Swaps.draw(np.arange(61), np.arange(61), classes, seed=0)
+    assert swaps.objects.tolist() == list(range(60))  # the last has no other host of its class
+    own, other = classes[swaps.hosts].transpose(1, 2, 0)
+    assert (own == swaps.classes).all() and (other != swaps.classes).all()
+    assert (swaps.hosts != swaps.objects[:, None, None]).all()
+
+
+def test_a_leaning_is_traced_to_its_kind_of_background():
+    classes, places = np.arange(240) % 2, np.arange(240) % 6
+    kinds = Kinds.find(np.arange(240), np.eye(6)[places] + np.random.default_rng(0).normal(0, 0.01, (240, 6)), 2)
+    swaps = Swaps.draw(np.arange(240), np.arange(240), classes, seed=0)
+    answers = np.where(places[swaps.hosts] == 3, 1, swaps.classes[:, None, None])
+    (found,) = find_leanings(swaps, answers.ravel(), kinds, ("cat", "dog"))
+    assert (found.name, set(places[kinds.members[found.kind - 1]])) == ("dog", {3})
+    assert found.rise.value == pytest.approx(1)
+
+
+def test_even_samples_are_balanced_and_nested():
+    classes = np.repeat([0, 1, 2], [50, 20, 3])
+    small, large = (even_sample(np.arange(73), classes, most) for most in (13, 53))
+    assert [np.bincount(classes[part]).tolist() for part in (small, large)] == [[5, 5, 3], [30, 20, 3]]
+    assert set(small) < set(large)
