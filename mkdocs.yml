@@ -15,7 +15,8 @@ nav:
       - In photographs: find-objects.md
       - Results on photographs: photo-results.md
       - In small scenes: scenes.md
-  - Test and repair a classifier: classifiers.md
+  - Audit and repair a classifier: classifiers.md
+  - Audit an encoder: encoders.md
   - Learn from video: video.md
   - Reproduce the papers:
       - Methods: papers.md

@@ -44,7 +44,8 @@ def fit(data: Path, out: Path, /, rare: float | None = None, seed: int = 0, base
     dataset = Dataset(data)
     labelled, network = Labelled(dataset, 2), open_classifier(base, dataset, choose_device("auto"))
     splits = [np.sort(dataset.splits[split]) for split in ("train", "val")]
-    (train, seen), (val, judged) = ((labelled.classes[part], look(network, dataset, "features", real(part))) for part in splits)
+    train, val = (labelled.classes[part] for part in splits)
+    seen, judged = (look(network, dataset, "features", real(part)) for part in splits)
     if rare is not None:
         kept = _thinned(labelled, splits[0], rare, seed)
         train, seen = train[kept], seen[kept]

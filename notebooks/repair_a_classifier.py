@@ -19,11 +19,13 @@ PHOTOS = "photos"
 MODEL = "my-classifier"
 OUT = "runs/classifier"  # the dataset, the audit and the repair are written here
 BACKBONE = "facebook/dinov2-with-registers-small"  # finds the objects
+MASKS = "found"  # or "own", for data with masks
 SCENES = 1600
 
 # %%
 folder = Path(OUT) / "data"
 data = Dataset(folder) if folder.exists() else import_dataset(PHOTOS, folder)
+cutting = {"backbone": BACKBONE, "masks": MASKS}
 
 # %% [markdown]
 # ## Look at the scenes first
@@ -32,7 +34,7 @@ data = Dataset(folder) if folder.exists() else import_dataset(PHOTOS, folder)
 # neither. `ReplayedPictures` is also a torch dataset, for a training loop of your own.
 
 # %%
-scenes = compogen.ReplayedPictures(data, lambda picture: picture, backbone=BACKBONE, train_images=60)
+scenes = compogen.ReplayedPictures(data, lambda picture: picture, train_images=60, **cutting)
 for index in range(3):
     picture, label = scenes[index]
     print(scenes.classes[label])
@@ -44,7 +46,7 @@ for index in range(3):
 # The gap is the accuracy that is lost when objects move from their own class's backgrounds to another class's.
 
 # %%
-(audit,) = compogen.audit(MODEL, data, Path(OUT) / "audit", role="classifier", settings={"backbone": BACKBONE})
+(audit,) = compogen.audit(MODEL, data, Path(OUT) / "audit", role="classifier", settings=cutting)
 print(audit.verdict)
 print(f"Open {Path(OUT) / 'audit' / 'report.html'} for the backgrounds that each class leans on.")
 
@@ -54,7 +56,7 @@ print(f"Open {Path(OUT) / 'audit' / 'report.html'} for the backgrounds that each
 # Your own model is not changed. If `val` shows no clear leaning, the run holds a copy of the original.
 
 # %%
-done = compogen.repair(MODEL, data, Path(OUT) / "repair", settings={"backbone": BACKBONE, "scenes": SCENES})
+done = compogen.repair(MODEL, data, Path(OUT) / "repair", settings=cutting | {"scenes": SCENES})
 print(done.verdict)
 for method in ("classifier", "reweighted", "random-paste", "repaired"):
     print(f"{method:14}{done.score('test', 'accuracy/balanced', method).value:.3f}")

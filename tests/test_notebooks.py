@@ -12,6 +12,7 @@ import pytest
 from IPython.core.interactiveshell import InteractiveShell
 from IPython.utils.capture import capture_output
 from PIL import Image
+from torch import nn
 from traitlets.config import Config
 
 NOTEBOOKS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.py"))
@@ -19,7 +20,9 @@ NOTEBOOKS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.py"))
 
 @pytest.fixture
 def tiny_parameters(snapshots, small_photo):
-    return {"PHOTOS": snapshots, "BACKBONE": small_photo["backbone"], "SETTINGS": small_photo, "SIZE": 300, "STEPS": 5}
+    classifier = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(3, 2))
+    photographs = {"PHOTOS": snapshots, "BACKBONE": small_photo["backbone"], "SETTINGS": small_photo}
+    return photographs | {"MODEL": classifier, "MASKS": "own", "SCENES": 8, "SIZE": 300, "STEPS": 5}
 
 
 @pytest.fixture

@@ -16,13 +16,16 @@ calls:
   VideoModel.rollout: [frames, actions=None, steps=None]
   compogen align: [first, second, /, '*', data=None, json=False, device='auto', code=()]
   compogen audit: [encoders, /, '*', data, out, features='auto', grid=None, train_images=None, val_images=None,
-    test_images=None, pairs=None, steps=None, seed=0, device='auto']
+    test_images=None, pairs=None, steps=None, seed=0, device='auto', role='auto', classes=None, masks=None, swapped_images=None,
+    size=None, normalisation=None, backbone=None, max_gap=None]
   compogen data compose: ['*', objects, backgrounds, out, layout='anchored', size=12000, seed=0, resolution=None,
     by='background']
   compogen data import: [path, /, '*', out, objects=(), textures=(), background=None, resolution=None, seed=0, kind=None,
     actions=None, pairs=None, actions_per_object=None, horizon=None, clip_length=None, format=None, skip_unreadable=False,
     drawn_on=None]
   compogen data make: [world, /, '*', out, size=None, seed=0, resolution=None, by='background', layout='anchored',
+    code=()]
+  compogen data replay: [run, /, '*', out, size=None, masks=None, backbone=None, train_images=4000, seed=0, device='auto',
     code=()]
   compogen data show: [data, /, '*', json=False, preview=None]
   compogen data split: [data, /, '*', by=None, hold_out=(), hold_out_file=None, seed=0, restore=None, export=None]
@@ -33,6 +36,9 @@ calls:
   compogen learn: [data, /, '*', out, preset=None, seed=0, steps=None, config=None, device='auto', settings=None,
     code=()]
   compogen predict: [run, images, /, '*', json=False, masks=None, no_search=False, device='auto', coco=False, code=()]
+  compogen repair: [model, /, '*', data, out, classes=None, masks=None, lora=False, steps=None, scenes=None, no_baselines=False,
+    train_images=None, val_images=None, test_images=None, size=None, normalisation=None, backbone=None, seed=0,
+    device='auto']
   compogen replay: [run, /, '*', variant='ours', data=None, device='auto', code=()]
   compogen report: [runs, /, '*', out=None, code=()]
   compogen segment: [images, /, '*', out, slots=7, cutouts=False, coco=False, backbone='facebook/dinov2-with-registers-small',
@@ -41,8 +47,10 @@ calls:
     slurm=(), device='auto', code=()]
   compogen train: [preset, /, '*', data, out, seed=0, steps=None, config=None, device='auto', settings=None, code=()]
   compogen verify: [path, /]
+  compogen.ReplayedPictures: [source, transform=None, '*', size=None, seed=0, masks=None, backbone=None, train_images=4000,
+    device='auto']
   compogen.align: [first, second, '*', data=None, device='auto']
-  compogen.audit: [encoders, data, out, '*', seed=0, settings=None, device='auto']
+  compogen.audit: [encoders, data, out, '*', seed=0, settings=None, device='auto', role='auto', classes=None]
   compogen.audit_encoder: [encoder, data, '*', seed=0, settings=None, device='auto']
   compogen.compare_audits: [runs, out=None]
   compogen.data.Annotation: [instances, classes, crowd, void, '*', boxed=(), numbers=()]
@@ -95,6 +103,7 @@ calls:
   compogen.register_decoder: [name]
   compogen.register_encoder: [name]
   compogen.register_family: [name]
+  compogen.repair: [model, data, out, '*', classes=None, seed=0, settings=None, device='auto']
   compogen.replay_run: [run, '*', variant='ours', data=None, device='auto']
   compogen.segment: [images, out=None, '*', slots=7, cutouts=False, coco=False, backbone='facebook/dinov2-with-registers-small',
     device='auto']
@@ -124,21 +133,27 @@ calls:
   unpacking SearchResult: [latents, error, steps, converged, /]
 names:
   'Audit.score: method': [chance, encoder, untrained]
-  compogen: [CompogenError, ImageModel, PhotoModel, Sizes, VideoModel, __version__, align, audit, audit_encoder,
-    compare_audits, demo, evaluate, export, learn, load, make_report, register_decoder, register_encoder, register_family,
-    replay_run, segment, study, train, verify]
+  compogen: [CompogenError, ImageModel, PhotoModel, ReplayedPictures, Sizes, VideoModel, __version__, align, audit,
+    audit_encoder, compare_audits, demo, evaluate, export, learn, load, make_report, register_decoder, register_encoder,
+    register_family, repair, replay_run, segment, study, train, verify]
   'compogen audit: features': [auto, flat, patches, slots]
+  'compogen audit: masks': [found, own]
+  'compogen audit: role': [auto, classifier, encoder]
   'compogen data compose: by': [background, object, texture]
   'compogen data compose: layout': [anchored, free]
   'compogen data import: drawn_on': [stored, upright]
   'compogen data import: kind': [images, videos]
   'compogen data make: by': [background, object, texture]
   'compogen data make: layout': [anchored, free]
+  'compogen data replay: masks': [found, own]
   'compogen data split: by': [background, object, texture]
   'compogen eval: variant': [ours, published]
+  'compogen repair: masks': [found, own]
   'compogen replay: variant': [ours, published]
   'compogen study: executor': [local, slurm]
   'compogen study: scale': [cpu, paper]
+  'compogen.ReplayedPictures: masks': [found, own]
+  'compogen.audit: role': [auto, classifier, encoder]
   compogen.data: [Annotation, Coverage, Dataset, Labels, Pairs, coverage, describe, import_dataset, list_images,
     prepare_image, preview_sheet, read_image, split, summarise, write_preview]
   'compogen.data.import_dataset: drawn_on': [stored, upright]
