@@ -6,10 +6,11 @@ from torch import Tensor
 
 from compogen.auditing.classifiers.interface import Layer
 from compogen.auditing.labelled import Labelled, balancing
-from compogen.auditing.refitting import DECAYS, Examples, Refitter
+from compogen.auditing.refitting import Examples, Refitter
 from compogen.auditing.viewer import by_class
 
 Seen = tuple[np.ndarray, Tensor]  # pictures, and their features
+DECAYS = 100.0, 30.0, 10.0, 3.0, 1.0, 0.3, 0.1, 0.01
 FOLDS = 3
 
 

@@ -14,7 +14,7 @@ from compogen.auditing.labelled import Labelled, balancing
 from compogen.auditing.recombining.sampling import even_sample
 from compogen.auditing.recombining.scenes import Scene, draw_scenes
 from compogen.auditing.references import on_balanced_groups, reweighted
-from compogen.auditing.refitting import DECAYS, Examples, Refitter
+from compogen.auditing.refitting import Examples, Refitter
 from compogen.auditing.tuning import tuned
 from compogen.auditing.viewer import Viewer, real
 from compogen.runs.classifier_config import RepairConfig
@@ -23,7 +23,8 @@ from compogen.runs.folder import Run
 from compogen.support.errors import CompogenError
 from compogen.support.progress import say
 
-REAL_SHARE = 0.25  # of the loss
+REAL_SHARE = 0.1  # of the loss, and small since the real pictures hold the shortcut
+DECAYS = 10.0, 3.0, 1.0, 0.3, 0.1
 STEADYING = 1.0  # the weight of the variance that moving an object gives the logits
 
 
@@ -52,7 +53,7 @@ def _lessons(title: str, viewer: Viewer, data: Labelled, train: np.ndarray, seen
     changes = features - seen[np.searchsorted(train, sources)]
     classes = data.classes[train], data.classes[sources]
     weights = np.r_[REAL_SHARE * balancing(classes[0]), (1 - REAL_SHARE) * balancing(classes[1])]
-    examples = Examples(torch.cat([seen, features]), np.concatenate(classes), weights)
+    examples = Examples(torch.cat([seen, features]), np.concatenate(classes), weights, np.r_[train, sources])
     return Lessons(real(train) + made, examples, changes.T @ changes / len(changes))
 
 
