@@ -22,8 +22,8 @@ from compogen.metrics.separability import FEWEST_PAIRS, object_separability
 from compogen.pipeline.clips.probing import usable_pairs
 from compogen.runs.audit_config import AuditConfig, FeatureKind
 from compogen.runs.audit_record import Audit, Fit, Method, Score
-from compogen.support.capacity import require_memory
 from compogen.runs.classifier_record import BALANCED, Measure
+from compogen.support.capacity import require_memory
 from compogen.support.errors import CompogenError
 from compogen.support.progress import say
 

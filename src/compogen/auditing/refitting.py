@@ -49,7 +49,9 @@ class Refitter(NamedTuple):
         for decay in sorted(decays, reverse=True):
             penalty = decay * variance + spreads.clamp(min=0)
             shares = [weights, *(weights * ~fold for fold in folds)]
-            fits = [_descend(centred, classes, share, rest, penalty, fit) for share, fit in zip(shares, fits, strict=True)]
+            fits = [
+                _descend(centred, classes, share, rest, penalty, fit) for share, fit in zip(shares, fits, strict=True)
+            ]
             rows, bias = fits[0]
             if folds:
                 held_out = sum(fit.logits(centred) * fold[:, None] for fit, fold in zip(fits[1:], folds, strict=True))
