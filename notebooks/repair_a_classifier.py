@@ -20,7 +20,7 @@ MODEL = "my-classifier"
 OUT = "runs/classifier"  # the dataset, the audit and the repair are written here
 BACKBONE = "facebook/dinov2-with-registers-small"  # finds the objects
 MASKS = "found"  # or "own", for data with masks
-SCENES = 1600
+SCENES = 1200
 
 # %%
 folder = Path(OUT) / "data"

@@ -40,9 +40,10 @@ class Judgement(NamedTuple):
 
 
 class Judge:
-    def __init__(self, viewer: Viewer, data: Labelled, val: np.ndarray, seed: int) -> None:
+    def __init__(self, viewer: Viewer, data: Labelled, val: np.ndarray) -> None:
+        """Replayed val is the same for every seed, as val is."""
         usable = viewer.cutter.cut(val)
-        if (swaps := Swaps.draw(usable, usable, data.classes, seed)) is None:
+        if (swaps := Swaps.draw(usable, usable, data.classes, seed=0)) is None:
             raise CompogenError(
                 "Fewer than two classes of val have two pictures in which an object was told from a background, so no "
                 "repair can be judged. Add pictures, or if you have masks, import them and add --masks own."

@@ -70,7 +70,7 @@ def run_repair(viewer: Viewer, data: Labelled, config: RepairConfig, run: Run, n
         even_sample(splits["train"], data.classes, config.train_images),
     )
     val = even_sample(splits["val"], data.classes, config.val_images)
-    judge = Judge(viewer, data, val, config.seed)
+    judge = Judge(viewer, data, val)
     objects = viewer.cutter.cut(even_sample(train, data.classes, config.scenes))
     if len(np.unique(data.classes[objects])) < 2:
         raise CompogenError(
@@ -87,7 +87,7 @@ def run_repair(viewer: Viewer, data: Labelled, config: RepairConfig, run: Run, n
     done = "The last layer was refitted"
     if config.lora:
         lora = viewer._replace(classifier=tuned(viewer, layer, lessons.scenes, lessons.examples, config, run))
-        judged = Judge(lora, data, val, config.seed)(layer)
+        judged = Judge(lora, data, val)(layer)
         notes = [*notes, f"LoRA reached {judged} on val, and the last layer alone {after}."]
         if judged.merit > after.merit:
             repaired, after, done = lora, judged, "The last layer was refitted, and the end of the network tuned,"

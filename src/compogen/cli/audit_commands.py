@@ -109,7 +109,7 @@ def repair(
         masks: own uses the data's masks. By default the objects are found.
         lora: Also try tuning the last third of the network through LoRA.
         steps: Of LoRA. By default 150.
-        scenes: How many scenes to replay. By default 1,600.
+        scenes: How many scenes to replay. By default 1,200.
         no_baselines: Leave out the other methods, which take about a third of the time.
         train_images: The most images of train to fit on. By default 4,000.
         val_images: The most images of val that choose the settings. By default 240.

@@ -31,7 +31,7 @@ class RepairConfig(ClassifierConfig):
     weights: str = ""  # a hash of the model's, its preprocessing and how its outputs match the classes
     train_images: int = Field(default=4000, ge=4, le=MOST_IMAGES)
     val_images: int = Field(default=240, ge=4, le=MOST_IMAGES)
-    scenes: int = Field(default=1600, ge=4, le=MOST_IMAGES)  # replayed, and as many for the random-paste baseline
+    scenes: int = Field(default=1200, ge=4, le=MOST_IMAGES)  # replayed, and as many for the random-paste baseline
     baselines: bool = True
     lora: bool = False
     steps: int = Field(default=150, ge=1, le=10**7)  # of LoRA

@@ -9,9 +9,9 @@ from PIL import Image
 from torch import Tensor
 
 from compogen.data.dataset import Dataset
-from compogen.families.photo.backbone import Backbone
+from compogen.families.photo.batched.encoder import scene_encoder
 from compogen.families.photo.config import PhotoConfig
-from compogen.families.photo.encoder import RECIPE, SceneEncoder, reduced
+from compogen.families.photo.encoder import RECIPE, reduced
 from compogen.families.photo.fitting import each
 from compogen.families.photo.foreground import fit_head, moments
 from compogen.support.cache import Tensors, cache_folder, cache_key, cached
@@ -27,9 +27,10 @@ class SubjectFinder:
 
     def __init__(self, dataset: Dataset, examples: np.ndarray, backbone: str, device: torch.device) -> None:
         self._dataset, self._examples, self._cache = dataset, examples.tolist(), cache_folder() / "photographs"
-        self._encoder = SceneEncoder(Backbone(backbone, device), PhotoConfig(), cache=self._cache)
+        config = PhotoConfig().model_copy(update={"backbone": backbone})
+        self._encoder = replace(scene_encoder(config, device), cache=self._cache)
         sources = dataset.manifest["content_hash"], self._examples, self._encoder.backbone.fingerprint
-        self.fingerprint = cache_key(RECIPE, "subjects", *sources, self._encoder.config)
+        self.fingerprint = cache_key(RECIPE, "subjects", *sources, PhotoConfig())
 
     def __call__(self, indices: np.ndarray) -> list[Subject]:
         encoder = replace(self._encoder, head=cached(self._cache, self.fingerprint, self._fit)["head"])
@@ -42,13 +43,15 @@ class SubjectFinder:
             found = cached(self._cache, cache_key(self.fingerprint, index), compute)
             return Subject(found["mask"].numpy(), found["surroundings"])
 
-        return list(each("finding objects", find, indices.tolist(), len(indices)))
+        return list(each("finding objects", find, indices.tolist(), len(indices), encoder))
 
     def _fit(self) -> Tensors:
         def part(index: int) -> Tensor:
             return moments(self._encoder.patches(self._picture(index)))
 
-        return {"head": fit_head(each("learning the foreground", part, self._examples, len(self._examples)))}
+        return {
+            "head": fit_head(each("learning the foreground", part, self._examples, len(self._examples), self._encoder))
+        }
 
     def _picture(self, index: int) -> Image.Image:
         return reduced(self._dataset.picture(index))
