@@ -1,5 +1,7 @@
 """What programs really pass either works, or is refused by name."""
 
+import shutil
+
 import numpy as np
 import pytest
 import torch
@@ -7,6 +9,7 @@ from torch import nn
 
 import compogen
 from compogen import CompogenError, metrics, theory
+from compogen.data.dataset import write_splits
 from compogen.inversion import EntropySearch, PriorSearch, RoleReplay, SlotPrior, replay, search
 
 IMAGES = torch.rand(4, 1, 2, 3, generator=torch.Generator().manual_seed(0))
@@ -81,6 +84,17 @@ def test_measures_and_search_take_tensors_arrays_and_lists():
     assert metrics.psnr(WHITE * 1.1, WHITE) == pytest.approx(20)  # a decoder may overshoot
     found = search(encode, decode, IMAGES.double().numpy(), PriorSearch(steps=20.0, proposals=np.int64(0)))
     torch.testing.assert_close(found.latents, search(encode, decode, IMAGES, PriorSearch(steps=20)).latents)
+
+
+def test_an_empty_val_is_never_passed_over_in_silence(scenes, tiny, tmp_path, capsys):
+    data = shutil.copytree(scenes.path, tmp_path / "data")
+    write_splits(data, scenes.splits | {"val": []}, scenes.split_rule)
+    compogen.train("supervised", data, tmp_path / "run", steps=1, settings=tiny)
+    assert "nothing in `val`" in capsys.readouterr().err
+    with pytest.raises(CompogenError, match="in `val`"):
+        compogen.audit_encoder(nn.Flatten(), data)
+    with pytest.raises(CompogenError, match=r"'val' .* is empty"):
+        compogen.export(tmp_path / "run", tmp_path / "slots", split="val")
 
 
 MISTAKES = {

@@ -21,6 +21,7 @@ from compogen.support.arguments import plain_arguments
 from compogen.support.errors import CompogenError, unknown_name
 from compogen.support.files import PathLike
 from compogen.support.processes import by_first, together
+from compogen.support.progress import say
 from compogen.training.devices import choose_device
 from compogen.worlds import make
 
@@ -41,6 +42,8 @@ def _started(
         dataset = as_dataset(data)
         if not len(dataset.splits["train"]):
             raise CompogenError(f"{dataset.path} has nothing in `train`. Split it with `compogen data split`.")
+        if not dataset.is_video and not len(dataset.splits["val"]):  # an import of a few images leaves it so
+            say(f"Warning: {dataset.path} has nothing in `val`, so thresholds and checks use `train`. Add images.")
         chosen = choose_device(own_device)
         with started(out, configure(preset, dataset, seed, steps, settings or {}), dataset, chosen) as job:
             yield job
