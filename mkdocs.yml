@@ -14,6 +14,7 @@ nav:
   - Find objects:
       - In photographs: find-objects.md
       - Results on photographs: photo-results.md
+      - In videos: tracking.md
       - In small scenes: scenes.md
   - Audit and repair a classifier: classifiers.md
   - Audit an encoder: encoders.md

@@ -18,6 +18,7 @@ from compogen.cli.main import COMMANDS, WITHOUT_CODE, function_of
 from compogen.cli.parsing import signature_of
 from compogen.families.images.parts_config import DECODER_KINDS, ENCODER_KINDS
 from compogen.families.photo.segmenting import Segmentation
+from compogen.families.photo.tracking.clips import Tracks
 from compogen.families.predictions import Prediction, Thing
 from compogen.families.registry import BUILT_IN
 from compogen.metrics.ranking import Ranking
@@ -37,13 +38,14 @@ PACKAGES = ["compogen", *(f"compogen.{name}" for name in ("data", "inversion", "
 RESULTS = [
     *(Alignment, Audit, Failure, Prediction, Ranking, Score, Separability, Similarity, StudyOutcome, Thing),
     *(compogen.ImageModel, compogen.VideoModel, compogen.Sizes, compogen.data.Coverage, compogen.data.Labels),
-    *(compogen.PhotoModel, Segmentation),
+    *(compogen.PhotoModel, Segmentation, Tracks),
     *(compogen.data.Pairs, compogen.inversion.SearchResult, compogen.theory.Construction, compogen.theory.Interaction),
 ]
 METHODS = {
     compogen.ImageModel: ["build", "encode", "loss", "predict"],
     compogen.PhotoModel: ["draw", "encode", "predict", "transplant"],
     Segmentation: ["draw"],
+    Tracks: ["mask"],
     compogen.VideoModel: ["decode", "encode", "rollout"],
     compogen.inversion.SlotPrior: ["fit"],
     Audit: ["score"],

@@ -11,6 +11,7 @@ calls:
   PhotoModel.transplant: [image, into, slot=None]
   Segmentation.draw: []
   SlotPrior.fit: [latents, decoder, prototypes=256]
+  Tracks.mask: [frame]
   VideoModel.decode: [latents]
   VideoModel.encode: [frames]
   VideoModel.rollout: [frames, actions=None, steps=None]
@@ -41,7 +42,7 @@ calls:
     device='auto']
   compogen replay: [run, /, '*', variant='ours', data=None, device='auto', code=()]
   compogen report: [runs, /, '*', out=None, code=()]
-  compogen segment: [images, /, '*', out, slots=7, cutouts=False, coco=False, backbone='facebook/dinov2-with-registers-small',
+  compogen segment: [images, /, '*', out, slots=7, kind=None, cutouts=False, coco=False, backbone='facebook/dinov2-with-registers-small',
     device='auto']
   compogen study: [studies=(), /, '*', out=None, scale=None, executor='local', dry_run=False, list=False, workers=None,
     slurm=(), device='auto', code=()]
@@ -99,13 +100,14 @@ calls:
   compogen.metrics.segmentation_scores: [predicted, truth, protocol='whole', main=None]
   compogen.metrics.ssim: [decoded, truth]
   compogen.metrics.transition_similarity: [changes, groups]
+  compogen.metrics.video_scores: [predicted, truth]
   compogen.metrics.worst_group_accuracy: [predicted, truth, groups]
   compogen.register_decoder: [name]
   compogen.register_encoder: [name]
   compogen.register_family: [name]
   compogen.repair: [model, data, out, '*', classes=None, seed=0, settings=None, device='auto']
   compogen.replay_run: [run, '*', variant='ours', data=None, device='auto']
-  compogen.segment: [images, out=None, '*', slots=7, cutouts=False, coco=False, backbone='facebook/dinov2-with-registers-small',
+  compogen.segment: [images, out=None, '*', slots=7, kind=None, cutouts=False, coco=False, backbone='facebook/dinov2-with-registers-small',
     device='auto']
   compogen.study: [studies, out, '*', scale=None, executor='local', dry_run=False, workers=None, slurm=None, device='auto']
   compogen.theory.PolynomialDecoder: [resolution, slots, dim, degree, hidden, channels=3, '*', rank=64]
@@ -150,6 +152,7 @@ names:
   'compogen eval: variant': [ours, published]
   'compogen repair: masks': [found, own]
   'compogen replay: variant': [ours, published]
+  'compogen segment: kind': [images, videos]
   'compogen study: executor': [local, slurm]
   'compogen study: scale': [cpu, paper]
   'compogen.ReplayedPictures: masks': [found, own]
@@ -163,8 +166,10 @@ names:
     replay, search]
   'compogen.load: stage': [replay, replay-published, train]
   compogen.metrics: [CollapseWarning, cka, code_changes, corloc, foreground_ari, group_accuracies, lpips, mbo, miou,
-    mse, object_separability, psnr, rank_predictions, rsa, segmentation_scores, ssim, transition_similarity, worst_group_accuracy]
+    mse, object_separability, psnr, rank_predictions, rsa, segmentation_scores, ssim, transition_similarity, video_scores,
+    worst_group_accuracy]
   'compogen.replay_run: variant': [ours, published]
+  'compogen.segment: kind': [images, videos]
   'compogen.study: executor': [local, slurm]
   'compogen.study: scale': [cpu, paper]
   compogen.theory: [Construction, Interaction, PolynomialDecoder, construct, cross_slot_penalty, decoder_overlap,
@@ -190,6 +195,7 @@ names:
   fields of Sizes: [channels, depth, dim, heads, hidden, resolution, slots, width]
   fields of StudyOutcome: [failures, finished, pages, rows, runs, untrained]
   fields of Thing: [confidence, name, slot]
+  fields of Tracks: [boxes, count, cuts, frames]
   presets for images: [cross-attention, features, layered, paper-g-supervised, paper-g-unstructured, paper-g-vae,
     polynomial, pretrained, supervised, unstructured]
   presets for photographs: [photo]

@@ -1,6 +1,7 @@
 """`compogen segment`."""
 
 from pathlib import Path
+from typing import Literal
 
 from compogen.support.errors import counted
 
@@ -10,25 +11,45 @@ def segment(
     /,
     out: Path,
     slots: int = 7,
+    kind: Literal["images", "videos"] | None = None,
     cutouts: bool = False,
     coco: bool = False,
     backbone: str = "facebook/dinov2-with-registers-small",
     device: str = "auto",
 ) -> None:
-    """Find the objects in any photographs, with no dataset and no training.
+    """Find the objects in any photographs or follow them through videos, with no dataset and no training.
 
     Args:
-        images: Image files, or folders of them.
-        out: A new folder for a PNG of each mask, whose pixel values are slot numbers, with index.csv and overlays.
-        slots: The most regions in a picture, background included. It uses as many as the picture needs.
+        images: Image or video files, or folders of them or of a video's frames.
+        out: A new folder for a PNG of each mask, whose pixel values are slot numbers, with index.csv, overlays,
+            and each video's tracks in MOT's format.
+        slots: The most regions in a picture or a frame, background included. It uses as many as it needs.
+        kind: Whether a folder's pictures are photographs or a video's frames. By default, numbered pictures that
+            follow one another are a video.
         cutouts: Also write each object as a PNG with transparency.
         coco: Also write the masks as COCO JSON.
         backbone: A DINOv2, as a Hub name or a folder.
         device: auto, cpu, cuda or mps.
     """
-    from compogen.families.photo.segmenting import segmentations
+    from compogen.families.photo.segmenting import Segmentation, segmentations
 
-    counts = [found.count for found in segmentations(images, out, slots, cutouts, coco, backbone, device)]
+    counts, videos = [], []
+    for found in segmentations(images, out, slots, cutouts, coco, backbone, device, kind):
+        if isinstance(found, Segmentation):
+            counts.append(found.count)
+        else:
+            videos.append((found.count, found.frames, len(found.cuts)))
+    if videos:
+        if still := sum(not video[0] for video in videos):
+            print(f"Warning: no object was found in {counted(still, 'video')}, whose masks are all 0.")
+        tracks, frames, cuts = map(sum, zip(*videos, strict=True))
+        print(
+            f"Followed {counted(tracks, 'object')} through {counted(frames, 'frame')} with {counted(cuts, 'cut')}. "
+            f"Look at {out / '*' / 'overlay.mp4'}"
+        )
     if empty := counts.count(0):
         print(f"Warning: no object was found in {counted(empty, 'picture')}, whose mask is all 0.")
-    print(f"Found {counted(sum(counts), 'object')} in {counted(len(counts), 'picture')}. Look at {out / 'overlays'}")
+    if counts:
+        print(
+            f"Found {counted(sum(counts), 'object')} in {counted(len(counts), 'picture')}. Look at {out / 'overlays'}"
+        )

@@ -1,22 +1,26 @@
-"""Masks for any photographs, with no dataset, run or training."""
+"""Masks for any photographs or videos, with no dataset, run or training."""
 
 import os
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import closing, nullcontext
 from dataclasses import dataclass, field
+from itertools import groupby
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from compogen.data.mask_folder import MaskFolder, Write, mask_folder
 from compogen.data.overlays import SHOWN_SIDE, as_png, at_side, overlay
-from compogen.data.pictures import Picture, as_image, listed
+from compogen.data.pictures import Picture, as_image
+from compogen.data.video.finding import Kind, videos_and_pictures
+from compogen.data.video.streams import Video
 from compogen.families.photo.batched.encoder import scene_encoder
 from compogen.families.photo.config import BACKBONE, SLOTS, PhotoConfig
-from compogen.families.photo.encoder import Scene, reduced
+from compogen.families.photo.encoder import Scene, SceneEncoder, reduced
+from compogen.families.photo.tracking.clips import Tracks, tracks_of
 from compogen.runs.settings import override
 from compogen.support.errors import CompogenError
 from compogen.support.files import PathLike, refuse_existing
@@ -54,18 +58,21 @@ def segment(
     out: PathLike | None = None,
     *,
     slots: int = SLOTS,
+    kind: Kind | None = None,
     cutouts: bool = False,
     coco: bool = False,
     backbone: PathLike = BACKBONE,
     device: str = "auto",
-) -> list[Segmentation]:
-    """Find the objects in photographs.
+) -> list[Any]:
+    """Find the objects in photographs, and follow them through videos.
 
     Args:
-        images: One or several of: a file, a folder, a PIL image, or an array or tensor [H, W, 3] or [3, H, W], of
-            uint8 or of floats from 0 to 1.
-        out: A new folder for the masks, their `index.csv`, and overlays.
-        slots: The most regions in a picture, background included.
+        images: One or several of: an image or video file, a folder, a PIL image, or an array or tensor [H, W, 3] or
+            [3, H, W], of uint8 or of floats from 0 to 1.
+        out: A new folder for the masks, their `index.csv`, overlays, and each video's tracks in MOT's format.
+        slots: The most regions in a picture or a frame, background included.
+        kind: `videos` takes each folder of pictures for one video, and so all loose pictures together. `images` takes
+            none for a video. By default, numbered pictures in a folder are a video if they follow one another.
         cutouts: Also write each object as a PNG with transparency.
         coco: Also write `coco.json`.
         backbone: A DINOv2, as a Hub name or a folder.
@@ -73,13 +80,16 @@ def segment(
 
     Returns:
         For each picture: the `count` of objects, a `mask` [H, W] of slot numbers in which 0 is the background, the
-            regions' features `slots` [count + 1, dim], and `draw()`.
+            regions' features `slots` [count + 1, dim], and `draw()`. For each video: the `count` of tracks and of
+            `frames`, `mask(frame)`, the frames that follow `cuts`, and `boxes` with a row for each track in each frame:
+            frame, track, slot, left, top, width and height.
 
     Example:
         >>> (found,) = compogen.segment("street.jpg")
         >>> found.draw().save("street-objects.jpg")
+        >>> (tracks,) = compogen.segment("street.mp4", "masks", slots=12)
     """
-    return list(segmentations(images, out, slots, cutouts, coco, backbone, device))
+    return list(segmentations(images, out, slots, cutouts, coco, backbone, device, kind))
 
 
 def segmentations(
@@ -90,17 +100,28 @@ def segmentations(
     coco: bool,
     backbone: PathLike,
     device: str,
-) -> Iterator[Segmentation]:
+    kind: Kind | None = None,
+) -> Iterator[Segmentation | Tracks]:
     """`segment`, holding a few pictures at a time."""
     config = override(PhotoConfig(), {"slots": slots, "backbone": os.fspath(backbone)})
     if out is not None:
         refuse_existing(Path(out))
     elif cutouts or coco:
         raise CompogenError("Cut-outs and COCO JSON are files. Give `out`, a new folder to write them in.")
-    sources = list(listed(images))
+    sources = videos_and_pictures(images, kind)
     encoder = scene_encoder(config, choose_device(device))
-    writing = nullcontext() if out is None else mask_folder(Path(out), True, cutouts, coco)
+    with nullcontext() if out is None else mask_folder(Path(out), True, cutouts, coco) as folder:
+        for are_videos, run in groupby(enumerate(sources), lambda pair: isinstance(pair[1], Video)):
+            numbered: dict[int, Any] = dict(run)
+            if are_videos:
+                yield from (tracks_of(video, encoder, folder) for video in numbered.values())
+            else:
+                yield from _of_pictures(numbered, encoder, folder, cutouts)
 
+
+def _of_pictures(
+    sources: dict[int, Picture], encoder: SceneEncoder, folder: MaskFolder | None, cutouts: bool
+) -> Iterator[Segmentation]:
     def find(read: _Read) -> tuple[_Read, Scene]:
         return read, encoder.without_close_up(read.small)
 
@@ -111,14 +132,14 @@ def segmentations(
             write(mask, as_image(source) if cutouts else small)
         return Segmentation(len(scene.slots) - 1, mask, scene.slots.numpy(), small)
 
-    def opened(folder: MaskFolder | None) -> Iterator[tuple[Picture, Write | None]]:
-        for number, source in enumerate(sources):
+    def opened() -> Iterator[tuple[Picture, Write | None]]:
+        for number, source in sources.items():
             write = folder.reserve(str(source) if isinstance(source, Path) else f"image{number}") if folder else None
             yield source if isinstance(source, Path) else as_image(source), write
 
     # Reading changes the warning filters, and threads can put them back in the wrong order.
-    with writing as folder, progress("segmenting", len(sources)) as advance, warnings.catch_warnings():
-        found = encoder.map(find, in_threads(_read, opened(folder)), small=True)
+    with progress("segmenting", len(sources)) as advance, warnings.catch_warnings():
+        found = encoder.map(find, in_threads(_read, opened()), small=True)
         with closing(in_threads(finish, found)) as finished:  # so that nothing is written once the folder is gone
             for one in finished:
                 advance(1)

@@ -21,14 +21,14 @@ SALIENCE_SHARPNESS = 10
 STILL_GROUND = 0.05  # how far being still makes even a salient patch ground
 LIVELY = 0.01  # once this share of what is salient moves, the rest of it counts for little
 HEAD_ODDS = 10.0  # the log odds between the head's 0 and its 1
-COLOUR_WEIGHT = 1.2
-COLOUR_NOISE = 14.0
+EVEN_GUESS = 0.55  # above a half, since flow and attention both spill over an object's edge
+RIM_ODDS = 1.0  # the most for a patch on an object's rim, which is only partly the object's
+GROUND_ODDS = -1.5  # below which a pixel stands for the scenery in other frames
+COLOUR_STEPS, COLOUR_WEIGHT, COLOUR_ODDS = 2, 1.2, 3.0  # the last is the most that a colour can say
+COLOUR_NOISE = 14.0  # grey levels
+AROUND = 5 * CELL  # the width over which an object's colours are set against the ground's
 CHANCE_MATCH, SUREST_MATCH = 0.04, 0.99  # that a pixel has the scenery's colour, if it is figure; and if it is ground
 BLUR = 1.0
-SURE = 1.5
-COLOUR_STEPS = 2
-RIM_ODDS = 1.0
-MIDDLE = 0.55
 
 
 @dataclass(frozen=True)
@@ -58,6 +58,7 @@ class _Head:
         """About 1 on figure and 0 on ground [row, column]."""
         moving, salient, ground = self._moments
         share = float(moving[-1, -1] / salient[-1, -1])
+        # Where nothing moves, what is salient is figure. Where little does, that little weighs more.
         figure = (moving + salient * LIVELY**3 / (LIVELY**2 + share**2)) / (share + LIVELY) ** 0.5
         products = figure + ground
         weights = torch.linalg.solve(products + RIDGE * products[-1, -1] * torch.eye(len(products)), figure[-1])
@@ -97,7 +98,7 @@ def figures(scene: Iterable[Sight]) -> Iterator[Figure]:
 
 
 def _as_ground(odds: np.ndarray) -> np.ndarray:
-    return (255 * expit(-2 * (odds + SURE))).astype(np.uint8)
+    return (255 * expit(2 * (GROUND_ODDS - odds))).astype(np.uint8)
 
 
 def _matches(sight: Sight, past: Iterable[_Held], coming: Iterable[_Held]) -> tuple[np.ndarray, np.ndarray]:
@@ -126,7 +127,7 @@ def _matches(sight: Sight, past: Iterable[_Held], coming: Iterable[_Held]) -> tu
 
 def _odds(guess: np.ndarray, bins: np.ndarray, seen: np.ndarray, matched: np.ndarray) -> np.ndarray:
     """The log odds [h, w] of figure: the head's guess, a change from the scenery behind, and colour."""
-    odds = HEAD_ODDS * (guess.clip(0, 1) - MIDDLE)
+    odds = HEAD_ODDS * (guess.clip(0, 1) - EVEN_GUESS)
     odds = by_pixel(np.minimum(odds, cv2.erode(odds, np.ones((3, 3), dtype=np.uint8)).clip(RIM_ODDS)))
     known, match = seen.clip(max=1), (2 * matched / (seen + 1e-3)).clip(max=1)
     ground = known * expit(-odds)
@@ -136,7 +137,7 @@ def _odds(guess: np.ndarray, bins: np.ndarray, seen: np.ndarray, matched: np.nda
     fitted = odds
     for _ in range(COLOUR_STEPS):
         figure = expit(fitted)
-        around = cv2.blur(figure, (5 * CELL, 5 * CELL)) * (1 - figure)
-        colours = np.log(palette(bins, figure) / palette(bins, around)).clip(-3, 3)
+        around = cv2.blur(figure, (AROUND, AROUND)) * (1 - figure)
+        colours = np.log(palette(bins, figure) / palette(bins, around)).clip(-COLOUR_ODDS, COLOUR_ODDS)
         fitted = odds + COLOUR_WEIGHT * colours[bins]
-    return cv2.GaussianBlur(fitted, None, BLUR)
+    return cv2.GaussianBlur(fitted, (0, 0), BLUR)

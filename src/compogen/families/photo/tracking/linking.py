@@ -17,9 +17,7 @@ from compogen.families.photo.tracking.tracks import Track, compete, grown
 TRIAL = 20  # frames, after which a new track is judged
 HELD = 2 * TRIAL  # so that a judgement reaches as far back
 PATIENCE = 25  # frames for which a hidden track is waited for
-PARTED = 3  # frames for which pieces must lie apart
-INTACT = 0.85  # of its whole area, which they must have between them
-FAR = 1.0
+INTACT = 0.85  # of its whole area, which an object's pieces must have between them to be objects
 SMALLEST = CELL**2 / 3
 
 
@@ -113,11 +111,10 @@ class _Linker:
 
 def _has_parted(track: Track, pieces: list[np.ndarray]) -> bool:
     """Whether its pieces are objects. What a pole cuts in two loses area, and its pieces stay near."""
-    track.in_pieces = track.in_pieces + 1 if len(pieces) > 1 else 0
-    if track.in_pieces < PARTED:
+    if len(pieces) < 2:
         return False
     region = np.logical_or.reduce(pieces)
-    return region.sum() > INTACT * track.whole or len(_pieces(region, FAR * track.whole**0.5)) > 1
+    return region.sum() > INTACT * track.whole or len(_pieces(region, track.whole**0.5)) > 1
 
 
 def _pieces(region: np.ndarray, gap: float) -> list[np.ndarray]:

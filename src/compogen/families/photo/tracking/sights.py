@@ -12,15 +12,13 @@ from torch.nn import functional
 
 from compogen.families.photo.encoder import SceneEncoder, is_blank, reduced
 from compogen.families.photo.foreground import guess_foreground
-from compogen.support.threads import in_threads
 
 CELL = 12  # working pixels along one patch. Lengths in this package are in those.
 CAMERA_STRIDE, CAMERA_SLACK = 8, 1.0
 MISMATCH = 20  # grey levels, beyond which two pixels are simply different
 CAMERA_GAIN = 0.9  # the camera has moved only if that leaves at most this share of the mismatch
-LEAST_GAIN = 0.2
-FLOW_NOISE = 0.3
-GREY_NOISE = 2.0
+LEAST_GAIN = 0.2  # and saves this many grey levels besides
+FLOW_NOISE, GREY_NOISE = 0.3, 2.0  # in pixels, and in grey levels
 CUT_LIKENESS = 0.65  # fast motion leaves about 0.85, and a cut within one room about 0.5
 
 
@@ -47,7 +45,7 @@ def sights(frames: Iterable[Image.Image], encoder: SceneEncoder) -> Iterator[Sig
         return np.array(pixels), patches.features, salience
 
     before, opens_scene = None, True
-    for pixels, features, salience in in_threads(look, frames):
+    for pixels, features, salience in encoder.map(look, frames):
         if before is None or _likeness(features, before.features) < CUT_LIKENESS:
             still = np.zeros((*salience.shape, 2), dtype=np.float32)
             now = Sight(pixels, features, salience, still[..., 0], still, np.eye(3), before.scene + 1 if before else 0)

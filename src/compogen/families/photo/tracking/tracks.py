@@ -33,7 +33,6 @@ class Track:
     feature: np.ndarray
     whole: float  # its area when nothing hides it
     unseen: int = 0  # frames
-    in_pieces: int = 0  # frames
 
     @classmethod
     def of(cls, region: np.ndarray, figure: Figure) -> "Track":
