@@ -7,7 +7,7 @@ from contextlib import closing, nullcontext
 from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -20,13 +20,15 @@ from compogen.data.video.streams import Video
 from compogen.families.photo.batched.encoder import scene_encoder
 from compogen.families.photo.config import BACKBONE, SLOTS, PhotoConfig
 from compogen.families.photo.encoder import Scene, SceneEncoder, reduced
-from compogen.families.photo.tracking.clips import Tracks, tracks_of
 from compogen.runs.settings import override
 from compogen.support.errors import CompogenError
 from compogen.support.files import PathLike, refuse_existing
 from compogen.support.progress import progress
 from compogen.support.threads import in_threads
 from compogen.training.devices import choose_device
+
+if TYPE_CHECKING:
+    from compogen.families.photo.tracking.clips import Tracks
 
 
 @dataclass(frozen=True)
@@ -101,7 +103,7 @@ def segmentations(
     backbone: PathLike,
     device: str,
     kind: Kind | None = None,
-) -> Iterator[Segmentation | Tracks]:
+) -> Iterator["Segmentation | Tracks"]:
     """`segment`, holding a few pictures at a time."""
     config = override(PhotoConfig(), {"slots": slots, "backbone": os.fspath(backbone)})
     if out is not None:
@@ -114,6 +116,8 @@ def segmentations(
         for are_videos, run in groupby(enumerate(sources), lambda pair: isinstance(pair[1], Video)):
             numbered: dict[int, Any] = dict(run)
             if are_videos:
+                from compogen.families.photo.tracking.clips import tracks_of  # photographs need no OpenCV
+
                 yield from (tracks_of(video, encoder, folder) for video in numbered.values())
             else:
                 yield from _of_pictures(numbered, encoder, folder, cutouts)
