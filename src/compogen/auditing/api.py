@@ -21,6 +21,7 @@ from compogen.runs.settings import override
 from compogen.support.arguments import plain_arguments
 from compogen.support.errors import CompogenError, unknown_name
 from compogen.support.files import PathLike
+from compogen.support.progress import say
 from compogen.training.devices import choose_device
 
 COMPARISON = "comparison.html"
@@ -74,6 +75,7 @@ def audit(
 
     Args:
         encoders: Encoders as `audit_encoder` takes them, or one classifier as `repair` takes it, or its predictions.
+            `(module, transform)` needs the `role`.
         data: A labelled dataset, or its folder.
         out: The run folder. The same call resumes it.
         seed: Seeds the samples, and the heads or the swapped backgrounds.
@@ -91,10 +93,12 @@ def audit(
         >>> (found,) = compogen.audit("my-org/bird-classifier", "data/birds", "runs/audit")
         >>> small, base = compogen.audit(["facebook/dinov2-small", "facebook/dinov2-base"], "data/birds", "runs/both")
     """
-    listed = _listed(encoders, role)
+    listed = _listed(encoders, role == "classifier" or classes is not None)
     if not listed:
         raise CompogenError("Name at least one encoder, such as facebook/dinov2-small.")
     dataset, chosen = as_dataset(data), choose_device(device)
+    if role == "auto" and (Path(out) / "config.yaml").exists() and Run(out).kind == "audit":
+        role = "encoder"  # as it was when the run was begun
     if _is_classifier(listed, dataset, role, classes is not None, set(settings or ())):
         return [audit_classifier(listed[0], dataset, out, classes, {"seed": seed, **(settings or {})}, chosen)]
     config = _config([name_of(encoder) for encoder in listed], seed, settings)
@@ -135,12 +139,12 @@ def compare_audits(runs: Sequence[PathLike], out: PathLike | None = None) -> Pat
     return write_audit_report(opened, page)
 
 
-def _listed(models: Any, role: str) -> list[Any]:
-    """`(module, transform)` is one classifier, and `(module, module)` two encoders unless the role says otherwise."""
+def _listed(models: Any, is_classifier: bool) -> list[Any]:
+    """A pair is two encoders, unless it is known to be a classifier and its transform."""
     if not isinstance(models, list | tuple):
         return [models]
     is_pair = isinstance(models, tuple) and len(models) in (2, 3) and isinstance(models[0], nn.Module)
-    if is_pair and (role == "classifier" or (len(models) == 3 and isinstance(models[2], list | tuple | Mapping))):
+    if is_pair and (is_classifier or (len(models) == 3 and isinstance(models[2], list | tuple | Mapping))):
         return [models]
     return list(models)
 
@@ -157,6 +161,7 @@ def _is_classifier(models: list[Any], dataset: Dataset, role: str, is_mapped: bo
     if role == "auto":
         is_plain = not only["encoder"] and len(models) == 1 and is_classifier(models[0], dataset)
         role = "classifier" if only["classifier"] or is_plain else "encoder"
+        say(f"This is an audit of {role}s. --role chooses otherwise.")
     other = "encoder" if role == "classifier" else "classifier"
     if only[other]:
         raise CompogenError(

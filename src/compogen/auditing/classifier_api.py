@@ -21,7 +21,7 @@ from compogen.data.content import warn_of_damage
 from compogen.data.dataset import Dataset, as_dataset
 from compogen.report.classifier_page import write_classifier_report
 from compogen.runs.classifier_config import ClassifierConfig, ContextConfig, RepairConfig
-from compogen.runs.classifier_record import ClassifierAudit, Findings, Repair
+from compogen.runs.classifier_record import FILE, MODEL, ClassifierAudit, Findings, Repair
 from compogen.runs.folder import Run, refuse_foreign, start_run
 from compogen.runs.settings import override
 from compogen.support.arguments import plain_arguments
@@ -98,12 +98,15 @@ def repair(
         raise CompogenError(classifier.why_no_layer)
     if config.lora:
         adapted(classifier, layer)  # fails now if it cannot be tuned, before any work is done
-    check_repairable(labelled)
+    check_repairable(labelled, layer)
     weights = cache_key(classifier.fingerprint, *(part.numpy().tobytes() for part in (*layer, match.members)))
     config = config.model_copy(update={"classifier": classifier.name, "weights": weights[:16]})
     viewer = Viewer(classifier, match.members, Cutter(dataset, config.masks, config.backbone, chosen))
     with start_run(out, config, dataset) as run:
-        done = run_repair(viewer, labelled, config, run, [classifier.preprocessing, match.note])
+        if (run.path / FILE).exists() and (run.path / MODEL).exists():  # the user may have added to that folder
+            done = Repair.read(run.path)
+        else:
+            done = run_repair(viewer, labelled, config, run, [classifier.preprocessing, match.note])
         _store(done, run)
     return done
 

@@ -7,7 +7,7 @@ from compogen.auditing.labelled import Labelled
 from compogen.auditing.leanings import Kinds, find_leanings
 from compogen.auditing.recombining.sampling import even_sample
 from compogen.auditing.recombining.scenes import Scene
-from compogen.auditing.swaps import Swaps
+from compogen.auditing.swaps import Swaps, usual_backgrounds
 from compogen.auditing.viewer import Viewer, real
 from compogen.runs import classifier_record as record
 from compogen.runs.classifier_config import ContextConfig
@@ -26,14 +26,13 @@ def audit_answers(answers: np.ndarray, data: Labelled, config: ContextConfig, no
 
 
 def audit_context(viewer: Viewer, data: Labelled, config: ContextConfig, notes: list[str]) -> ClassifierAudit:
-    """Hosts come from `train`, where each class has the backgrounds that the classifier learned it on."""
     answers = viewer.answers("test pictures", real(data.test))
     audit = audit_answers(answers, data, config, notes)
     if not config.swapped_images:
         return audit
     cutter, chosen = viewer.cutter, even_sample(data.test, data.classes, config.swapped_images)
-    hosts = cutter.cut(cutter.examples)
-    swaps = Swaps.draw(cutter.cut(chosen), hosts, data.classes, config.seed) if len(hosts) else None
+    hosts, usable = usual_backgrounds(cutter, data.classes, chosen), cutter.cut(chosen)
+    swaps = Swaps.draw(usable, hosts, data.classes, config.seed)
     if swaps is None:
         cause = "two classes need an object and a background, in pictures of train and of test"
         return audit.model_copy(update={"notes": [*audit.notes, f"No backgrounds were swapped: {cause}."]})
@@ -62,17 +61,16 @@ def audit_context(viewer: Viewer, data: Labelled, config: ContextConfig, notes: 
         conditions_gallery(viewer, data, swaps, unedited, swapped, alone, empty),
         *leaning_galleries(viewer, data, swaps, unedited, swapped, kinds, leanings),
     ]
-    notes = audit.notes + _mask_notes(
-        1 - len(objects) / len(chosen), found[record.UNEDITED].value, found[record.OWN].value
-    )
+    pasting = found[record.UNEDITED].value - found[record.OWN].value
+    notes = audit.notes + _mask_notes(1 - len(usable) / len(chosen), pasting)
     more = {"scores": audit.scores + scores, "galleries": galleries, "leanings": leanings, "notes": notes}
     return audit.model_copy(update=more)
 
 
-def _mask_notes(unusable: float, unedited: float, pasted: float) -> list[str]:
+def _mask_notes(unusable: float, pasting: float) -> list[str]:
     doubts = {
         f"In {unusable:.0%} of the pictures, no object was told from a background.": unusable > MOST_UNUSABLE,
-        f"Pasting alone costs {100 * (unedited - pasted):.0f} points.": unedited - pasted > record.UNSURE,
+        f"Pasting alone costs {100 * pasting:.0f} points.": pasting > record.UNSURE,
     }
     advice = "The masks may not suit these pictures: look at the report's, and use --masks own if you have any."
     return [f"{doubt} {advice}" for doubt, applies in doubts.items() if applies]

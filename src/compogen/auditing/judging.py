@@ -7,7 +7,7 @@ import torch
 
 from compogen.auditing.classifiers.interface import Layer
 from compogen.auditing.labelled import Labelled, balancing
-from compogen.auditing.swaps import Swaps
+from compogen.auditing.swaps import Swaps, usual_backgrounds
 from compogen.auditing.viewer import Viewer, by_class, real
 from compogen.metrics.intervals import Estimate
 from compogen.runs.classifier_record import TOLERANCE, UNSURE
@@ -25,10 +25,6 @@ class Judgement(NamedTuple):
     def __str__(self) -> str:
         return f"{self.unedited:.1%} as photographed and {self.moved:.1%} on other classes' backgrounds"
 
-    @property
-    def merit(self) -> float:
-        return -self.loss
-
     def why_keep(self, repaired: "Judgement") -> str | None:
         """A layer that was fitted on pasted scenes does better on them anyway, so a gain there is not enough."""
         if self.gap.low <= TOLERANCE:
@@ -42,11 +38,11 @@ class Judgement(NamedTuple):
 class Judge:
     def __init__(self, viewer: Viewer, data: Labelled, val: np.ndarray) -> None:
         """Replayed val is the same for every seed, as val is."""
-        usable = viewer.cutter.cut(val)
-        if (swaps := Swaps.draw(usable, usable, data.classes, seed=0)) is None:
+        hosts = usual_backgrounds(viewer.cutter, data.classes, val)
+        if (swaps := Swaps.draw(viewer.cutter.cut(val), hosts, data.classes, seed=0)) is None:
             raise CompogenError(
-                "Fewer than two classes of val have two pictures in which an object was told from a background, so no "
-                "repair can be judged. Add pictures, or if you have masks, import them and add --masks own."
+                "Fewer than two classes have an object that was told from its background, in both train and val. Add "
+                "pictures, or if you have masks, import them and add --masks own."
             )
         self._viewer, self._swaps, self._classes = viewer, swaps, data.classes[val]
         self.unedited = viewer.features("val", real(val))

@@ -6,7 +6,7 @@ from compogen.auditing.recombining.sampling import kinds_of
 from compogen.data.dataset import Dataset, Labels
 from compogen.metrics.intervals import Estimate, mean_interval, widest_gap, wilson
 from compogen.pipeline.measures import scored_images
-from compogen.runs.classifier_record import BALANCED, CLASS, GROUP, GROUP_GAP, WORST_GROUP, Measure
+from compogen.runs.classifier_record import BALANCED, CLASS, GROUP, GROUP_GAP, TOLERANCE, WORST_GROUP, Measure
 from compogen.support.errors import CompogenError
 
 
@@ -83,6 +83,6 @@ def group_scores(method: str, labels: Labels, indices: np.ndarray, hits: np.ndar
     found = [measure(GROUP + name, wilson(float(part.mean()), len(part)), name) for name, part in groups.items()]
     if found:
         found.append(min(found, key=lambda one: one.value).model_copy(update={"metric": WORST_GROUP}))
-    if gap := widest_gap(by_class):
+    if gap := widest_gap(by_class, TOLERANCE):
         found.append(measure(GROUP_GAP, *gap))
     return found

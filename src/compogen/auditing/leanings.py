@@ -32,14 +32,14 @@ class Kinds(NamedTuple):
 def find_leanings(swaps: Swaps, answers: np.ndarray, kinds: Kinds, names: tuple[str, ...]) -> list[Leaning]:
     """At most one class for each kind, the surest first. `answers` are to the scenes of `swaps`."""
     own, other = answers.reshape(swaps.hosts.shape).transpose(1, 0, 2)
-    found = []
+    found, tests = [], len(kinds.members) * (len(names) - 1)
     for number, members in enumerate(kinds.members, start=1):
         there, candidates = np.isin(swaps.hosts[:, 1], members), []
         for kind in np.unique(other[there]):
             if not (tried := there.any(axis=1) & (swaps.classes != kind)).any():
                 continue
             moved = ((other == kind) & there)[tried].sum(axis=1) / there[tried].sum(axis=1)
-            rise = paired_difference(moved, (own[tried] == kind).mean(axis=1), np.ones(len(moved)))
+            rise = paired_difference(moved, (own[tried] == kind).mean(axis=1), np.ones(len(moved)), tests=tests)
             measure = Measure.of("classifier", "test", "rise", rise, len(moved))
             candidates.append(Leaning(name=names[kind], kind=number, rise=measure))
         found += sorted(candidates, key=lambda one: one.rise.low)[-1:]

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from compogen.auditing.classifiers.interface import Layer
 from compogen.auditing.labelled import Labelled, balancing
+from compogen.auditing.recombining.sampling import even_sample
 from compogen.auditing.refitting import Examples, Refitter
 from compogen.auditing.viewer import by_class
 
@@ -30,17 +31,27 @@ def reweighted(refitter: Refitter, data: Labelled, train: Seen, val: Seen) -> La
     return max(layers, key=lambda layer: _merit(_chances(refitter, layer, val[1]), judged, judged))
 
 
-def on_balanced_groups(refitter: Refitter, data: Labelled, train: Seen, val: Seen) -> Layer | None:
+def _groups(data: Labelled) -> np.ndarray:
+    return data.classes * (data.backgrounds.max() + 1) + data.backgrounds
+
+
+def with_every_group(data: Labelled, most: int) -> np.ndarray:
+    """An even sample of the groups of `val`, or nothing if it lacks one."""
+    train, val = (data.dataset.splits[split] for split in ("train", "val"))
+    places = np.unique(data.backgrounds[np.r_[train, val]])
+    is_whole = (
+        places[0] >= 0 and len(places) > 1 and len(np.unique(_groups(data)[val])) == len(data.names) * len(places)
+    )
+    return even_sample(val, _groups(data), most * is_whole)
+
+
+def on_balanced_groups(refitter: Refitter, data: Labelled, train: Seen, val: Seen) -> Layer:
     """Deep feature reweighting (Kirichenko et al. 2023), with weights in the place of subsamples.
 
     As published it is fitted on `val`. Here `train` joins that, if it does better so in cross-validation on `val`.
     """
     pictures, features = np.r_[val[0], train[0]], torch.cat([val[1], train[1]])
-    classes, behind, count = data.classes[pictures], data.backgrounds[pictures], len(val[0])
-    groups, places = classes * (behind.max() + 1) + behind, len(np.unique(behind))
-    sizes = np.unique(groups[:count], return_counts=True)[1]
-    if (behind < 0).any() or places < 2 or len(sizes) < len(data.names) * places:
-        return None
+    classes, groups, count = data.classes[pictures], _groups(data)[pictures], len(val[0])
     folds = np.full(len(pictures), -1)
     folds[groups[:count].argsort(kind="stable")] = np.arange(count) % FOLDS
 

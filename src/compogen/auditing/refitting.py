@@ -62,8 +62,8 @@ class Refitter(NamedTuple):
 
     def _rest(self) -> Layer:
         """Each output less the mean of its class's."""
-        means = self.members.float().T @ functional.normalize(self.members.float(), p=1)
-        return Layer(*(part - means @ part for part in self.original))
+        spread, shares = self.members.float().T, functional.normalize(self.members.float(), p=1)
+        return Layer(*(part - spread @ (shares @ part) for part in self.original))
 
     def _joined(self, fitted: Layer) -> Layer:
         """The classes keep their mean level, which is what outputs of no class are compared with."""

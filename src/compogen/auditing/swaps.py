@@ -8,6 +8,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from compogen.auditing.labelled import balancing
+from compogen.auditing.recombining.cutting import EXAMPLES, Cutter
+from compogen.auditing.recombining.sampling import even_sample
 from compogen.auditing.recombining.scenes import Scene
 from compogen.metrics.intervals import Estimate, mean_interval, paired_difference
 
@@ -47,4 +49,18 @@ class Swaps(NamedTuple):
         return mean_interval(hits, balancing(self.classes))
 
     def gap(self, answers: np.ndarray) -> Estimate:
-        return paired_difference(*self.hits(answers), balancing(self.classes))
+        """Objects share hosts, so the variance is clustered by both."""
+        weights, hits = balancing(self.classes), answers.reshape(self.hosts.shape) == self.classes[:, None, None]
+        usual = np.zeros((self.classes.max() + 1, 2, 1))
+        np.add.at(
+            usual, self.classes, hits.mean(axis=2, keepdims=True) / np.bincount(self.classes)[self.classes, None, None]
+        )
+        parts = (weights[:, None, None] * (hits - usual[self.classes]) * np.array([[1], [-1]]) / HOSTS).ravel()
+        shared = np.square(np.bincount(self.hosts.ravel(), parts)).sum() - np.square(parts).sum()
+        return paired_difference(*self.hits(answers), weights, max(0.0, shared))
+
+
+def usual_backgrounds(cutter: Cutter, classes: np.ndarray, objects: np.ndarray) -> np.ndarray:
+    """Hosts for those objects. They come from `train`, where each class has the backgrounds that it was learned on."""
+    train = cutter.dataset.splits["train"]
+    return cutter.cut(even_sample(train[np.isin(classes[train], classes[objects])], classes, EXAMPLES))

@@ -50,32 +50,42 @@ def mean_interval(values: np.ndarray, weights: np.ndarray) -> Estimate:
     return wilson(share, float(weights.sum() ** 2 / np.square(weights).sum()))
 
 
-def paired_difference(first: np.ndarray, second: np.ndarray, weights: np.ndarray) -> Estimate:
+def paired_difference(
+    first: np.ndarray, second: np.ndarray, weights: np.ndarray, shared: float = 0.0, tests: int = 1
+) -> Estimate:
     """The weighted mean of `first - second`, which are values from 0 to 1 of the same images.
 
     One imagined change each way keeps a width where no image changed, as Bonett and Price's interval does.
+    `shared` is further variance, from what images have in common. It allows for being the best of several `tests`.
     """
     shares, changes = weights / weights.sum(), first.astype(float) - second
     mean = float(shares @ changes)
-    half = Z * math.sqrt(np.square(shares * (changes - mean)).sum() + 2 * np.square(shares).sum() ** 2)
+    half = _bonferroni(tests) * math.sqrt(
+        np.square(shares * (changes - mean)).sum() + 2 * np.square(shares).sum() ** 2 + shared
+    )
     return Estimate(mean, max(-1.0, mean - half), min(1.0, mean + half))
 
 
-def widest_gap(groups: Sequence[Mapping[str, np.ndarray]]) -> tuple[Estimate, str, str] | None:
-    """The surest difference in accuracy between two groups of one set, with the better group's name and the worse's.
+def _bonferroni(tests: int) -> float:
+    return NormalDist().inv_cdf(1 - 0.025 / tests)
 
-    A group is its hits. The interval is widened by Bonferroni's rule, or many small groups would always show a gap.
+
+def widest_gap(groups: Sequence[Mapping[str, np.ndarray]], least: float = 0.0) -> tuple[Estimate, str, str] | None:
+    """The widest gap in accuracy between two groups of one set, with the better group's name and the worse's.
+
+    A group is its hits. Gaps that are surely above `least` come first. The interval is widened by Bonferroni's rule, or
+    many small groups would always show a gap.
     """
     pairs = [pair for named in groups for pair in combinations(named.items(), 2)]
     if not pairs:
         return None
-    shrink = (Z / NormalDist().inv_cdf(1 - 0.025 / len(pairs))) ** 2
+    shrink = (Z / _bonferroni(len(pairs))) ** 2
     gaps = []
     for pair in pairs:
         better, worse = sorted(pair, key=lambda group: -group[1].mean())
         first, second = (wilson(float(hits.mean()), shrink * len(hits)) for _, hits in (better, worse))
         gaps.append((difference(first, second), better[0], worse[0]))
-    return max(gaps, key=lambda gap: gap[0].low)
+    return max(gaps, key=lambda gap: (gap[0].low > least, gap[0].value))
 
 
 def difference(first: Estimate, second: Estimate) -> Estimate:

@@ -12,7 +12,7 @@ from compogen.runs.settings import Section
 from compogen.support.errors import CompogenError
 from compogen.support.files import read_json, write_json
 
-FILE = "findings.json"
+FILE, MODEL = "findings.json", "model"
 TOLERANCE = 0.05  # a gap is an alarm when its whole interval lies above this
 UNSURE = 0.2  # and one whose interval reaches this is no all-clear
 GROUP, CLASS = "accuracy/group/", "accuracy/class/"
@@ -97,7 +97,13 @@ class ClassifierAudit(Findings):
     @property
     def gap(self) -> Estimate | None:
         """The larger of the accuracy that other classes' backgrounds cost, and the gap between groups of a class."""
-        return max((score.estimate for score in self._gaps), default=None)
+        return None if self._guesses else max((score.estimate for score in self._gaps), default=None)
+
+    @property
+    def _guesses(self) -> bool:
+        """A constant answer has no gap either, and must not pass for sound."""
+        own, guess = self.score("test", BALANCED), self.score("test", BALANCED, "majority")
+        return not self.leans and own is not None and guess is not None and own.low <= guess.value
 
     @property
     def leans(self) -> bool:
@@ -108,13 +114,14 @@ class ClassifierAudit(Findings):
         return " ".join([self._conclusion(), *self._evidence()])
 
     def _conclusion(self) -> str:
-        own, guess = self.score("test", BALANCED), self.score("test", BALANCED, "majority")
         if self.leans:
             return "It leans on the background."
-        if own and guess and own.low <= guess.value:
+        if self._guesses:
             return "It is not clearly better than guessing on these pictures. Check how its outputs match the classes."
         if not self._gaps:
             return "Whether it leans on the background was not measured."
+        if self.leanings:
+            return f"Over all classes the leaning is not clear, but {self.leanings[0].name} leans on some backgrounds."
         if max(score.high for score in self._gaps) > UNSURE:
             return "These pictures are too few to tell whether it leans on the background."
         return "No clear sign that it leans on the background."

@@ -78,7 +78,8 @@ def test_a_nested_config_cannot_choose_a_kernel(tmp_path, opened):
     [
         ("ViT", ("dog", "cat"), True),
         ("ViT", ("dog", "bird"), False),
-        ("ViT", ("LABEL_0", "LABEL_1"), False),
+        ("ViT", ("LABEL_0", "LABEL_1"), True),
+        ("ViT", ("LABEL_0", "LABEL_1", "LABEL_2"), False),
         ("ResNet", ("LABEL_0", "LABEL_1"), True),
     ],
 )

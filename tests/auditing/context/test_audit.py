@@ -73,6 +73,32 @@ def test_the_threshold_sets_the_exit_status(biased, without_groups, tmp_path, ca
         assert message in capsys.readouterr().err
 
 
+def test_a_constant_answer_is_no_pass(biased, tmp_path):
+    (found,) = compogen.audit(table_of(biased, tmp_path / "saved.csv", [[1, 1], [0, 0]]), biased, tmp_path / "run")
+    assert found.gap is None and "guessing" in found.verdict
+
+
+def test_an_edit_to_the_users_code_is_seen(palette, biased, tmp_path):
+    (model, *rest), settings = palette(1, 0), {"swapped_images": 0, "masks": "own"}
+
+    class Swapped(type(model)):
+        def forward(self, images):
+            return super().forward(images.flip(1))
+
+    Swapped.__name__ = type(model).__name__
+    found = [
+        compogen.audit((one, *rest), biased, tmp_path / "run", settings=settings)[0] for one in (model, Swapped(1, 0))
+    ]
+    assert [one.score().value for one in found] == [1, 0]
+
+
+def test_few_hosts_widen_the_interval():
+    classes = np.arange(408) % 2
+    swaps = Swaps.draw(np.arange(8, 408), np.arange(8), classes, seed=0)
+    gap = swaps.gap(np.where(swaps.hosts < 2, classes[swaps.hosts], swaps.classes[:, None, None]))
+    assert gap.value == pytest.approx(0.25, abs=0.04) and gap.high - gap.value > 0.2
+
+
 def test_an_encoders_verdict_agrees_with_its_groups(imported, tmp_path):
     """No combination is rare enough to be held out, and the features show only the ground."""
     rare = {f"{number}.png" for number in range(40, 64) if number % 4 in (1, 2)}

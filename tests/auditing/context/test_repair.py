@@ -50,6 +50,17 @@ def test_a_sound_model_is_kept_and_dfr_sees_groups(palette, imported, own_masks,
     assert {row.get("labels") for row in done.rows() if row["method"] == "dfr"} == {"classes and groups"}
 
 
+def test_a_val_with_balanced_groups_hides_no_shortcut(palette, imported, own_masks, tmp_path):
+    def resplit(file, *cells):
+        number = int(file[:-4])
+        return None if cells[3] == "val" else (file, *cells[:3], "val" if 40 <= number < 56 else cells[3])
+
+    data, settings = imported(resplit), own_masks | SMALL | {"baselines": False}
+    assert worst(done := compogen.repair(palette(1, 1), data, tmp_path / "run", settings=settings), "repaired") == 1
+    (card := tmp_path / "run/model/README.md").write_text("mine")
+    assert compogen.repair(palette(1, 1), data, tmp_path / "run", settings=settings) == done and card.exists()
+
+
 def test_a_stopped_repair_goes_on_where_it_was(palette, biased, own_masks, tmp_path, monkeypatch):
     settings, render, drawn = own_masks | SMALL | {"baselines": False, "lora": True, "steps": 2}, viewer.render, []
 
@@ -62,11 +73,11 @@ def test_a_stopped_repair_goes_on_where_it_was(palette, biased, own_masks, tmp_p
     monkeypatch.setattr(viewer, "render", counted)
     with pytest.raises(KeyboardInterrupt):
         compogen.repair(palette(1, 1), biased, tmp_path / "run", settings=settings)
-    early, first = drawn[-40], len(drawn)
+    unfinished, first = drawn[-4], len(drawn)  # the first of its batch of 8
     with pytest.raises(CompogenError, match="has not finished"):
         compogen.make_report(tmp_path / "run")
     done = compogen.repair(palette(1, 1), biased, tmp_path / "run", settings=settings)
-    assert drawn[first].kind == "varied" and early not in drawn[first : first + 24]
+    assert drawn[first] == unfinished and unfinished.kind == "varied"
     assert accuracy_of_saved(tmp_path / "run", palette(1, 1), biased) == worst(done, "repaired") == 1
     assert "LoRA reached" in " ".join(done.notes)
 

@@ -73,7 +73,9 @@ def open_checkpoint(name: str, given: Given, examples: Sequence[Image.Image], de
         given.is_unused_by(name)
         prepare = processing(processor, grey=getattr(config, "num_channels", 3) == 1)
     model.to(memory_format=torch.channels_last)  # convolutions are faster so
-    return open_network(name, model, prepare, config.id2label, partial(_write, processor), examples, device)
+    return open_network(
+        name, model, prepare, config.id2label, partial(_write, processor), examples, device, is_fixed=True
+    )
 
 
 def read_processor(name: str) -> Any:

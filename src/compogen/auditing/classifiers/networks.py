@@ -133,8 +133,12 @@ def open_network(
     write: Writer,
     examples: Sequence[Image.Image],
     device: torch.device,
+    is_fixed: bool = False,
 ) -> Network:
-    """Takes `module` for its own, and learns how it ends from its outputs for the `examples`."""
+    """Takes `module` for its own, and learns how it ends from its outputs for the `examples`.
+
+    Unless its code `is_fixed`, what it does to noise is part of its fingerprint, since the user may edit that code.
+    """
     module.to(device).float().eval()
     for weight in module.parameters():
         weight.requires_grad_(False)
@@ -150,9 +154,13 @@ def open_network(
             if found.layer is not None:
                 reading, head = found, layer
                 break
-    if head is None:  # it may be a function or a closure, whose weights cannot be seen
-        output, _ = run(name, module, prepare(noise_picture())[None].to(device), [])
-        identity += scores_in(name, output, 1).bfloat16().float().numpy().tobytes()
+    if head is None or not is_fixed:
+        output, taken = run(name, module, prepare(noise_picture())[None].to(device), [] if head is None else [head])
+        sample = scores_in(name, output, 1) if head is None else taken[head].float().cpu()
+        sums = torch.stack(
+            [part.sum() for part in sample.flatten().tensor_split(4)]
+        )  # few, so rounding rarely tips one
+        identity += sums.bfloat16().float().numpy().tobytes()
     below = tuple(layer for layer in inputs if layer != head)
     names = tidy_names(name, names, reading.width)
     return Network(name, module, device, prepare, reading, names, write, head, below, identity)

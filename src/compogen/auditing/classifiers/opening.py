@@ -57,18 +57,16 @@ def is_classifier(model: PathLike | Any, dataset: Dataset) -> bool:
 
     No checkpoint's weights are read. What cannot be opened is left to the encoder's audit, which says why.
     """
-    model = _plain(model)
-    source = _source(model)
-    try:
-        if source == "code":
+    if _source(model := _plain(model)) == "code":
+        try:
             made = make(model)
-            return made.is_pair or _names_the_classes(made.names, dataset) or _ends_in_the_classes(made.model, dataset)
-    except CompogenError:
-        return False
+        except CompogenError:
+            return False
+        return made.is_pair or _fits(made.names, _last_width(made.model), dataset)
     stored = _settings(model)
-    return is_no_backbone(model) or (
-        bool(classifier_class(stored)) and _names_the_classes(stored.get("id2label"), dataset)
-    )
+    names = stored.get("id2label")
+    width = len(names) if isinstance(names, dict) else stored.get("num_labels", 2)  # transformers leaves out two labels
+    return is_no_backbone(model) or (bool(classifier_class(stored)) and _fits(names, width, dataset))
 
 
 def is_no_backbone(model: Any) -> bool:
@@ -86,25 +84,24 @@ def _settings(model: Any) -> dict[str, Any]:
     return {}
 
 
-def _ends_in_the_classes(model: Any, dataset: Dataset) -> bool:
-    """Whether its last module, but for a softmax or the like, is a linear layer with an output for each class."""
-    labels = dataset.labels
-    if not isinstance(model, torch.nn.Module) or labels is None or ((labels.objects >= 0).sum(1) != 1).any():
-        return False
-    last = [part for part in model.modules() if any(True for _ in part.parameters(recurse=False))][-1:]
-    classes = len(labels.object_names)
-    widths = (1, 2) if classes == 2 else (classes,)
-    return any(isinstance(part, torch.nn.Linear) and part.out_features in widths for part in last)
+def _last_width(model: Any) -> int | None:
+    """The outputs of its last module with weights, if that is a linear layer."""
+    modules = model.modules() if isinstance(model, torch.nn.Module) else ()
+    weighted = [part for part in modules if list(part.parameters(recurse=False))]
+    return weighted[-1].out_features if weighted and isinstance(weighted[-1], torch.nn.Linear) else None
 
 
-def _names_the_classes(declared: Any, dataset: Dataset) -> bool:
+def _fits(declared: Any, width: int | None, dataset: Dataset) -> bool:
+    """Whether its outputs match the classes without a mapping."""
     labels = dataset.labels
-    if declared is None or labels is None or ((labels.objects >= 0).sum(1) > 1).any():
+    if labels is None or ((labels.objects >= 0).sum(1) != 1).any():
         return False
-    names = tidy_names("The model", declared, len(declared) if hasattr(declared, "__len__") else None)
-    if names is None or (names == tuple(map(str, range(len(names)))) and set(names) != set(labels.object_names)):
+    try:
+        names = tidy_names("The model", declared, len(declared) if hasattr(declared, "__len__") else None)
+        match_classes(names, len(names) if names else 2 if width == 1 else width or 0, labels.object_names)
+    except CompogenError:
         return False
-    return bool(match_classes(names, len(names), labels.object_names).members.any())
+    return True
 
 
 def open_classifier(

@@ -37,14 +37,14 @@ class Cutter:
         if masks == "found" and dataset.masks is not None:
             say(f"{dataset.path} has masks, which are not used. To use them, add --masks own.")
         self.dataset, self._own = dataset, masks == "own"
-        self.examples = even_sample(dataset.splits["train"], kinds_of(dataset), EXAMPLES)
         self._backbone, self._device = backbone, device
         self.fingerprint = masks if self._own else self._finder.fingerprint
         self.masks: dict[int, np.ndarray] = {}
 
     @cached_property
     def _finder(self) -> SubjectFinder:
-        return SubjectFinder(self.dataset, self.examples, self._backbone, self._device)
+        examples = even_sample(self.dataset.splits["train"], kinds_of(self.dataset), EXAMPLES)
+        return SubjectFinder(self.dataset, examples, self._backbone, self._device)
 
     def cut(self, indices: np.ndarray) -> np.ndarray:
         """Those of `indices` that have both an object and a background."""
