@@ -39,6 +39,8 @@ def say_unread_annotations(folder: Path, pictures: Sequence[Path]) -> None:
     stems = {picture.stem for picture in pictures}
 
     def is_suspect(file: Path) -> bool:
+        if file.stem in ("_annotations", "_classes"):  # Roboflow's tables
+            return True
         if file.suffix.lower() in (".txt", ".mat", ".npy", ".npz"):
             return file.stem in stems or bool(MASK_WORD.search(file.parent.relative_to(folder).as_posix().lower()))
         return file.suffix.lower() in (".json", ".jsonl", ".xml") and not is_mask_folder(file.parent)

@@ -188,3 +188,41 @@ def test_the_preview_frames_boxes_and_hides_nothing(run):
 def test_a_wrong_format_is_named(run, name, message):
     with pytest.raises(CompogenError, match=message):
         run({"a.jpg": None}, format=name)
+
+
+def test_a_turned_voc_box_is_enclosed(run):
+    turn = "<attributes><attribute><name>rotation</name><value>135.0</value></attribute></attributes>"
+    data = run(each("a b", ("{}.jpg", None), ("{}.xml", XML.replace(BOX, BOX + turn))))
+    assert data.annotations[0].instances.sum() == data.annotations[0].instances[0, :12, :12].sum() == 12 * 12
+
+
+@pytest.mark.parametrize("level", [128, 255])
+def test_a_class_of_a_label_map_may_be_grey_or_white(run, level):
+    kinds = MASK.point(lambda value: level * bool(value)).convert("RGB")
+    files = each("a b", ("JPEGImages/{}.jpg", None), ("SegmentationClass/{}.png", kinds))
+    found = run(files | {"labelmap.txt": f"background:0,0,0::\ncar:{level},{level},{level}::"}).annotations[0]
+    assert found.classes == ("car",) and np.array_equal(found.instances[0], np.asarray(MASK) > 0)
+
+
+def test_older_labelme_keeps_voc_masks_in_png_folders(run):
+    masks = [(f"Segmentation{kind}PNG/{{}}.png", MASK) for kind in ("Class", "Object")]
+    files = each("a b", ("JPEGImages/{}.jpg", None), ("SegmentationClassVisualization/{}.jpg", None), *masks)
+    data = run(files | {"class_names.txt": "_background_\ncat\ndog"})
+    assert [one.classes for one in data.annotations] == [("dog",), ("dog",)]
+
+
+def test_yolo_lines_with_a_track_or_four_corners(run, capsys):
+    data = run(each("a b", ("{}.jpg", None)) | {"a.txt": f"{LINE} 7", "b.txt": "0 .5 0 1 .5 .5 1 0 .5"})
+    assert data.annotations[0].instances.sum() == 12 * 8 and data.annotations[0].boxed == (0,)
+    assert "1 image had polygons of four corners" in capsys.readouterr().err
+
+
+def test_labelme_paints_an_object_over_an_ignored_region(run):
+    ignored = {"label": "__ignore__", "points": [[0, 0], [10, 10]], "shape_type": "rectangle"}
+    sheet = {"shapes": [ignored, {"label": "cat", "points": [[2, 2], [6, 2], [6, 6], [2, 6]]}], "imagePath": ""}
+    assert run(each("a b", ("{}.jpg", None), ("{}.json", sheet))).annotations[0].void.sum() == 100 - 16
+
+
+def test_roboflows_tables_are_named_as_unread(run, capsys):
+    run(each("train/a train/b", ("{}.jpg", None)) | {"train/_annotations.csv": "filename,xmin\na.jpg,1"})
+    assert "may hold annotations went unread" in capsys.readouterr().err

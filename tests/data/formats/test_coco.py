@@ -145,3 +145,45 @@ def test_annotations_survive_storage(seed, count, height, width, density):
     stored = encode_annotation(Annotation(masks[2:], ("猫",) * count, masks[0], masks[1]))
     read = decode_annotation(stored, (height, width))
     assert np.array_equal([read.crowd, read.void, *read.instances], masks) and read.classes == ("猫",) * count
+
+
+def test_cvats_masks_are_objects_and_its_boxes_may_be_turned(tmp_path, save_photo, capsys):
+    def change(file):
+        file["annotations"][0] |= {"segmentation": [], "bbox": [4, 6, 8, 2]}
+        file["annotations"][0]["attributes"] = {"occluded": False, "rotation": 90.0}
+        file["annotations"][2]["attributes"] = {"occluded": False}
+        file["annotations"][4]["attributes"] = ["red"]
+        file["annotations"][5]["attributes"] = {"colour": "red"}
+
+    cvat, other, _ = import_dataset(write(tmp_path, save_photo, change=change), tmp_path / "out").annotations
+    assert np.array_equal(cvat.instances, [box(3, 7, 11, 9), SECOND, CROWD]) and not cvat.crowd.any()
+    assert np.array_equal(other.crowd, CROWD) and "CVAT marks every mask" in capsys.readouterr().err
+
+
+def test_label_studios_paths_and_missing_sizes(tmp_path, save_photo):
+    names = ["..\\..\\media\\upload\\4\\a.jpg", "images\\1/b.jpg", "x/d.jpg", "y/d.jpg", "/data/upload/1/c.jpg"]
+    written = content(names)
+    written["images"][-1] |= {"width": None, "height": None}
+    for name in "abcd":
+        save_photo(tmp_path / f"in/images/{name}.jpg")
+    (tmp_path / "in/result.json").write_text(json.dumps(written))
+    data = import_dataset(tmp_path / "in", tmp_path / "out")
+    assert data.sources == [f"images/{name}.jpg" for name in "abc"] and data.annotations.counts.tolist() == [2, 2, 0]
+
+
+def test_a_file_of_any_name_in_each_splits_folder(tmp_path, save_photo):
+    for split in "train", "validation":
+        names = [save_photo(tmp_path / f"in/{split}/data/{number}.jpg").name for number in range(3)]
+        (tmp_path / f"in/{split}/labels.json").write_text(json.dumps(content(names)))
+    (tmp_path / "in/info.json").write_text("{}")
+    data = import_dataset(tmp_path / "in", tmp_path / "out")
+    assert data.splits["id"].tolist() == [3, 4, 5] and summarise(data)["objects"] == 8
+    assert len(import_dataset((tmp_path / "in/train").rename(tmp_path / "test"), tmp_path / "alone")) == 3
+
+
+def test_panoptic_segments_are_not_taken_for_empty_pictures(tmp_path, save_photo, capsys):
+    file = write(
+        tmp_path, save_photo, change=lambda file: file.update(annotations=[{"image_id": 0, "segments_info": []}])
+    )
+    assert import_dataset(file, tmp_path / "out").annotations is None
+    assert "no boxes or outlines" in capsys.readouterr().err

@@ -23,6 +23,9 @@ def run(tmp_path, save_photo):
         ("cat dog", ("cat", "dog")),
         ("images/cat images/dog", ("cat", "dog")),
         ("car train test_tube", ("car", "test_tube", "train")),
+        ("invalid valid", ("invalid", "valid")),
+        ("cat dog no_label", ("cat", "dog")),
+        ("labeled Unlabeled", None),
         ("only", None),
         ("images masks", None),
         ("rgb other", None),
@@ -86,3 +89,12 @@ def test_folders_of_frames_are_not_classes(tmp_path, save_photo, capsys):
             Image.fromarray(scene[:, step : step + 24]).save(tmp_path / "in" / name / f"{step}.png")
     assert import_dataset(tmp_path / "in", tmp_path / "out").labels is None
     assert "--kind videos" in capsys.readouterr().err
+
+
+def test_valid_is_a_class_beside_invalid_and_a_split_beside_train(run):
+    data = run(*(f"{split}/{name}" for split in ("train", "valid", "test") for name in ("valid", "invalid")))
+    assert data.labels.object_names == ("invalid", "valid")
+    assert [{data.sources[row].split("/")[0] for row in data.splits[name]} for name in ("train", "val")] == [
+        {"train"},
+        {"valid"},
+    ]

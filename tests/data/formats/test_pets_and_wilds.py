@@ -77,3 +77,15 @@ def test_an_unknown_number_is_named(birds, cells, message):
     birds.write_text(birds.read_text().replace("kind/0.jpg,0,0", f"kind/0.jpg,{cells}"))
     with pytest.raises(CompogenError, match=message):
         import_dataset(birds, birds.parent.parent / "out")
+
+
+@pytest.mark.parametrize("is_by_archive", [False, True])
+def test_pets_in_a_folder_of_their_own_are_not_read_by_their_heads(pets, is_by_archive):
+    (pets / "annotations/Bengal_1.xml").write_text("<annotation></annotation>")
+    for name in "images", "annotations":
+        (folder := pets.parent / "outer" / (name if is_by_archive else "oxford-iiit-pet")).mkdir(
+            parents=True, exist_ok=True
+        )
+        (pets / name).rename(folder / name)
+    data = import_dataset(pets.parent / "outer", pets.parent / "out")
+    assert len(data) == 10 and np.array_equal(data.annotations[0].void, TRIMAP == 3)

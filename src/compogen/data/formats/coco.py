@@ -2,14 +2,15 @@
 
 import os
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 from compogen.data.canvas import Canvas
 from compogen.data.formats.annotated_sets import mentions, some
 from compogen.data.formats.coco_json import Instance, Picture, read_instances
+from compogen.data.formats.folders import SPLIT_FOLDER
 from compogen.data.formats.shapes import marked
 from compogen.data.images import is_junk
 from compogen.data.label_table import refuse_columns
@@ -39,8 +40,17 @@ def _files(path: Path) -> list[Path]:
         return [path] if path.suffix.lower() == ".json" else []
     if files := _matching(path, PATTERNS):
         return files
-    others = (file for file in some(_matching(path, OTHER_PATTERNS)) if not is_mask_folder(file.parent))
+    in_splits = [file for file in _matching(path, ["*/*.json"]) if _is_in_split_folder(file)]
+    return _known_by_content(_matching(path, OTHER_PATTERNS)) or _known_by_content(in_splits)
+
+
+def _known_by_content(files: Sequence[Path]) -> list[Path]:
+    others = (file for file in some(files) if not is_mask_folder(file.parent))
     return [file for file in others if mentions(file, '"file_name"', '"annotations"', '"categories"')]
+
+
+def _is_in_split_folder(file: Path) -> bool:
+    return bool(SPLIT_FOLDER.fullmatch(file.absolute().parent.name.lower()))
 
 
 def _matching(path: Path, patterns: Sequence[str]) -> list[Path]:
@@ -66,10 +76,13 @@ def read(request: Request) -> Listing:
     def annotate(row: int, canvas: Canvas) -> Marked:
         entry = entries[row]
         shapes = [instance.shape(entry.classes.get(instance.category_id, "")) for instance in entry.instances]
-        return marked(shapes, (entry.picture.height, entry.picture.width), canvas)
+        return marked(shapes, entry.picture.size, canvas)
 
-    if not (is_annotated := any(entry.instances for entry in entries)):
-        say("Warning: these files hold no annotations, so the photographs are imported alone.")
+    instances = [instance for entry in entries for instance in entry.instances]
+    if not (is_annotated := any(one.segmentation or one.bbox for one in instances)):
+        say("Warning: these files hold no boxes or outlines, so the photographs are imported alone.")
+    if painted := sum(one.is_painted for one in instances):
+        say(f"CVAT marks every mask as a crowd, so these are read as {counted(painted, 'object')}.")
     return Listing(
         path if path.is_dir() else _root(path),
         [entry.file for entry in entries],
@@ -88,12 +101,17 @@ def _root(file: Path) -> Path:
 
 
 def _part(file: Path) -> str:
-    """`train2017` for `instances_train2017.json`. Roboflow gives that name to the file's folder."""
-    return file.absolute().parent.name if file.name.startswith("_") else file.stem.removeprefix("instances_")
+    """`train2017` for `instances_train2017.json`. Roboflow and others give that name to the file's folder."""
+    is_by_folder = file.name.startswith("_") or (_is_in_split_folder(file) and not _named_split(file.stem))
+    return file.absolute().parent.name if is_by_folder else file.stem.removeprefix("instances_")
 
 
 def _split(file: Path) -> str | None:
-    return next((SPLIT_WORDS[word] for word in re.findall("[a-z]+", _part(file).lower()) if word in SPLIT_WORDS), None)
+    return _named_split(_part(file))
+
+
+def _named_split(name: str) -> str | None:
+    return next((SPLIT_WORDS[word] for word in re.findall("[a-z]+", name.lower()) if word in SPLIT_WORDS), None)
 
 
 def _entries(file: Path) -> list[_Entry]:
@@ -109,9 +127,13 @@ def _entries(file: Path) -> list[_Entry]:
         instances.get(instance.image_id, []).append(instance)
 
     folders = [root / _part(file), root / "images" / _part(file), root / "images", root / "data", root]
+    uses = Counter(PureWindowsPath(picture.file_name).name for picture in content.images)
     entries, missing = [], []
     for picture in content.images:
-        places = (folder / picture.file_name.replace("\\", "/") for folder in folders)
+        # Label Studio gives paths on its server, of which only the last name holds.
+        last = PureWindowsPath(picture.file_name).name
+        names = [picture.file_name.replace("\\", "/"), *[last] * (uses[last] == 1)]
+        places = (folder / name for name in names for folder in folders)
         # Unlike `Path.is_file`, `os.path.isfile` takes an overlong name for a missing one.
         if found := next(filter(os.path.isfile, places), None):
             entries.append(_Entry(file, found, picture, instances[picture.id], classes))
@@ -128,7 +150,7 @@ def _by_split(path: Path, found: dict[Path, list[_Entry]]) -> dict[str, list[_En
             f"None of the images that {path} lists was found. "
             "Put them beside the folder annotations, in images or in a folder named as the split, such as train2017."
         )
-    if len(found) == 1 and (path.is_file() or _split(*found) != "test"):
+    if len(found) == 1 and (path.is_file() or _split(*found) != "test" or _part(*found) == path.absolute().name):
         ((file, entries),) = found.items()
         say(f"{file} is read as COCO, with {counted(len(entries), 'image')} and no split of its own.")
         if _split(file) in ("val", "test"):

@@ -6,10 +6,10 @@ from typing import Annotated
 
 import numpy as np
 from pycocotools import mask as coco_masks
-from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, PositiveInt
+from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, NonNegativeInt, PositiveInt
 
 from compogen.data.annotations import Size, from_runs
-from compogen.data.formats.shapes import Shape, decode_mask
+from compogen.data.formats.shapes import Shape, decode_mask, enclosing
 from compogen.data.text_files import read_fields
 from compogen.support.errors import CompogenError
 
@@ -21,8 +21,12 @@ class _Fields(BaseModel):
 class Picture(_Fields):
     id: str
     file_name: str
-    height: PositiveInt
-    width: PositiveInt
+    height: NonNegativeInt | None = None  # Label Studio writes null for a size that it does not know, and CVAT 0
+    width: NonNegativeInt | None = None
+
+    @property
+    def size(self) -> Size | None:
+        return (self.height, self.width) if self.height and self.width else None
 
 
 class Category(_Fields):
@@ -35,22 +39,40 @@ class Runs(_Fields):
     counts: list[int] | str
 
 
+class Attributes(_Fields):
+    """CVAT gives these to its shapes."""
+
+    occluded: bool | None = None
+    rotation: FiniteFloat = 0
+
+
 class Instance(_Fields):
     image_id: str
     category_id: str = ""
     segmentation: list[list[FiniteFloat]] | Runs | None = None
     bbox: Annotated[list[FiniteFloat], Field(max_length=4)] | None = None
     iscrowd: bool = False
+    attributes: Attributes | object = Field(None, union_mode="left_to_right")  # other tools put anything here
+
+    @property
+    def _cvat(self) -> Attributes | None:
+        own = self.attributes
+        return own if isinstance(own, Attributes) and own.occluded is not None else None
+
+    @property
+    def is_painted(self) -> bool:
+        """CVAT sets `iscrowd` on every mask, to say that it is in run lengths."""
+        return self.iscrowd and isinstance(self.segmentation, Runs) and self._cvat is not None
 
     def shape(self, name: str) -> Shape:
         outline, box = self.segmentation, None
         if self.bbox and len(self.bbox) == 4:
             left, top, width, height = self.bbox
-            box = left, top, left + width, top + height
+            box = enclosing((left, top, left + width, top + height), self._cvat.rotation if self._cvat else 0)
         # pycocotools would take two points for a box.
         polygons = [points for points in outline if len(points) >= 6] if isinstance(outline, list) else []
         bitmaps = [partial(_pixels, outline)] if isinstance(outline, Runs) else []
-        return Shape(name, box, polygons, bitmaps, "crowd" if self.iscrowd else "object")
+        return Shape(name, box, polygons, bitmaps, "crowd" if self.iscrowd and not self.is_painted else "object")
 
 
 class Instances(_Fields):

@@ -2,8 +2,9 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, replace
-from itertools import takewhile
+from itertools import accumulate, takewhile
 from pathlib import Path
 
 from compogen.data.finding import find_images, say_unread_annotations
@@ -21,6 +22,7 @@ FILLER = r"(?:images?|imgs?|data|set|seg)"
 SPLIT_FOLDER = re.compile(rf"(?:{FILLER}[ _-]?)?({'|'.join(SPLIT_WORDS)})[ _-]?(?:{FILLER}|[0-9]*)")
 PICTURE_FOLDERS = frozenset({"images", "image", "imgs", "img", "jpegimages", "rgb", "frames"})
 MASK_FOLDERS = frozenset({"masks", "annotations", "trimaps", "labels", "segmentations", "depth", "gt"})
+UNLABELLED_FOLDERS = frozenset({"no_label", "unlabeled", "unlabelled"})
 MOST_LOOSE_SHARE = 0.1
 
 
@@ -29,6 +31,10 @@ class _Entry:
     file: Path
     split: str | None
     folders: tuple[str, ...]  # those above the file, less the one that names its split
+
+    @property
+    def has_class(self) -> bool:
+        return len(self.folders) == 1 and self.folders[0].lower() not in UNLABELLED_FOLDERS
 
 
 def claims(request: Request) -> bool:
@@ -53,8 +59,8 @@ def read(request: Request) -> Listing:
     labels = None
     training = [entry for entry in entries if entry.split in ("train", None)]
     if (doubt := _why_not_classes(training, may_be_frames=request.kind is None)) is None:
-        say_left_out([entry.file for entry in entries if len(entry.folders) != 1], "in no class's folder")
-        entries = [entry for entry in entries if len(entry.folders) == 1]
+        say_left_out([entry.file for entry in entries if not entry.has_class], "in no class's folder")
+        entries = [entry for entry in entries if entry.has_class]
         labels = one_object_labels(path, [entry.folders[0] for entry in entries])
         classes = counted(len(labels.object_names), "class", "classes")
         reading = f"its folders are read as {classes} of one object an image: {first_few(labels.object_names)}"
@@ -95,9 +101,12 @@ def _without_layers(images: list[Path]) -> list[Path]:
     return [file for file in images if file not in layers]
 
 
-def _entry(path: Path, file: Path) -> _Entry:
+def _entry(path: Path, file: Path, classes: Collection[Path]) -> _Entry:
+    """`classes` are folders that name no split, whatever they seem. They are relative, and in lower case."""
     folders = file.relative_to(path).parts[:-1]
-    named = [match and SPLIT_WORDS[match[1]] for match in (SPLIT_FOLDER.fullmatch(name.lower()) for name in folders)]
+    places = accumulate(map(Path, map(str.lower, folders)), Path.joinpath)
+    matches = (None if place in classes else SPLIT_FOLDER.fullmatch(place.name) for place in places)
+    named = [match and SPLIT_WORDS[match[1]] for match in matches]
     for split in ("test", "val", "train"):  # `train` is also a class of vehicle, so it yields
         if split in named:
             place = named.index(split)
@@ -106,7 +115,9 @@ def _entry(path: Path, file: Path) -> _Entry:
 
 
 def _with_splits(path: Path, images: list[Path]) -> list[_Entry]:
-    entries = [_entry(path, file) for file in images]
+    folders = {Path(str(folder.relative_to(path)).lower()) for folder in {file.parent for file in images}}
+    classes = {folder.with_name("valid") for folder in folders if folder.name == "invalid"}
+    entries = [_entry(path, file, classes) for file in images]
     splits = {entry.split for entry in entries}
     if not splits & {"val", "test"}:
         return [_Entry(file, None, file.relative_to(path).parts[:-1]) for file in images]
@@ -129,7 +140,8 @@ def _why_not_classes(training: list[_Entry], may_be_frames: bool) -> str | None:
             classes[entry.folders[0]].append(entry.file)
     if not any(entry.folders for entry in training):
         return ""
-    if sum(map(len, classes.values())) < (1 - MOST_LOOSE_SHARE) * len(training) or len(classes) < 2:
+    named = {entry.folders for entry in training if entry.has_class}
+    if sum(map(len, classes.values())) < (1 - MOST_LOOSE_SHARE) * len(training) or len(named) < 2:
         cause = "the images do not lie side by side in two or more of them"
     elif kinds := [name for name in classes if name.lower() in PICTURE_FOLDERS | MASK_FOLDERS]:
         cause = f"{kinds[0]} names a kind of file"

@@ -7,7 +7,7 @@ import numpy as np
 
 from compogen.data.annotations import Annotation
 from compogen.data.canvas import Canvas
-from compogen.data.images import list_images, open_image
+from compogen.data.images import is_junk, list_images, open_image
 from compogen.data.label_table import refuse_columns
 from compogen.data.listing import Listing, Marked, counting, one_object_labels, say_left_out
 from compogen.data.request import Request
@@ -21,21 +21,31 @@ ANIMAL, BACKGROUND, VOID = 1, 2, 3
 LISTS = {"trainval.txt": "train", "test.txt": "test"}  # test is last, so that it wins an image that both name
 
 
+def _folders(path: Path) -> tuple[Path, Path] | None:
+    """Those of the pictures and the trimaps. The set, or each of its archives, may have a folder of its own."""
+    inner = (one for one in path.glob("*/annotations/trimaps") if not is_junk(one.parents[1].name))
+    for trimaps in path / "annotations/trimaps", *sorted(inner):
+        for images in path / "images/images", trimaps.parents[1] / "images":
+            if trimaps.is_dir() and images.is_dir():
+                return images, trimaps
+    return None
+
+
 def claims(request: Request) -> bool:
-    return (request.path / "annotations/trimaps").is_dir() and (request.path / "images").is_dir()
+    return _folders(request.path) is not None
 
 
 def read(request: Request) -> Listing:
     path = request.path
     refuse_columns(path, request.columns)
     say(f"{path} is read as Oxford Pets: the breed is the file's name, and the trimap's outline is void.")
-    trimaps = {file.stem: file for file in list_images(path / "annotations/trimaps")}
-    found = list_images(path / "images")
+    pictures, masks = _folders(path) or (path, path)
+    trimaps, found = {file.stem: file for file in list_images(masks)}, list_images(pictures)
     if not (images := [file for file in found if file.stem in trimaps]):
-        raise CompogenError(f"No picture in {path / 'images'} has a trimap of its name. Unpack both archives here.")
+        raise CompogenError(f"No picture in {pictures} has a trimap of its name. Unpack both archives here.")
     say_left_out([file for file in found if file.stem not in trimaps], "with no trimap")
 
-    lists = [file for name in LISTS if (file := path / "annotations" / name).is_file()]
+    lists = [file for name in LISTS if (file := masks.parent / name).is_file()]
     split_of = {stem: LISTS[file.name] for file in lists for stem in _stems(file)}
     if "train" in split_of.values():
         say_left_out([file for file in images if file.stem not in split_of], f"that {' and '.join(LISTS)} do not name")

@@ -45,6 +45,8 @@ def marked(shapes: Sequence[Shape], drawn: Size | None, canvas: Canvas, is_relat
     crowd, void = np.zeros((2, *canvas.size), dtype=bool)
     for shape in shapes:
         mask = turned(_pixels(shape, units, swapped(canvas.size, orientation)), orientation)
+        if shape.role != "crowd" and shape.is_outlined:
+            void[mask] = False  # LabelMe paints each shape over those before it
         if shape.role == "hole":
             things = [(thing, own & ~mask if thing.is_outlined else own) for thing, own in things]
         elif shape.role != "object":
@@ -56,6 +58,17 @@ def marked(shapes: Sequence[Shape], drawn: Size | None, canvas: Canvas, is_relat
     instances = np.array([mask for _, mask in things], dtype=bool).reshape(-1, *canvas.size)
     boxed = tuple(index for index, (shape, _) in enumerate(things) if not shape.is_outlined)
     return Marked(Annotation(instances, tuple(shape.name for shape, _ in things), crowd, void, boxed=boxed))
+
+
+def enclosing(box: Box, degrees: float) -> Box:
+    """The upright box around one that is turned about its centre, as CVAT's `rotation` says."""
+    if not degrees:
+        return box
+    cosine, sine = np.abs([np.cos(angle := np.radians(degrees)), np.sin(angle)])
+    first, last = np.reshape(box, (2, 2))
+    centre, reach = (first + last) / 2, np.array([[cosine, sine], [sine, cosine]]) @ (last - first) / 2
+    (left, top), (right, bottom) = centre - reach, centre + reach
+    return left, top, right, bottom
 
 
 def decode_mask(encoded: dict) -> np.ndarray:

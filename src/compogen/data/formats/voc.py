@@ -33,12 +33,14 @@ from compogen.support.progress import say
 
 KIND = "images"
 VOID_COLOUR = 0xE0E0C0  # index 255 of VOC's palette, for masks that were saved as RGB
+GREY = 0x010101
 # A later list wins a picture that two of them name.
 LISTS = {"trainval": "train", "train": "train", "val": "val", "validation": "val", "test": "test"}
 
 
 def _pictures_in(request: Request, folder: str) -> list[Path]:
-    found = (file for file in request.files if file.suffix.lower() in SUFFIXES and file.parent.name.lower() == folder)
+    names = folder, f"{folder}png"  # older LabelMe keeps arrays under the plain name
+    found = (file for file in request.files if file.suffix.lower() in SUFFIXES and file.parent.name.lower() in names)
     return sorted(found, key=natural_key)
 
 
@@ -72,7 +74,7 @@ def _with_masks(request: Request, files: Sequence[Path]) -> Listing:
     masks = paired(path, pictures, files)
     class_masks = paired(path, pictures, _pictures_in(request, "segmentationclass"))
     documents = paired(path, pictures, request.ending(".xml"))
-    has_instances = folder.name.lower() == "segmentationobject"
+    has_instances = folder.name.lower().startswith("segmentationobject")
     say(
         f"{path} is read as VOC, with the masks in {folder.name}, where 255 is void."
         + " All objects of a class count as one." * (not has_instances)
@@ -82,13 +84,13 @@ def _with_masks(request: Request, files: Sequence[Path]) -> Listing:
     class_names = cache(_class_names)
 
     def annotate(picture: Path, canvas: Canvas) -> Marked:
-        numbers = _read_numbers(masks[picture], canvas)
-        kinds = _read_numbers(class_masks[picture], canvas) if picture in class_masks else np.zeros_like(numbers)
+        names = class_names(masks[picture].parent.parent) if picture in class_masks else {}
+        numbers = _read_numbers(masks[picture], canvas, names)
+        kinds = _read_numbers(class_masks[picture], canvas, names) if picture in class_masks else np.zeros_like(numbers)
         void = (numbers == VOID) | (kinds == VOID)
         if len(values := np.setdiff1d(numbers[~void], [0])) > MOST_OBJECTS:
             raise CompogenError(f"{masks[picture]} has {len(values):,} values. Save masks as PNG without smoothing.")
         annotation = Annotation.from_labels(numbers, void)
-        names = class_names(masks[picture].parent.parent) if picture in class_masks else {}
         objects = read_objects(documents[picture])[0] if has_instances and picture in documents else []
         if not names and np.isin(values, range(1, len(objects) + 1)).all():  # instance n is the XML's nth
             classes = [objects[value - 1].name for value in values]
@@ -101,12 +103,14 @@ def _with_masks(request: Request, files: Sequence[Path]) -> Listing:
     return replace(listing, properties={"protocol": "spot"})
 
 
-def _read_numbers(file: Path, canvas: Canvas) -> np.ndarray:
+def _read_numbers(file: Path, canvas: Canvas, names: Mapping[int, str]) -> np.ndarray:
     """Indices or grey levels as they are, and colours as negative numbers, so that blue is not 255."""
     mask = open_image(file)
     codes = mask_codes(mask)
     if mask.mode in ("RGB", "RGBA") and not np.array_equal(codes, np.asarray(mask)[..., 0]):
         codes = -codes
+    elif mask.mode in ("RGB", "RGBA") and all(-GREY * level in names for level in np.unique(codes).tolist()):
+        codes = -GREY * codes  # the picture's only classes are grey or white
     return canvas.fitted(np.where(np.abs(codes) == VOID_COLOUR, VOID, codes).astype(np.int32))
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from compogen.data.annotations import Size
-from compogen.data.formats.shapes import Shape
+from compogen.data.formats.shapes import Shape, enclosing
 from compogen.data.tables import MOST_BYTES, tidy
 from compogen.data.text_files import read_text
 from compogen.support.errors import CompogenError
@@ -28,7 +28,8 @@ def _shape(thing: ElementTree.Element) -> Shape:
     (left, right), (top, bottom) = (
         sorted(_number(thing, f"bndbox/{axis}{end}") for end in ("min", "max")) for axis in "xy"
     )
-    return Shape(tidy(thing.findtext("name", "")), (left - 1, top - 1, right, bottom))
+    degrees = _number(thing, "attributes/attribute[name='rotation']/value", 0)
+    return Shape(tidy(thing.findtext("name", "")), enclosing((left - 1, top - 1, right, bottom), degrees))
 
 
 def _number(element: ElementTree.Element, place: str, default: float | None = None) -> float:

@@ -66,7 +66,13 @@ def read(request: Request) -> Listing:
     def annotate(picture: Path, canvas: Canvas) -> Marked:
         if picture not in labels:
             canvas.remarks.append("{images} had no label file, which means no objects, such as {file}.")
-        return marked(_shapes(labels[picture], settings) if picture in labels else [], None, canvas, is_relative=True)
+        shapes = _shapes(labels[picture], settings) if picture in labels else []
+        if shapes and all(len(shape.polygons) == 1 and len(shape.polygons[0]) == 8 for shape in shapes):
+            canvas.remarks.append(
+                "{images} had polygons of four corners alone, such as {file}. If those are oriented boxes, "
+                "scores of masks still take them for outlines."
+            )
+        return marked(shapes, None, canvas, is_relative=True)
 
     return annotated_listing(root, given, annotate)
 
@@ -75,8 +81,9 @@ def _shapes(file: Path, settings: Settings) -> list[Shape]:
     shapes = {}  # by line, as a line that is repeated is one object
     for number, line in enumerate(read_text(file, "text", MOST_BYTES).splitlines(), start=1):
         if words := tuple(line.split()):
+            has_track = len(words) == 6 and words[-1].isdecimal()  # CVAT ends a box with its track's number
             with blaming(f"{file}, line {number}"):
-                shapes[words] = _shape(words[:5] if settings.has_keypoints else words, settings.names)
+                shapes[words] = _shape(words[:5] if settings.has_keypoints or has_track else words, settings.names)
     return list(shapes.values())
 
 
