@@ -135,6 +135,22 @@ def test_youtube_vos_gives_classes_and_its_split(tmp_path):
     assert dataset.annotation(0).classes == ("panda", "")
 
 
+def test_a_mask_that_introduces_an_object_says_nothing_of_the_rest(tmp_path):
+    first, later = *drawn(0, 1, length=1), *drawn(0, 2, length=1, seed=1)
+    write_clip(tmp_path / "in", "a", [first, None, later], "")
+    objects = {"1": {"frames": ["00000", "00005", "00010"]}, "2": {"frames": ["00010"]}}
+    (tmp_path / "in/meta.json").write_text(json.dumps({"videos": {"a": {"objects": objects}}}))
+    dataset = import_dataset(tmp_path / "in", tmp_path / "data")
+    assert np.array_equal([read_back(dataset, 0), read_back(dataset, 2)], [first, np.where(later, later, 255)])
+
+
+def test_the_choice_between_two_sets_of_masks_is_said(tmp_path, capsys):
+    for folder in "Annotations", "Annotations_unsupervised":
+        write_clip(tmp_path / "in", "a", drawn(0, 1), annotations=folder)
+    import_dataset(tmp_path / "in", tmp_path / "data")
+    assert "For those of Annotations_unsupervised" in capsys.readouterr().err
+
+
 def test_faults_of_an_annotated_video_are_named(refused, tmp_path):
     root = tmp_path / "in"
     write_clip(root, "a", drawn(0, 127, 255), draw=Image.fromarray)

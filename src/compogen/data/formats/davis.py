@@ -38,6 +38,7 @@ class _Clip:
 
 class _Object(BaseModel):
     category: str | None = None
+    frames: list[str] = []
 
     @property
     def name(self) -> str:
@@ -59,7 +60,12 @@ def claims(request: Request) -> bool:
 def read(request: Request) -> Source:
     clips = _one_copy_each(list(_clips(request)))
     roots = {clip.root for clip in clips}
-    lists, classes = {root: _listed_splits(root) for root in roots}, {root: _classes(root) for root in roots}
+    lists, videos = {root: _listed_splits(root) for root in roots}, {root: _videos(root) for root in roots}
+    objects = {clip.folder: videos[clip.root].get(clip.folder.name, _Video()).objects for clip in clips}
+    for root in sorted(roots):
+        first, second = (_child(root, name) for name in MASK_FOLDERS)
+        if first.is_dir() and second.is_dir():
+            say(f"The masks are those of {first}. For those of {second.name}, move that folder away.")
     # Only the first frames of the test clips have masks.
     if any(clip.folder.name in lists[clip.root] for clip in clips):
         wanted = (one for one in clips if one.folder.name in lists[one.root] or "train" not in lists[one.root].values())
@@ -72,10 +78,10 @@ def read(request: Request) -> Source:
     recordings = [
         Recording(
             clip.folder,
-            partial(_frames, clip),
+            partial(_frames, clip, _only_introduces(clip, objects[clip.folder].values())),
             length=len(clip.frames),
             split=lists[clip.root].get(clip.folder.name) if lists[clip.root] else WORDS.get(clip.root.name.casefold()),
-            classes=classes[clip.root].get(clip.folder.name, {}),
+            classes={number: one.name for number, one in objects[clip.folder].items()},
         )
         for clip in clips
     ]
@@ -134,17 +140,21 @@ def _listed_splits(root: Path) -> dict[str, str]:
     return splits
 
 
-def _classes(root: Path) -> dict[str, dict[int, str]]:
-    """By clip, and by number in its masks."""
+def _videos(root: Path) -> dict[str, _Video]:
     if not (file := root / "meta.json").is_file():
         return {}
     try:
-        videos = _Meta.model_validate_json(read_text(file, "JSON", MOST_BYTES)).videos
+        return _Meta.model_validate_json(read_text(file, "JSON", MOST_BYTES)).videos
     except ValidationError as error:
         problem = error.errors()[0]
         cause = ": ".join(filter(None, [".".join(map(str, problem["loc"])), problem["msg"]]))
         raise CompogenError(f"{file} is not as YouTube-VOS writes it ({cause}). Restore or remove it.") from None
-    return {name: {number: one.name for number, one in video.objects.items()} for name, video in videos.items()}
+
+
+def _only_introduces(clip: _Clip, objects: Iterable[_Object]) -> bool:
+    """YouTube-VOS's valid and test clips have a mask where an object first appears, which omits the earlier ones."""
+    firsts = {one.frames[0] for one in objects if one.frames}
+    return None in clip.masks and {file.stem for file in clip.masks if file} == firsts
 
 
 def _is_binary(masks: Sequence[Path]) -> bool:
@@ -161,8 +171,9 @@ def _is_binary(masks: Sequence[Path]) -> bool:
     return values <= {0, VOID}
 
 
-def _frames(clip: _Clip) -> Iterator[Frame]:
-    is_binary = _is_binary([file for file in clip.masks if file])
+def _frames(clip: _Clip, only_introduces: bool) -> Iterator[Frame]:
+    masks = [file for file in clip.masks if file]
+    is_binary, incomplete = _is_binary(masks), masks[1:] if only_introduces else []
     for picture, file, mask_file in zip(read_frames(clip.frames), clip.frames, clip.masks, strict=True):
         numbers = np.full((picture.height, picture.width), VOID, dtype=np.uint8)
         if mask_file:
@@ -172,6 +183,6 @@ def _frames(clip: _Clip) -> Iterator[Frame]:
             numbers = np.asarray(index_mask(mask, str(mask_file)))
             if is_binary and mask.mode != "P":
                 numbers = np.minimum(numbers, 1)
-        void = numbers == VOID
+        void = (numbers == VOID) | ((numbers == 0) & (mask_file in incomplete))
         numbered = Image.fromarray(numbers * ~void).resize(picture.size, Image.Resampling.NEAREST)
         yield Frame((picture,), numbered, void=void, file=file)
