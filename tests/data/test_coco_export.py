@@ -1,4 +1,6 @@
 import csv
+import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -36,3 +38,24 @@ def test_pictures_of_one_name_each_have_their_own_mask(tmp_path):
     rows, coco = list(csv.DictReader((tmp_path / "out/index.csv").open())), COCO(tmp_path / "out/coco.json")
     assert [row["input"] for row in rows] == names and len({row["mask"] for row in rows}) == 4
     assert [coco.imgs[one["image_id"]]["file_name"] for one in coco.anns.values()] == names
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_the_manuals_recipe_scores_against_any_ids_and_categories(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    mask = np.eye(40, dtype=np.uint8)  # small by its pixels, and not by its box
+    with mask_folder(Path("masks"), coco=True) as folder:
+        folder.add("photos/a.jpg", mask)
+    (own,) = json.loads(Path("masks/coco.json").read_text())["annotations"]
+    truth = {
+        "images": [{"id": n, "file_name": f"{name}.jpg", "height": 40, "width": 40} for n, name in enumerate("ab")],
+        "annotations": [own | {"id": n + 1, "image_id": n, "category_id": 0} for n in range(2)],
+        "categories": [{"id": 0}],
+    }
+    Path("annotations").mkdir()
+    Path("annotations/instances_val2017.json").write_text(json.dumps(truth))
+    recipe = (Path(__file__).parents[2] / "docs/formats.md").read_text().split("with pycocotools")[1]
+    exec(recipe.split("```python")[1].split("```")[0], names := {"COCO": COCO, "COCOeval": COCOeval, "Path": Path})
+    scorer = names["scorer"]
+    scorer.evaluate(), scorer.accumulate(), scorer.summarize()
+    assert scorer.stats[0] == pytest.approx(1) and scorer.cocoDt.anns[1]["area"] == 40
