@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from compogen.families.photo.model import PhotoModel
     from compogen.families.photo.segmenting import segment
     from compogen.families.registry import register_family
+    from compogen.families.tracked_dynamics.model import TrackedModel
     from compogen.families.videos.model import VideoModel
     from compogen.nn.own_parts import Sizes, register_decoder, register_encoder
     from compogen.pipeline.api import align, demo, evaluate, export, learn, load, make_report, replay_run, train
@@ -35,6 +36,7 @@ __all__ = [
     "PhotoModel",
     "ReplayedPictures",
     "Sizes",
+    "TrackedModel",
     "VideoModel",
     "__version__",
     "align",
@@ -68,6 +70,7 @@ _HOMES = {
     "auditing.recombining.replaying": ("ReplayedPictures",),
     "nn.own_parts": ("Sizes", "register_decoder", "register_encoder"),
     "families.images.model": ("ImageModel",),
+    "families.tracked_dynamics.model": ("TrackedModel",),
     "families.videos.model": ("VideoModel",),
     "families.registry": ("register_family",),
     "pipeline.verifying": ("verify",),

@@ -18,6 +18,7 @@ from compogen.support.registry import load_code
 from compogen.worlds.video.shapes import shapes
 from compogen.worlds.video.world import write_world
 from tests.extending.conftest import forget  # noqa: F401
+from tests.families.tracked_dynamics.footage import circling, small_settings
 
 OUTSIDE = Path(__file__).parents[2] / "examples" / "your_own_family.py"
 CPU = torch.device("cpu")
@@ -34,6 +35,7 @@ def inputs(scenes, snapshots, tiny, small_photo, tmp_path_factory):
         "pictures": (import_dataset(snapshots, folder / "pictures"), small_photo),
         "frames": (scenes, images),
         "clips": (clips, small | flatten({"images": images}) | {"horizon": 2}),
+        "footage": (circling(folder), small_settings(small_photo) | {"pairs.scenes": 0}),
         "frozen": folder / "cwm",
     }
 

@@ -16,6 +16,7 @@ from pydantic import BaseModel
 import compogen
 from compogen.cli.main import COMMANDS, WITHOUT_CODE, function_of
 from compogen.cli.parsing import signature_of
+from compogen.families.forecasts import Forecast, Track
 from compogen.families.images.parts_config import DECODER_KINDS, ENCODER_KINDS
 from compogen.families.photo.segmenting import Segmentation
 from compogen.families.photo.tracking.clips import Tracks
@@ -30,12 +31,13 @@ from compogen.runs.audit_record import Audit, Failure, Score
 from compogen.studies.api import StudyOutcome
 from compogen.studies.spec import DataSpec, FigureSpec, ModelSpec, StudySpec, built_in
 from compogen.worlds.registry import BUILT_IN_IMAGE_WORLDS, BUILT_IN_VIDEO_WORLDS
-from tests.presets import IMAGE_PRESETS, PICTURE_PRESETS, VIDEO_PRESETS
+from tests.presets import FOOTAGE_PRESETS, IMAGE_PRESETS, PICTURE_PRESETS, VIDEO_PRESETS
 
 PIN = Path(__file__).with_name("surface.yaml")
 PACKAGES = ["compogen", *(f"compogen.{name}" for name in ("data", "inversion", "metrics", "theory", "worlds"))]
 # compogen makes these and users only read them, so their fields are pinned and their constructors are not.
 RESULTS = [
+    *(compogen.TrackedModel, Forecast, Track),
     *(Alignment, Audit, Failure, Prediction, Ranking, Score, Separability, Similarity, StudyOutcome, Thing),
     *(compogen.ImageModel, compogen.VideoModel, compogen.Sizes, compogen.data.Coverage, compogen.data.Labels),
     *(compogen.PhotoModel, Segmentation, Tracks),
@@ -46,12 +48,15 @@ METHODS = {
     compogen.PhotoModel: ["draw", "encode", "predict", "transplant"],
     Segmentation: ["draw"],
     Tracks: ["mask"],
-    compogen.VideoModel: ["decode", "encode", "rollout"],
+    compogen.TrackedModel: ["predict"],
+    Forecast: ["draw"],
+    compogen.VideoModel: ["decode", "encode", "predict", "rollout"],
     compogen.inversion.SlotPrior: ["fit"],
     Audit: ["score"],
 }
 # Their other members are the interface to the pipeline, which is internal.
 MODEL_MEMBERS = {compogen.ImageModel: ["Config", "shape", "size"], compogen.PhotoModel: [], compogen.VideoModel: []}
+MODEL_MEMBERS[compogen.TrackedModel] = []
 INTERNAL_PARAMETERS = {"self", "checkpoint"}
 
 
@@ -136,6 +141,7 @@ def current():
         "settings for images: decoder.kind": DECODER_KINDS,
         "presets for images": IMAGE_PRESETS,
         "presets for photographs": PICTURE_PRESETS,
+        "presets for real video": FOOTAGE_PRESETS,
         "presets for videos": VIDEO_PRESETS,
         "worlds of images": BUILT_IN_IMAGE_WORLDS,
         "worlds of videos": BUILT_IN_VIDEO_WORLDS,

@@ -1,6 +1,7 @@
 # Written by `python tests/surface/pin.py`.
 calls:
   Audit.score: [split, metric='accuracy', method='encoder']
+  Forecast.draw: []
   ImageModel.build: []
   ImageModel.encode: [images, search=False]
   ImageModel.loss: [images, done]
@@ -11,9 +12,11 @@ calls:
   PhotoModel.transplant: [image, into, slot=None]
   Segmentation.draw: []
   SlotPrior.fit: [latents, decoder, prototypes=256]
+  TrackedModel.predict: [video, actions=None]
   Tracks.mask: [frame]
   VideoModel.decode: [latents]
   VideoModel.encode: [frames]
+  VideoModel.predict: [video, actions=None]
   VideoModel.rollout: [frames, actions=None, steps=None]
   compogen align: [first, second, /, '*', data=None, json=False, device='auto', code=()]
   compogen audit: [encoders, /, '*', data, out, features='auto', grid=None, train_images=None, val_images=None,
@@ -36,7 +39,8 @@ calls:
   compogen export: [run, /, '*', out, split=None, search=False, data=None, device='auto', code=()]
   compogen learn: [data, /, '*', out, preset=None, seed=0, steps=None, config=None, device='auto', settings=None,
     code=()]
-  compogen predict: [run, images, /, '*', json=False, masks=None, no_search=False, device='auto', coco=False, code=()]
+  compogen predict: [run, images, /, '*', json=False, masks=None, no_search=False, device='auto', coco=False, actions=None,
+    code=()]
   compogen repair: [model, /, '*', data, out, classes=None, masks=None, lora=False, steps=None, scenes=None, no_baselines=False,
     train_images=None, val_images=None, test_images=None, size=None, normalisation=None, backbone=None, seed=0,
     device='auto']
@@ -135,9 +139,9 @@ calls:
   unpacking SearchResult: [latents, error, steps, converged, /]
 names:
   'Audit.score: method': [chance, encoder, untrained]
-  compogen: [CompogenError, ImageModel, PhotoModel, ReplayedPictures, Sizes, VideoModel, __version__, align, audit,
-    audit_encoder, compare_audits, demo, evaluate, export, learn, load, make_report, register_decoder, register_encoder,
-    register_family, repair, replay_run, segment, study, train, verify]
+  compogen: [CompogenError, ImageModel, PhotoModel, ReplayedPictures, Sizes, TrackedModel, VideoModel, __version__,
+    align, audit, audit_encoder, compare_audits, demo, evaluate, export, learn, load, make_report, register_decoder,
+    register_encoder, register_family, repair, replay_run, segment, study, train, verify]
   'compogen audit: features': [auto, flat, patches, slots]
   'compogen audit: masks': [found, own]
   'compogen audit: role': [auto, classifier, encoder]
@@ -181,6 +185,7 @@ names:
   fields of Construction: [chart, curvatures, hessians, jacobian, origin, slopes]
   fields of Coverage: [column_names, column_title, held_out, ood, rare, row_names, row_title, train]
   fields of Failure: [combination, images, instead, missed, png]
+  fields of Forecast: [latent_rollout, latents, rollout, tracks]
   fields of ImageModel: [Config, shape, size]
   fields of Interaction: [degree, strengths]
   fields of Labels: [background, background_names, object_names, objects, texture_names, textures]
@@ -195,10 +200,12 @@ names:
   fields of Sizes: [channels, depth, dim, heads, hidden, resolution, slots, width]
   fields of StudyOutcome: [failures, finished, pages, rows, runs, untrained]
   fields of Thing: [confidence, name, slot]
+  fields of Track: [centres, frames, number, sizes, slot]
   fields of Tracks: [boxes, count, cuts, frames]
   presets for images: [cross-attention, features, layered, paper-g-supervised, paper-g-unstructured, paper-g-vae,
     polynomial, pretrained, supervised, unstructured]
   presets for photographs: [photo]
+  presets for real video: [tracked-dynamics]
   presets for videos: [ae, crl, cswm, cwm, layered-dynamics, paper-p-ae, paper-p-crl, paper-p-cswm, paper-p-cwm,
     paper-p-seq-ae, paper-p-slot-attention, paper-p-slot-decoder, seq-ae, slot-attention, slot-decoder]
   settings for audit: [encoders, features, grid, kind, pairs, seed, steps, test_images, train_images, val_images]
@@ -228,6 +235,14 @@ names:
     readout.sharpness, replay.relight, replay.scenes, replay.strength, search.close_up, search.colour_steps, search.colour_weight,
     search.edge_steps, seed, slots, test_images, train_images]
   'settings for photo: kind': [photo]
+  settings for tracked: [backbone, context, contrastive.channels, contrastive.context, contrastive.dim, contrastive.grid,
+    contrastive.hidden, contrastive.loss.anchor, contrastive.loss.margin, contrastive.loss.scale, contrastive.loss.shift,
+    dynamics.dropout, dynamics.width, horizon, kind, pairs.objects, pairs.scenes, patches.fewest, patches.most,
+    patches.side, preset, seed, slots, test_frames, train_frames, training.batch, training.clip, training.final_rate,
+    training.learning_rate, training.optimiser, training.steps, training.warmup]
+  'settings for tracked: contrastive.loss.anchor': [prediction, state]
+  'settings for tracked: kind': [tracked]
+  'settings for tracked: training.optimiser': [adam, muon]
   settings for videos: [candidates, decoder.dim, decoder.layers, decoder.mean_frame, decoder.output, dim, dynamics.context,
     dynamics.depth, dynamics.heads, dynamics.hidden, dynamics.kind, dynamics.width, encoder.batch_norm, encoder.hidden,
     encoder.iterations, encoder.layers, encoder.maps, frozen, horizon, images, kind, loss.anchor, loss.margin, loss.scale,

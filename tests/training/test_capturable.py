@@ -15,6 +15,7 @@ from compogen.training.capture import Graph
 from compogen.training.loop import Loss, Schedule, fit
 from compogen.worlds.video.shapes import shapes
 from compogen.worlds.video.world import write_world
+from tests.families.tracked_dynamics.footage import circling, small_settings
 from tests.presets import IMAGE_PRESETS, VIDEO_PRESETS
 
 WAITING = ("_local_scalar_dense", "is_nonzero", "equal", "nonzero", "masked_select", "bincount", "_unique2")
@@ -97,6 +98,12 @@ def test_image_presets_train_replay_and_search_on_the_device_alone(checked, pres
         compogen.replay_run(tmp_path, device="cpu")
     assert checked[f"training {preset}"]
     assert (bool(checked["replay"]), bool(checked["search"])) == (replayable, model.decoder is not None)
+
+
+def test_the_model_of_real_video_trains_on_the_device_alone(checked, small_photo, tmp_path):
+    data, settings = circling(tmp_path, 8), small_settings(small_photo)
+    compogen.train("tracked-dynamics", data, tmp_path / "run", steps=2, settings=settings, device="cpu")
+    assert checked["training tracked-dynamics"]
 
 
 def test_video_presets_train_on_the_device_alone(checked, tmp_path):

@@ -22,7 +22,7 @@ COMMANDS = {
     "train": ("run_commands", "train", "train one preset"),
     "replay": ("run_commands", "replay", "retrain a run's encoder on recombined scenes"),
     "eval": ("run_commands", "evaluate", "score a run and write its report"),
-    "predict": ("run_commands", "predict", "name the objects in new images"),
+    "predict": ("predict_command", "predict", "name the objects in new images, or forecast a video"),
     "audit": ("audit_commands", "audit", "measure whether any classifier or encoder leans on context"),
     "repair": ("audit_commands", "repair", "refit your classifier so that it leans less on the background"),
     "study": ("study_commands", "study", "run a grid of models, data and seeds, and plot it"),

@@ -1,9 +1,6 @@
 """The commands that train, score and use a model."""
 
 import json as json_format
-import shutil
-import sys
-import tempfile
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Literal
@@ -101,9 +98,9 @@ def train(
 
     Args:
         preset: For photographs: photo. For small images: layered, cross-attention, supervised, polynomial,
-            unstructured, pretrained, features, paper-g-vae, paper-g-supervised or paper-g-unstructured. For videos:
-            cwm, cswm, crl, ae, seq-ae, slot-attention or slot-decoder, any of these after `paper-p-`,
-            or layered-dynamics.
+            unstructured, pretrained, features, paper-g-vae, paper-g-supervised or paper-g-unstructured. For real
+            video: tracked-dynamics. For small videos: cwm, cswm, crl, ae, seq-ae, slot-attention or slot-decoder,
+            any of these after `paper-p-`, or layered-dynamics.
         data: A dataset folder.
         out: The run folder. The same command resumes it.
         seed: Seeds the weights and the batches.
@@ -142,57 +139,6 @@ def evaluate(
         device: auto, cpu, cuda or mps.
     """
     _print_results(run, compogen.evaluate(run, variant=variant, data=data, device=device))
-
-
-def predict(
-    run: Path,
-    images: list[Path],
-    /,
-    json: bool = False,
-    masks: Path | None = None,
-    no_search: bool = False,
-    device: str = "auto",
-    coco: bool = False,
-) -> None:
-    """Name the objects and background of new images, and flag those that the model cannot explain.
-
-    Args:
-        run: A trained run.
-        images: Image files, or folders of them.
-        json: Print a list with one object for each image, masks included.
-        masks: A new folder for a PNG of each mask, whose pixel values are slot numbers, and their index.csv.
-        no_search: Use the encoder alone.
-        device: auto, cpu, cuda or mps.
-        coco: Also write the masks as COCO JSON. They then have the size of their pictures.
-    """
-    from compogen.pipeline.predicting import predict_files
-
-    predictions = predict_files(run, images, masks, not no_search, device, coco)
-    if json:
-        records = (
-            {
-                "image": str(path),
-                "objects": [asdict(thing) for thing in found.objects],
-                "background": found.background and asdict(found.background),
-                "surprise": found.surprise,
-                "unexplained": found.unexplained,
-                "mask": None if found.mask is None else found.mask.tolist(),
-            }
-            for path, found in predictions
-        )
-        # Masks of photographs are too large to hold, and a failure midway must print no half of a list.
-        with tempfile.TemporaryFile("w+") as spool:
-            spool.writelines((", " if number else "[") + json_format.dumps(one) for number, one in enumerate(records))
-            spool.seek(0)
-            shutil.copyfileobj(spool, sys.stdout)
-        print("]")
-        return
-    for path, found in predictions:
-        objects = ", ".join(f"{thing.name} ({thing.confidence:.2f})" for thing in found.objects) or "no named object"
-        behind = f" on {found.background.name} ({found.background.confidence:.2f})" if found.background else ""
-        trust = "" if found.surprise is None else f"; surprise {found.surprise:.3g}"
-        warning = ", UNEXPLAINED: it may show something never seen in training" if found.unexplained else ""
-        print(f"{path}: {objects}{behind}{trust}{warning}")
 
 
 def export(

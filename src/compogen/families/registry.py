@@ -14,6 +14,7 @@ from compogen.families.photo.model import PhotoModel
 from compogen.families.slot_attention.model import SlotAttentionModel, SlotDecoderModel
 from compogen.families.slot_vae.model import SlotVaeModel
 from compogen.families.supervised.model import SupervisedModel
+from compogen.families.tracked_dynamics.model import TrackedModel
 from compogen.families.unstructured.model import UnstructuredModel
 from compogen.runs.settings import RunConfig
 from compogen.support.errors import CompogenError
@@ -29,6 +30,7 @@ BUILT_IN: tuple[Family, ...] = (
     SlotVaeModel,
     SupervisedModel,
     UnstructuredModel,
+    TrackedModel,
     ContrastiveModel,
     AutoencoderModel,
     SlotAttentionModel,

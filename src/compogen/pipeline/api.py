@@ -195,7 +195,7 @@ def evaluate(
 
 @plain_arguments
 def load(run: PathLike, *, stage: Stage | None = None, device: str = "auto") -> Any:
-    """A run's `PhotoModel`, `ImageModel` or `VideoModel`. The dataset is not needed.
+    """A run's `PhotoModel`, `ImageModel`, `TrackedModel` or `VideoModel`. The dataset is not needed.
 
     Args:
         run: A trained run.

@@ -16,7 +16,7 @@ MOST_COUNTED = 500
 
 def configure(preset: str | None, dataset: Dataset, seed: int, steps: int | None, settings: Settings) -> RunConfig:
     asked = {name.replace("-", "_"): value for name, value in flatten(settings).items()}
-    suited = {name: one for name, one in presets(preset or "").items() if (one.sees == "clips") == dataset.is_video}
+    suited = {name: one for name, one in presets(preset or "").items() if one.takes_video == dataset.is_video}
     preset = preset or _default_preset(suited, dataset, set(asked))
     if preset not in suited:
         raise unknown_name(f"preset for {'videos' if dataset.is_video else 'images'}", preset, suited)

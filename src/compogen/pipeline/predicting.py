@@ -1,39 +1,54 @@
 """Predictions for files and folders."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from compogen.data.annotations import resized
 from compogen.data.grey_levels import GreyLevels
 from compogen.data.images import fitted_place, open_image, to_rgb
 from compogen.data.mask_folder import mask_folder
 from compogen.data.pictures import image_files
+from compogen.data.video.finding import videos_and_pictures
+from compogen.data.video.streams import Video, is_gif, is_video_file
+from compogen.data.video.track_files import track_files
+from compogen.families.forecasts import Forecast, Forecaster
 from compogen.families.predictions import Prediction
 from compogen.pipeline.opening import ModelRun
-from compogen.support.errors import CompogenError
+from compogen.runs.folder import DataRecord
+from compogen.support.errors import CompogenError, unknown_name
 from compogen.support.files import refuse_existing
 from compogen.support.progress import say
 from compogen.training.devices import choose_device
+
+
+def _model(run: ModelRun, masks: Path | None, coco: bool, device: str) -> Any:
+    if masks:
+        refuse_existing(masks)
+    elif coco:
+        raise CompogenError("COCO JSON is written beside the masks. Give --masks, a new folder for them.")
+    model = run.load(None, choose_device(device))
+    if masks and not model.has_masks:
+        raise CompogenError(f"{run.path} has no slot decoder to give masks. Leave out --masks.")
+    return model
 
 
 def predict_files(
     run: Path, paths: Sequence[Path], masks: Path | None, search: bool, device: str, coco: bool = False
 ) -> Iterator[tuple[Path, Prediction]]:
     """Predict each file, and each image under a folder, a few at a time. `masks` is a new folder to save them in."""
+    if movie := next((path for path in paths if is_video_file(path) and not is_gif(path)), None):
+        raise CompogenError(f"{movie} is a video, and {run} was trained on images. Use `compogen segment`.")
     opened, files = ModelRun(run), image_files(paths)
-    if masks:
-        refuse_existing(masks)
-    elif coco:
-        raise CompogenError("COCO JSON is written beside the masks. Give --masks, a new folder for them.")
-    model = opened.load(None, choose_device(device))
+    model = _model(opened, masks, coco, device)
     stored = opened.data.properties.get("grey_levels")
     levels = GreyLevels(*stored) if stored else None
     predictions = model.predictions((to_rgb(open_image(file), levels) for file in files), search)
-    if masks and not model.has_masks:
-        raise CompogenError(f"{run} has no slot decoder to give masks. Leave out --masks.")
     if not opened.data.objects:
         say(f"{run} was trained without labels, so it gives masks and no names.")
     with mask_folder(masks, coco=coco) if masks else nullcontext() as folder:
@@ -47,3 +62,38 @@ def _over_picture(mask: np.ndarray, file: Path) -> np.ndarray:
     """A small model's mask lies over its frame, in which the picture is scaled and padded."""
     width, height = open_image(file).size
     return resized(mask[fitted_place((height, width), (len(mask), mask.shape[1]))], (height, width))
+
+
+def forecast_files(
+    run: Path, paths: Sequence[Path], masks: Path | None, actions: str | None, device: str, coco: bool = False
+) -> Iterator[tuple[Path, Forecast]]:
+    """The same for a run on videos. `masks` also gets each video's overlay, tracks and roll-out."""
+    opened = ModelRun(run)
+    videos = [one for one in videos_and_pictures(paths, "videos") if isinstance(one, Video)]
+    taken = None if actions is None else _actions(actions, opened.data)
+    model: Forecaster = _model(opened, masks, coco, device)
+    with mask_folder(masks, coco=coco) if masks else nullcontext() as folder:
+        for video in videos:
+            drawn: list[Image.Image] = []
+            with nullcontext() if folder is None else track_files(folder, video, drawn) as add:
+                found = model.forecast(video, taken, add)
+                drawn += found.draw() if add else []
+            yield video.path, found
+
+
+def _actions(text: str, data: DataRecord) -> np.ndarray:
+    names, count = data.properties.get("action_names"), data.properties.get("action_count")
+    if not count and not data.action_values:
+        raise CompogenError("This run was trained without actions. Leave out --actions.")
+    try:
+        steps = shlex.split(text)
+        if names:
+            if unknown := [step for step in steps if step not in names]:
+                raise unknown_name("action", unknown[0], names)
+            return np.array([names.index(step) for step in steps], np.int64)
+        if count:
+            return np.array(steps, np.int64)
+        return np.asarray_chkfinite([step.split(",") for step in steps], np.float32)
+    except (ValueError, OverflowError) as error:
+        one = "a name" if names else "a whole number" if count else f"{data.action_values} numbers, joined by commas,"
+        raise CompogenError(f"--actions is {text!r}. Give {one} for each step, with spaces between.") from error

@@ -6,6 +6,7 @@ from compogen.data.coverage import coverage
 from compogen.families.interface import Variant
 from compogen.pipeline.clips.evaluation import evaluate_clips
 from compogen.pipeline.configuring import configure
+from compogen.pipeline.footage.evaluation import evaluate_footage
 from compogen.pipeline.frames.evaluation import evaluate_frames
 from compogen.pipeline.measures import Findings
 from compogen.pipeline.opening import Job, ModelRun, started
@@ -23,6 +24,7 @@ SCORERS: dict[str, Callable[[Job, bool], Findings]] = {
     "pictures": lambda job, _: by_first(evaluate_pictures, job),
     "frames": evaluate_frames,
     "clips": lambda job, _: by_first(evaluate_clips, job),
+    "footage": lambda job, _: by_first(evaluate_footage, job),
 }
 
 

@@ -75,6 +75,13 @@ def write_page(path: Path, template: str, package: str = "compogen.report", /, *
 
 def _video_panels(rows: list[Row], exhibits: Exhibits) -> list[Panel]:
     panels = []
+    if any(row["metric"] == "position-error/1" for row in rows):
+        text = "The mean distance from an object's forecast centre to that of its track, from every held-out frame."
+        figure = video.horizon_figure(rows, {"position-error/": "error in pixels"}, top=None)
+        panels.append(panel("Position error by horizon", text, figure))
+    if any(row["metric"] == "video-mbo" for row in rows):
+        text = "Each true object's IoU with the track that fits it best, with the clip as one volume."
+        panels.append(panel("Video mBO by method", text, figures.score_figure(rows, "video-mbo", "video mBO")))
     if any(row["metric"] == "hits@1/1" for row in rows):
         text = "How often the latent predicted in open loop is nearer to its true frame's than to any other clip's."
         panels.append(panel("Hits by horizon", text, video.horizon_figure(rows)))

@@ -1,6 +1,7 @@
 """The report's figures and headline for a run on videos."""
 
 import io
+import math
 from itertools import cycle
 
 import matplotlib
@@ -9,13 +10,22 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from PIL import Image, ImageDraw, ImageFont
 
+from compogen.metrics.intervals import Z
 from compogen.report.colours import SEEN, UNSEEN
 from compogen.report.figures import SPLIT_TITLES
 from compogen.report.tables import Row, method_label
 from compogen.runs.exhibits import Gallery, Heatmap
 
-BASELINE_COLOURS = {"no-dynamics": UNSEEN, "untrained": "#999999"}
+BASELINE_COLOURS = {
+    "no-dynamics": UNSEEN,
+    "constant-velocity": "#cc3311",
+    "untrained": "#999999",
+    "frozen-features": "#555555",
+    "frozen-mean": "#777777",
+}
 MODEL_COLOURS = SEEN, "#228833", "#aa3377", "#33bbee"
+RANKINGS = {"hits@1/": "hits@1", "mrr/": "mean reciprocal rank"}
+CONTROL = "separability/control"
 MOST_GROUPS_NAMED = 16
 FILM_WIDTH, LABEL_WIDTH, CAPTION_HEIGHT, GAP = 960, 90, 28, 6
 FRAME_MILLISECONDS, END_MILLISECONDS = 450, 1200
@@ -35,29 +45,55 @@ def without_inner_horizons(rows: list[Row]) -> list[Row]:
 
 def headline_metrics(rows: list[Row]) -> tuple[str, ...]:
     last = max((_step(row) or 1 for row in rows), default=1)
+    if any(row["metric"] == "position-error/1" for row in rows):
+        return f"position-error/{last}", f"hits@1/{last}", "separability", CONTROL, "video-mbo", "video-fg-ari"
     return "hits@1/1", f"hits@1/{last}", f"mrr/{last}", "separability", "ssim", "lpips"
 
 
 def video_headline(rows: list[Row]) -> str | None:
     seen, unseen = (
-        {(row["method"], row["metric"]): row["value"] for row in rows if (row["split"] == "ood") == is_unseen}
+        {(row["method"], row["metric"]): row for row in rows if (row["split"] == "ood") == is_unseen}
         for is_unseen in (False, True)
     )
-    own, hits = rows[0]["method"] if rows else None, headline_metrics(rows)[1]
+    last = max((_step(row) or 1 for row in rows), default=1)
+    own, hits, position = rows[0]["method"] if rows else None, f"hits@1/{last}", f"position-error/{last}"
     sentences = []
+    if (own, position) in seen:
+        ours, still, steady = (seen[one, position]["value"] for one in (own, "no-dynamics", "constant-velocity"))
+        sentences.append(
+            f"At step {last} an object is forecast {ours:.1f} px from where the model's own track finds it, against "
+            f"{still:.1f} with no dynamics and {steady:.1f} at constant velocity."
+        )
     if (own, hits) in seen:
         sentences.append(
-            f"At step {hits.partition('/')[2]} the prediction is nearest to the true frame in {seen[own, hits]:.1%} "
-            f"of held-out clips, against {seen['no-dynamics', hits]:.1%} with no dynamics."
+            f"At step {last} the prediction is nearest to the true frame in {seen[own, hits]['value']:.1%} "
+            f"of held-out clips, against {seen['no-dynamics', hits]['value']:.1%} with no dynamics."
         )
     if (own, hits) in unseen:
-        sentences.append(f"On combinations never seen in training, it is nearest in {unseen[own, hits]:.1%}.")
+        sentences.append(f"On combinations never seen in training, it is nearest in {unseen[own, hits]['value']:.1%}.")
     if (own, "separability") in seen:
         sentences.append(
-            f"A linear probe names the object that changed in {seen[own, 'separability']:.1%} of pairs, "
-            f"against {seen['untrained', 'separability']:.1%} before training."
+            f"A linear probe names the object that changed in {seen[own, 'separability']['value']:.1%} of pairs, "
+            f"against {seen['untrained', 'separability']['value']:.1%} before training."
         )
+    if ("cwm", CONTROL) in seen:
+        sentences.append(_separability_answer(seen))
     return " ".join(sentences) or None
+
+
+def _separability_answer(rows: dict[tuple[str, str], Row]) -> str:
+    """Saanum et al.'s question, asked of composed pairs."""
+    own, untrained, frozen = (rows[method, "separability"] for method in ("cwm", "untrained", "frozen-features"))
+    answers = []
+    for rival, name in (untrained, "an untrained head"), (frozen, "the frozen features"):
+        gap = own["value"] - rival["value"]
+        noise = Z * math.sqrt(sum(row["value"] * (1 - row["value"]) / row["n"] for row in (own, rival)))
+        relation = "about as separable as" if abs(gap) <= noise else f"{'more' if gap > 0 else 'less'} separable than"
+        answers.append(f"{relation} {name} ({rival['value']:.1%})")
+    return (
+        f"A linear probe on the next-state code names the object that moved in {own['value']:.1%} of pairs, and "
+        f"in {rows['cwm', CONTROL]['value']:.1%} of the control's. The code is {', and '.join(answers)}."
+    )
 
 
 def _by_split(rows: list[Row]) -> dict[str, list[Row]]:
@@ -71,11 +107,11 @@ def _colours(rows: list[Row]) -> dict[str, str]:
     return dict(zip(models, cycle(MODEL_COLOURS))) | BASELINE_COLOURS
 
 
-def horizon_figure(rows: list[Row]) -> Figure:
-    titles, colours = {"hits@1/": "hits@1", "mrr/": "mean reciprocal rank"}, _colours(rows)
-    splits = _by_split([row for row in rows if row["metric"].startswith(tuple(titles))])
-    figure = Figure(figsize=(8.4, 0.4 + 3 * len(splits)), layout="constrained")
-    grid = figure.subplots(len(splits), 2, sharey=True, squeeze=False)
+def horizon_figure(rows: list[Row], titles: dict[str, str] = RANKINGS, top: float | None = 1) -> Figure:
+    """A panel for each of the `titles`, by the start of their metrics' names."""
+    colours, splits = _colours(rows), _by_split([row for row in rows if row["metric"].startswith(tuple(titles))])
+    figure = Figure(figsize=(3.6 + 2.4 * len(titles), 0.4 + 3 * len(splits)), layout="constrained")
+    grid = figure.subplots(len(splits), len(titles), sharey=True, squeeze=False)
     for panels, (split, scored) in zip(grid, splits.items(), strict=True):
         for axes, (metric, title) in zip(panels, titles.items(), strict=True):
             scores = [row for row in scored if row["metric"].startswith(metric)]
@@ -83,15 +119,18 @@ def horizon_figure(rows: list[Row]) -> Figure:
                 line = [row for row in scores if row["method"] == method]
                 steps, values = [_step(row) for row in line], [row["value"] for row in line]
                 axes.plot(steps, values, "o-", color=colours[method], label=method_label(line[0], rows))
-            axes.set(xlabel="steps predicted", ylabel=title, ylim=(-0.03, 1.03))
+            axes.set(xlabel="steps predicted", ylabel=title)
             axes.set_title(split, fontsize=10)
             axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    grid[0, 0].set_ylim((-0.03 * top, 1.03 * top) if top else (0, None))
     figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False)
     return figure
 
 
 def separability_figure(rows: list[Row]) -> Figure:
     splits, colours = _by_split([row for row in rows if row["metric"] == "separability"]), _colours(rows)
+    if controls := [row for row in rows if row["metric"] == CONTROL]:
+        splits = {"pasted objects": splits[""], "control: their outlines, filled with ground": controls}
     figure = Figure(figsize=(6, sum(1.2 + 0.35 * len(scores) for scores in splits.values())), layout="constrained")
     grid = figure.subplots(len(splits), squeeze=False)[:, 0]
     for axes, (split, scores) in zip(grid, splits.items(), strict=True):

@@ -30,6 +30,12 @@ class Strip(Section):
         png = as_png(Image.fromarray(np.concatenate(list(pictures), axis=1)))
         return cls(label=label, png=base64.b64encode(png).decode(), captions=captions or [""] * len(pictures))
 
+    @classmethod
+    def reel(cls, label: str, clips: np.ndarray, captions: list[str]) -> Self:
+        """Clips [clip, time, H, W, C] as one picture for each time, with the clips side by side."""
+        spaced = np.pad(clips[..., -3:], ((0, 0), (0, 0), (0, 0), (1, 1), (0, 0)), constant_values=255)
+        return cls.of(label, np.concatenate(list(spaced), axis=2), captions)
+
     def pictures(self) -> list[np.ndarray]:
         image = Image.open(io.BytesIO(base64.b64decode(self.png)), formats=["PNG"])
         return np.split(np.asarray(image), len(self.captions), axis=1)

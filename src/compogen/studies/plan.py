@@ -132,7 +132,7 @@ def _cells(study: Study, name: str, sources: dict[str, _Source]) -> Iterator[Cel
     for data_name in names:
         data, source = spec.data[data_name], sources[data_name]
         for preset in (model.preset, *([spec.models[model.align_with].preset] if model.align_with else [])):
-            if source.is_video is not None and source.is_video != (presets()[preset].sees == "clips"):
+            if source.is_video is not None and source.is_video != presets()[preset].takes_video:
                 raise CompogenError(
                     f"{data_name!r} holds {'videos' if source.is_video else 'images'}, and the preset {preset} is not "
                     "for those. List the data that suits it under the model's `data`."

@@ -1,9 +1,10 @@
 """One video's part of a mask folder: its masks, an overlay video, and its tracks in MOT's text format."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 import numpy as np
+from PIL import Image
 from scipy import ndimage
 
 from compogen.data.mask_folder import OVERLAY_SIDE, MaskFolder
@@ -17,8 +18,11 @@ AddFrame = Callable[[Moment, np.ndarray, Mapping[int, int] | None], None]
 
 
 @contextmanager
-def track_files(masks: MaskFolder, video: Video) -> Iterator[AddFrame]:
-    """Yield a function of each moment, its slots [H, W], and the track in each slot, or None if they are the same."""
+def track_files(masks: MaskFolder, video: Video, rollout: Iterable[Image.Image] = ()) -> Iterator[AddFrame]:
+    """Yield a function of each moment, its slots [H, W], and the track in each slot, or None if they are the same.
+
+    `rollout` is read after the last moment, and any pictures in it become a second video.
+    """
     place = video.path.resolve()
     folder = masks.subfolder(place.name if place.is_dir() else place.stem)
     columns = {"overlay": f"{folder.name}/overlay.mp4", "tracks": f"{folder.name}/tracks.txt"}
@@ -42,3 +46,7 @@ def track_files(masks: MaskFolder, video: Video) -> Iterator[AddFrame]:
         yield add
     rows = ([track, *span] for track, span in spans.items())
     write_table(folder / "slots.csv", ["track", "slot", "first_frame", "last_frame"], rows)
+    if pictures := [at_side(picture, side) for picture in rollout]:
+        with write_movie(folder / "rollout.mp4", video.rate) as movie:
+            for picture in pictures:
+                movie.add(picture)

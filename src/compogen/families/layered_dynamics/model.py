@@ -57,7 +57,7 @@ class LayeredDynamicsModel(VideoModel):
     """`images` is the image model."""
 
     presets = PRESETS
-    decoder_name, has_dynamics, is_published = "layered", True, False
+    decoder_name, has_dynamics, has_masks, is_published = "layered", True, True, False
 
     def __init__(self, config: VideoConfig, data: DataRecord, device: torch.device) -> None:
         assert config.images is not None

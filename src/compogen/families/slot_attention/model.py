@@ -33,7 +33,7 @@ class SlotAttentionModel(VideoModel):
         cpu=_CPU | {"dim": 32, "encoder.layers": [(32, 5, 5, 0), (32, 3, 1, 1)]},
         paper=_PAPER | {"dim": 64, "encoder.layers": 4 * [(64, 5, 1, 2)]},
     )
-    decoder_name, has_dynamics = "broadcast", False
+    decoder_name, has_dynamics, has_masks = "broadcast", False, True
 
     @classmethod
     def owns(cls, config: Any) -> bool:
@@ -56,7 +56,7 @@ class SlotAttentionModel(VideoModel):
 class SlotDecoderModel(VideoModel):
     presets = both_sizes("slot-decoder", {"method": "cwm", "frozen": ""}, cpu=_CPU, paper=_PAPER)
     builds_on = dict.fromkeys(presets, ("cwm", PAPER + "cwm"))
-    decoder_name, has_dynamics, clip_length = "slot-decoder", True, 1
+    decoder_name, has_dynamics, has_masks, clip_length = "slot-decoder", True, True, 1
 
     @classmethod
     def owns(cls, config: Any) -> bool:

@@ -1,21 +1,21 @@
 """The base of the families on video."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
-from PIL import Image
 from torch import Tensor, nn
 
 from compogen.data.dataset import Dataset
 from compogen.data.pixels import as_frames
 from compogen.data.video.recording import Frame
-from compogen.families.interface import Fields, Method, Model, Request
-from compogen.families.predictions import Prediction
-from compogen.families.videos import presets
+from compogen.data.video.streams import Video
+from compogen.families.forecasts import Forecast, Forecaster, OnMask
+from compogen.families.interface import Fields, Method, Request
+from compogen.families.videos import forecasting, presets
 from compogen.families.videos.config import SMALLEST_SIDE, VideoConfig
 from compogen.metrics.codes import as_array
 from compogen.nn.video.actions import ActionCode
@@ -37,7 +37,7 @@ from compogen.training.state import Checkpoint, seeded, under
 BATCH_PIXELS = 2**18  # handled at once on a CPU: about 100 frames at 50 px
 
 
-class VideoModel(Model):
+class VideoModel(Forecaster):
     """A model of video: an encoder, with dynamics or a decoder or both. `compogen.load` returns one.
 
     It takes frames as a dataset stores them, uint8 [..., H, W, C], or as floats from 0 to 1, channels first or last.
@@ -55,6 +55,7 @@ class VideoModel(Model):
     kind, Config, sees = "videos", VideoConfig, "clips"
     config: VideoConfig
     decoder_name: str | None = None
+    has_masks = False
 
     def __init__(self, config: VideoConfig, data: DataRecord, device: torch.device) -> None:
         super().__init__(config, data, device)
@@ -301,8 +302,8 @@ class VideoModel(Model):
     def codes(self, dataset: Dataset, frames: np.ndarray) -> Tensor:
         return self.encode(dataset.frames[frames])
 
-    def predictions(self, pictures: Iterable[Image.Image], search: bool) -> Iterator[Prediction]:
-        raise CompogenError("This run was trained on videos, and `predict` is for images. Use `eval` or `export`.")
+    def forecast(self, video: Video, actions: ArrayLike | None, on_mask: OnMask | None) -> Forecast:
+        return forecasting.forecast(self, video, actions, on_mask)
 
     @torch.no_grad()
     def arrays(self, dataset: Dataset, frames: np.ndarray, search: bool) -> Iterator[dict[str, np.ndarray]]:

@@ -58,12 +58,6 @@ def _pictures(images: Tensor) -> np.ndarray:
     return to_frames(images[:, -3:])  # of stacked pictures, the latest
 
 
-def _reel(label: str, clips: np.ndarray, captions: list[str]) -> Strip:
-    """Clips [clip, time, H, W, C] as one picture for each time, with the clips side by side."""
-    spaced = np.pad(clips[..., -3:], ((0, 0), (0, 0), (0, 0), (1, 1), (0, 0)), constant_values=255)
-    return Strip.of(label, np.concatenate(list(spaced), axis=2), captions)
-
-
 def _truth(model: VideoModel, dataset: Dataset, indices: np.ndarray) -> np.ndarray:
     return np.stack([to_frames(frame_tensor(dataset.frames[clip], model.size, model.device)) for clip in indices])
 
@@ -72,7 +66,10 @@ def rollout_film(model: VideoModel, dataset: Dataset, trials: Trials, rollouts: 
     steps = range(trials.horizon + 1)
     captions = [f"step {step}" if step else "last frame seen" for step in steps]
     truth = _truth(model, dataset, np.stack([trials.frames(step)[:SHOWN] for step in steps], axis=1))
-    strips = [_reel("truth", truth, captions), _reel("predicted", model.decode(rollouts.predicted[:SHOWN]), captions)]
+    strips = [
+        Strip.reel("truth", truth, captions),
+        Strip.reel("predicted", model.decode(rollouts.predicted[:SHOWN]), captions),
+    ]
     text = "The first held-out clips, decoded from latents predicted in open loop. No frame is seen after the start."
     return Gallery(title="Roll-out", text=text, strips=strips)
 
@@ -81,7 +78,7 @@ def reconstruction_film(model: VideoModel, dataset: Dataset) -> Gallery:
     length = min(FILM_FRAMES, int(episode_lengths(dataset, "id").max()))
     truth = _truth(model, dataset, clip_starts(dataset, "id", length, length)[:SHOWN, None] + np.arange(length))
     captions = [f"frame {time}" for time in range(length)]
-    strips = [_reel("truth", truth, captions), _reel("decoded", model.decode(model.encode(truth)), captions)]
+    strips = [Strip.reel("truth", truth, captions), Strip.reel("decoded", model.decode(model.encode(truth)), captions)]
     text = "This model has no dynamics, so each frame of the first held-out clips is encoded and decoded by itself."
     return Gallery(title="Reconstructed clips", text=text, strips=strips)
 

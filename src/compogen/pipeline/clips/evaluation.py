@@ -28,7 +28,7 @@ Models = dict[str, VideoModel]  # by method; the run's own comes first
 
 
 @dataclass(kw_only=True)
-class _Findings(Findings):
+class VideoFindings(Findings):
     fields: dict[str, Fields]  # by method
     splits: dict[str, str]
 
@@ -45,7 +45,7 @@ def evaluate_clips(job: Job) -> Findings:
             models[method.name].use_search()
     model, fields = models[methods[0].name], {method.name: untrained.fields(method) for method in methods}
     fields |= dict.fromkeys(WITHOUT_DYNAMICS, model.fields(None) | {"dynamics": None})
-    found = _Findings(fields=fields | {UNTRAINED: model.fields(None)}, splits=split_names(dataset))
+    found = VideoFindings(fields=fields | {UNTRAINED: model.fields(None)}, splits=split_names(dataset))
     if short := int((episode_lengths(dataset, "train") < model.clip_length).sum()):
         found.notes.append(f"Training left out {counted(short, 'episode')} of under {model.clip_length} frames.")
     sample = sample_frames(dataset, "train", model.batch)
@@ -72,7 +72,7 @@ def evaluate_clips(job: Job) -> Findings:
     return found
 
 
-def _score_prediction(found: _Findings, models: Models, dataset: Dataset, split: str) -> None:
+def _score_prediction(found: VideoFindings, models: Models, dataset: Dataset, split: str) -> None:
     own, model = next(iter(models.items()))
     trials = held_out_trials(model, dataset, split)
     rollouts = {method: roll_out(one, dataset, trials) for method, one in models.items()}
@@ -103,7 +103,7 @@ def _score_prediction(found: _Findings, models: Models, dataset: Dataset, split:
         )
 
 
-def _score_reconstruction(found: _Findings, models: Models, dataset: Dataset) -> None:
+def _score_reconstruction(found: VideoFindings, models: Models, dataset: Dataset) -> None:
     model = next(iter(models.values()))
     measures: dict[str, Any] = {"mse": mse, "psnr": psnr, "ssim": ssim}
     if min(model.size) < SMALLEST_LPIPS_SIDE:
@@ -124,7 +124,7 @@ def _score_reconstruction(found: _Findings, models: Models, dataset: Dataset) ->
     found.film = found.film or decoding.reconstruction_film(model, dataset)
 
 
-def _score_pairs(found: _Findings, models: Models, dataset: Dataset) -> None:
+def _score_pairs(found: VideoFindings, models: Models, dataset: Dataset) -> None:
     chosen, unseen = usable_pairs(dataset), unseen_pairs(dataset)
     if dataset.pairs is None or not len(chosen):
         lacks = "no pairs of frames in which one object changes"

@@ -1,0 +1,250 @@
+"""The world model for real video, as the pipeline fits it and as `compogen.load` returns it."""
+
+from bisect import bisect
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import chain, groupby
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from PIL import Image
+from torch import Tensor, nn
+from torch.nn import functional
+
+from compogen.data.dataset import Dataset
+from compogen.data.images import pad_to_fit
+from compogen.data.video.streams import Video
+from compogen.families.footage import CONTRASTIVE, Followed, FootageModel, Scene, stretches
+from compogen.families.forecasts import Forecast, OnMask, Track
+from compogen.families.interface import Fields, Method, Request
+from compogen.families.photo.backbone import Backbone
+from compogen.families.photo.config import PhotoConfig
+from compogen.families.photo.encoder import SceneEncoder, reduced
+from compogen.families.photo.tracking.results import TrackedFrame
+from compogen.families.photo.tracking.tracker import follow
+from compogen.families.track_table import TrackTable
+from compogen.families.tracked_dynamics import following, learning, pairs
+from compogen.families.tracked_dynamics.compositor import rolled_out
+from compogen.families.tracked_dynamics.config import PRESET, TrackedConfig
+from compogen.families.tracked_dynamics.dynamics import SlotDynamics
+from compogen.runs.folder import DataRecord
+from compogen.runs.settings import override
+from compogen.runs.stages import Stage, Stages
+from compogen.support.cache import Tensors, cache_folder, cache_key, cached
+from compogen.support.capacity import require_memory
+from compogen.support.errors import CompogenError
+from compogen.support.processes import by_first
+from compogen.support.progress import progress
+from compogen.support.threads import in_threads
+from compogen.training.clips import episode_lengths
+from compogen.training.state import Checkpoint, seeded, under
+
+FRAMES_AT_ONCE = 256
+
+
+class TrackedModel(FootageModel):
+    """Follows the objects of real video, and predicts where they go.
+
+    Example:
+        >>> forecast = compogen.load("runs/street").predict("street.mp4")
+        >>> {track.number: track.centres[-1] for track in forecast.rollout}
+    """
+
+    kind, Config, presets = "tracked", TrackedConfig, {PRESET: {}}
+    config: TrackedConfig
+
+    def __init__(self, config: TrackedConfig, data: DataRecord, device: torch.device) -> None:
+        super().__init__(config, data, device)
+        seeing = PhotoConfig(backbone=config.backbone, slots=config.slots, patches=config.patches)
+        self._encoder = SceneEncoder(Backbone(config.backbone, device), seeing)
+        with seeded(config.seed):
+            self.dynamics = SlotDynamics(config.context, config.horizon, config.dynamics)
+            self.network = learning.contrastive_network(self._encoder.backbone.width, config.contrastive)
+        self._both = nn.ModuleDict({"dynamics": self.dynamics, CONTRASTIVE: self.network}).to(device).eval()
+
+    # From a request to a config.
+
+    @classmethod
+    def default_preset(cls, dataset: Dataset) -> str | None:
+        """Actions and a user's own pairs are left to the models that use them."""
+        is_plain = dataset.photos is not None and dataset.actions is None and dataset.pairs is None
+        return PRESET if is_plain and _longest(dataset) >= learning.FEWEST_FRAMES else None
+
+    @classmethod
+    def configure(cls, request: Request) -> TrackedConfig:
+        dataset, defaults = request.dataset, TrackedConfig()
+        horizon = dataset.manifest["properties"].get("horizon", defaults.horizon)
+        held_out = np.diff(dataset.offsets)[np.concatenate([dataset.splits[name] for name in ("id", "ood")])]
+        longest = min(_longest(dataset), int(held_out.max(initial=0)) or _longest(dataset))
+        fitted = {
+            "seed": request.seed,
+            "horizon": max(1, min(horizon, longest - 2)),
+            "contrastive.context": max(1, min(defaults.contrastive.context, _longest(dataset) - 1)),
+        }
+        length = {} if request.steps is None else {"training.steps": request.steps}
+        config = override(defaults, fitted | request.settings | length)
+        if Path(config.backbone).is_dir():
+            config = override(config, {"backbone": Path(config.backbone).resolve()})
+        return config
+
+    @classmethod
+    def conflicts(cls, config: Any) -> dict[str, object]:
+        message = "A contrastive loss takes its negatives from other clips. Make training.batch 2 or more."
+        return {message: config.training.batch < 2}
+
+    @classmethod
+    def complete(cls, config: Any, request: Request) -> TrackedConfig:
+        lengths = [len(clip) for clip in stretches(request.dataset, "train", config.train_frames)]
+        longest = max(lengths)
+        if longest < (needed := max(config.horizon + 2, config.contrastive.context + 1)):
+            raise CompogenError(
+                f"Training needs a clip of {needed} frames, and the longest that it would get from "
+                f"{request.dataset.path} has {longest}. Use longer videos, lower --horizon or --contrastive.context, "
+                "or raise --train-frames."
+            )
+        backbone = Backbone(config.backbone, torch.device("cpu"))  # fails now, before a run is bound to that name
+        held = 2 * 2 * sum(lengths) * backbone.width * config.contrastive.grid**2  # in half precision, and a copy
+        require_memory("Holding the features", held, "Lower --train-frames or --contrastive.grid.")
+        return config
+
+    # What it offers.
+
+    @classmethod
+    def refusal(cls, config: Any, stage: Stage) -> str | None:
+        return "On videos, only the preset layered-dynamics has replay, and only ours."
+
+    @classmethod
+    def methods(cls, config: Any) -> list[Method]:
+        return [Method(PRESET), Method(CONTRASTIVE)]
+
+    def fields(self, method: Method | None) -> Fields:
+        return super().fields(method) | {"backbone": self.config.backbone}
+
+    # Learning.
+
+    def remember_pictures(self) -> None:
+        self._encoder = replace(self._encoder, cache=cache_folder() / "photographs")
+
+    def fit(self, stage: Stage, dataset: Dataset, folder: Stages, checkpoint: Checkpoint) -> None:
+        frames = stretches(dataset, "train", self.config.train_frames)
+        if (used := sum(map(len, frames))) < (offered := episode_lengths(dataset, "train").sum()):
+            self.notes.append(f"Training used {used:,} of the {offered:,} frames in train. --train-frames sets that.")
+        if dataset.actions is not None:
+            self.notes.append("This model does not use the data's actions.")
+        frames = [clip for clip in frames if len(clip) > self.network.context]
+        clips = [clip.tracks for clip in by_first(self.follow, dataset, frames)]
+        features = self.features(map(dataset.picture, chain(*frames)))
+        learning.fit_both(self._both, clips, features, self.config, checkpoint)
+
+    def state(self) -> dict[str, Tensor]:
+        weights = {f"model/{name}": weight for name, weight in self._both.state_dict().items()}
+        return weights | {"backbone": torch.tensor(list(self._encoder.backbone.fingerprint), dtype=torch.uint8)}
+
+    def restore(self, state: Mapping[str, Tensor]) -> None:
+        if bytes(state["backbone"].tolist()) != self._encoder.backbone.fingerprint:
+            raise CompogenError(
+                f"The weights of {self.config.backbone} are not those that this run was trained on. Restore them."
+            )
+        self._both.load_state_dict(under("model/", state))
+
+    # What the scorer asks.
+
+    def follow(self, dataset: Dataset, clips: Sequence[range]) -> list[Followed]:
+        encoder, settings = self._encoder, self._encoder.config.model_dump_json(exclude={"backbone"})
+        source = following.RECIPE, encoder.backbone.fingerprint, settings, dataset.manifest["content_hash"]
+        with progress("tracking", sum(map(len, clips))) as advance:
+
+            def track(frames: range) -> Tensors:
+                def counted_off() -> Iterator[TrackedFrame]:
+                    for frame in self._follow(lambda: map(dataset.picture, frames)):
+                        advance(1)
+                        yield frame
+
+                return following.packed(counted_off())
+
+            folder = encoder.cache and cache_folder() / "tracks"
+            return [
+                following.unpacked(frames, cached(folder, cache_key(*source, frames), partial(track, frames)))
+                for frames in clips
+            ]
+
+    def _follow(self, pictures: Callable[[], Iterable[Image.Image]]) -> Iterator[TrackedFrame]:
+        """They are read twice, so that those on which the tracker has yet to decide are not held."""
+        return follow(pictures(), self._encoder, self.config.slots, pictures())
+
+    def unlinked(self, picture: Image.Image) -> np.ndarray:
+        return self._encoder.without_close_up(picture).mask((picture.height, picture.width))
+
+    @torch.no_grad()
+    def ahead(self, tracks: TrackTable) -> np.ndarray:
+        seen = torch.from_numpy(learning.examples([tracks], self.config.context, 0))
+        predicted = torch.cat([self.dynamics(part.to(self.device)) for part in seen.split(FRAMES_AT_ONCE)])
+        return tracks.origin + tracks.side * predicted.cpu().numpy()[tracks.places]
+
+    def features(self, pictures: Iterable[Image.Image]) -> Iterator[Tensor]:
+        return in_threads(lambda picture: self._pooled(self._encoder.patches(reduced(picture)).features), pictures)
+
+    def _pooled(self, patches: Tensor) -> Tensor:
+        return functional.adaptive_avg_pool2d(patches.float().permute(2, 0, 1), self.config.contrastive.grid)
+
+    def composed(self, picture: Image.Image, mask: np.ndarray, boxes: np.ndarray) -> Iterator[Image.Image]:
+        return rolled_out(picture, mask, boxes)
+
+    def scenes(self, dataset: Dataset, clips: Sequence[Followed], hollow: bool) -> Sequence[Scene]:
+        return pairs.scenes(dataset, clips, self.config.pairs.scenes, self.config.pairs.objects, hollow)
+
+    # Answering.
+
+    def encode(self, pictures: Sequence[Image.Image]) -> Tensor:
+        """Slots [frame, slot, 4 + dim] of one clip: each object's box, and its mean features."""
+        clip = following.unpacked(range(len(pictures)), following.packed(self._follow(lambda: pictures)))
+        return torch.from_numpy(np.stack([following.slots_in(clip, at, self.config.slots) for at in clip.frames]))
+
+    def codes(self, dataset: Dataset, frames: np.ndarray) -> Tensor:
+        order = np.argsort(frames)
+        slots = np.concatenate([batch["slots"] for batch in self.arrays(dataset, frames[order], False)])
+        return torch.from_numpy(slots[np.argsort(order)])
+
+    def arrays(self, dataset: Dataset, frames: np.ndarray, search: bool) -> Iterator[dict[str, np.ndarray]]:
+        """A frame's slots depend on its whole episode, which is therefore tracked once, and cached."""
+        if search:
+            raise CompogenError("Search is for runs on images, and for layered-dynamics. Leave out --search.")
+        self.remember_pictures()
+        for episode, wanted in groupby(frames.tolist(), lambda frame: bisect(dataset.offsets, frame) - 1):
+            (clip,) = self.follow(dataset, [range(*dataset.offsets[episode : episode + 2].tolist())])
+            for at in map(clip.frames.index, wanted):
+                mask = pad_to_fit(Image.fromarray(clip.masks[at]), dataset.resolution, Image.Resampling.NEAREST, 0)
+                yield {"slots": following.slots_in(clip, at, self.config.slots)[None], "masks": np.asarray(mask)[None]}
+
+    @torch.no_grad()
+    def forecast(self, video: Video, actions: ArrayLike | None, on_mask: OnMask | None) -> Forecast:
+        if actions is not None:
+            raise CompogenError("This model was trained without actions. Leave them out.")
+        found, codes = [], []
+        with progress("tracking", video.length) as advance:
+            for frame, moment in zip(self._follow(lambda: (one.picture for one in video)), video, strict=True):
+                found.append(following.sighting(frame))
+                codes.append(self.network.encoder(self._pooled(frame.patches)[None].to(self.device)))
+                if on_mask:
+                    on_mask(moment, frame.labels, dict(zip(frame.slots.tolist(), frame.numbers.tolist(), strict=True)))
+                advance(1)
+
+        latest, latents = TrackTable.of(video.size, found[-self.config.context :]), torch.cat(codes)
+        boxes = self.ahead(latest)[latest.rows(latest.length - 1)]
+        rollout = TrackTable.of(video.size, [found[-1]._replace(boxes=step) for step in boxes.swapaxes(0, 1)])
+        no_actions = latents.new_empty(1, len(latents) - 1 + self.config.horizon, 0)
+        return Forecast(
+            Track.each_of(TrackTable.of(video.size, found)),
+            Track.each_of(rollout, first_frame=len(found)),
+            latents.cpu().numpy(),
+            self.network.rollout(latents[None], no_actions)[0].cpu().numpy(),
+            partial(rolled_out, frame.picture, frame.labels, boxes),
+        )
+
+
+def _longest(dataset: Dataset) -> int:
+    return int(episode_lengths(dataset, "train").max(initial=0))
