@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from compogen.data.content import warn_of_damage
 from compogen.data.dataset import Dataset, as_dataset
 from compogen.families.interface import REPLAY_STAGES, Variant
 from compogen.pipeline import stages
@@ -57,6 +58,7 @@ def _reopened(run: PathLike, variant: str, data: PathLike | Dataset | None, devi
         opened = ModelRun(run)
         job = Job(opened, opened.dataset(data), choose_device(own_device))
         with held(opened.locked(), opened.config, job.dataset):
+            by_first(warn_of_damage, job.dataset)
             yield job
 
 

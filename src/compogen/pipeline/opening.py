@@ -6,7 +6,6 @@ from typing import Any, NamedTuple, get_args
 
 import torch
 
-from compogen.data.content import warn_of_damage
 from compogen.data.dataset import Dataset
 from compogen.families.interface import Method
 from compogen.families.registry import families, family_of
@@ -77,7 +76,6 @@ def held(lock: AbstractContextManager[object], config: RunConfig, dataset: Datas
 
         def enter() -> None:
             stack.enter_context(lock)
-            warn_of_damage(dataset)
 
         by_first(enter)
         yield

@@ -10,6 +10,7 @@ from typing import Any, Self, TypeVar
 import yaml
 from pydantic import BaseModel, StrictFloat, StrictInt, StrictStr, ValidationError
 
+from compogen.data.content import warn_of_damage
 from compogen.data.dataset import Dataset
 from compogen.data.yaml_files import read_yaml
 from compogen.runs.settings import Section, differences, explain
@@ -217,4 +218,5 @@ def start_run(out: PathLike, config: Section, dataset: Dataset) -> Iterator[Run]
         if changes:
             listing = "".join(f"\n  {change}" for change in changes)
             raise CompogenError(f"{path} holds a run with other settings. Choose another --out, or undo:{listing}")
+        warn_of_damage(dataset)
         yield run

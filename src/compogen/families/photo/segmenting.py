@@ -21,6 +21,7 @@ from compogen.families.photo.batched.encoder import scene_encoder
 from compogen.families.photo.config import BACKBONE, SLOTS, PhotoConfig
 from compogen.families.photo.encoder import Scene, SceneEncoder, reduced
 from compogen.runs.settings import override
+from compogen.support.arguments import plain_arguments
 from compogen.support.errors import CompogenError
 from compogen.support.files import PathLike, refuse_existing
 from compogen.support.progress import progress
@@ -55,6 +56,7 @@ class _Read(NamedTuple):
     size: tuple[int, int]  # (H, W) of the whole picture
 
 
+@plain_arguments
 def segment(
     images: Picture | Iterable[Picture],
     out: PathLike | None = None,
