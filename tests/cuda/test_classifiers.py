@@ -1,9 +1,11 @@
 import torch
 from torch import nn
 
+import compogen
 from compogen.auditing.classifiers.lora import adapted
 from compogen.auditing.classifiers.opening import open_classifier
 from compogen.support.threads import in_threads
+from tests.auditing.context.conftest import biased, imported, own_masks, palette, squares_table  # noqa: F401
 
 
 def test_a_classifier_runs_tunes_and_saves_on_the_card_as_on_the_cpu(float32, scenes, tmp_path):
@@ -22,3 +24,11 @@ def test_a_classifier_runs_tunes_and_saves_on_the_card_as_on_the_cpu(float32, sc
     assert merged.fingerprint != card.fingerprint
     exec(merged.save(tmp_path / "model", merged.layer), {"model": model})
     torch.testing.assert_close(model(images), tuned(images).cpu(), **close)
+
+
+def test_an_audit_and_a_repair_with_lora_run_on_the_card(palette, biased, own_masks, tmp_path):  # noqa: F811
+    (audit,) = compogen.audit(palette(1, 1), biased, tmp_path / "audit", settings=own_masks, device="cuda")
+    settings = own_masks | {"scenes": 48, "lora": True, "steps": 4}
+    done = compogen.repair(palette(1, 1), biased, tmp_path / "repair", settings=settings, device="cuda")
+    worst = [done.score("test", "accuracy/worst-group", method).value for method in ("classifier", "repaired")]
+    assert audit.leans and worst == [0, 1]

@@ -27,8 +27,9 @@ def test_it_resumes_to_the_same_weights_and_opens_only_with_its_code(scenes, for
     loss = family.loss
 
     def interrupting(model, images, done):
-        calls.extend([done] if len(images) > 2 else [])
-        if len(calls) == 3 and len(images) > 2:
+        is_step = len(images) == model.config.training.batch  # and not a trial of a few images
+        calls.extend([done] * is_step)
+        if len(calls) == 3 and is_step:
             signal.raise_signal(signal.SIGINT)
         return loss(model, images, done)
 

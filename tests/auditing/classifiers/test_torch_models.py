@@ -201,10 +201,11 @@ def test_what_is_no_classifier_is_named(ending, transform, message, opened):
         opened((network(2, Then(ending)), transform))
 
 
-def test_code_and_arrays_stay_encoders_unless_they_name_the_classes(pets, scenes):
-    model = network()
-    assert not any(is_classifier(one, pets) for one in (model, torch.flatten, "a.npy", "dinov2", "no_such:thing"))
-    model.classes = ["0", "1"]
+def test_code_and_arrays_stay_encoders_unless_they_fit_the_classes(pets, scenes):
+    model, wide = network(), nn.Sequential(nn.Flatten(), nn.Linear(4, 64))
+    assert not any(is_classifier(one, pets) for one in (wide, torch.flatten, "a.npy", "dinov2", "no_such:thing"))
+    assert is_classifier(model, pets)
+    model.classes = ["car", "bus"]
     assert not is_classifier(model, pets)
     model.classes = ["Dog", "Cat"]
     assert is_classifier(model, pets)

@@ -73,7 +73,7 @@ def test_a_stopped_repair_goes_on_where_it_was(palette, biased, own_masks, tmp_p
     monkeypatch.setattr(viewer, "render", counted)
     with pytest.raises(KeyboardInterrupt):
         compogen.repair(palette(1, 1), biased, tmp_path / "run", settings=settings)
-    unfinished, first = drawn[-4], len(drawn)  # the first of its batch of 8
+    unfinished, first = drawn[136], len(drawn)  # the first of its batch of 8
     with pytest.raises(CompogenError, match="has not finished"):
         compogen.make_report(tmp_path / "run")
     done = compogen.repair(palette(1, 1), biased, tmp_path / "run", settings=settings)

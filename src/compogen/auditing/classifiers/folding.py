@@ -1,4 +1,4 @@
-"""Speeds a network up for inference by folding each batch normalisation into the convolution before it."""
+"""Speeds a network up for inference: batch normalisations join their convolutions, and products get faster kernels."""
 
 import copy
 from collections.abc import Callable
@@ -6,6 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from compogen.nn.kernels import accelerate
 from compogen.support.errors import CompogenError
 
 
@@ -26,12 +27,22 @@ def folded(module: nn.Module, trial: Callable[[nn.Module], Tensor]) -> nn.Module
             fused = nn.utils.fuse_conv_bn_eval(*parts)  # type: ignore[type-var, arg-type]
             faster.set_submodule(convolution, fused.to(memory_format=layout))  # type: ignore[call-overload]
             faster.set_submodule(norm, nn.Identity())
-        try:
-            if (trial(faster) - expected).abs().max() <= 1e-4 * expected.abs().max():
-                return faster
-        except CompogenError:
-            continue
+        if _agrees(faster, trial, expected):
+            return faster
     return module
+
+
+def accelerated(module: nn.Module, trial: Callable[[nn.Module], Tensor], head: str | None) -> nn.Module:
+    """A copy with this processor's fastest kernels, or `module` if `trial` tells them apart."""
+    accelerate(faster := twin(module), kept={head})
+    return faster if _agrees(faster, trial, trial(module)) else module
+
+
+def _agrees(module: nn.Module, trial: Callable[[nn.Module], Tensor], expected: Tensor) -> bool:
+    try:
+        return bool((trial(module) - expected).abs().max() <= 1e-4 * expected.abs().max())
+    except CompogenError:
+        return False
 
 
 def _is_plain_norm(part: nn.Module) -> bool:

@@ -13,7 +13,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from compogen.auditing.classifiers.classes import tidy_names
-from compogen.auditing.classifiers.folding import folded, twin
+from compogen.auditing.classifiers.folding import accelerated, folded, twin
 from compogen.auditing.classifiers.interface import Layer, Outputs
 from compogen.auditing.classifiers.preprocessing import Preprocessing, noise_picture
 from compogen.auditing.classifiers.reading import HasReading, Reading, find_reading, scores_in
@@ -62,7 +62,7 @@ class Network(HasReading):
             scores, features = self._forward(module, batch)
             return scores if features is None else features
 
-        return folded(self.module, trial)
+        return accelerated(folded(self.module, trial), trial, self.head)
 
     def _forward(self, module: nn.Module, batch: Tensor) -> tuple[Tensor, Tensor | None]:
         output, inputs = run(self.name, module, batch, [] if self.head is None else [self.head])
@@ -157,9 +157,8 @@ def open_network(
     if head is None or not is_fixed:
         output, taken = run(name, module, prepare(noise_picture())[None].to(device), [] if head is None else [head])
         sample = scores_in(name, output, 1) if head is None else taken[head].float().cpu()
-        sums = torch.stack(
-            [part.sum() for part in sample.flatten().tensor_split(4)]
-        )  # few, so rounding rarely tips one
+        # Few, so that rounding rarely tips one.
+        sums = torch.stack([part.sum() for part in sample.flatten().tensor_split(4)])
         identity += sums.bfloat16().float().numpy().tobytes()
     below = tuple(layer for layer in inputs if layer != head)
     names = tidy_names(name, names, reading.width)

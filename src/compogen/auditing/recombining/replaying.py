@@ -21,6 +21,7 @@ from compogen.pipeline.opening import ModelRun
 from compogen.runs.classifier_config import AUDIT, REPAIR
 from compogen.runs.folder import Run
 from compogen.runs.settings import Section, Seed, override
+from compogen.support.arguments import plain_arguments
 from compogen.support.errors import CompogenError
 from compogen.support.files import PathLike, new_folder
 from compogen.support.progress import progress
@@ -59,6 +60,7 @@ class ReplayedPictures(torch_data.Dataset[tuple[Any, Any]]):
         >>> loader = DataLoader(ConcatDataset([my_pictures, replayed]), batch_size=64, shuffle=True, num_workers=4)
     """
 
+    @plain_arguments
     def __init__(
         self,
         source: PathLike | Dataset,

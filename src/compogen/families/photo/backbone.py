@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from compogen.families.photo.config import BACKBONE, PatchesConfig
+from compogen.nn.kernels import EXACT, Kernel, accelerate
 from compogen.nn.pretrained import PretrainedBackbone
 from compogen.support.errors import CompogenError
 
@@ -46,7 +47,7 @@ def scene_grid(picture: Image.Image, config: PatchesConfig) -> Grid:
 class Backbone:
     """Several threads may call it at once. Its results are on the CPU."""
 
-    def __init__(self, name: str, device: torch.device) -> None:
+    def __init__(self, name: str, device: torch.device, kernels: tuple[Kernel, ...] = EXACT) -> None:
         try:
             self.base = PretrainedBackbone(name, (1, 1)).to(device)
         except CompogenError as error:
@@ -58,6 +59,7 @@ class Backbone:
         if not (kind := self._model.config.model_type).startswith("dinov2"):
             raise CompogenError(f"{name} is a {kind} model, and photographs need a DINOv2. Give another --backbone.")
         self.width, self.fingerprint = self.base.width, bytes(self.base.digest.tolist())
+        accelerate(self._model.encoder, kernels)
 
     @torch.no_grad()
     def patches(self, picture: Image.Image, grid: Grid) -> Patches:
