@@ -62,6 +62,8 @@ class Model(ABC):
     sees: ClassVar[Literal["pictures", "frames", "clips", "footage"]]  # and so how it is scored
     variants: ClassVar[tuple[Variant, ...]] = ("ours",)  # of search and replay
     builds_on: ClassVar[Mapping[str, tuple[str, ...]]] = {}  # by preset, those of the run that `frozen` must name
+    # By preset, the settings whose defaults differ from a release's. A run that is begun keeps its own.
+    retuned: ClassVar[Mapping[str, tuple[str, ...]]] = {}
     takes_video: ClassVar[bool] = False
     has_masks = True
 

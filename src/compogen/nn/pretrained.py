@@ -142,6 +142,12 @@ def _opening(name: str) -> Iterator[tuple[Any, Any, Family]]:
         yield model_class, architecture(model_class.config_class, stored.get("vision_config", stored)), family
 
 
+def patch_side(name: str) -> int:
+    """In pixels. It reads no weights."""
+    with _opening(SHORT_NAMES.get(name, name)) as (_, config, _):
+        return int(config.patch_size)
+
+
 def lora_images_at_once(name: str, patches: int) -> int:
     """The largest power of two of images that a LoRA step on this base holds in 8 GB. It reads no weights."""
     name = SHORT_NAMES.get(name, name)

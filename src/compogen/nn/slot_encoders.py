@@ -61,14 +61,16 @@ class SlotAttention(nn.Module):
 class SlotEncoder(nn.Module):
     """A backbone, a grouping of its tokens, and a Gaussian over each slot. Calling it gives the mean."""
 
-    def __init__(self, backbone: nn.Module, grouping: nn.Module, width: int, dim: int) -> None:
+    def __init__(
+        self, backbone: nn.Module, grouping: nn.Module, width: int, dim: int, log_variance: float = FIRST_LOG_VARIANCE
+    ) -> None:
         super().__init__()
-        self.backbone, self.grouping = backbone, grouping
+        self.backbone, self.grouping, self.first_log_variance = backbone, grouping, log_variance
         self.head = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 2 * dim))
 
     def posterior(self, images: Tensor) -> Posterior:
         mean, log_variance = self.head(self.grouping(self.backbone(images).flatten(1, 2))).chunk(2, dim=-1)
-        return Posterior(mean, log_variance + FIRST_LOG_VARIANCE)
+        return Posterior(mean, log_variance + self.first_log_variance)
 
     def forward(self, images: Tensor) -> Tensor:
         return self.posterior(images).mean

@@ -46,7 +46,8 @@ def _started(
         if not dataset.is_video and not len(dataset.splits["val"]):  # an import of a few images leaves it so
             say(f"Warning: {dataset.path} has nothing in `val`, so thresholds and checks use `train`. Add images.")
         chosen = choose_device(own_device)
-        with started(out, configure(preset, dataset, seed, steps, settings or {}), dataset, chosen) as job:
+        config = configure(preset, dataset, seed, steps, settings or {}, Path(out))
+        with started(out, config, dataset, chosen) as job:
             yield job
 
 

@@ -1,11 +1,15 @@
 """From a preset's name, or from the data alone, to a run's whole config."""
 
+from pathlib import Path
+from typing import Any
+
 import numpy as np
 
 from compogen.data.dataset import Dataset
 from compogen.data.sampling import sample
 from compogen.families.interface import Request, Settings
 from compogen.families.registry import Family, family_of, presets
+from compogen.runs.folder import Run
 from compogen.runs.settings import RunConfig, flatten
 from compogen.support.errors import CompogenError, counted, unknown_name
 from compogen.support.progress import say
@@ -14,12 +18,20 @@ from compogen.training.footprint import weighing
 MOST_COUNTED = 500
 
 
-def configure(preset: str | None, dataset: Dataset, seed: int, steps: int | None, settings: Settings) -> RunConfig:
+def configure(
+    preset: str | None, dataset: Dataset, seed: int, steps: int | None, settings: Settings, out: Path | None = None
+) -> RunConfig:
+    """`out` is where the run will be, or already is."""
     asked = {name.replace("-", "_"): value for name, value in flatten(settings).items()}
     suited = {name: one for name, one in presets(preset or "").items() if one.takes_video == dataset.is_video}
     preset = preset or _default_preset(suited, dataset, set(asked))
     if preset not in suited:
         raise unknown_name(f"preset for {'videos' if dataset.is_video else 'images'}", preset, suited)
+    if out is not None:
+        lengths = {"training.steps", "replay.steps"} if steps else set()
+        asked = {
+            name: value for name, value in _kept(out, preset, suited[preset]).items() if name not in lengths
+        } | asked
     request = Request(preset, dataset, seed, steps, asked)
     config = suited[preset].configure(request)
     if config.kind != suited[preset].kind:
@@ -29,6 +41,17 @@ def configure(preset: str | None, dataset: Dataset, seed: int, steps: int | None
     if not dataset.is_video and (slots := getattr(config, "slots", None)):
         _warn_of_too_few(slots, dataset)
     return config
+
+
+def _kept(out: Path, preset: str, family: Family) -> dict[str, Any]:
+    """The retuned settings of a run there, so that the command which began it under a release still resumes it."""
+    if preset not in family.retuned or not (out / "config.yaml").exists():
+        return {}
+    run = Run(out)
+    if run.kind != family.kind or run.settings.get("preset") != preset or not run.has_work():
+        return {}
+    stored = flatten(run.config_as(family.Config).model_dump())
+    return {name: stored[name] for name in family.retuned[preset]}
 
 
 def _warn_of_too_few(slots: int, dataset: Dataset) -> None:

@@ -47,7 +47,7 @@ def headline_metrics(rows: list[Row]) -> tuple[str, ...]:
     last = max((_step(row) or 1 for row in rows), default=1)
     if any(row["metric"] == "position-error/1" for row in rows):
         return f"position-error/{last}", f"hits@1/{last}", "separability", CONTROL, "video-mbo", "video-fg-ari"
-    return "hits@1/1", f"hits@1/{last}", f"mrr/{last}", "separability", "ssim", "lpips"
+    return "hits@1/1", f"hits@1/{last}", f"mrr/{last}", "separability", "recoverability/worst", "ssim", "lpips"
 
 
 def video_headline(rows: list[Row]) -> str | None:

@@ -113,6 +113,11 @@ class Run(Stages):
             f"Restore it, or upgrade. {cause}"
         )
 
+    def has_work(self) -> bool:
+        """One that failed before it saved anything has none, so other settings lose nothing."""
+        names, inner = contents(self.path)
+        return names != ["config.yaml"] or any(folder.name != DEMO_DATA for folder in inner)
+
     def locked(self) -> AbstractContextManager[None]:
         return _locked(self.path)
 
@@ -186,12 +191,6 @@ def refuse_foreign(out: Path) -> None:
         raise CompogenError(f"{out} already exists and is not a compogen run. Choose another --out.")
 
 
-def _has_work(run: Run) -> bool:
-    """One that failed before it saved anything has none, so other settings lose nothing."""
-    names, inner = contents(run.path)
-    return names != ["config.yaml"] or any(folder.name != DEMO_DATA for folder in inner)
-
-
 @contextmanager
 def start_run(out: PathLike, config: Section, dataset: Dataset) -> Iterator[Run]:
     """Create the run, or reopen it if it has this very config and data, and keep other commands out meanwhile."""
@@ -201,7 +200,7 @@ def start_run(out: PathLike, config: Section, dataset: Dataset) -> Iterator[Run]
         path.mkdir(parents=True, exist_ok=True)
     _refuse_ways_out(path)
     with _locked(path):
-        if not (path / "config.yaml").exists() or not _has_work(Run(path)):
+        if not (path / "config.yaml").exists() or not Run(path).has_work():
             stored = {
                 "format": FORMAT,
                 "versions": {"compogen": VERSION} | {name: version(name) for name in ("torch", "numpy")},

@@ -44,9 +44,9 @@ def clip_starts(dataset: Dataset, split: str | np.ndarray, length: int, stride: 
     return starts[np.argsort(place, kind="stable")]
 
 
-def sample_frames(dataset: Dataset, split: str, most: int = MOST_FRAMES) -> np.ndarray:
-    """The same random frames every time."""
-    return np.random.default_rng(0).permutation(clip_starts(dataset, split, 1))[:most]
+def sample_frames(dataset: Dataset, split: str, most: int = MOST_FRAMES, length: int = 1) -> np.ndarray:
+    """The same random frames every time. Each starts a clip of that length."""
+    return np.random.default_rng(0).permutation(clip_starts(dataset, split, length))[:most]
 
 
 def window_batches(

@@ -5,6 +5,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from compogen.support.shares import own_share, share_count
+
 
 def frame_tensor(frames: np.ndarray | Tensor, resolution: tuple[int, int], device: torch.device) -> Tensor:
     """Stored frames [..., H, W, C] as floats [..., C, *resolution]. Their memory stays channels-last."""
@@ -29,3 +31,14 @@ def to_labels(masks: Tensor, size: tuple[int, int]) -> np.ndarray:
 
 def to_frames(images: Tensor) -> np.ndarray:
     return (images.detach().clamp(0, 1) * 255).round().byte().permute(0, 2, 3, 1).cpu().numpy()
+
+
+def random_shift(images: Tensor, reach: int) -> Tensor:
+    """Move each image by up to `reach` pixels each way, repeating its border (the augmentation of DrQ-v2)."""
+    count, _, height, width = images.shape
+    shifts = torch.randint(-reach, reach + 1, (2, count * share_count(), 1), device=images.device)
+    down, right = own_share(shifts.unbind())
+    rows = (torch.arange(height, device=images.device) + down).clamp(0, height - 1)
+    columns = (torch.arange(width, device=images.device) + right).clamp(0, width - 1)
+    each = torch.arange(count, device=images.device)[:, None, None]
+    return images.permute(0, 2, 3, 1)[each, rows[:, :, None], columns[:, None]].permute(0, 3, 1, 2)

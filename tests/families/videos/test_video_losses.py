@@ -10,13 +10,13 @@ from compogen.families.contrastive.loss import (
     Contrast,
     contrastive_dynamics_loss,
     contrastive_static_loss,
-    random_shift,
 )
 from compogen.nn.video.actions import ActionCode
 from compogen.nn.video.convolutions import ConvDecoder, Convolution
 from compogen.nn.video.dynamics import MlpDynamics
 from compogen.nn.video.world_model import WorldModel
 from compogen.training.clips import Clips
+from compogen.training.frames import random_shift
 
 
 def model_of(slots):

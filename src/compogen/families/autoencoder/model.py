@@ -1,6 +1,6 @@
 """The auto-encoder family."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 from torch import nn
 
@@ -14,13 +14,14 @@ from compogen.training.loop import Loss
 
 _SMALL = {"encoder.layers": [(32, 5, 5, 0)], "training.learning_rate": 1e-3}
 PRESETS = both_sizes("ae", {"method": "ae"}, cpu=_SMALL | {"training.steps": 4000}, paper={}) | both_sizes(
-    "seq-ae", {"method": "seq-ae"}, cpu=_SMALL | {"training": {"steps": 3000, "batch": 10}}, paper={}
+    "seq-ae", {"method": "seq-ae"}, cpu=_SMALL | {"training": {"steps": 6000, "batch": 32}}, paper={}
 )
 MOVI_BATCHES = {PAPER + "ae": 64, PAPER + "seq-ae": 124}  # the paper's
 
 
 class AutoencoderModel(VideoModel):
     presets, decoder_name = PRESETS, "transposed"
+    retuned: ClassVar = {"seq-ae": ("window", "training.steps", "training.batch")}
 
     @classmethod
     def owns(cls, config: Any) -> bool:
@@ -28,6 +29,8 @@ class AutoencoderModel(VideoModel):
 
     @classmethod
     def fitted(cls, request: Request) -> dict[str, Any]:
+        if request.preset == "seq-ae":  # a window's frames are nearly alike, which upsets batch normalisation
+            return super().fitted(request) | {"window": 2}
         if request.preset not in MOVI_BATCHES or is_markov(request.dataset):
             return super().fitted(request)
         return super().fitted(request) | PAPER_MOVI | {"training.batch": MOVI_BATCHES[request.preset]}
@@ -35,6 +38,10 @@ class AutoencoderModel(VideoModel):
     @property
     def has_dynamics(self) -> bool:
         return self.config.method == "seq-ae"
+
+    @property
+    def lead_in(self) -> int:
+        return self.network.context if self.has_dynamics else 0
 
     def build_decoder(self, frame: FrameShape) -> nn.Module:
         return ConvDecoder(frame, self.convolutions, self.config.encoder.hidden, self.config.dim)

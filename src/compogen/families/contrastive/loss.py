@@ -3,15 +3,18 @@
 from typing import Literal
 
 import torch
-from pydantic import Field, PositiveFloat
+from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor
 from torch.nn import functional
 
 from compogen.nn.video.world_model import WorldModel
 from compogen.runs.settings import Section
-from compogen.support.shares import gathered, own_share, share_count
+from compogen.support.shares import gathered
 from compogen.training.clips import Clips
+from compogen.training.frames import random_shift
 from compogen.training.loop import Loss
+
+SAME_FRAME = 1e-3  # rounding, in a weighted sum of its pixels
 
 
 class Contrast(Section):
@@ -21,6 +24,7 @@ class Contrast(Section):
     scale: PositiveFloat = 1.0  # of the slot-mean squared distance; C-SWM's is 0.5 / 0.5^2
     anchor: Literal["prediction", "state"] = "prediction"  # what the negatives are pushed away from
     shift: int = Field(default=4, ge=0, le=128)  # CRL's augmentation, in pixels
+    hard: NonNegativeFloat = 0.0  # ours: the weight of negatives from the prediction's own clip
 
     def energy(self, first: Tensor, second: Tensor) -> Tensor:
         return self.scale * (first - second).square().sum(dim=-1).mean(dim=-1)
@@ -55,18 +59,24 @@ def contrastive_dynamics_loss(model: WorldModel, clips: Clips, contrast: Contras
     positive = contrast.energy(predicted, latents[:, 1:]).mean()
     anchors = predicted if contrast.anchor == "prediction" else latents[:, :-1]
     negative = contrast.hinge(gathered(anchors), gathered(latents[:, 1:]), _disjoint(clips))
-    return Loss(positive + negative, {"positive": positive, "negative": negative})
+    terms = {"positive": positive, "negative": negative}
+    if not contrast.hard:
+        return Loss(positive + negative, terms)
+    hard = _hard_hinge(predicted, latents, clips.frames, contrast)
+    return Loss(positive + negative + contrast.hard * hard, terms | {"hard": hard})
 
 
-def random_shift(images: Tensor, reach: int) -> Tensor:
-    """Move each image by up to `reach` pixels each way, repeating its border (the augmentation of DrQ-v2)."""
-    count, _, height, width = images.shape
-    shifts = torch.randint(-reach, reach + 1, (2, count * share_count(), 1), device=images.device)
-    down, right = own_share(shifts.unbind())
-    rows = (torch.arange(height, device=images.device) + down).clamp(0, height - 1)
-    columns = (torch.arange(width, device=images.device) + right).clamp(0, width - 1)
-    each = torch.arange(count, device=images.device)[:, None, None]
-    return images.permute(0, 2, 3, 1)[each, rows[:, :, None], columns[:, None]].permute(0, 3, 1, 2)
+def _hard_hinge(predicted: Tensor, latents: Tensor, frames: Tensor, contrast: Contrast) -> Tensor:
+    """Ours. Other clips differ in every object, so a code that drops one loses nothing against them.
+
+    The frames of a clip differ in a few. Each that differs at all from the one to be predicted is a negative.
+    """
+    pixels = frames.permute(0, 1, 3, 4, 2).flatten(2)
+    with torch.autocast("cuda", enabled=False):
+        marks = (pixels * torch.arange(pixels.shape[2], device=frames.device).sin()).sum(dim=2)
+    differs = (marks[:, 1:, None] - marks[:, None]).abs() > SAME_FRAME
+    shortfall = functional.relu(contrast.margin - contrast.energy(predicted[:, :, None], latents[:, None]))
+    return (shortfall * differs).mean()
 
 
 def contrastive_static_loss(model: WorldModel, clips: Clips, contrast: Contrast) -> Loss:

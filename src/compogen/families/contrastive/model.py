@@ -21,7 +21,7 @@ WITHIN_CELLS = 0.8  # of the pixels that change, since an outline may reach into
 
 
 class ContrastiveModel(VideoModel):
-    presets = named.PRESETS
+    presets, retuned = named.PRESETS, {"cwm": ("loss.hard",)}
 
     @classmethod
     def default_preset(cls, dataset: Dataset) -> str | None:
@@ -40,6 +40,8 @@ class ContrastiveModel(VideoModel):
     def fitted(cls, request: Request) -> dict[str, Any]:
         fitted, dataset = super().fitted(request), request.dataset
         paper, markov = request.preset.startswith(PAPER), is_markov(dataset)
+        if request.preset == "cwm" and markov and dataset.manifest["properties"].get("action_count"):
+            fitted["loss.hard"] = named.HARD  # where steps are continuous, neighbouring frames are too alike for it
         if cls.presets[request.preset]["method"] != "cswm":
             return fitted | (named.NOT_MARKOV if paper and not markov else {})
         if markov and (objects := dataset.manifest["properties"].get("object_count")):
@@ -71,6 +73,10 @@ class ContrastiveModel(VideoModel):
     @property
     def has_dynamics(self) -> bool:
         return self.config.method != "crl"
+
+    @property
+    def is_published(self) -> bool:
+        return super().is_published and not self.config.loss.hard
 
     def build_encoder(self, frame: FrameShape) -> nn.Module:
         if not self._has_slots:

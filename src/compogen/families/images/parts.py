@@ -7,7 +7,7 @@ from typing import Any
 from compogen.families.images.model import ImageModel
 from compogen.families.images.parts_config import PartsConfig
 from compogen.families.interface import Fields, Method, Request, Settings
-from compogen.nn.pretrained import lora_images_at_once
+from compogen.nn.pretrained import lora_images_at_once, patch_side
 from compogen.runs.settings import override
 
 
@@ -20,6 +20,8 @@ class PartsModel(ImageModel):
     def complete(cls, config: Any, request: Request) -> PartsConfig:
         if config.encoder.base and Path(config.encoder.base).is_dir():
             config = override(config, {"encoder.base": Path(config.encoder.base).resolve()})
+        if config.encoder.base and config.preset.startswith("paper-g") and "encoder.grid" not in request.settings:
+            config = override(config, {"encoder.grid": config.resolution // patch_side(config.encoder.base)})
         if config.encoder.base and config.encoder.lora and "micro_batch" not in request.settings:
             most = lora_images_at_once(config.encoder.base, config.encoder.grid**2)
             if most < config.images_at_once:

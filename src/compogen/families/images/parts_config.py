@@ -10,6 +10,7 @@ from pydantic import AfterValidator, Field, model_validator
 from compogen.families.images.config import ImageConfig
 from compogen.families.layered.config import LayersConfig
 from compogen.families.slot_vae.config import LossConfig
+from compogen.nn.slot_encoders import FIRST_LOG_VARIANCE
 from compogen.runs.settings import MOST_WIDTH, Depth, PositiveShare, Section, Side, Width
 from compogen.support.errors import unknown_name
 from compogen.support.registry import DECODERS, ENCODERS, Registry, is_own_name, registry_of
@@ -42,6 +43,7 @@ class EncoderConfig(Section):
     heads: Depth = 2
     expansion: Depth = 2
     slot_depth: Depth = 2  # Transformer layers, or Slot Attention iterations
+    log_variance: float = Field(default=FIRST_LOG_VARIANCE, ge=-20, le=2)  # where those two's posterior starts
     hidden: int = Field(default=256, ge=4, le=MOST_WIDTH)  # of the layered, glimpse, groups and flat encoders
     # Layered, glimpse and groups:
     window: PositiveShare = 0.56  # a little more than the largest object, as a share of the longer side
@@ -64,6 +66,7 @@ class PartsConfig(ImageConfig):
     kind: Literal["images"] = "images"
     preset: str = "layered"
     objective: Literal["vae", "supervised"] = "vae"
+    augment: Literal["off", "usual", "copy-paste"] = "off"  # of a supervised model. The last needs true masks.
     encoder: EncoderConfig = EncoderConfig()
     decoder: DecoderConfig = DecoderConfig()
     loss: LossConfig = LossConfig()
@@ -81,8 +84,13 @@ class PartsConfig(ImageConfig):
                 layered != (vae and decoder.kind == "layered")
             ),
             "The glimpse encoder learns where to look from reconstruction. Choose another.": glimpse and not vae,
-            "The flat encoder and decoder only work together. Use the unstructured preset.": (
-                flat != (vae and decoder.kind == "flat")
+            "The flat encoder needs the flat decoder. Use the unstructured preset.": (
+                flat and not (vae and decoder.kind == "flat")
+            ),
+            "The flat decoder draws pixels, and no features.": decoder.kind == "flat" and decoder.target == "features",
+            "Only a supervised model is augmented.": vae and self.augment != "off",
+            "A frozen encoder.base is read from cached features, which cannot be augmented. Set augment to off.": (
+                encoder.base and not encoder.lora and self.augment != "off"
             ),
             "Too few slots: one is for the background, and objects need at least one more.": (
                 (layered or glimpse or groups) and self.slots < 2

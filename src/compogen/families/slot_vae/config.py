@@ -20,6 +20,7 @@ class LossConfig(Section):
     pixel_share: PositiveShare = 1.0  # decoded in a step
 
 
+PUBLISHED_LOG_VARIANCE = -1.4  # a deviation of a half
 SMALL_TRANSFORMER = {"kind": "transformer", "stem": True}
 _VIT_SMALL = {
     "kind": "transformer",
@@ -76,6 +77,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
     "paper-g-vae": PAPER_SIZES
     | {
+        "encoder.log_variance": PUBLISHED_LOG_VARIANCE,
         "decoder": {"kind": "cross-attention", "hidden": 2064, "width": 180, "heads": 12, "head_dim": 43},
         "training": {"steps": 300_000, "learning_rate": 5e-4, "warmup": 1 / 30, "final_rate": 0.1, "clip": None},
         "loss": {"kl": 0.005, "penalty": 0.01, "error": "sum", "ramp": 1 / 30},

@@ -31,11 +31,11 @@ MOST_GROUPED_VALUES = 2**26  # of the features that the groups encoder learns th
 
 
 class SlotVaeModel(PartsModel):
-    presets = PRESETS
+    presets, retuned = PRESETS, {"paper-g-vae": ("encoder.grid", "encoder.log_variance")}
 
     @classmethod
     def owns(cls, config: Any) -> bool:
-        return config.objective == "vae" and config.encoder.kind not in ("layered", "flat")
+        return config.objective == "vae" and config.decoder.kind not in ("layered", "flat")
 
     @classmethod
     def methods(cls, config: Any) -> list[Method]:
@@ -76,7 +76,7 @@ class SlotVaeModel(PartsModel):
             if sizes.kind == "transformer"
             else SlotAttention(sizes.width, config.slots, sizes.slot_depth)
         )
-        return SlotEncoder(backbone, grouping, sizes.width, config.dim)
+        return SlotEncoder(backbone, grouping, sizes.width, config.dim, sizes.log_variance)
 
     def _build_decoder(self, layout: Layout | None) -> nn.Module | None:
         """`layout` is the encoder's, where it gives its slots a meaning."""

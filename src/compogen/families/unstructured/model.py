@@ -7,6 +7,8 @@ from torch import nn
 from compogen.families.slot_vae.config import PRESETS as VAE_PRESETS
 from compogen.families.slot_vae.model import SlotVaeModel
 from compogen.families.unstructured.modules import FlatDecoder, FlatEncoder
+from compogen.nn.protocols import Layout
+from compogen.nn.slot_encoders import FIRST_LOG_VARIANCE
 from compogen.runs.stages import Stage
 
 PRESETS: dict[str, Any] = {
@@ -21,6 +23,7 @@ PRESETS: dict[str, Any] = {
     "paper-g-unstructured": VAE_PRESETS["paper-g-vae"]
     | {
         "encoder": {"kind": "flat", "width": 64},
+        "encoder.log_variance": FIRST_LOG_VARIANCE,
         "decoder": {"kind": "flat", "width": 64},
         "published_search": {"steps": 750},
     },
@@ -32,7 +35,7 @@ class UnstructuredModel(SlotVaeModel):
 
     @classmethod
     def owns(cls, config: Any) -> bool:
-        return bool(config.encoder.kind == "flat")
+        return bool(config.decoder.kind == "flat")
 
     @classmethod
     def refusal(cls, config: Any, stage: Stage) -> str:
@@ -40,11 +43,14 @@ class UnstructuredModel(SlotVaeModel):
 
     @property
     def shape(self) -> tuple[int, int]:
-        return 1, self.slots * self.config.dim
+        return (1, self.slots * self.config.dim) if self.config.encoder.kind == "flat" else super().shape
 
-    def build(self) -> tuple[nn.Module, nn.Module]:
-        encoder, decoder = self.config.encoder, self.config.decoder
-        return (
-            FlatEncoder(self.size, encoder.width, encoder.hidden, self.shape[1]),
-            FlatDecoder(self.size, decoder.width, decoder.hidden, self.shape[1]),
-        )
+    def _build_encoder(self) -> nn.Module:
+        """Under an encoder of slots, the decoder reads them end to end."""
+        if (sizes := self.config.encoder).kind != "flat":
+            return super()._build_encoder()
+        return FlatEncoder(self.size, sizes.width, sizes.hidden, self.shape[1])
+
+    def _build_decoder(self, layout: Layout | None) -> nn.Module:
+        sizes = self.config.decoder
+        return FlatDecoder(self.size, sizes.width, sizes.hidden, self.slots * self.config.dim)

@@ -195,6 +195,11 @@ class VideoModel(Forecaster):
         return self.config.dynamics.context + 1 if self.config.dynamics.kind == "transformer" else self.config.window
 
     @property
+    def lead_in(self) -> int:
+        """The frames from which its decoder is trained to draw the next. With none, it draws the frame that it sees."""
+        return 0
+
+    @property
     def convolutions(self) -> list[Convolution]:
         return [Convolution(*layer) for layer in self.config.encoder.layers]
 

@@ -1,7 +1,7 @@
 """Figures and pictures of what a decoder draws."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 import torch
@@ -16,7 +16,7 @@ from compogen.pipeline.clips.prediction import Rollouts, Trials
 from compogen.pipeline.measures import Figures, known_means
 from compogen.report.colours import paint_masks
 from compogen.runs.exhibits import Gallery, Strip
-from compogen.training.clips import clip_starts, episode_lengths, sample_frames
+from compogen.training.clips import MOST_FRAMES, Clips, clip_starts, episode_lengths, read_clips, sample_frames
 from compogen.training.frames import frame_tensor, to_frames, to_labels
 
 Measures = Mapping[str, Callable[[Tensor, Tensor], np.ndarray]]
@@ -24,18 +24,30 @@ SHOWN = 6
 FILM_FRAMES = 11
 
 
-def autoencode(model: VideoModel, images: Tensor) -> Decoded:
-    assert model.network.decoder is not None
-    return model.network.decoder(model.network.encoder(images))
+def redraw(model: VideoModel, clips: Clips) -> Decoded:
+    """The last frame of each clip, by the path that the decoder was trained on."""
+    network = model.network
+    assert network.decoder is not None
+    if clips.frames.shape[1] == 1:
+        return network.decoder(network.encoder(clips.frames[:, 0]))
+    return network.decoder(network.predict(network.encode(clips.frames[:, :-1]), clips.actions)[:, -1])
+
+
+def _sampled_clips(model: VideoModel, dataset: Dataset, split: str, most: int = MOST_FRAMES) -> Iterator[Clips]:
+    length = min(model.lead_in + 1, int(episode_lengths(dataset, split).max()))
+    starts, at_once = sample_frames(dataset, split, most, length), max(SHOWN, model.batch // length)
+    for first in range(0, len(starts), at_once):
+        yield read_clips(dataset, starts[first : first + at_once], length, model.size, model.device)
 
 
 @torch.no_grad()
 def reconstruction_scores(
-    model: VideoModel, dataset: Dataset, draw: Callable[[Tensor], Decoded], measures: Measures, split: str
+    model: VideoModel, dataset: Dataset, draw: Callable[[Clips], Decoded], measures: Measures, split: str
 ) -> Figures:
     found = defaultdict(list)
-    for indices, images in model.frames(dataset, sample_frames(dataset, split)):
-        values, masks, _ = draw(images)
+    for clips in _sampled_clips(model, dataset, split):
+        (values, masks, _), images = draw(clips), clips.frames[:, -1]
+        indices = clips.starts.cpu().numpy() + clips.frames.shape[1] - 1
         for name, measure in measures.items():
             found[name].append(measure(values.clamp(0, 1), images))
         if masks is not None and dataset.masks is not None:
@@ -85,8 +97,8 @@ def reconstruction_film(model: VideoModel, dataset: Dataset) -> Gallery:
 
 @torch.no_grad()
 def reconstruction_gallery(model: VideoModel, dataset: Dataset, split: str) -> Gallery:
-    images = frame_tensor(dataset.frames[sample_frames(dataset, split, SHOWN)], model.size, model.device)
-    values, masks, _ = autoencode(model, images)
+    (clips,) = _sampled_clips(model, dataset, split, SHOWN)
+    (values, masks, _), images = redraw(model, clips), clips.frames[:, -1]
     strips = [Strip.of("frame", _pictures(images)), Strip.of("decoded", _pictures(values))]
     if masks is not None:
         strips.append(Strip.of("slots", paint_masks(masks.cpu().numpy())))

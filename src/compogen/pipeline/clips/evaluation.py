@@ -14,7 +14,7 @@ from compogen.metrics.ranking import has_collapsed
 from compogen.metrics.reconstruction import SMALLEST_LPIPS_SIDE, lpips, lpips_network, mse, psnr, ssim
 from compogen.metrics.separability import FEWEST_PAIRS, object_separability
 from compogen.nn.protocols import Decoded
-from compogen.pipeline.clips import decoding
+from compogen.pipeline.clips import decoding, recovering
 from compogen.pipeline.clips.prediction import held_out_trials, roll_out
 from compogen.pipeline.clips.probing import heatmap, pair_changes, similarities, unseen_pairs, usable_pairs
 from compogen.pipeline.measures import Figures, Findings, as_rows, split_names
@@ -65,6 +65,8 @@ def evaluate_clips(job: Job) -> Findings:
             found.notes.append(f"The {methods[0].name} model has no dynamics, so there are no hits.")
         if model.network.decoder is not None:
             _score_reconstruction(found, models, dataset)
+        if dataset.states is not None:
+            _score_states(found, models, dataset)
     _score_pairs(found, models, dataset)
 
     found.rows.sort(key=lambda row: row["method"] in BASELINES)
@@ -114,14 +116,28 @@ def _score_reconstruction(found: VideoFindings, models: Models, dataset: Dataset
         except CompogenError as error:
             found.notes.append(f"There is no LPIPS score. {error}")
     mean = model.mean_frame(dataset)
-    draws: dict[str, Any] = {method: partial(decoding.autoencode, one) for method, one in models.items()}
-    draws[MEAN_FRAME] = lambda images: Decoded(mean.expand_as(images))
+    draws: dict[str, Any] = {method: partial(decoding.redraw, one) for method, one in models.items()}
+    draws[MEAN_FRAME] = lambda clips: Decoded(mean.expand_as(clips.frames[:, -1]))
+    if model.lead_in:
+        found.notes.append("Each frame is decoded from its predicted code, since the decoder is trained on no other.")
     for split in found.splits:
         for method, draw in draws.items():
             scores = decoding.reconstruction_scores(model, dataset, draw, measures, split)
             found.add(method, split, scores, resolution=list(model.size))
         found.galleries.append(decoding.reconstruction_gallery(model, dataset, split))
     found.film = found.film or decoding.reconstruction_film(model, dataset)
+
+
+def _score_states(found: VideoFindings, models: Models, dataset: Dataset) -> None:
+    scores = {method: recovering.recoverabilities(model, dataset) for method, model in models.items()}
+    for method, figures in scores.items():
+        found.add(method, "id", figures)
+    if last := [figures for method, figures in scores.items() if method != UNTRAINED][-1]:
+        found.warnings += filter(None, [recovering.missing_objects(last)])
+        found.notes.append(
+            "Recoverability is the R² of a linear probe for an object's place. It is low for all objects where they, "
+            "or the slots, have no fixed order."
+        )
 
 
 def _score_pairs(found: VideoFindings, models: Models, dataset: Dataset) -> None:
