@@ -61,7 +61,7 @@ def davis(folder: Path, /, slots: int = SLOTS) -> None:
         _show(clip.name, [_scores([moment.picture for moment in open_video(clip)], truth, encoder)])
 
 
-def rigid(seeds: tuple[int, ...] = (0, 1, 2), episodes: int = 2, resolution: int = 128, slots: int = SLOTS) -> None:
+def rigid(seeds: tuple[int, ...] = (0, 1, 2), episodes: int = 6, resolution: int = 128, slots: int = SLOTS) -> None:
     encoder, world, clips = _encoder(slots), rigid_varied(resolution), []
     for seed in seeds:
         rng = np.random.default_rng(seed)

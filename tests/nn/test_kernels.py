@@ -17,7 +17,9 @@ def only(monkeypatch):
     return choose
 
 
-@pytest.mark.parametrize(("kernel", "tolerance"), [(kernels.packed, 1e-5), (kernels.bfloat16, 0.02)])
+@pytest.mark.parametrize(
+    ("kernel", "tolerance"), [(kernels.packed, 1e-5), (kernels.bfloat16, 0.02), (kernels.int8, 0.03)]
+)
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
 @torch.no_grad()
 def test_a_kernel_computes_what_the_layers_do(kernel, tolerance, layout, only):

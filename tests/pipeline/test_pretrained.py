@@ -150,3 +150,10 @@ def test_a_run_refuses_a_base_whose_weights_have_changed(checkpoint, scenes, tin
     (Path(checkpoint("Dinov2")) / "model.safetensors").replace(Path(folder) / "model.safetensors")
     with pytest.raises(CompogenError, match="not those that this run was trained on"):
         compogen.load(tmp_path)
+
+
+@pytest.mark.parametrize("preset", ["paper-g-vae", "paper-g-supervised"])
+@pytest.mark.parametrize("patch", [14, 16])
+def test_a_paper_size_preset_shows_any_base_224_pixels(preset, patch, scenes, tmp_path):
+    (tmp_path / "config.json").write_text(f'{{"model_type": "dinov2", "patch_size": {patch}}}')
+    assert configure(preset, scenes, 0, None, {"encoder.base": str(tmp_path)}).encoder.grid * patch == 224

@@ -1,8 +1,13 @@
+from types import SimpleNamespace
+
 import pytest
 import torch
 
+import compogen
 from compogen import CompogenError
-from compogen.support.cache import cache_key, cached
+from compogen.cli.main import main
+from compogen.data import import_dataset
+from compogen.support.cache import cache_folder, cache_key, cached, stored_bytes
 from tests.damage import flip
 
 
@@ -28,3 +33,18 @@ def test_a_cache_that_cannot_be_written_says_how_to_move_it(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(CompogenError, match="COMPOGEN_CACHE"):
         cached(tmp_path / "file", "key", lambda: {"value": torch.ones(1)})
+
+
+def test_the_command_gives_the_size_and_clears_only_what_is_its_own(capsys):
+    cached(cache_folder() / "photographs", "ab", lambda: {"values": torch.zeros(500_000)})
+    (cache_folder() / "thesis.tex").write_text("mine")
+    main(["cache", "--clear"])
+    assert ": 2 MB" in capsys.readouterr().out and [path.name for path in cache_folder().iterdir()] == ["thesis.tex"]
+
+
+def test_a_run_that_would_fill_the_disk_is_refused_before_it_encodes(snapshots, small_photo, tmp_path, monkeypatch):
+    data = import_dataset(snapshots, tmp_path / "data")
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=100_000))
+    with pytest.raises(CompogenError, match="cache --clear"):
+        compogen.train("photo", data, tmp_path / "run", settings=small_photo)
+    assert not stored_bytes(cache_folder())

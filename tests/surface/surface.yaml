@@ -22,6 +22,7 @@ calls:
   compogen audit: [encoders, /, '*', data, out, features='auto', grid=None, train_images=None, val_images=None,
     test_images=None, pairs=None, steps=None, seed=0, device='auto', role='auto', classes=None, masks=None, swapped_images=None,
     size=None, normalisation=None, backbone=None, max_gap=None]
+  compogen cache: ['*', clear=False]
   compogen data compose: ['*', objects, backgrounds, out, layout='anchored', size=12000, seed=0, resolution=None,
     by='background']
   compogen data import: [path, /, '*', out, objects=(), textures=(), background=None, resolution=None, seed=0, kind=None,
@@ -46,7 +47,7 @@ calls:
     device='auto']
   compogen replay: [run, /, '*', variant='ours', data=None, device='auto', code=()]
   compogen report: [runs, /, '*', out=None, code=()]
-  compogen segment: [images, /, '*', out, slots=7, kind=None, cutouts=False, coco=False, backbone='facebook/dinov2-with-registers-small',
+  compogen segment: [images, /, '*', out, slots=7, kind=None, cutouts=False, coco=False, fast=False, backbone='facebook/dinov2-with-registers-small',
     device='auto']
   compogen study: [studies=(), /, '*', out=None, scale=None, executor='local', dry_run=False, list=False, workers=None,
     slurm=(), device='auto', code=()]
@@ -111,7 +112,7 @@ calls:
   compogen.register_family: [name]
   compogen.repair: [model, data, out, '*', classes=None, seed=0, settings=None, device='auto']
   compogen.replay_run: [run, '*', variant='ours', data=None, device='auto']
-  compogen.segment: [images, out=None, '*', slots=7, kind=None, cutouts=False, coco=False, backbone='facebook/dinov2-with-registers-small',
+  compogen.segment: [images, out=None, '*', slots=7, kind=None, cutouts=False, coco=False, fast=False, backbone='facebook/dinov2-with-registers-small',
     device='auto']
   compogen.study: [studies, out, '*', scale=None, executor='local', dry_run=False, workers=None, slurm=None, device='auto']
   compogen.theory.PolynomialDecoder: [resolution, slots, dim, degree, hidden, channels=3, '*', rank=64]
@@ -204,25 +205,31 @@ names:
   fields of Tracks: [boxes, count, cuts, frames]
   presets for images: [cross-attention, features, layered, paper-g-supervised, paper-g-unstructured, paper-g-vae,
     polynomial, pretrained, supervised, unstructured]
-  presets for photographs: [photo]
+  presets for photographs: [dinosaur, paper-dinosaur, photo]
   presets for real video: [tracked-dynamics]
   presets for videos: [ae, crl, cswm, cwm, layered-dynamics, paper-p-ae, paper-p-crl, paper-p-cswm, paper-p-cwm,
     paper-p-seq-ae, paper-p-slot-attention, paper-p-slot-decoder, seq-ae, slot-attention, slot-decoder]
   settings for audit: [encoders, features, grid, kind, pairs, seed, steps, test_images, train_images, val_images]
   'settings for audit: features': [auto, flat, patches, slots]
   'settings for audit: kind': [audit]
-  settings for images: [decoder.degree, decoder.depth, decoder.head_dim, decoder.heads, decoder.hidden, decoder.kind,
-    decoder.target, decoder.width, dim, encoder.background_dim, encoder.base, encoder.depth, encoder.expansion,
-    encoder.grid, encoder.heads, encoder.hidden, encoder.kind, encoder.lora, encoder.slot_depth, encoder.stem, encoder.width,
-    encoder.window, flagged, kind, layers.area_cost, layers.canvas, layers.colour, layers.noise, layers.object_cost,
-    layers.outline, layers.pattern, layers.presence, layers.spare_slots, layers.texture_dim, loss.cross_slot, loss.cross_slot_order,
-    loss.error, loss.foreground, loss.groups, loss.kl, loss.penalty, loss.pixel_share, loss.ramp, loss.saliency,
-    micro_batch, objective, preset, published_replay.batch, published_replay.learning_rate, published_replay.steps,
-    published_search.entropy_weight, published_search.learning_rate, published_search.steps, readout_steps, replay.batch,
-    replay.learning_rate, replay.real, replay.reuse, replay.steps, resolution, search.learning_rate, search.left_alone,
-    search.pixel_share, search.prior_weight, search.proposals, search.prototypes, search.steps, seed, slots, test_images,
-    theory_images, training.batch, training.clip, training.final_rate, training.learning_rate, training.optimiser,
-    training.steps, training.warmup]
+  settings for dinosaur: [backbone, decoder.depth, decoder.hidden, dim, flagged, grid, iterations, kind, preset,
+    readout.ridge, readout.sharpness, seed, slots, test_images, train_images, training.batch, training.clip, training.final_rate,
+    training.learning_rate, training.optimiser, training.steps, training.warmup]
+  'settings for dinosaur: kind': [dinosaur]
+  'settings for dinosaur: training.optimiser': [adam, muon]
+  settings for images: [augment, decoder.degree, decoder.depth, decoder.head_dim, decoder.heads, decoder.hidden,
+    decoder.kind, decoder.target, decoder.width, dim, encoder.background_dim, encoder.base, encoder.depth, encoder.expansion,
+    encoder.grid, encoder.heads, encoder.hidden, encoder.kind, encoder.log_variance, encoder.lora, encoder.slot_depth,
+    encoder.stem, encoder.width, encoder.window, flagged, kind, layers.area_cost, layers.canvas, layers.colour,
+    layers.noise, layers.object_cost, layers.outline, layers.pattern, layers.presence, layers.spare_slots, layers.texture_dim,
+    loss.cross_slot, loss.cross_slot_order, loss.error, loss.foreground, loss.groups, loss.kl, loss.penalty, loss.pixel_share,
+    loss.ramp, loss.saliency, micro_batch, objective, preset, published_replay.batch, published_replay.learning_rate,
+    published_replay.steps, published_search.entropy_weight, published_search.learning_rate, published_search.steps,
+    readout_steps, replay.batch, replay.learning_rate, replay.real, replay.reuse, replay.steps, resolution, search.learning_rate,
+    search.left_alone, search.pixel_share, search.prior_weight, search.proposals, search.prototypes, search.steps,
+    seed, slots, test_images, theory_images, training.batch, training.clip, training.final_rate, training.learning_rate,
+    training.optimiser, training.steps, training.warmup]
+  'settings for images: augment': [copy-paste, 'off', usual]
   'settings for images: decoder.kind': [cross-attention, flat, layered, polynomial]
   'settings for images: decoder.target': [features, pixels]
   'settings for images: encoder.kind': [flat, glimpse, groups, layered, slot-attention, transformer]
@@ -236,18 +243,18 @@ names:
     search.edge_steps, seed, slots, test_images, train_images]
   'settings for photo: kind': [photo]
   settings for tracked: [backbone, context, contrastive.channels, contrastive.context, contrastive.dim, contrastive.grid,
-    contrastive.hidden, contrastive.loss.anchor, contrastive.loss.margin, contrastive.loss.scale, contrastive.loss.shift,
-    dynamics.dropout, dynamics.width, horizon, kind, pairs.objects, pairs.scenes, patches.fewest, patches.most,
-    patches.side, preset, seed, slots, test_frames, train_frames, training.batch, training.clip, training.final_rate,
+    contrastive.hidden, contrastive.loss.anchor, contrastive.loss.hard, contrastive.loss.margin, contrastive.loss.scale,
+    contrastive.loss.shift, dynamics.dropout, dynamics.width, horizon, kind, pairs.objects, pairs.scenes, patches.fewest,
+    patches.most, patches.side, preset, seed, slots, test_frames, train_frames, training.batch, training.clip, training.final_rate,
     training.learning_rate, training.optimiser, training.steps, training.warmup]
   'settings for tracked: contrastive.loss.anchor': [prediction, state]
   'settings for tracked: kind': [tracked]
   'settings for tracked: training.optimiser': [adam, muon]
   settings for videos: [candidates, decoder.dim, decoder.layers, decoder.mean_frame, decoder.output, dim, dynamics.context,
     dynamics.depth, dynamics.heads, dynamics.hidden, dynamics.kind, dynamics.width, encoder.batch_norm, encoder.hidden,
-    encoder.iterations, encoder.layers, encoder.maps, frozen, horizon, images, kind, loss.anchor, loss.margin, loss.scale,
-    loss.shift, method, preset, resolution, seed, slots, training.batch, training.clip, training.final_rate, training.learning_rate,
-    training.optimiser, training.steps, training.warmup, window]
+    encoder.iterations, encoder.layers, encoder.maps, frozen, horizon, images, kind, loss.anchor, loss.hard, loss.margin,
+    loss.scale, loss.shift, method, preset, resolution, seed, slots, training.batch, training.clip, training.final_rate,
+    training.learning_rate, training.optimiser, training.steps, training.warmup, window]
   'settings for videos: dynamics.kind': [graph, mlp, transformer]
   'settings for videos: kind': [videos]
   'settings for videos: loss.anchor': [prediction, state]

@@ -14,6 +14,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 import compogen
 from compogen.families.images.model import ImageModel
+from compogen.families.photo.encoder import SceneEncoder
 from compogen.nn.video.world_model import WorldModel
 from compogen.training.loop import Step
 
@@ -87,8 +88,17 @@ def learn_video(videos, out):
     return compogen.learn(videos, out, steps=6, settings=VIDEO, device="cpu")
 
 
+def on_photographs(files, data, settings, out):
+    """The rows of `learn`, and how many pictures this process took apart in it and in `segment`."""
+    with mock.patch.object(SceneEncoder, "_find", autospec=True, side_effect=SceneEncoder._find) as find:
+        rows = compogen.learn(data, out / "photo", settings=settings, steps=4, device="cpu")
+        learning = find.call_count
+        compogen.segment(files, out / "masks", coco=True, fast=True, backbone=settings["backbone"], device="cpu")
+    return rows, learning, find.call_count - learning
+
+
 @mock.patch("compogen.report.page._panels", lambda *_: [])  # they take longer to draw than all the training
-def main(images, videos, tiny, out):
+def main(images, videos, tiny, out, photographs):
     rank, written, report = int(os.environ["RANK"]), [], {}
 
     def watch(event, arguments):
@@ -129,8 +139,10 @@ def main(images, videos, tiny, out):
         compogen.train("cwm", videos, out / "cwm", steps=1, device="cpu")
     except compogen.CompogenError as error:
         report["refusal"] = str(error)
-    torch.save(report | {"written": written}, out.parent / f"report-{rank}")
+    report["written"] = list(written)  # every process writes masks
+    report["photographs"] = on_photographs(out=out, **photographs)
+    torch.save(report, out.parent / f"report-{rank}")
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], sys.argv[2], json.loads(sys.argv[3]), Path(sys.argv[4]))
+    main(sys.argv[1], sys.argv[2], json.loads(sys.argv[3]), Path(sys.argv[4]), json.loads(sys.argv[5]))

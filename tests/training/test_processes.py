@@ -14,13 +14,14 @@ from safetensors.torch import load_file
 
 import compogen
 from compogen import CompogenError
+from compogen.data import import_dataset
 from compogen.runs.folder import Run
 from compogen.worlds.video.shapes import shapes
 from compogen.worlds.video.world import write_world
 from tests.training import launched_jobs as jobs
 
 
-def launch(*arguments):
+def launch(*arguments, cache):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
@@ -28,11 +29,11 @@ def launch(*arguments):
     options = f"--multi_gpu --num_processes 2 --main_process_ip 127.0.0.1 --main_process_port {port}"
     command = [sys.executable, "-m", "accelerate.commands.launch", *options.split(), *map(str, arguments)]
     loopback = {"GLOO_SOCKET_IFNAME": socket.if_indextoname(1), "OMP_NUM_THREADS": "1"}
-    subprocess.run(command, env=os.environ | loopback, check=True, timeout=600)
+    subprocess.run(command, env=os.environ | loopback | {"COMPOGEN_CACHE": str(cache)}, check=True, timeout=600)
 
 
 @pytest.fixture(scope="module")
-def launched(scenes, tiny, tmp_path_factory):
+def launched(scenes, tiny, snapshots, small_photo, tmp_path_factory):
     pytest.importorskip("accelerate")
     torch.set_num_threads(1)
     root = tmp_path_factory.mktemp("launched")
@@ -43,9 +44,11 @@ def launched(scenes, tiny, tmp_path_factory):
     compogen.train("layered", scenes, one / "scored", steps=10, settings=settings)
     for copy in one / "replayed", two / "replayed", two / "scored":
         shutil.copytree(one / "scored", copy)
-    launch(jobs.__file__, scenes.path, videos, json.dumps(tiny), two)
+    files, data = [str(snapshots / f"{number}.png") for number in range(5)], import_dataset(snapshots, root / "photos")
+    photographs = {"files": files, "data": str(data.path), "settings": small_photo}
+    launch(jobs.__file__, scenes.path, videos, json.dumps(tiny), two, json.dumps(photographs), cache=root / "cache")
     reports = [torch.load(root / f"report-{rank}") for rank in (0, 1)]
-    return SimpleNamespace(one=one, two=two, videos=videos, reports=reports)
+    return SimpleNamespace(one=one, two=two, videos=videos, reports=reports, photographs=photographs)
 
 
 def test_two_processes_take_the_gradients_of_one(launched, scenes, tiny):
@@ -71,6 +74,19 @@ def test_evaluation_divides_the_images_and_counts_each_once(launched):
     assert (inferred, first["inferred"], second["inferred"]) == (4 * [7, 7, 3], 4 * [7, 3], 4 * [7])
     assert first["video rows"] == second["video rows"]
     assert first["video rows"] == compogen.evaluate(launched.two / "stopped")
+
+
+@pytest.mark.usefixtures("no_report")
+def test_photographs_are_divided_and_give_the_same_rows_and_files(launched):
+    rows, learning, _ = jobs.on_photographs(out=launched.one, **launched.photographs)
+    first, second = (report["photographs"] for report in launched.reports)
+    assert first[0] == second[0] == rows
+    assert max(first[1], second[1]) < 0.6 * learning and (first[2], second[2]) == (3, 2)
+    one, two = (
+        {path.relative_to(out): path.read_bytes() for path in out.glob("masks/**/*.*")}
+        for out in (launched.one, launched.two)
+    )
+    assert one == two and len(one) == 12
 
 
 def test_only_the_first_process_writes(launched):

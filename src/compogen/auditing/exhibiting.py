@@ -102,7 +102,8 @@ def leaning_galleries(
 
 
 def replay_gallery(viewer: Viewer, scenes: Sequence[Scene]) -> Gallery:
-    shown = [scenes[place] for place in _spread(len(scenes))]
+    places = np.random.default_rng(0).permutation(len(scenes))  # classes take turns, so even steps could show one
+    shown = [scenes[place] for place in places[_spread(len(scenes))]]
     strips = [
         _strip(viewer, "object from", [Scene("real", scene.source) for scene in shown]),
         _strip(viewer, "background from", [Scene("real", scene.host) for scene in shown]),

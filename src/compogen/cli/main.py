@@ -30,9 +30,10 @@ COMMANDS = {
     "align": ("run_commands", "align", "measure how far the codes of two runs agree"),
     "report": ("run_commands", "report", "write the report of each run again, and audits side by side"),
     "verify": ("verify_command", "verify", "check every stored byte of a dataset or a run"),
+    "cache": ("cache_command", "cache", "show the size of the cache of features, or clear it"),
 }
 # The others take --code, since they build a world or open a run.
-WITHOUT_CODE = "data compose", "data import", "data split", "data show", "audit", "repair", "segment", "verify"
+WITHOUT_CODE = "data compose", "data import", "data split", "data show", "audit", "repair", "segment", "verify", "cache"
 
 
 def function_of(name: str) -> Callable[..., None]:

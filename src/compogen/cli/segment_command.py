@@ -14,6 +14,7 @@ def segment(
     kind: Literal["images", "videos"] | None = None,
     cutouts: bool = False,
     coco: bool = False,
+    fast: bool = False,
     backbone: str = "facebook/dinov2-with-registers-small",
     device: str = "auto",
 ) -> None:
@@ -28,17 +29,21 @@ def segment(
             follow one another are a video.
         cutouts: Also write each object as a PNG with transparency.
         coco: Also write the masks as COCO JSON.
+        fast: Look at fewer patches, and in lower precision where this processor is faster so. Masks are coarser.
         backbone: A DINOv2, as a Hub name or a folder.
         device: auto, cpu, cuda or mps.
     """
     from compogen.families.photo.segmenting import Segmentation, segmentations
+    from compogen.support.processes import from_each, together
 
     counts, videos = [], []
-    for found in segmentations(images, out, slots, cutouts, coco, backbone, device, kind):
+    for found in segmentations(images, out, slots, cutouts, coco, backbone, device, kind, fast):
         if isinstance(found, Segmentation):
             counts.append(found.count)
         else:
             videos.append((found.count, found.frames, len(found.cuts)))
+    with together(device):
+        counts = [count for share in from_each(counts) for count in share]
     if videos:
         if still := sum(not video[0] for video in videos):
             print(f"Warning: no object was found in {counted(still, 'video')}, whose masks are all 0.")

@@ -17,13 +17,12 @@ from compogen.data.tables import FORMULA, label_key, write_table
 from compogen.support.files import new_folder, write_json
 
 Write = Callable[[np.ndarray, Image.Image | None], None]
+Entry = tuple[dict[str, object], dict[str, Any], list[dict[str, Any]]]  # a row, and what COCO says of its picture
 OVERLAY_SIDE = 1024
 LONGEST_STEM = 230  # bytes, which leaves room for an ending within 255
 
 
 class MaskFolder:
-    """Made by `mask_folder`."""
-
     def __init__(self, folder: Path, overlays: bool, cutouts: bool, coco: bool) -> None:
         self._folder, self._overlays, self._cutouts, self._coco = folder, overlays, cutouts, coco
         self._rows: list[dict[str, object]] = []
@@ -88,7 +87,16 @@ class MaskFolder:
         image.save(self._folder / name, quality=90)
         return name
 
-    def _finish(self) -> None:
+    def written(self) -> dict[int, Entry]:
+        """By their place, for another process that has reserved the same names."""
+        entries = zip(self._rows, self._images, self._annotations, strict=True)
+        return {place: entry for place, entry in enumerate(entries) if "height" in entry[1]}
+
+    def adopt(self, entries: dict[int, Entry]) -> None:
+        for place, entry in entries.items():
+            self._rows[place], self._images[place], self._annotations[place] = entry
+
+    def finish(self) -> None:
         columns = list(dict.fromkeys(chain(*self._rows)))
         write_table(self._folder / "index.csv", columns, ([row.get(one, "") for one in columns] for row in self._rows))
         if self._coco:
@@ -121,4 +129,4 @@ def mask_folder(out: Path, overlays: bool = False, cutouts: bool = False, coco: 
     with new_folder(out) as folder:
         masks = MaskFolder(folder, overlays, cutouts, coco)
         yield masks
-        masks._finish()
+        masks.finish()

@@ -8,9 +8,8 @@ from PIL import Image, ImageDraw, ImageFont
 
 from compogen.data.annotations import Annotation, resized
 
-SLOT_COLOURS = np.array(
-    [(255, 128, 0), (0, 190, 255), (255, 50, 130), (0, 210, 140), (255, 235, 60), (170, 100, 255), (255, 255, 255)]
-)
+_HEX = "ff8000 00beff ff3282 00d28c ffeb3c aa64ff ffffff e61414 2846ff 96ff00 ffaad2 008282 a06428 e600ff 96fff0"
+SLOT_COLOURS = np.reshape(list(bytes.fromhex(_HEX)), (-1, 3))
 SHOWN_SIDE = 320  # in a notebook
 TINT, BACKGROUND_LIGHT = 0.35, 0.6
 

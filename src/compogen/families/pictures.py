@@ -59,9 +59,9 @@ class PictureModel(Model):
     @abstractmethod
     def baselines(self, train: Examples) -> list[Baseline]: ...
 
-    @abstractmethod
     def replayed_scenes(self, examples: Examples, count: int) -> list[tuple[Image.Image, Image.Image, Image.Image]]:
         """For the report: the object's picture, the background's, and the scene made of them."""
+        return []
 
     def arrays(self, dataset: Dataset, frames: np.ndarray, search: bool) -> Iterator[dict[str, np.ndarray]]:
         for found in self.predictions(Examples(dataset, frames), search):

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from compogen.families.autoencoder.model import AutoencoderModel
 from compogen.families.contrastive.model import ContrastiveModel
+from compogen.families.dinosaur.model import DinosaurModel
 from compogen.families.images.model import ImageModel
 from compogen.families.interface import Model
 from compogen.families.layered.model import LayeredModel
@@ -26,6 +27,7 @@ FLAGS = "code", "config", "data", "device", "help", "out", "settings", "steps"  
 # Of two that offer a default for some data, the first is preferred.
 BUILT_IN: tuple[Family, ...] = (
     PhotoModel,
+    DinosaurModel,
     LayeredModel,
     SlotVaeModel,
     SupervisedModel,

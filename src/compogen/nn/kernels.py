@@ -35,8 +35,25 @@ def bfloat16(weight: Tensor, bias: Tensor | None) -> Product:
     return lambda inputs: product(inputs.bfloat16()).float()
 
 
+def int8(weight: Tensor, bias: Tensor | None) -> Product:
+    """With a scale for each output and for each token, since a few tokens are far larger than the rest."""
+    whole_weights, weight_steps = _rounded(weight)
+
+    def product(inputs: Tensor) -> Tensor:
+        whole, steps = _rounded(inputs.flatten(0, -2))
+        sums = torch._int_mm(whole, whole_weights.T).float().mul_(steps).mul_(weight_steps.T)
+        return (sums if bias is None else sums.add_(bias)).unflatten(0, inputs.shape[:-1])
+
+    return product
+
+
+def _rounded(rows: Tensor) -> tuple[Tensor, Tensor]:
+    steps = rows.abs().amax(dim=1, keepdim=True).clamp_(min=1e-12) / 127
+    return (rows / steps).round_().to(torch.int8), steps
+
+
 EXACT: tuple[Kernel, ...] = plain, packed
-ROUGH: tuple[Kernel, ...] = (*EXACT, bfloat16)
+ROUGH: tuple[Kernel, ...] = (*EXACT, bfloat16, int8)
 
 
 def _seconds(kernel: Kernel, limit: float) -> float:

@@ -21,7 +21,7 @@ from compogen.training.footprint import weighing
 
 # By what a family sees. Each is told whether the published methods are wanted.
 SCORERS: dict[str, Callable[[Job, bool], Findings]] = {
-    "pictures": lambda job, _: by_first(evaluate_pictures, job),
+    "pictures": lambda job, _: evaluate_pictures(job),
     "frames": evaluate_frames,
     "clips": lambda job, _: by_first(evaluate_clips, job),
     "footage": lambda job, _: by_first(evaluate_footage, job),

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import shutil
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -12,11 +13,32 @@ from compogen.support.errors import CompogenError
 from compogen.support.tensor_files import DamagedTensors, load_checked, save_checked
 
 Tensors = dict[str, Tensor]
+PARTS = "photographs", "classifiers", "features", "tracks"  # its folders
 
 
 def cache_folder() -> Path:
     chosen = os.environ.get("COMPOGEN_CACHE")
     return Path(chosen) if chosen else Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "compogen"
+
+
+def stored_bytes(folder: Path) -> int:
+    """What its files take on disk, which for a sparse one is less than its length."""
+    total = 0
+    for path in folder.rglob("*"):
+        with suppress(OSError):  # another command may be replacing it
+            found = path.stat()
+            total += min(found.st_size, 512 * getattr(found, "st_blocks", found.st_size)) if path.is_file() else 0
+    return total
+
+
+def require_room(folder: Path, needed: float) -> None:
+    """Before work that would keep that many bytes there. What the folder holds already may be that very work."""
+    free = shutil.disk_usage(next(one for one in (folder, *folder.absolute().parents) if one.exists())).free
+    if needed > free and needed > free + stored_bytes(folder):
+        raise CompogenError(
+            f"The cache {folder} needs about {needed / 1e9:,.2f} GB, and its disk has {free / 1e9:,.2f} GB free. Make "
+            "room, as with `compogen cache --clear`, set COMPOGEN_CACHE to another folder, or use fewer pictures."
+        )
 
 
 def cache_key(*sources: object) -> str:

@@ -6,11 +6,12 @@ Outside `together`, and wherever there is only one process, each function here d
 import atexit
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import timedelta
 from functools import cache
+from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
 import torch
@@ -21,6 +22,8 @@ from compogen.support.extras import require
 from compogen.support.launch import is_follower, launched_processes
 
 T = TypeVar("T")
+Item = TypeVar("Item")
+RESULTS_AT_ONCE = 32
 # The first process may calibrate or score for hours while the others wait. One that dies is noticed at once.
 LONGEST_WAIT = timedelta(days=7)
 
@@ -94,6 +97,16 @@ def from_each(value: T) -> list[T]:
         with communicating():
             distributed.all_gather_object(values, value, team().messages)
     return values
+
+
+def divided_map(work: Callable[[Iterable[Item]], Iterator[T]], items: Iterable[Item]) -> Iterator[T]:
+    """`work` gives a small result for each item. Each process does its share, and all get all results, in order."""
+    if team().size == 1:
+        yield from work(items)
+        return
+    own = work(islice(items, team().rank, None, team().size))
+    while any(parts := from_each(list(islice(own, RESULTS_AT_ONCE)))):
+        yield from (part[place] for place in range(len(parts[0])) for part in parts if place < len(part))
 
 
 def in_any(flag: bool) -> bool:

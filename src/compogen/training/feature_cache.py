@@ -11,7 +11,7 @@ from torch import Tensor
 
 from compogen.data.dataset import Dataset
 from compogen.nn.pretrained import PretrainedBackbone
-from compogen.support.cache import cache_folder
+from compogen.support.cache import cache_folder, require_room
 from compogen.support.files import needing_room, say_if_held
 from compogen.support.progress import progress
 from compogen.training.batches import Rows
@@ -59,6 +59,7 @@ class CachedFeatures:
             with rows.open("rb") as file:
                 missing = [one for one in asked if not _is_sound(file, one, row_bytes, stored[one])]
             if missing:
+                require_room(folder, len(asked) * row_bytes)
                 self._compute(backbone, dataset, np.array(missing), rows, marks)
         self._rows = np.memmap(rows, np.float16, "r", shape=shape)
 

@@ -13,6 +13,7 @@ from pycocotools.coco import COCO
 import compogen
 from compogen.cli import segment_command
 from compogen.cli.main import main
+from compogen.families.photo.encoder import SceneEncoder
 
 
 @pytest.fixture(scope="module")
@@ -130,3 +131,26 @@ def test_a_broken_file_is_named_and_leaves_no_folder(snapshots, backbone, tmp_pa
 def test_the_command_and_the_function_have_the_same_defaults():
     command, function = (inspect.signature(one).parameters for one in (segment_command.segment, compogen.segment))
     assert all(command[name].default == function[name].default for name in function.keys() - {"out"})
+
+
+def test_a_stopped_command_goes_on_with_the_pictures_that_are_left(snapshots, backbone, tmp_path, monkeypatch):
+    files, find, seen = [snapshots / f"{number}.png" for number in range(6)], SceneEncoder.without_close_up, []
+    whole = compogen.segment(files, backbone=backbone, fast=True)
+
+    def stopping(encoder, picture):
+        if len(seen) == stop:
+            raise KeyboardInterrupt
+        seen.append(picture)
+        return find(encoder, picture)
+
+    monkeypatch.setattr(SceneEncoder, "without_close_up", stopping)
+    stop = 4
+    with pytest.raises(KeyboardInterrupt):
+        compogen.segment(files, tmp_path / "out", backbone=backbone, fast=True)
+    assert not (tmp_path / "out").exists()
+    stop = None
+    resumed = compogen.segment(files, tmp_path / "out", backbone=backbone, fast=True)
+    assert len(seen) == 6 and [path.name for path in tmp_path.iterdir()] == ["out"]
+    for one, other, row in zip(whole, resumed, index_of(tmp_path / "out"), strict=True):
+        assert np.array_equal(Image.open(tmp_path / "out" / row["mask"]), one.mask)
+        assert np.array_equal(one.slots, other.slots)

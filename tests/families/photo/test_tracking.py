@@ -70,6 +70,7 @@ def linked(frames, masks):
         ([(RED, 2, 10, 3), (RED, 78, 20, -3)], None),  # twins cross
         ([(RED, 40, 10, 0), (BLUE, 2, 10, 3)], None),  # one hides the other wholly
         ([(RED, 34, 10, -1), (BLUE, 46, 14, 1)], None),  # they start as one blob
+        ([(RED, 20, 8, 1), (BLUE, 6, 24, 2)], None),  # one slides along the other, and they never part
         ([(RED, 2, 10, 2)], (30, 36)),  # a pole cuts it in two
         ([(RED, 2, 10, 3)], (30, 60)),  # a wall hides it
         ([(RED, 60, 4, 4), (BLUE, -50, 28, 4)], None),  # one leaves and one enters
@@ -81,6 +82,13 @@ def test_each_object_has_one_track(things, pole):
     scores = video_scores(labels, masks)
     assert scores["video-mbo"] > 0.85 and scores["id-switches"] == 0
     assert len(np.unique(labels)) == len(things) + 1
+
+
+def test_parts_that_travel_as_one_are_one_object_even_if_first_seen_apart():
+    frames, masks = film(44, (RED, 2, 4, 1), (BLUE, 2, 20, 1))
+    assert len(np.unique(linked(frames, masks))) == 2
+    masks[:8, 15:25] = 0  # a sign hides its middle
+    assert len(np.unique(linked(frames, masks))) == 2
 
 
 def test_objects_are_followed_under_a_moving_camera_and_a_cut_ends_their_tracks():

@@ -61,6 +61,13 @@ class Backbone:
         self.width, self.fingerprint = self.base.width, bytes(self.base.digest.tolist())
         accelerate(self._model.encoder, kernels)
 
+    def require_weights(self, stored: Tensor) -> None:
+        """`stored` is the `base.digest` that a run kept."""
+        if bytes(stored.tolist()) != self.fingerprint:
+            raise CompogenError(
+                f"The weights of {self.base.name} are not those that this run was trained on. Restore them."
+            )
+
     @torch.no_grad()
     def patches(self, picture: Image.Image, grid: Grid) -> Patches:
         tokens, count, layers = self._embed(picture, grid), grid[0] * grid[1], self._model.encoder.layer

@@ -1,5 +1,6 @@
 """From a picture to its masks and slots, with or without search."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,18 +12,20 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
+from compogen.data.dataset import Dataset
 from compogen.families.photo.backbone import Backbone, Grid, Patches, grid_of, scene_grid
 from compogen.families.photo.config import PhotoConfig
 from compogen.families.photo.decoder import Part, alone
 from compogen.families.photo.foreground import foreground
 from compogen.families.photo.grouping import group
 from compogen.families.photo.search import CELL, MaskSearch, smoothed, winners
-from compogen.support.cache import Tensors, cache_key, cached
+from compogen.support.cache import Tensors, cache_key, cached, require_room
 from compogen.support.threads import in_threads
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 RECIPE = 1  # in every cache key: raise it when the same settings come to give other results
+SIZED = 8  # pictures, from which the room for all is estimated
 LONGEST_SIDE = 1024
 BLANK_CONTRAST = 3  # grey levels
 MASK_REACH = 0.06  # the distance over which a patch takes on the slots of like patches
@@ -77,14 +80,25 @@ class SceneEncoder:
 
     def patches(self, picture: Image.Image) -> Patches:
         grid = scene_grid(picture, self.config.patches)
-        key = self._key("patches", picture, grid)
+        key = self.key("patches", picture, grid)
         return Patches(**cached(self.cache, key, lambda: self.backbone.patches(picture, grid)._asdict()))
+
+    def require_room(self, dataset: Dataset, pictures: int) -> None:
+        """In the cache, for that many of the dataset's."""
+        if self.cache is not None:
+            sampled = map(dataset.picture, np.linspace(0, len(dataset.frames) - 1, SIZED).astype(int).tolist())
+            counts = [math.prod(scene_grid(picture, self.config.patches)) for picture in sampled]
+            require_room(self.cache, pictures * sum(map(self._cached_bytes, counts)) / len(counts))
+
+    def _cached_bytes(self, patches: int) -> int:
+        """Features and distances in half precision, and two masks from before search and after it."""
+        return patches * (2 * (self.backbone.width + patches) + 4 * CELL**2)
 
     def __call__(self, picture: Image.Image, search: bool) -> Scene:
         picture = reduced(picture)
         settings = self.config.model_dump_json(include={"slots", "patches", "grouping", "search"})
         head = b"" if self.head is None else self.head.numpy().tobytes()
-        key = self._key("scene", picture, settings, head, search)
+        key = self.key("scene", picture, settings, head, search)
         return Scene(**cached(self.cache, key, lambda: self._take_apart(picture, search)))
 
     def without_close_up(self, picture: Image.Image) -> Scene:
@@ -102,7 +116,7 @@ class SceneEncoder:
             summary, features = self._encode(part.picture, grid)
             return {"views": torch.stack([summary, _pooled(torch.from_numpy(part.inside)[None], features, grid)[0]])}
 
-        key = self._key("views", part.picture, part.mask.tobytes(), self.config.patches)
+        key = self.key("views", part.picture, part.mask.tobytes(), self.config.patches)
         return cached(self.cache, key, compute)["views"]
 
     def close_up(self, part: Part) -> Tensor:
@@ -113,10 +127,10 @@ class SceneEncoder:
         most = min(3 * wanted, max(wanted / 4, cover.numel() / SMALLEST_CLOSE_UP_PATCH**2))
         grid = grid_of(picture, min(most, wanted / (CLOSE_UP_OUTLINE * float(cover.mean()))))
         shown = functional.adaptive_max_pool2d(cover[None], grid)[0] > 0.5
-        key = self._key("close-up", picture, grid, shown.numpy().tobytes())
+        key = self.key("close-up", picture, grid, shown.numpy().tobytes())
         return cached(self.cache, key, lambda: {"token": self._encode(picture, grid, shown)[0]})["token"]
 
-    def _key(self, name: str, picture: Image.Image, *settings: object) -> str:
+    def key(self, name: str, picture: Image.Image, *settings: object) -> str:
         return cache_key(RECIPE, name, self.backbone.fingerprint, picture.size, picture.tobytes(), *settings)
 
     def _encode(self, picture: Image.Image, grid: Grid, shown: Tensor | None = None) -> tuple[Tensor, Tensor]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -15,6 +16,7 @@ from compogen.families.photo.foreground import fit_head, moments
 from compogen.families.photo.readout import Novelty, Readout
 from compogen.families.photo.replay import draw_pairs, replayed, steadying
 from compogen.families.pictures import Examples
+from compogen.support.processes import divided_map
 from compogen.support.progress import progress
 from compogen.support.threads import in_threads
 
@@ -42,9 +44,9 @@ def code(views: Tensor, steadying: Tensor) -> Tensor:
 def each(
     title: str, work: Callable[[Item], Result], items: Iterable[Item], count: int, encoder: SceneEncoder | None = None
 ) -> Iterator[Result]:
-    """Give the `encoder` that `work` calls, so that a GPU gets whole batches."""
+    """Give the `encoder` that `work` calls, so that a GPU gets whole batches. Several processes divide the items."""
     with progress(title, count) as advance:
-        for result in (encoder.map if encoder else in_threads)(work, items):
+        for result in divided_map(partial(encoder.map if encoder else in_threads, work), items):
             advance(1)
             yield result
 
@@ -53,7 +55,7 @@ def fit(encoder: SceneEncoder, train: Examples, val: Examples) -> Learned:
     head = fit_head(each("features", lambda picture: moments(encoder.patches(picture)), train, len(train), encoder))
     encoder = replace(encoder, head=head)
     summaries = (
-        torch.tensor([*encoder.map(lambda picture: encoder.patches(picture).summary.tolist(), examples)])
+        torch.tensor([*divided_map(partial(encoder.map, lambda one: encoder.patches(one).summary.tolist()), examples)])
         for examples in (train, val)
     )
     novelty = Novelty.fit(next(summaries), next(summaries), encoder.config.flagged)
@@ -85,7 +87,8 @@ def replay(encoder: SceneEncoder, learned: Learned, train: Examples, val: Exampl
 
 
 def replay_pairs(encoder: SceneEncoder, examples: Examples, count: int) -> list[tuple[int, int]]:
-    areas = np.array([*encoder.map(lambda picture: float(encoder(picture, True).subject.float().mean()), examples)])
+    measured = partial(encoder.map, lambda picture: float(encoder(picture, True).subject.float().mean()))
+    areas = np.array([*divided_map(measured, examples)])
     usable, classes = (areas > USABLE_AREA[0]) & (areas < USABLE_AREA[1]), None
     if examples.classes is not None:
         usable, classes = usable & examples.classes.any(axis=1), examples.classes.argmax(axis=1)

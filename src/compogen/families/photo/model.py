@@ -115,10 +115,10 @@ class PhotoModel(PictureModel):
         self._encoder = replace(self._encoder, cache=cache_folder() / "photographs")
 
     def fit(self, stage: Stage, dataset: Dataset, folder: Stages, checkpoint: Checkpoint) -> None:
-        by_first(self._fit, stage, *Examples.for_fitting(dataset, self.config.train_images))
-
-    def _fit(self, stage: Stage, train: Examples, val: Examples) -> None:
+        train, val = Examples.for_fitting(dataset, self.config.train_images)
         if stage == "train":
+            scored = sum(min(self.config.test_images, len(dataset.splits[split])) for split in ("id", "ood"))
+            by_first(self._encoder.require_room, dataset, len(train) + len(val) + scored)
             learned = fitting.fit(self._encoder, train, val)
         else:
             learned, note = fitting.replay(self._encoder, self._learned, train, val)
@@ -127,15 +127,16 @@ class PhotoModel(PictureModel):
 
     def state(self) -> dict[str, Tensor]:
         learned = self._learned
-        state = {"backbone": self._fingerprint(), "head": learned.head, "steadying": learned.steadying}
+        state = {
+            "backbone": self._encoder.backbone.base.digest.cpu(),
+            "head": learned.head,
+            "steadying": learned.steadying,
+        }
         parts = {"novelty/": learned.novelty} | {READOUTS[search]: part for search, part in learned.readouts.items()}
         return state | {prefix + name: one for prefix, part in parts.items() for name, one in part._asdict().items()}
 
     def restore(self, state: Mapping[str, Tensor]) -> None:
-        if not torch.equal(state["backbone"], self._fingerprint()):
-            raise CompogenError(
-                f"The weights of {self.config.backbone} are not those that this run was trained on. Restore them."
-            )
+        self._encoder.backbone.require_weights(state["backbone"])
         readouts = {search: Readout(**under(prefix, state)) for search, prefix in READOUTS.items() if self._classes}
         if any(readout.weights.shape[1] != len(self._classes) for readout in readouts.values()):
             raise ValueError("Its readout has another number of classes.")
@@ -163,9 +164,6 @@ class PhotoModel(PictureModel):
 
     def _adopt(self, learned: fitting.Learned) -> None:
         self._learned, self._encoder = learned, replace(self._encoder, head=learned.head)
-
-    def _fingerprint(self) -> Tensor:
-        return torch.tensor(list(self._encoder.backbone.fingerprint), dtype=torch.uint8)
 
     def _subject(self, picture: Image.Image) -> Part:
         return Part.of(picture, self._encoder(picture, True).subject.numpy())

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, nullcontext
 from dataclasses import dataclass, field
 from itertools import groupby
@@ -12,18 +12,22 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from compogen.data.mask_folder import MaskFolder, Write, mask_folder
+from compogen.data.mask_folder import MaskFolder, Write
 from compogen.data.overlays import SHOWN_SIDE, as_png, at_side, overlay
 from compogen.data.pictures import Picture, as_image
 from compogen.data.video.finding import Kind, videos_and_pictures
 from compogen.data.video.streams import Video
 from compogen.families.photo.batched.encoder import scene_encoder
-from compogen.families.photo.config import BACKBONE, SLOTS, PhotoConfig
+from compogen.families.photo.config import BACKBONE, FAST, SLOTS, PhotoConfig
 from compogen.families.photo.encoder import Scene, SceneEncoder, reduced
+from compogen.families.photo.outputs import found_once, resume_folder, shared_mask_folder
+from compogen.nn.kernels import EXACT, ROUGH
 from compogen.runs.settings import override
 from compogen.support.arguments import plain_arguments
+from compogen.support.cache import cache_key
 from compogen.support.errors import CompogenError
 from compogen.support.files import PathLike, refuse_existing
+from compogen.support.processes import by_first, from_each, team, together
 from compogen.support.progress import progress
 from compogen.support.threads import in_threads
 from compogen.training.devices import choose_device
@@ -65,6 +69,7 @@ def segment(
     kind: Kind | None = None,
     cutouts: bool = False,
     coco: bool = False,
+    fast: bool = False,
     backbone: PathLike = BACKBONE,
     device: str = "auto",
 ) -> list[Any]:
@@ -74,11 +79,13 @@ def segment(
         images: One or several of: an image or video file, a folder, a PIL image, or an array or tensor [H, W, 3] or
             [3, H, W], of uint8 or of floats from 0 to 1.
         out: A new folder for the masks, their `index.csv`, overlays, and each video's tracks in MOT's format.
+            After a stop, the same call goes on with the photographs that are left.
         slots: The most regions in a picture or a frame, background included.
         kind: `videos` takes each folder of pictures for one video, and so all loose pictures together. `images` takes
             none for a video. By default, numbered pictures in a folder are a video if they follow one another.
         cutouts: Also write each object as a PNG with transparency.
         coco: Also write `coco.json`.
+        fast: Look at fewer patches, and in lower precision where this processor is faster so. Masks are coarser.
         backbone: A DINOv2, as a Hub name or a folder.
         device: auto, cpu, cuda or mps.
 
@@ -93,7 +100,7 @@ def segment(
         >>> found.draw().save("street-objects.jpg")
         >>> (tracks,) = compogen.segment("street.mp4", "masks", slots=12)
     """
-    return list(segmentations(images, out, slots, cutouts, coco, backbone, device, kind))
+    return list(segmentations(images, out, slots, cutouts, coco, backbone, device, kind, fast))
 
 
 def segmentations(
@@ -105,35 +112,50 @@ def segmentations(
     backbone: PathLike,
     device: str,
     kind: Kind | None = None,
+    fast: bool = False,
 ) -> Iterator["Segmentation | Tracks"]:
-    """`segment`, holding a few pictures at a time."""
-    config = override(PhotoConfig(), {"slots": slots, "backbone": os.fspath(backbone)})
-    if out is not None:
-        refuse_existing(Path(out))
-    elif cutouts or coco:
+    """`segment`, holding a few pictures at a time. Of several processes, each gives only those of its own share."""
+    config = override(PhotoConfig(), {"slots": slots, "backbone": os.fspath(backbone)} | (FAST if fast else {}))
+    if out is None and (cutouts or coco):
         raise CompogenError("Cut-outs and COCO JSON are files. Give `out`, a new folder to write them in.")
-    sources = videos_and_pictures(images, kind)
-    encoder = scene_encoder(config, choose_device(device))
-    with nullcontext() if out is None else mask_folder(Path(out), True, cutouts, coco) as folder:
-        for are_videos, run in groupby(enumerate(sources), lambda pair: isinstance(pair[1], Video)):
-            numbered: dict[int, Any] = dict(run)
-            if are_videos:
-                from compogen.families.photo.tracking.clips import tracks_of  # photographs need no OpenCV
+    # Without files to share, each process of a user's own job may have been given other pictures.
+    with nullcontext(device) if out is None else together(device) as own_device:
+        if out is not None:
+            by_first(refuse_existing, Path(out))
+        sources = videos_and_pictures(images, kind)
+        _require_divisible(sources)
+        encoder = scene_encoder(config, choose_device(own_device), ROUGH if fast else EXACT)
+        with nullcontext() if out is None else shared_mask_folder(Path(out), cutouts, coco) as folder:
+            for are_videos, run in groupby(enumerate(sources), lambda pair: isinstance(pair[1], Video)):
+                numbered: dict[int, Any] = dict(run)
+                if are_videos:
+                    from compogen.families.photo.tracking.clips import tracks_of  # photographs need no OpenCV
 
-                yield from (tracks_of(video, encoder, folder) for video in numbered.values())
-            else:
-                yield from _of_pictures(numbered, encoder, folder, cutouts)
+                    yield from (tracks_of(video, encoder, folder) for video in numbered.values())
+                else:
+                    yield from _of_pictures(
+                        numbered, encoder, folder, cutouts, None if out is None else resume_folder(Path(out))
+                    )
+
+
+def _require_divisible(sources: Sequence[Picture | Video]) -> None:
+    if team().size > 1 and any(isinstance(source, Video) for source in sources):
+        raise CompogenError("Several processes divide only photographs. Give each video to a command of its own.")
+    if len(set(from_each(cache_key(*(isinstance(source, Path) and source for source in sources))))) > 1:
+        raise CompogenError("The processes were given different pictures. Give them one command and the same files.")
 
 
 def _of_pictures(
-    sources: dict[int, Picture], encoder: SceneEncoder, folder: MaskFolder | None, cutouts: bool
+    sources: dict[int, Picture], encoder: SceneEncoder, folder: MaskFolder | None, cutouts: bool, kept: Path | None
 ) -> Iterator[Segmentation]:
+    rank, size, _ = team()
+
     def find(read: _Read) -> tuple[_Read, Scene]:
-        return read, encoder.without_close_up(read.small)
+        return read, found_once(encoder, read.small, kept)
 
     def finish(found: tuple[_Read, Scene]) -> Segmentation:
-        (source, write, small, size), scene = found
-        mask = encoder.mask(scene, size)
+        (source, write, small, shape), scene = found
+        mask = encoder.mask(scene, shape)
         if write is not None:
             write(mask, as_image(source) if cutouts else small)
         return Segmentation(len(scene.slots) - 1, mask, scene.slots.numpy(), small)
@@ -141,14 +163,15 @@ def _of_pictures(
     def opened() -> Iterator[tuple[Picture, Write | None]]:
         for number, source in sources.items():
             write = folder.reserve(str(source) if isinstance(source, Path) else f"image{number}") if folder else None
-            yield source if isinstance(source, Path) else as_image(source), write
+            if number % size == rank:
+                yield source if isinstance(source, Path) else as_image(source), write
 
     # Reading changes the warning filters, and threads can put them back in the wrong order.
     with progress("segmenting", len(sources)) as advance, warnings.catch_warnings():
         found = encoder.map(find, in_threads(_read, opened()), small=True)
         with closing(in_threads(finish, found)) as finished:  # so that nothing is written once the folder is gone
             for one in finished:
-                advance(1)
+                advance(size)
                 yield one
 
 

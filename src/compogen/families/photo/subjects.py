@@ -33,6 +33,7 @@ class SubjectFinder:
         self.fingerprint = cache_key(RECIPE, "subjects", *sources, PhotoConfig())
 
     def __call__(self, indices: np.ndarray) -> list[Subject]:
+        self._encoder.require_room(self._dataset, len(np.union1d(indices, self._examples)))
         encoder = replace(self._encoder, head=cached(self._cache, self.fingerprint, self._fit)["head"])
 
         def find(index: int) -> Subject:

@@ -13,7 +13,7 @@ from compogen.families.photo.tracking.results import TrackedFrame
 from compogen.families.track_table import Sighting, TrackTable
 from compogen.support.cache import Tensors
 
-RECIPE = 1  # in the cache key of tracks: raise it when the tracker comes to give others
+RECIPE = 2  # in the cache key of tracks: raise it when the tracker comes to give others
 COLUMNS = "frames", *Sighting._fields
 
 

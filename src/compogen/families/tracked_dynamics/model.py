@@ -135,6 +135,7 @@ class TrackedModel(FootageModel):
             self.notes.append(f"Training used {used:,} of the {offered:,} frames in train. --train-frames sets that.")
         if dataset.actions is not None:
             self.notes.append("This model does not use the data's actions.")
+        self._encoder.require_room(dataset, min(len(dataset.frames), used + 2 * self.config.test_frames))
         frames = [clip for clip in frames if len(clip) > self.network.context]
         clips = [clip.tracks for clip in by_first(self.follow, dataset, frames)]
         features = self.features(map(dataset.picture, chain(*frames)))
@@ -142,13 +143,10 @@ class TrackedModel(FootageModel):
 
     def state(self) -> dict[str, Tensor]:
         weights = {f"model/{name}": weight for name, weight in self._both.state_dict().items()}
-        return weights | {"backbone": torch.tensor(list(self._encoder.backbone.fingerprint), dtype=torch.uint8)}
+        return weights | {"backbone": self._encoder.backbone.base.digest.cpu()}
 
     def restore(self, state: Mapping[str, Tensor]) -> None:
-        if bytes(state["backbone"].tolist()) != self._encoder.backbone.fingerprint:
-            raise CompogenError(
-                f"The weights of {self.config.backbone} are not those that this run was trained on. Restore them."
-            )
+        self._encoder.backbone.require_weights(state["backbone"])
         self._both.load_state_dict(under("model/", state))
 
     # What the scorer asks.
@@ -159,12 +157,7 @@ class TrackedModel(FootageModel):
         with progress("tracking", sum(map(len, clips))) as advance:
 
             def track(frames: range) -> Tensors:
-                def counted_off() -> Iterator[TrackedFrame]:
-                    for frame in self._follow(lambda: map(dataset.picture, frames)):
-                        advance(1)
-                        yield frame
-
-                return following.packed(counted_off())
+                return following.packed(self._follow(lambda: map(dataset.picture, frames), advance))
 
             folder = encoder.cache and cache_folder() / "tracks"
             return [
@@ -172,9 +165,11 @@ class TrackedModel(FootageModel):
                 for frames in clips
             ]
 
-    def _follow(self, pictures: Callable[[], Iterable[Image.Image]]) -> Iterator[TrackedFrame]:
+    def _follow(
+        self, pictures: Callable[[], Iterable[Image.Image]], advance: Callable[[int], None] = lambda _: None
+    ) -> Iterator[TrackedFrame]:
         """They are read twice, so that those on which the tracker has yet to decide are not held."""
-        return follow(pictures(), self._encoder, self.config.slots, pictures())
+        return follow(pictures(), self._encoder, self.config.slots, pictures(), advance)
 
     def unlinked(self, picture: Image.Image) -> np.ndarray:
         return self._encoder.without_close_up(picture).mask((picture.height, picture.width))
@@ -226,12 +221,12 @@ class TrackedModel(FootageModel):
             raise CompogenError("This model was trained without actions. Leave them out.")
         found, codes = [], []
         with progress("tracking", video.length) as advance:
-            for frame, moment in zip(self._follow(lambda: (one.picture for one in video)), video, strict=True):
+            tracked = self._follow(lambda: (one.picture for one in video), advance)
+            for frame, moment in zip(tracked, video, strict=True):
                 found.append(following.sighting(frame))
                 codes.append(self.network.encoder(self._pooled(frame.patches)[None].to(self.device)))
                 if on_mask:
                     on_mask(moment, frame.labels, dict(zip(frame.slots.tolist(), frame.numbers.tolist(), strict=True)))
-                advance(1)
 
         latest, latents = TrackTable.of(video.size, found[-self.config.context :]), torch.cat(codes)
         boxes = self.ahead(latest)[latest.rows(latest.length - 1)]

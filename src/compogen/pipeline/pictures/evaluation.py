@@ -48,7 +48,8 @@ def evaluate_pictures(job: Job) -> Findings:
     if dataset.labels is not None:
         commonest = {split: majority(dataset, indices, with_background=False) for split, indices in splits.items()}
         found.rows += image_rows(dataset, "majority", commonest, final.fields(None))
-        found.notes.append("Class labels fit the readout and balance replay. Masks and backgrounds are only scored.")
+        uses = "fit the readout" + " and balance replay" * ("replay" in models)
+        found.notes.append(f"Class labels {uses}. Masks and backgrounds are only scored.")
     if splits:
         blocks = partial(_fixed, partial(fixed_blocks, count=run.config.slots))
         fixed = [Baseline("blocks", blocks, True, {}), Baseline("disc", partial(_fixed, central_disc), True, {})]

@@ -21,7 +21,7 @@ TILE = 240
 def galleries(dataset: Dataset, model: PictureModel, found: list[Outcome], replayed: Examples | None) -> list[Gallery]:
     """`found` is the final method's. `replayed` holds the pictures that replay drew on, if it has run."""
     spread = [found[place] for place in np.unique(np.linspace(0, len(found) - 1, COLUMNS).astype(int))]
-    text = "Pictures at even steps through those scored, with the encoder's masks and those after search."
+    text = "Pictures at even steps through those scored."
     shown = [Gallery(title="Objects found", text=text, strips=_strips(dataset, model, spread, with_encoder=True))]
     if replayed is not None and (scenes := model.replayed_scenes(replayed, COLUMNS)):
         labels = "object from", "background from", "replayed"
@@ -55,11 +55,10 @@ def galleries(dataset: Dataset, model: PictureModel, found: list[Outcome], repla
 def _strips(dataset: Dataset, model: PictureModel, chosen: list[Outcome], with_encoder: bool = False) -> list[Strip]:
     pictures = [dataset.picture(one.episode) for one in chosen]
     strips = [strip_of("picture", pictures, [_truth(dataset, one.episode) for one in chosen])]
-    for label, search in {"encoder": False, "after search": True}.items():
-        if search or with_encoder:
-            found = list(model.predictions(pictures, search))
-            masks = [one.mask for one in found]
-            strips.append(strip_of(label, pictures, list(map(_answer, found)), masks))
+    searches = sorted({bool(method.search) for method in model.methods(model.config)})
+    for search in searches if with_encoder else searches[-1:]:
+        found, label = list(model.predictions(pictures, search)), "after search" if search else "encoder"
+        strips.append(strip_of(label, pictures, list(map(_answer, found)), [one.mask for one in found]))
     if truths := [truth for one in chosen if (truth := dataset.annotation(one.episode))]:
         framed = [with_boxes(at_side(picture, TILE), truth) for picture, truth in zip(pictures, truths, strict=True)]
         masks = [None if len(truth.boxed) == len(truth.classes) else _numbered(truth.outlined()) for truth in truths]

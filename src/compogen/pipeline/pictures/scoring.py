@@ -1,5 +1,6 @@
 """From a method's predictions to what it scored."""
 
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from compogen.families.predictions import Prediction
 from compogen.metrics.accuracy import Tally, tally
 from compogen.metrics.overlap import segmentation_scores
 from compogen.pipeline.measures import Measured, protocol_of
+from compogen.support.processes import divided_map
 from compogen.support.progress import progress
 
 SKETCH = 64, 64
@@ -29,10 +31,15 @@ class Outcome(NamedTuple):
 
 
 def outcomes(dataset: Dataset, indices: np.ndarray, infer: Infer, title: str) -> list[Outcome]:
+    def of(share: Iterable[int]) -> Iterator[Outcome]:
+        own = np.fromiter(share, np.int64)
+        for episode, prediction in zip(own.tolist(), infer(Examples(dataset, own)), strict=True):
+            yield outcome(dataset, episode, prediction)
+
     found = []
     with progress(title, len(indices)) as advance:
-        for episode, prediction in zip(indices.tolist(), infer(Examples(dataset, indices)), strict=True):
-            found.append(outcome(dataset, episode, prediction))
+        for one in divided_map(of, indices.tolist()):
+            found.append(one)
             advance(1)
     return found
 

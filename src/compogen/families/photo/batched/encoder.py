@@ -27,6 +27,7 @@ from compogen.families.photo.encoder import (
     is_blank,
 )
 from compogen.families.photo.search import CELL, search_pixels, winners
+from compogen.nn.kernels import EXACT, Kernel
 from compogen.support.cache import Tensors
 from compogen.support.gathering import Gatherer
 from compogen.support.threads import in_threads
@@ -44,9 +45,11 @@ class _Request(NamedTuple):
     pixels: Tensor | None = None  # for search, uint8 [pixel, 3]
 
 
-def scene_encoder(config: PhotoConfig, device: torch.device) -> SceneEncoder:
+def scene_encoder(config: PhotoConfig, device: torch.device, kernels: tuple[Kernel, ...] = EXACT) -> SceneEncoder:
     """The one that suits the device."""
-    return (BatchedEncoder if device.type == "cuda" else SceneEncoder)(Backbone(config.backbone, device), config)
+    return (BatchedEncoder if device.type == "cuda" else SceneEncoder)(
+        Backbone(config.backbone, device, kernels), config
+    )
 
 
 @dataclass(frozen=True)
@@ -69,8 +72,11 @@ class BatchedEncoder(SceneEncoder):
         """CUDA's antialiasing cannot shrink a mask to a few pixels."""
         return scene.mask(size, self.backbone.device if size[0] * size[1] > scene.labels.numel() else "cpu")
 
-    def _key(self, name: str, picture: Image.Image, *settings: object) -> str:
-        return super()._key(f"batched {name}", picture, *settings)
+    def _cached_bytes(self, patches: int) -> int:
+        return patches * 4 * CELL**2
+
+    def key(self, name: str, picture: Image.Image, *settings: object) -> str:
+        return super().key(f"batched {name}", picture, *settings)
 
     def _encode(self, picture: Image.Image, grid: Grid, shown: Tensor | None = None) -> tuple[Tensor, Tensor]:
         return self._gather(self._in_batches, _Request(self._batched.tiles(picture, grid, shown)), self._tokens_of)

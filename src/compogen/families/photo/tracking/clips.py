@@ -42,10 +42,10 @@ def tracks_of(video: Video, encoder: SceneEncoder, folder: MaskFolder | None) ->
             moments[:] = [moment]
             yield moment.picture
 
-    tracked = follow((moment.picture for moment in video), encoder, encoder.config.slots, again())
     writing = nullcontext() if folder is None else track_files(folder, video)
     with writing as add, progress("tracking", video.length) as advance:
-        for index, frame in enumerate(tracked):
+        pictures = (moment.picture for moment in video)
+        for index, frame in enumerate(follow(pictures, encoder, encoder.config.slots, again(), advance)):
             mask = frame.labels.astype(np.uint8)
             if add is not None:
                 add(moments[0], mask, dict(zip(frame.slots.tolist(), frame.numbers.tolist(), strict=True)))
@@ -53,7 +53,6 @@ def tracks_of(video: Video, encoder: SceneEncoder, folder: MaskFolder | None) ->
             boxes.append(np.column_stack([np.full_like(frame.numbers, index), frame.numbers, frame.slots, frame.boxes]))
             cuts += [index] * frame.is_cut
             crowded += frame.left_out > 0
-            advance(1)
     if crowded:
         say(f"Objects were left out of {counted(crowded, 'frame')} of {video.path}, for want of slots. Raise --slots.")
     table = np.concatenate(boxes)

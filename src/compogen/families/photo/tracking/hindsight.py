@@ -9,11 +9,13 @@ import numpy as np
 
 from compogen.families.photo.tracking.figures import Figure
 from compogen.families.photo.tracking.palettes import palette
+from compogen.families.photo.tracking.parts import SMALLEST_PART
 from compogen.families.photo.tracking.tracks import Track, compete, grown
 
 GAP = 0.05  # of its size: pieces that lie closer touch
 PROOF = 4  # frames in which an object must be seen, and be seen apart from any other
 STRAY = 0.1  # of its size, for each frame that an object is lost
+SLIDE = 0.4  # of their joint size
 SAME_COLOURS = 0.8  # Bhattacharyya's coefficient of two palettes
 
 
@@ -48,7 +50,26 @@ def whole_of(name: int, drafts: Sequence[Draft]) -> int:
         touching.update(near - {0, name})
         apart.update(draft.areas.keys() - near)
     wholes = [one for one, count in touching.items() if 2 * count >= len(seen) and apart[one] < min(PROOF, count)]
-    return max(wholes, key=touching.__getitem__, default=0)
+    return max((one for one in wholes if not _slide(name, one, seen)), key=touching.__getitem__, default=0)
+
+
+def carried_by(name: int, drafts: Sequence[Draft]) -> int:
+    """The track that it is a part of while both travel, or 0. Objects that only rest on each other are two."""
+    seen = [draft for draft in drafts if name in draft.areas]
+    if len(seen) < len(drafts) / 2:
+        return 0
+    travel = np.hypot(*(seen[-1].centre(name) - seen[0].centre(name)))
+    return whole_of(name, seen) if travel > seen[-1].areas[name] ** 0.5 else 0
+
+
+def _slide(name: int, other: int, drafts: Sequence[Draft]) -> bool:
+    """Whether the two shift against each other further than the parts of one body do."""
+    both = [draft for draft in drafts if other in draft.areas]
+    offsets = np.array([draft.centre(name) - draft.centre(other) for draft in both])
+    size = np.median([draft.areas[name] + draft.areas[other] for draft in both]) ** 0.5
+    smaller = np.median([min(draft.areas[name], draft.areas[other]) for draft in both])
+    shift = np.hypot(*np.ptp(np.quantile(offsets, [0.1, 0.9], axis=0), axis=0))
+    return bool(smaller >= SMALLEST_PART and shift > SLIDE * size)
 
 
 def lost_as(name: int, drafts: Sequence[Draft]) -> int:

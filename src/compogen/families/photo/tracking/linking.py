@@ -10,7 +10,8 @@ import numpy as np
 from torch import Tensor
 
 from compogen.families.photo.tracking.figures import Figure
-from compogen.families.photo.tracking.hindsight import GAP, PROOF, Draft, divide, lost_as, whole_of
+from compogen.families.photo.tracking.hindsight import GAP, PROOF, Draft, carried_by, divide, lost_as, whole_of
+from compogen.families.photo.tracking.parts import coloured_parts
 from compogen.families.photo.tracking.sights import CELL
 from compogen.families.photo.tracking.tracks import Track, compete, grown
 
@@ -18,6 +19,7 @@ TRIAL = 20  # frames, after which a new track is judged
 HELD = 2 * TRIAL  # so that a judgement reaches as far back
 PATIENCE = 25  # frames for which a hidden track is waited for
 INTACT = 0.85  # of its whole area, which an object's pieces must have between them to be objects
+RETRY = 5  # frames
 SMALLEST = CELL**2 / 3
 
 
@@ -39,6 +41,7 @@ def link(figures: Iterable[Figure]) -> Iterator[Linked]:
     for index, figure in enumerate(figures):
         linker.add(figure, index)
         linker.judge(born_by=index - TRIAL)
+        linker.judge_again(index)
         if len(linker.drafts) > HELD:
             yield linker.oldest()
     linker.judge(born_by=index)
@@ -51,6 +54,8 @@ class _Linker:
         self.drafts: deque[Draft] = deque()
         self._tracks: dict[int, Track] = {}
         self._on_trial: dict[int, _Birth] = {}
+        self._young: dict[int, int] = {}  # past their trial, with the frames of their births
+        self._next_try: dict[int, int] = {}  # the frame from which a track may be tried for parts again
         self._names = count(1)
 
     def add(self, figure: Figure, index: int) -> None:
@@ -65,15 +70,27 @@ class _Linker:
                 labels[piece], tracks[name], self._on_trial[name] = name, Track.of(piece, figure), _Birth(index, parent)
             if parent:
                 tracks[parent] = Track.of(pieces[0], figure)
+        for parent in [name for name in tracks if index >= self._next_try.get(name, 0)]:
+            self._try_parts(parent, labels, figure, index)
         for name, swerve in swerves.items():
             tracks[name].learn(labels == name, figure, swerve)
         self.drafts.append(Draft(figure, labels, index))
         self._tracks = {name: track for name, track in tracks.items() if track.unseen <= PATIENCE and track.area > 1}
+        self._next_try = {name: frame for name, frame in self._next_try.items() if frame > index}
+
+    def _try_parts(self, parent: int, labels: np.ndarray, figure: Figure, index: int) -> None:
+        """Objects that touch from first to last never come loose, so parts of another hue go on trial too."""
+        for part in coloured_parts(labels == parent, figure.sight.pixels)[1:]:
+            name = next(self._names)
+            labels[part], self._tracks[name], self._on_trial[name] = name, Track.of(part, figure), _Birth(index, parent)
+            self._tracks[parent], self._next_try[parent] = Track.of(labels == parent, figure), index + RETRY
+            self._next_try[name] = index + RETRY
 
     def judge(self, born_by: int) -> None:
         """A new track is part of another, a flicker, one that was lost, or an object of its own."""
         for name in [name for name, birth in self._on_trial.items() if birth.frame <= born_by]:
             birth = self._on_trial.pop(name)
+            self._young[name] = birth.frame
             if whole := whole_of(name, self.drafts):
                 self._merge(name, whole)
             elif sum(name in draft.areas for draft in self.drafts) < min(PROOF, len(self.drafts) / 2):
@@ -85,6 +102,13 @@ class _Linker:
                 # The name goes on with whichever of the two was the parent in the frames that were given out.
                 if self.drafts[0].areas.get(name, 0) > self.drafts[0].areas.get(birth.parent, 0):
                     self._rename({name: birth.parent, birth.parent: name})
+
+    def judge_again(self, index: int) -> None:
+        """The pieces of one that came out from behind a sign were seen apart, but have travelled as one since."""
+        for name in [name for name, born in self._young.items() if born <= index - HELD]:
+            del self._young[name]
+            if (whole := carried_by(name, list(self.drafts)[-TRIAL:])) in self._young:
+                self._merge(name, whole)
 
     def oldest(self) -> Linked:
         lasting = {name for draft in self.drafts for name in draft.areas}

@@ -1,7 +1,7 @@
 """From a stream of frames to a stream of tracks."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
 
 import cv2
@@ -13,7 +13,7 @@ from compogen.families.photo.encoder import SceneEncoder
 from compogen.families.photo.tracking.figures import figures
 from compogen.families.photo.tracking.linking import link
 from compogen.families.photo.tracking.results import TrackedFrame, described
-from compogen.families.photo.tracking.sights import sights
+from compogen.families.photo.tracking.sights import Sight, sights
 
 MOST_NUMBERS = np.iinfo(np.uint16).max
 
@@ -23,6 +23,7 @@ def follow(
     encoder: SceneEncoder,
     slots: int | None = None,
     again: Iterable[Image.Image] | None = None,
+    advance: Callable[[int], None] = lambda _: None,
 ) -> Iterator[TrackedFrame]:
     """The tracks in each RGB frame, which come some 60 frames late.
 
@@ -32,11 +33,18 @@ def follow(
         slots: Labels stay below it, so a track may get the slot of one that has ended, or have to wait for one.
             By default a track's slot is its number.
         again: The same frames. With it, those that wait are not held at their full size.
+        advance: Counts frames as the backbone sees them, which is most of the work.
     """
     if again is None:
         frames, again = _twice(frames)
     pictures, seats = iter(again), _Seats(slots)
-    for scene, seen in groupby(sights(frames, encoder), lambda sight: sight.scene):
+
+    def counted() -> Iterator[Sight]:
+        for sight in sights(frames, encoder):
+            advance(1)
+            yield sight
+
+    for scene, seen in groupby(counted(), lambda sight: sight.scene):
         seats.release(lasting=set())
         for index, linked in enumerate(link(figures(seen))):
             seats.release(linked.lasting)
