@@ -112,7 +112,7 @@ def repair(
 
 
 def _config(schema: type[ConfigT], settings: Mapping[str, Any]) -> ConfigT:
-    config = override(schema(backbone=backbone_name(None)), settings)
+    config = override(schema.model_validate({"backbone": backbone_name(None)}), settings)
     return config.model_copy(update={"backbone": backbone_name(config.backbone)})
 
 

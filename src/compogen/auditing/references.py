@@ -58,7 +58,7 @@ def on_balanced_groups(refitter: Refitter, data: Labelled, train: Seen, val: See
     def layers(chosen: np.ndarray) -> list[Layer]:
         return list(refitter.layers(Examples(features[chosen], classes[chosen], balancing(groups[chosen])), DECAYS))
 
-    candidates = []
+    candidates: list[tuple[tuple[float, float], Layer]] = []
     for pool in (folds >= 0, np.ones(len(pictures), dtype=bool)):
         held_out = torch.zeros(len(DECAYS), count, len(data.names))
         for fold in range(FOLDS):

@@ -61,8 +61,9 @@ def _seconds(kernel: Kernel, limit: float) -> float:
     tokens, inputs, outputs = TIMED_SHAPE
     generator = torch.Generator().manual_seed(0)
     weight, values = (torch.randn(rows, inputs, generator=generator) for rows in (outputs, tokens))
+    times: list[float] = []
     try:
-        product, times = kernel(weight, None), []
+        product = kernel(weight, None)
         product(values[:1])
     except (AttributeError, RuntimeError):  # this build of torch lacks it, or this processor does
         return torch.inf

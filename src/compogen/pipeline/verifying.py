@@ -63,7 +63,7 @@ def _faults(folder: Path, found: Verification) -> list[str]:
     unrecorded = unrecorded_changes(folder)
     missing = checksums.keys() - names - unrecorded
     faults += [f"{folder / name} is missing" for name in sorted(missing) if not name.startswith(DISPOSABLE)]
-    unchecked = []
+    unchecked: list[Path] = []
     with progress(f"checking {folder}", len(names)) as advance:
         for name in names:
             path = folder / name

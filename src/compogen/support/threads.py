@@ -1,7 +1,7 @@
 """Work on one picture a core. That beats dividing each product, and gives the same numbers on any count of cores."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
@@ -13,7 +13,9 @@ Result = TypeVar("Result")
 MOST_WORKERS = 8  # each holds a picture, and Python's own share of the work does not divide
 
 
-def in_threads(work: Callable[[Item], Result], items: Iterable[Item], workers: int | None = None) -> Iterator[Result]:
+def in_threads(
+    work: Callable[[Item], Result], items: Iterable[Item], workers: int | None = None
+) -> Generator[Result, None, None]:
     """`map` without gradients, by default on as many threads as torch may use. The caller's thread reads `items`."""
     threads = torch.get_num_threads()
     work, workers = torch.no_grad()(work), workers or min(threads, MOST_WORKERS)

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from itertools import accumulate, takewhile
+from itertools import takewhile
 from pathlib import Path
 
 from compogen.data.finding import find_images, say_unread_annotations
@@ -104,7 +104,7 @@ def _without_layers(images: list[Path]) -> list[Path]:
 def _entry(path: Path, file: Path, classes: Collection[Path]) -> _Entry:
     """`classes` are folders that name no split, whatever they seem. They are relative, and in lower case."""
     folders = file.relative_to(path).parts[:-1]
-    places = accumulate(map(Path, map(str.lower, folders)), Path.joinpath)
+    places = (Path(*map(str.lower, folders[: depth + 1])) for depth in range(len(folders)))
     matches = (None if place in classes else SPLIT_FOLDER.fullmatch(place.name) for place in places)
     named = [match and SPLIT_WORDS[match[1]] for match in matches]
     for split in ("test", "val", "train"):  # `train` is also a class of vehicle, so it yields

@@ -1,7 +1,7 @@
 """The slot VAE family."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from torch import Tensor, nn
@@ -31,7 +31,8 @@ MOST_GROUPED_VALUES = 2**26  # of the features that the groups encoder learns th
 
 
 class SlotVaeModel(PartsModel):
-    presets, retuned = PRESETS, {"paper-g-vae": ("encoder.grid", "encoder.log_variance")}
+    presets = PRESETS
+    retuned: ClassVar[Any] = {"paper-g-vae": ("encoder.grid", "encoder.log_variance")}
 
     @classmethod
     def owns(cls, config: Any) -> bool:

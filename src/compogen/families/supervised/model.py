@@ -38,7 +38,7 @@ CROWDED = {"supervised": {"training.steps": 7200}}  # more objects take longer t
 
 class SupervisedModel(SlotVaeModel):
     presets, crowded = PRESETS, CROWDED
-    retuned: ClassVar = {
+    retuned: ClassVar[Any] = {
         "supervised": ("augment", "training.steps", "training.learning_rate"),
         "paper-g-supervised": ("encoder.grid",),
     }

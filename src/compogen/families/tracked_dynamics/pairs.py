@@ -52,7 +52,7 @@ class Scenes(Sequence[Scene]):
         rng, tracks = np.random.default_rng(range(self.length)[number]), self.clip.tracks
         rows = [rng.choice(np.flatnonzero(tracks.numbers == one)) for one in self.cast]
         cuts = [self._cut(tracks.frames[row], tracks.numbers[row]) for row in rows]
-        picture, mask = self._frame(rng.integers(tracks.length))
+        picture, mask = self._frame(int(rng.integers(tracks.length)))
         ground, places = cleared(picture, np.isin(mask, self.cast)), self._places(rng)
         turns = rng.uniform(0, 2 * np.pi, len(cuts))
         moves = MOVE * tracks.side * np.stack([np.cos(turns), np.sin(turns)], axis=1)

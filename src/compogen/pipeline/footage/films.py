@@ -19,7 +19,7 @@ RING = 5  # its radius in pixels
 def _tiles(pictures: Iterable[Image.Image], like: Image.Image, side: int) -> np.ndarray:
     """All of one shape, since clips may differ."""
     width, height = at_side(like, side).size
-    return np.stack([pad_to_fit(one, (height, width), Image.Resampling.BICUBIC, (255, 255, 255)) for one in pictures])
+    return np.array([pad_to_fit(one, (height, width), Image.Resampling.BICUBIC, (255, 255, 255)) for one in pictures])
 
 
 def _ringed(picture: Image.Image, centres: np.ndarray) -> Image.Image:
@@ -59,7 +59,7 @@ def track_gallery(dataset: Dataset, clips: Sequence[Followed], horizon: int) -> 
     step = max(1, min(horizon, (len(clip.frames) - 1) // (SHOWN - 1)))
     shown = range(len(clip.frames))[::step][:SHOWN]
     pictures = [overlay(at_side(dataset.picture(clip.frames[at]), GALLERY_SIDE), clip.masks[at]) for at in shown]
-    strip = Strip.of("tracks", np.stack(pictures), [f"frame {at}" for at in shown])
+    strip = Strip.of("tracks", np.array(pictures), [f"frame {at}" for at in shown])
     text = "The start of a held-out clip. Position errors mean something only if each object keeps its colour."
     return Gallery(title="Tracks", text=text, strips=[strip])
 

@@ -91,7 +91,7 @@ class BatchedEncoder(SceneEncoder):
 
     @torch.no_grad()
     def _in_batches(self, requests: list[_Request], work: Callable[..., list[Result]], *settings: bool) -> list[Result]:
-        device, results = self.backbone.device, {}
+        device, results = self.backbone.device, dict[int, Result]()
         for places in batches([one.tiles.grid for one in requests], PICTURES * batch_factor(device) * 32**4):
             batch = [requests[place] for place in places]
             layout = Layout([one.tiles.grid for one in batch], device)
@@ -109,7 +109,7 @@ class BatchedEncoder(SceneEncoder):
     def _tokens_of(self, requests: list[_Request], layout: Layout) -> list[tuple[Tensor, Tensor]]:
         found = _downloaded(*map(Tensor.float, self._batched.encode([one.tiles for one in requests], layout)))
         return [
-            (*_own(summary), *_own(features[: rows * columns]))
+            (_own(summary)[0], _own(features[: rows * columns])[0])
             for (summary, features), (rows, columns) in zip(found, layout.grids, strict=True)
         ]
 

@@ -38,9 +38,8 @@ def described(
         areas.append(len(down))
     means = np.zeros((len(windows), features.shape[2]), dtype=np.float32)
     for index, slot in enumerate(windows):
-        cover = np.array(
-            Image.fromarray(labels == slot).convert("F").resize(features.shape[1::-1], Image.Resampling.BOX)
-        )
+        grid = features.shape[1], features.shape[0]
+        cover = np.array(Image.fromarray(labels == slot).convert("F").resize(grid, Image.Resampling.BOX))
         means[index] = np.tensordot(cover / cover.sum(), features.float().numpy(), 2)
     return TrackedFrame(
         picture,

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import cv2
 import numpy as np
@@ -74,7 +75,8 @@ def _motion(pixels: np.ndarray, earlier: np.ndarray, salience: np.ndarray) -> tu
     """`moving`, `drift` and `camera` of a `Sight`."""
     grey, grey_before = (cv2.cvtColor(one, cv2.COLOR_RGB2GRAY) for one in (pixels, earlier))
     here = np.indices(grey.shape, dtype=np.float32)[::-1].transpose(1, 2, 0).copy()
-    there = here + cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM).calc(grey, grey_before, None)
+    flow: Any = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)  # its types refuse the usual None
+    there = here + flow.calc(grey, grey_before, None)
 
     def mismatch(sources: np.ndarray) -> np.ndarray:
         moved = cv2.remap(grey_before, sources, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
@@ -82,7 +84,7 @@ def _motion(pixels: np.ndarray, earlier: np.ndarray, salience: np.ndarray) -> tu
 
     plain = by_pixel(salience) <= max(0.5, np.median(salience))
     points = (one[::CAMERA_STRIDE, ::CAMERA_STRIDE][plain[::CAMERA_STRIDE, ::CAMERA_STRIDE]] for one in (here, there))
-    camera = cv2.findHomography(*points, cv2.RANSAC, CAMERA_SLACK)[0]
+    camera = cv2.findHomography(next(points), next(points), cv2.RANSAC, CAMERA_SLACK)[0]
     scenery = here if camera is None else cv2.perspectiveTransform(here, camera)
     # Flow is made up where there is no texture, so the pixels have the last word.
     if mismatch(scenery)[plain].mean() + LEAST_GAIN >= CAMERA_GAIN * mismatch(here)[plain].mean():
