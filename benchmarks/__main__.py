@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from unittest import mock
 
-from benchmarks import accuracy, cswm, decoder, frozen, growth, paper_g, searching
+from benchmarks import accuracy, cswm, decoder, frozen, growth, paper_g, photo_ratios, searching
 from benchmarks.bench import Bench
 from benchmarks.measuring import Measured, hardware, product_rate
 from compogen import CompogenError
@@ -24,8 +24,14 @@ RATIOS = {
     "search": (searching.search, 20),
     "cswm-step": (cswm.step, 3),
     "frozen-epoch": (frozen.epoch, 10),
+    "segment-fast": (photo_ratios.segment_fast, 1.2),
+    "segment-peer": (photo_ratios.segment_peer, 2),
+    "learn-to-quality": (photo_ratios.learn_to_quality, 10),
+    "repair": (photo_ratios.repair, 0.4),
 }
-NAMES = (*RATIOS, "growth", "paper-g")
+GROWTHS = {"growth": growth.checks, "photo-growth": growth.photo_checks}
+NAMES = (*RATIOS, *GROWTHS, "paper-g")
+ONLY_BY_NAME = "train-to-accuracy", "segment-fast", "segment-peer", "learn-to-quality", "repair", "photo-growth"
 
 
 def _side(label: str, measured: Measured, rate: float) -> str:
@@ -36,8 +42,8 @@ def _side(label: str, measured: Measured, rate: float) -> str:
 
 
 def _lines(name: str, bench: Bench, rate: float, ratios: dict[str, float | None]) -> Iterator[str]:
-    if name == "growth":
-        for check, value, limit, note in growth.checks(bench):
+    if name in GROWTHS:
+        for check, value, limit, note in GROWTHS[name](bench):
             verdict = (
                 "unmeasured" if value is None else f"{value:.3f}, {'within' if value <= limit else 'OVER'} {limit}"
             )
@@ -51,19 +57,21 @@ def _lines(name: str, bench: Bench, rate: float, ratios: dict[str, float | None]
         benchmark, target = RATIOS[name]
         found = benchmark(bench)
         ratios[name] = found.ratio
-        verdict = f"void, as {found.fault}" if found.ratio is None else f"{found.ratio:.1f}x"
+        verdict = f"void, as {found.fault}" if found.ratio is None else f"{found.ratio:.{1 + (found.ratio < 2)}f}x"
         yield f"{name}: {verdict}; the target on 2 cores is {target}x ({found.note})"
         yield from (_side("ours", found.ours, rate), _side("plain", found.plain, rate))
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
-    default = "By default all but train-to-accuracy, and paper-g only on CUDA."
+    default = "By default all but train-to-accuracy and those on photographs, and paper-g only on CUDA."
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(NAMES)}. {default}")
     parser.add_argument("--json", action="store_true", help="print the ratios as one object, and the rest on stderr")
     parser.add_argument("--device", default="auto", help="auto, cpu, cuda or mps")
     parser.add_argument("--run", type=Path, help="a run of `compogen demo` for `search`, which otherwise trains one")
-    parser.add_argument("--base", default=Bench.base, help="the Hub name or folder of frozen-epoch's encoder")
+    parser.add_argument("--base", default=Bench.base, help="the plain encoder of frozen-epoch and segment-fast")
+    parser.add_argument("--photos", type=Path, default=Bench.photos, help="a folder with coco/ and waterbirds/")
+    parser.add_argument("--peer", type=Path, help="for segment-peer, a Python with ncut-pytorch and transformers")
     options = parser.parse_args(arguments)
     if unknown := [name for name in options.names if name not in NAMES]:
         parser.error(f"There is no benchmark {unknown[0]!r}. Choose from {', '.join(NAMES)}.")
@@ -71,7 +79,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         device = choose_device(options.device)
     except CompogenError as error:
         parser.error(str(error))
-    left_out = {"train-to-accuracy"} | (set() if device.type == "cuda" else {"paper-g"})
+    left_out = set(ONLY_BY_NAME) | (set() if device.type == "cuda" else {"paper-g"})
     names = options.names or [name for name in NAMES if name not in left_out]
 
     out, rate = sys.stderr if options.json else sys.stdout, product_rate(device)
@@ -79,7 +87,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     ratios: dict[str, float | None] = dict.fromkeys(name for name in names if name in RATIOS)
     failed = False
     with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, COMPOGEN_CACHE=folder):
-        bench = Bench(device, Path(folder), options.run, options.base)
+        bench = Bench(device, Path(folder), options.run, options.base, options.photos, options.peer)
         for name in names:
             try:
                 for line in _lines(name, bench, rate, ratios):

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 import compogen
-from compogen.data import Dataset
+from compogen.data import Dataset, import_dataset
 from compogen.training import loop
 from compogen.training.batches import Batches
 from compogen.worlds import make
@@ -58,6 +58,8 @@ class Bench:
     folder: Path  # for data and runs
     run: Path | None = None
     base: str = "facebook/dinov2-small"
+    photos: Path = Path(__file__).parents[2] / "shared" / "samples" / "photos"  # with coco/ and waterbirds/
+    peer: Path | None = None
 
     def new_folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.folder))
@@ -65,6 +67,10 @@ class Bench:
     def data(self, world: str, size: int | None = None, resolution: int | None = None) -> Dataset:
         path = self.folder / f"{world}-{size}-{resolution}"
         return Dataset(path) if path.exists() else make(world, path, size=size, resolution=resolution)
+
+    def imported(self, name: str) -> Dataset:
+        path = self.folder / Path(name).stem
+        return Dataset(path) if path.exists() else import_dataset(self.photos / name, path)
 
     def training(self, preset: str, data: Dataset, settings: dict[str, Any] | None = None) -> Training:
         out, device = self.new_folder(), str(self.device)

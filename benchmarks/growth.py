@@ -3,7 +3,6 @@
 import csv
 import io
 import subprocess
-import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,12 +13,13 @@ from PIL import Image
 import compogen
 from benchmarks import cswm
 from benchmarks.bench import Bench, Training
-from benchmarks.measuring import clock, measure, process_memory
-from compogen.data import Dataset, import_dataset
+from benchmarks.commands import COMPOGEN, timed
+from benchmarks.measuring import Measured, clock, measure
+from compogen.data import Dataset, import_dataset, list_images
 from compogen.training.capture import Graph
 
 SCENES, SIDE = 600, 64
-COMMAND = sys.executable, "-m", "compogen"
+PHOTOGRAPHS = 40
 # Every test image is scored, and the costs that do not depend on the data are cut so as not to hide those that do.
 SETTINGS = "--steps 25 --resolution 32 --readout_steps 10 --test_images 1000000 --theory_images 0 --search.steps 1"
 
@@ -45,18 +45,6 @@ def _write_files(scenes: Dataset, folder: Path, copies: int) -> Path:
     return folder
 
 
-def _private_memory(*arguments: object) -> int:
-    """The most anonymous memory that a command held. Mapped data is not in it, since the system can drop that."""
-    most = 0
-    with subprocess.Popen([*COMMAND, *map(str, arguments)], stdout=subprocess.DEVNULL) as process:
-        while process.poll() is None:
-            most = max(most, process_memory("RssAnon", process.pid) or 0)
-            time.sleep(0.02)
-    if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, process.args)
-    return most
-
-
 def _costs(bench: Bench, copies: int) -> tuple[float, int, float]:
     """Seconds to import, bytes to train, and seconds to evaluate."""
     files = _write_files(bench.data("creatures", SCENES, SIDE), bench.new_folder(), copies)
@@ -64,9 +52,9 @@ def _costs(bench: Bench, copies: int) -> tuple[float, int, float]:
     started = time.perf_counter()
     import_dataset(files, data)
     importing = time.perf_counter() - started
-    memory = _private_memory(
-        "train", "layered", "--data", data, "--out", run, "--device", bench.device, *SETTINGS.split()
-    )
+    memory = timed(
+        *COMPOGEN, "train", "layered", "--data", data, "--out", run, "--device", bench.device, *SETTINGS.split()
+    ).memory
     started = clock(bench.device)
     compogen.evaluate(run, device=str(bench.device))
     return importing, memory, clock(bench.device) - started
@@ -83,7 +71,7 @@ def _loading(name: str, training: Training, bench: Bench) -> Check:
 
 def _help_seconds() -> float:
     started = time.perf_counter()
-    subprocess.run([*COMMAND, "--help"], stdout=subprocess.DEVNULL, check=True)
+    subprocess.run([*COMPOGEN, "--help"], stdout=subprocess.DEVNULL, check=True)
     return time.perf_counter() - started
 
 
@@ -96,3 +84,31 @@ def checks(bench: Bench) -> Iterator[Check]:
     for (name, limit, unit, symbol), one, ten in zip(kinds, small, large, strict=True):
         note = f"{one / unit:.2f} {symbol} for {SCENES:,} images, {ten / unit:.2f} {symbol} for {10 * SCENES:,}"
         yield Check(f"growth of {name}", ten / one if one else None, limit, note)
+
+
+def _photo_costs(bench: Bench, copies: int) -> dict[str, Measured]:
+    """Each copy is cropped otherwise, so that the cache holds none of them."""
+    files, data = bench.new_folder(), bench.new_folder()
+    for file in list_images(bench.photos / "coco" / "train2017")[:PHOTOGRAPHS]:
+        picture = Image.open(file).convert("RGB")
+        for copy in range(copies):
+            picture.crop((copy, 0, picture.width + copy - 10, picture.height)).save(files / f"{copy}-{file.name}")
+    commands = {"import": ("data", "import", files, "--out", data, "--kind", "images")}
+    for name, source in {"learn": [data], "segment": [files, "--kind", "images"]}.items():
+        commands[name] = name, *source, "--out", bench.new_folder(), "--device", bench.device
+    return {name: timed(*COMPOGEN, *command) for name, command in commands.items()}
+
+
+def photo_checks(bench: Bench) -> Iterator[Check]:
+    small, large = _photo_costs(bench, 1), _photo_costs(bench, 10)
+    for name, one in small.items():
+        ten, counts = large[name], f"for {PHOTOGRAPHS} and {10 * PHOTOGRAPHS} photographs"
+        yield Check(
+            f"growth of {name}'s time",
+            ten.seconds / one.seconds,
+            12,
+            f"{one.seconds:.0f} and {ten.seconds:.0f} s {counts}",
+        )
+        if one.memory and ten.memory:
+            note = f"{one.memory / 1e9:.2f} and {ten.memory / 1e9:.2f} GB"
+            yield Check(f"growth of {name}'s private memory", ten.memory / one.memory, 1.2, note)

@@ -1,0 +1,25 @@
+"""Whole commands, each in a process of its own with an empty cache."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+
+from benchmarks.measuring import Measured, process_memory
+
+COMPOGEN = sys.executable, "-m", "compogen"
+
+
+def timed(*command: object) -> Measured:
+    """Its memory is the most anonymous memory that it held, without mapped data, which the system can drop."""
+    with tempfile.TemporaryDirectory() as cache:
+        most, started, settings = 0, time.perf_counter(), os.environ | {"COMPOGEN_CACHE": cache}
+        with subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, env=settings) as process:
+            while process.poll() is None:
+                most = max(most, process_memory("RssAnon", process.pid) or 0)
+                time.sleep(0.02)
+        seconds = time.perf_counter() - started
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, process.args)
+    return Measured(seconds, most or None)
