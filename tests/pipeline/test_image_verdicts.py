@@ -125,7 +125,7 @@ def test_noise_and_blank_frames_are_flagged(scenes, tiny, tmp_path, preset):
 def test_weights_without_the_statistics_flag_as_before_and_damaged_ones_get_a_message(scenes, tiny, tmp_path):
     compogen.train("supervised", scenes, tmp_path, steps=1, settings=tiny)
     path = tmp_path / "train.safetensors"
-    tensors = load_file(path)
+    tensors = {name: part.clone() for name, part in load_file(path).items()}  # the file is about to change
     save_file({name: part for name, part in tensors.items() if not name.startswith("familiarity/")}, path)
     assert not compogen.load(tmp_path).predict(np.zeros((16, 16, 3), dtype=np.uint8))[0].unexplained
     save_file(tensors | {"familiarity/mean": tensors["familiarity/mean"][:2].clone()}, path)

@@ -137,7 +137,7 @@ def test_the_groups_encoder_needs_a_frozen_base(scenes, tmp_path, settings):
     ],
 )
 def test_the_default_micro_batch_shrinks_for_lora_on_a_huge_base(scenes, tmp_path, family, settings, expected):
-    huge = {"hidden_size": 1280, "num_hidden_layers": 32, "num_attention_heads": 16}
+    huge = {"hidden_size": 1280, "num_hidden_layers": 32, "num_attention_heads": 16, "patch_size": 16}
     sizes = {"IJepa": huge, "Siglip": {}, "CLIP": {"vision_config": huge}}[family]
     getattr(pytest.importorskip("transformers"), f"{family}Config")(**sizes).save_pretrained(tmp_path)
     settings = {"encoder.base": str(tmp_path), "encoder.lora": True} | settings

@@ -19,7 +19,7 @@ RUNS = {
     "bridge": (9, 60),
     "decoders": (6, 6),
     "dynamics": (36, 182),
-    "encoders": (54, 396),
+    "encoders": (63, 396),
     "inversion": (18, 132),
     "reconstruction": (27, 69),
     "separability": (51, 364),
@@ -46,7 +46,8 @@ def test_every_built_in_study_expands_at_both_scales(name, tmp_path):
 
 
 def test_built_in_models_give_configs_on_real_data(scenes, tmp_path, monkeypatch):
-    monkeypatch.setattr("compogen.families.images.parts.lora_images_at_once", lambda *_: 4)  # it would ask the Hub
+    monkeypatch.setattr("compogen.families.images.parts.lora_images_at_once", lambda *_: 4)  # they would ask the Hub
+    monkeypatch.setattr("compogen.families.images.parts.patch_side", lambda _: 16)
     monkeypatch.setattr("compogen.families.videos.model.VideoModel._new_network", lambda _: nn.Module())
     video, seen = make("shapes", tmp_path / "video", size=1, resolution=20), set()
     for name in built_in():
@@ -64,7 +65,7 @@ def test_built_in_models_give_configs_on_real_data(scenes, tmp_path, monkeypatch
 def test_built_in_studies_share_their_models(tmp_path):
     names = {name: trained(built(name, "cpu", tmp_path)) for name in built_in()}
     assert len(names["alignment"] - names["dynamics"] - names["separability"]) == 3  # auto-encoders on 100 episodes
-    assert len(set().union(*names.values())) == 156
+    assert len(set().union(*names.values())) == 165
     assert trained(built("inversion", "paper", tmp_path)) <= trained(built("encoders", "paper", tmp_path))
 
 

@@ -2,8 +2,6 @@
 
 import shutil
 
-from compogen.support.cache import PARTS, cache_folder, stored_bytes
-
 
 def cache(clear: bool = False) -> None:
     """Show where the cache of frozen features is, and its size.
@@ -11,6 +9,8 @@ def cache(clear: bool = False) -> None:
     Args:
         clear: Delete it. Runs lose nothing but time. Do so only while no other command is running.
     """
+    from compogen.support.cache import PARTS, cache_folder, stored_bytes
+
     folder = cache_folder()
     sizes = {part: stored_bytes(folder / part) for part in PARTS}
     print(f"{folder}: {sum(sizes.values()) / 1e6:,.0f} MB")

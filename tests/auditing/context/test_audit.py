@@ -113,7 +113,8 @@ def test_a_resnet_is_audited_as_an_encoder_on_request(biased, tmp_path):
 
     config = transformers.ResNetConfig(embedding_size=4, hidden_sizes=[8], depths=[1], id2label=dict(enumerate("abc")))
     transformers.ResNetForImageClassification(config).save_pretrained(tmp_path / "net")
-    transformers.ConvNextImageProcessorPil(size={"shortest_edge": 16}).save_pretrained(tmp_path / "net")
+    processor = '{"image_processor_type": "ConvNextImageProcessor", "size": {"shortest_edge": 16}}'
+    (tmp_path / "net" / "preprocessor_config.json").write_text(processor)
     with pytest.raises(CompogenError, match=r"No output of the model matches.*--role encoder"):
         compogen.audit(tmp_path / "net", biased, tmp_path / "run")
     (found,) = compogen.audit(tmp_path / "net", biased, tmp_path / "run", role="encoder", settings={"steps": 2})

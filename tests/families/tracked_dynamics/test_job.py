@@ -27,7 +27,7 @@ def by_colour(picture):
     return (near * np.arange(1, 4)).max(axis=2).astype(np.uint16)
 
 
-def follow(frames, encoder, slots, again):
+def follow(frames, encoder, slots, again, advance):
     for picture in frames:
         numbers = {slot: 10 - slot for slot in (1, 2, 3)}
         yield described(picture, by_colour(picture), numbers, encoder.patches(picture).features, False, 0)

@@ -133,10 +133,13 @@ def _score_codes(
         f"The {CONTRASTIVE} is the contrastive world model of Saanum et al. on the same frozen features. Each of its "
         f"predictions is ranked among {count:,} candidates, with ties counted against it."
     )
-    own, still = (scores[method][f"hits@1/{horizon}"][0] for method in (CONTRASTIVE, NO_DYNAMICS))
+    own, still = (
+        np.mean([scores[method][f"hits@1/{step + 1}"][0] for step in range(horizon)])
+        for method in (CONTRASTIVE, NO_DYNAMICS)
+    )
     if split == "id" and own <= still:
         found.warnings.append(
-            f"At step {horizon} the {CONTRASTIVE} scores no more hits than predicting no change in its code "
+            f"On average over the steps, the {CONTRASTIVE} scores no more hits than predicting no change in its code "
             f"({own:.3f} against {still:.3f}). It needs more video than the tracked dynamics do."
         )
 

@@ -3,9 +3,9 @@ scales:
   cpu:
     text: >-
       Drawn creatures at 32 px, with a small ViT and frozen DINOv2-small. The supervised models have the paper's slot
-      encoders, and train three times as long as their preset and at a lower rate, which Slot Attention needs. The short
-      one is the preset as it stands. The VAEs have the paper's decoder under our glimpse and groups encoders, so they
-      differ from the supervised models in more than their objective.
+      encoders, and no augmentation unless they say so. Copy-and-paste uses the true masks, and is an upper reference.
+      The VAEs have the paper's decoder under our glimpse and groups encoders, so they differ from the supervised models
+      in more than their objective.
     data:
       background: {world: creatures, by: background}
       texture: {world: creatures, by: texture}
@@ -13,16 +13,14 @@ scales:
     models:
       supervised, scratch:
         preset: supervised
-        steps: 4800
-        settings: {training.learning_rate: 0.002}
+        settings: {augment: "off"}
         vary: {encoder.kind: [transformer, slot-attention]}
-      supervised, scratch, short:
+      supervised, augmented:
         preset: supervised
-        settings: {encoder.kind: transformer}
+        vary: {augment: [usual, copy-paste]}
       supervised, DINOv2:
         preset: supervised
-        steps: 4800
-        settings: {training.learning_rate: 0.002, encoder.base: dinov2, encoder.kind: transformer}
+        settings: {encoder.base: dinov2, encoder.kind: transformer}
       VAE, scratch: {preset: cross-attention}
       VAE, DINOv2: {preset: pretrained}
     figures:

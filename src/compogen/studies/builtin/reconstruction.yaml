@@ -6,9 +6,9 @@ scales:
       cubes: {world: cubes, train_sizes: [50, 200, 1000]}
     models:
       auto-encoder: {preset: ae}
-      sequential auto-encoder: {preset: seq-ae, steps: 6000}
+      sequential auto-encoder: {preset: seq-ae}
       Slot Attention: {preset: slot-attention, steps: 20000, train_sizes: 1000}
-      CWM: {preset: cwm, train_sizes: 1000}
+      CWM: {preset: cwm, train_sizes: 1000, settings: {loss.hard: 0}}
       slot decoder: {preset: slot-decoder, frozen: CWM, steps: 12000, train_sizes: 1000}
     figures:
       Reconstruction:

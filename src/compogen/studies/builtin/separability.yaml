@@ -12,10 +12,10 @@ scales:
       cubes: {world: cubes, train_sizes: [50, 200, 1000]}
       three-body: {world: three-body, train_sizes: 5000}
     models:
-      CWM: {preset: cwm}
+      CWM: {preset: cwm, settings: {loss.hard: 0}}
       CRL: {preset: crl}
       auto-encoder: {preset: ae}
-      sequential auto-encoder: {preset: seq-ae, steps: 6000}
+      sequential auto-encoder: {preset: seq-ae}
       CRL, three times as long: {preset: crl, steps: 4500, data: cubes, train_sizes: 1000}
     figures:
       Contrastive models: {metrics: separability, models: [CWM, CRL]}
