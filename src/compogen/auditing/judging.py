@@ -22,10 +22,6 @@ class Judgement(NamedTuple):
     gap: Estimate  # between those and their own class's
     loss: float
 
-    @property
-    def accuracy(self) -> float:
-        return (self.unedited + self.moved) / 2
-
     def __str__(self) -> str:
         return f"{self.unedited:.1%} as photographed and {self.moved:.1%} on other classes' backgrounds"
 
@@ -34,7 +30,7 @@ class Judgement(NamedTuple):
         if self.gap.low <= TOLERANCE:
             doubt = " A larger val could show more." if self.gap.high > UNSURE else ""
             return f"on val, other classes' backgrounds cost it {self.gap.points}, which is no clear leaning.{doubt}"
-        if repaired.accuracy <= self.accuracy:
+        if repaired.unedited + repaired.moved <= self.unedited + self.moved:
             return "it leans on the background, but on val no repair gained more than it cost."
         return None
 

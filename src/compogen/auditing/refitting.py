@@ -13,7 +13,9 @@ from compogen.auditing.viewer import by_class
 
 ITERATIONS = 100
 FOLDS = 4
-FEWEST_TO_CALIBRATE = 10  # objects of a class
+FEWEST_FOR_OFFSET = 10  # objects of a class
+EVENING = 8.0  # the power of the classes' errors whose sum the offsets minimise: 1 is their mean, and more their worst
+OFFSET_COST = 0.01
 
 
 class Examples(NamedTuple):
@@ -29,25 +31,33 @@ class Refitter(NamedTuple):
     original: Layer
     members: Tensor  # bool [class, output]
 
-    def layers(self, examples: Examples, decays: Sequence[float]) -> Iterator[Layer]:
-        """One for each weight decay, strongest first. A decay is in units of the features' mean variance."""
+    def layers(self, examples: Examples, decays: Sequence[float], nuisance: Tensor | None = None) -> Iterator[Layer]:
+        """One for each weight decay, strongest first. A decay is in units of the features' mean variance.
+
+        `nuisance` [dim, dim] is the covariance of changes to the features that should not change the logits. The
+        variance that it gives them is added to the loss.
+        """
         weights, classes = torch.from_numpy(examples.weights).float(), torch.from_numpy(examples.classes)
         centre = weights @ examples.features
         centred = examples.features - centre
         variance = float(weights @ centred.square().mean(dim=1)) or 1.0
+        spreads, axes = (torch.zeros(()), None) if nuisance is None else torch.linalg.eigh(nuisance)
+        centred = centred if axes is None else centred @ axes
         rest = by_class(self._rest().logits(examples.features), self.members)
         folds = _folds(examples)
         fits = [Layer(torch.zeros(len(self.members), len(centre)), torch.zeros(len(self.members)))] * (1 + len(folds))
         for decay in sorted(decays, reverse=True):
-            penalty, shares = decay * variance, [weights, *(weights * ~fold for fold in folds)]
+            penalty = decay * variance + spreads.clamp(min=0)
+            shares = [weights, *(weights * ~fold for fold in folds)]
             fits = [
                 _descend(centred, classes, share, rest, penalty, fit) for share, fit in zip(shares, fits, strict=True)
             ]
             rows, bias = fits[0]
             if folds:
                 held_out = sum(fit.logits(centred) * fold[:, None] for fit, fold in zip(fits[1:], folds, strict=True))
-                sharpness = _sharpness(torch.as_tensor(held_out), rest, classes, weights)
-                rows, bias = sharpness * rows, sharpness * bias
+                sharpness, offsets = _calibration(torch.as_tensor(held_out), rest, examples)
+                rows, bias = sharpness * rows, sharpness * bias + offsets
+            rows = rows if axes is None else rows @ axes.T
             yield self._joined(Layer(rows, bias - rows @ centre))
 
     def _rest(self) -> Layer:
@@ -67,7 +77,7 @@ def _folds(examples: Examples) -> list[Tensor]:
     if examples.origins is None:
         return []
     _, firsts, places = np.unique(examples.origins, return_index=True, return_inverse=True)
-    if np.bincount(examples.classes[firsts]).min() < FEWEST_TO_CALIBRATE:
+    if np.bincount(examples.classes[firsts]).min() < FEWEST_FOR_OFFSET:
         return []
     numbers = examples.classes[firsts].argsort(kind="stable").argsort() % FOLDS
     return [torch.from_numpy(numbers[places] == fold) for fold in range(FOLDS)]
@@ -93,7 +103,7 @@ def _minimise(loss: Callable[[], Tensor], *values: Tensor) -> None:
         value.requires_grad_(False)
 
 
-def _descend(features: Tensor, classes: Tensor, weights: Tensor, rest: Tensor, penalty: float, start: Layer) -> Layer:
+def _descend(features: Tensor, classes: Tensor, weights: Tensor, rest: Tensor, penalty: Tensor, start: Layer) -> Layer:
     weights = weights / weights.sum()
     scale = (penalty + weights @ features.square() / 10).rsqrt()  # about the curvature, which speeds it up
     free, bias = start.weight / scale, start.bias.clone()
@@ -107,13 +117,19 @@ def _descend(features: Tensor, classes: Tensor, weights: Tensor, rest: Tensor, p
     return Layer(free * scale, bias)
 
 
-def _sharpness(held_out: Tensor, rest: Tensor, classes: Tensor, weights: Tensor) -> Tensor:
-    """A factor for the logits, which a strong decay leaves far too unsure."""
-    logarithm = torch.zeros(())
+def _calibration(held_out: Tensor, rest: Tensor, examples: Examples) -> tuple[Tensor, Tensor]:
+    """A factor for the logits, and offsets [class] that even out mistakes, which fall on classes with few objects."""
+    classes, weights = torch.from_numpy(examples.classes), torch.from_numpy(examples.weights).float()
+    log_sharpness, offsets = torch.zeros(()), torch.zeros(held_out.shape[1])
+    shares = functional.normalize(functional.one_hot(classes, len(offsets)).T * weights, p=1)
 
-    def loss() -> Tensor:
-        misfits = functional.cross_entropy(held_out * logarithm.exp() + rest, classes, reduction="none")
-        return weights @ misfits + 1e-3 * logarithm.square()
+    def losses() -> Tensor:
+        return functional.cross_entropy(held_out * log_sharpness.exp() + rest + offsets, classes, reduction="none")
 
-    _minimise(loss, logarithm)
-    return logarithm.exp()
+    def unevenness() -> Tensor:
+        errors = shares @ -torch.expm1(-losses())
+        return (errors + 1e-3).norm(EVENING).log() + OFFSET_COST * offsets.square().mean()
+
+    _minimise(lambda: weights @ losses() + 1e-3 * log_sharpness.square(), log_sharpness)
+    _minimise(unevenness, offsets)
+    return log_sharpness.exp(), offsets

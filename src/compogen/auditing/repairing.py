@@ -26,8 +26,9 @@ from compogen.support.progress import say
 
 REAL_SHARE = 0.1  # of the loss, and small since the real pictures hold the shortcut
 DECAYS = 10.0, 3.0, 1.0, 0.3, 0.1
-WIDEST_LAYER = 8192  # all features are held in memory
+WIDEST_LAYER = 8192  # its covariance is decomposed
 FEWEST_SCENES = 12  # of a class, so that it meets enough other classes' backgrounds
+STEADYING = 1.0  # the weight of the variance that moving an object gives the logits
 
 
 def check_repairable(data: Labelled, layer: Layer) -> None:
@@ -52,24 +53,23 @@ class Lessons:
 
     scenes: list[Scene]
     examples: Examples
+    nuisance: Tensor  # the covariance of what moving an object does to its features
 
 
 def _lessons(title: str, viewer: Viewer, data: Labelled, train: np.ndarray, seen: Tensor, made: list[Scene]) -> Lessons:
     sources, features = np.array([scene.source for scene in made]), viewer.features(title, made)
+    changes = features - seen[np.searchsorted(train, sources)]
     classes = data.classes[train], data.classes[sources]
     weights = np.r_[REAL_SHARE * balancing(classes[0]), (1 - REAL_SHARE) * balancing(classes[1])]
     both = np.concatenate(classes)
     weights /= np.bincount(both, weights)[both] * len(data.names)  # a class may have no scene
     examples = Examples(torch.cat([seen, features]), both, weights, np.r_[train, sources])
-    return Lessons(real(train) + made, examples)
+    return Lessons(real(train) + made, examples, changes.T @ changes / len(changes))
 
 
 def _best(refitter: Refitter, lessons: Lessons, judge: Judge) -> tuple[Layer, Judgement]:
-    """The strongest decay within a standard error of the best. Weak ones suit pasted scenes better than real ones."""
-    judged = [(layer, judge(layer)) for layer in refitter.layers(lessons.examples, DECAYS)]
-    best = max(judgement.accuracy for _, judgement in judged)
-    least = best - (best * max(0.0, 1 - best) / len(judge.unedited)) ** 0.5
-    return next(pair for pair in judged if pair[1].accuracy >= least)
+    layers = refitter.layers(lessons.examples, DECAYS, STEADYING * lessons.nuisance)
+    return min(((layer, judge(layer)) for layer in layers), key=lambda judged: judged[1].loss)
 
 
 def run_repair(viewer: Viewer, data: Labelled, config: RepairConfig, run: Run, notes: list[str]) -> Repair:

@@ -116,12 +116,12 @@ def test_the_refit_is_weighted_logistic_regression(examples):
     np.testing.assert_allclose(found, plain.predict_proba(examples.features), atol=3e-3)
 
 
-def test_a_strong_decay_leaves_the_confidence_calibrated():
-    classes = np.arange(2000) % 2
-    features = torch.randn(2000, 1) + torch.tensor([[-1.0], [1.0]])[classes]  # the true log odds are twice the feature
-    examples = Examples(features, classes, np.full(2000, 1 / 2000), np.arange(2000))
-    (layer,) = Refitter(Layer(torch.zeros(2, 1), torch.zeros(2)), torch.eye(2) > 0).layers(examples, [10])
-    assert float(layer.weight[1] - layer.weight[0]) == pytest.approx(2, abs=0.3)
+def test_a_direction_of_nuisance_is_not_used(examples):
+    direction = torch.tensor([0.6, 0.8, 0, 0, 0])
+    refitter = Refitter(Layer(torch.zeros(3, 5), torch.zeros(3)), torch.eye(3) > 0)
+    (free,), (steadied,) = (refitter.layers(examples, [0.1], part) for part in (None, 1e3 * direction.outer(direction)))
+    assert (steadied.weight @ direction).norm() < 0.01 * (free.weight @ direction).norm()
+    assert steadied.weight.norm() > 0.5 * free.weight.norm()
 
 
 def test_outputs_of_one_class_keep_their_order_and_those_of_none_their_rows(examples):
