@@ -51,15 +51,13 @@ def test_the_contrastive_loss_equals_equation_7_written_out(anchor):
     torch.testing.assert_close(found, positive + hinges.mean())
 
 
-def test_a_hard_negative_is_any_frame_of_the_clip_that_differs_from_the_next():
-    model, clips = model_of(1), clips_at(0, 9)
-    clips.frames[0, 1] = clips.frames[0, 0]  # a blocked move
-    latents = model.encode(clips.frames)
-    predicted, contrast = model.predict(latents[:, :2], clips.actions), Contrast(margin=5, hard=2)
-    negatives = [(0, 0, 2), (0, 1, 0), (0, 1, 1), (1, 0, 0), (1, 0, 2), (1, 1, 0), (1, 1, 1)]
-    hinges = sum(functional.relu(5 - contrast.energy(predicted[clip, t], latents[clip, u])) for clip, t, u in negatives)
-    ours, published = (contrastive_dynamics_loss(model, clips, one).total for one in (contrast, Contrast(margin=5)))
-    torch.testing.assert_close(ours, published + 2 * hinges / 12)
+@pytest.mark.parametrize("directions", [1, 2, 3])
+def test_spreading_costs_one_over_the_directions_that_a_code_uses(directions):
+    model, clips = model_of(2), clips_at(0, 9)
+    axes = torch.linalg.qr(torch.randn(4, 4)).Q[:3] * (torch.arange(3) < directions)[:, None]
+    model.encode = lambda _: 5 + torch.stack([axes, -axes]).view(2, 3, 2, 2)
+    ours, published = (contrastive_dynamics_loss(model, clips, Contrast(spread=weight)).total for weight in (2, 0))
+    torch.testing.assert_close(ours - published, torch.tensor(2 / directions))
 
 
 def test_a_collapsed_encoder_pays_the_whole_margin():

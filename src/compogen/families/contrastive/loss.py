@@ -14,8 +14,6 @@ from compogen.training.clips import Clips
 from compogen.training.frames import random_shift
 from compogen.training.loop import Loss
 
-SAME_FRAME = 1e-3  # rounding, in a weighted sum of its pixels
-
 
 class Contrast(Section):
     """The settings of a contrastive loss."""
@@ -24,7 +22,7 @@ class Contrast(Section):
     scale: PositiveFloat = 1.0  # of the slot-mean squared distance; C-SWM's is 0.5 / 0.5^2
     anchor: Literal["prediction", "state"] = "prediction"  # what the negatives are pushed away from
     shift: int = Field(default=4, ge=0, le=128)  # CRL's augmentation, in pixels
-    hard: NonNegativeFloat = 0.0  # ours: the weight of negatives from the prediction's own clip
+    spread: NonNegativeFloat = 0.0  # ours: the weight of using many directions of the code
 
     def energy(self, first: Tensor, second: Tensor) -> Tensor:
         return self.scale * (first - second).square().sum(dim=-1).mean(dim=-1)
@@ -60,23 +58,22 @@ def contrastive_dynamics_loss(model: WorldModel, clips: Clips, contrast: Contras
     anchors = predicted if contrast.anchor == "prediction" else latents[:, :-1]
     negative = contrast.hinge(gathered(anchors), gathered(latents[:, 1:]), _disjoint(clips))
     terms = {"positive": positive, "negative": negative}
-    if not contrast.hard:
+    if not contrast.spread:
         return Loss(positive + negative, terms)
-    hard = _hard_hinge(predicted, latents, clips.frames, contrast)
-    return Loss(positive + negative + contrast.hard * hard, terms | {"hard": hard})
+    crowding = _crowding(gathered(latents).flatten(2).flatten(0, 1))
+    return Loss(positive + negative + contrast.spread * crowding, terms | {"crowding": crowding})
 
 
-def _hard_hinge(predicted: Tensor, latents: Tensor, frames: Tensor, contrast: Contrast) -> Tensor:
-    """Ours. Other clips differ in every object, so a code that drops one loses nothing against them.
+def _crowding(codes: Tensor) -> Tensor:
+    """Ours: one over the number of directions in which codes [frame, dim] vary.
 
-    The frames of a clip differ in a few. Each that differs at all from the one to be predicted is a negative.
+    A few objects tell clips apart, so the hinge pays nothing for the last. Its place is the most predictable thing
+    with which to fill more directions.
     """
-    pixels = frames.permute(0, 1, 3, 4, 2).flatten(2)
     with torch.autocast("cuda", enabled=False):
-        marks = (pixels * torch.arange(pixels.shape[2], device=frames.device).sin()).sum(dim=2)
-    differs = (marks[:, 1:, None] - marks[:, None]).abs() > SAME_FRAME
-    shortfall = functional.relu(contrast.margin - contrast.energy(predicted[:, :, None], latents[:, None]))
-    return (shortfall * differs).mean()
+        centred = codes - codes.mean(dim=0)
+        products = centred.T @ centred
+    return products.square().sum() / (products.diagonal().sum().square() + 1e-12)
 
 
 def contrastive_static_loss(model: WorldModel, clips: Clips, contrast: Contrast) -> Loss:

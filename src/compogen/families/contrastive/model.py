@@ -21,7 +21,7 @@ WITHIN_CELLS = 0.8  # of the pixels that change, since an outline may reach into
 
 
 class ContrastiveModel(VideoModel):
-    presets, retuned = named.PRESETS, {"cwm": ("loss.hard",)}
+    presets, retuned = named.PRESETS, {"cwm": ("loss.spread",)}
 
     @classmethod
     def default_preset(cls, dataset: Dataset) -> str | None:
@@ -41,7 +41,7 @@ class ContrastiveModel(VideoModel):
         fitted, dataset = super().fitted(request), request.dataset
         paper, markov = request.preset.startswith(PAPER), is_markov(dataset)
         if request.preset == "cwm" and markov and dataset.manifest["properties"].get("action_count"):
-            fitted["loss.hard"] = named.HARD  # where steps are continuous, neighbouring frames are too alike for it
+            fitted["loss.spread"] = named.SPREAD  # it has been tried only where an action moves one object
         if cls.presets[request.preset]["method"] != "cswm":
             return fitted | (named.NOT_MARKOV if paper and not markov else {})
         if markov and (objects := dataset.manifest["properties"].get("object_count")):
@@ -76,7 +76,7 @@ class ContrastiveModel(VideoModel):
 
     @property
     def is_published(self) -> bool:
-        return super().is_published and not self.config.loss.hard
+        return super().is_published and not self.config.loss.spread
 
     def build_encoder(self, frame: FrameShape) -> nn.Module:
         if not self._has_slots:
