@@ -19,7 +19,7 @@ RUNS = {
     "bridge": (9, 60),
     "decoders": (6, 6),
     "dynamics": (36, 182),
-    "encoders": (63, 396),
+    "encoders": (72, 396),
     "inversion": (18, 132),
     "reconstruction": (27, 69),
     "separability": (51, 364),
@@ -65,7 +65,7 @@ def test_built_in_models_give_configs_on_real_data(scenes, tmp_path, monkeypatch
 def test_built_in_studies_share_their_models(tmp_path):
     names = {name: trained(built(name, "cpu", tmp_path)) for name in built_in()}
     assert len(names["alignment"] - names["dynamics"] - names["separability"]) == 3  # auto-encoders on 100 episodes
-    assert len(set().union(*names.values())) == 165
+    assert len(set().union(*names.values())) == 174
     assert trained(built("inversion", "paper", tmp_path)) <= trained(built("encoders", "paper", tmp_path))
 
 

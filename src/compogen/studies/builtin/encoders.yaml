@@ -15,6 +15,10 @@ scales:
         preset: supervised
         settings: {augment: "off"}
         vary: {encoder.kind: [transformer, slot-attention]}
+      supervised, scratch, short:
+        preset: supervised
+        steps: 1600
+        settings: {augment: "off", training.learning_rate: 0.008}
       supervised, augmented:
         preset: supervised
         vary: {augment: [usual, copy-paste]}
