@@ -47,3 +47,11 @@ def test_a_preset_at_its_full_size_has_the_settings_that_it_had(preset, data, se
     with pytest.raises(compogen.CompogenError, match="other settings") as refusal:
         compogen.train(preset, release / "data" / data, run, seed=1, settings=cases.within(release, settings))
     assert set(re.findall(r"(\S+): .* -> ", str(refusal.value))) - {"images.seed"} == {"seed"}
+
+
+def test_only_a_released_run_keeps_retuned_settings(release, tmp_path, blank_figures):
+    cases.command("supervised", release, tmp_path)
+    settings = cases.CASES["supervised"].settings
+    compogen.train("supervised", release / "data/creatures", tmp_path, seed=cases.SEED, steps=4, settings=settings)
+    with pytest.raises(compogen.CompogenError, match=r"training\.steps: 4 -> 4800"):
+        compogen.train("supervised", release / "data/creatures", tmp_path, seed=cases.SEED, settings=settings)

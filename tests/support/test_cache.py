@@ -29,7 +29,8 @@ def test_keys_tell_apart_how_their_sources_are_divided():
     assert len({cache_key(b"ab", b"c"), cache_key(b"a", b"bc"), cache_key(b"abc")}) == 3
 
 
-def test_a_cache_that_cannot_be_written_says_how_to_move_it(tmp_path):
+def test_a_cache_that_cannot_be_written_says_how_to_move_it(tmp_path, monkeypatch):
+    monkeypatch.setenv("COMPOGEN_CACHE", str(tmp_path))
     (tmp_path / "file").touch()
     with pytest.raises(CompogenError, match="COMPOGEN_CACHE"):
         cached(tmp_path / "file", "key", lambda: {"value": torch.ones(1)})

@@ -28,10 +28,8 @@ def configure(
     if preset not in suited:
         raise unknown_name(f"preset for {'videos' if dataset.is_video else 'images'}", preset, suited)
     if out is not None:
-        lengths = {"training.steps", "replay.steps"} if steps else set()
-        asked = {
-            name: value for name, value in _kept(out, preset, suited[preset]).items() if name not in lengths
-        } | asked
+        kept = _kept(out, preset, suited[preset])
+        asked = {name: value for name, value in kept.items() if not (steps and name == "training.steps")} | asked
     request = Request(preset, dataset, seed, steps, asked)
     config = suited[preset].configure(request)
     if config.kind != suited[preset].kind:
@@ -51,7 +49,8 @@ def _kept(out: Path, preset: str, family: Family) -> dict[str, Any]:
     if run.kind != family.kind or run.settings.get("preset") != preset or not run.has_work():
         return {}
     stored = flatten(run.config_as(family.Config).model_dump())
-    return {name: stored[name] for name in family.retuned[preset]}
+    is_older = flatten(run.settings).keys() < stored.keys()  # the retuning came with new settings
+    return {name: stored[name] for name in family.retuned[preset] if is_older}
 
 
 def _warn_of_too_few(slots: int, dataset: Dataset) -> None:

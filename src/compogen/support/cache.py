@@ -59,7 +59,6 @@ def cached(folder: Path | None, key: str, compute: Callable[[], Tensors]) -> Ten
         path.parent.mkdir(parents=True, exist_ok=True)
         save_checked(path, tensors)
     except (OSError, CompogenError) as error:
-        raise CompogenError(
-            f"The cache {folder} cannot be written. Make room, or set COMPOGEN_CACHE to another folder. {error}"
-        ) from error
+        elsewhere = ", or set COMPOGEN_CACHE to another folder" * folder.is_relative_to(cache_folder())
+        raise CompogenError(f"The cache {folder} cannot be written. Make room{elsewhere}. {error}") from error
     return tensors

@@ -7,6 +7,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
+from filelock import FileLock
 from PIL import Image
 from pycocotools.coco import COCO
 
@@ -154,3 +155,10 @@ def test_a_stopped_command_goes_on_with_the_pictures_that_are_left(snapshots, ba
     for one, other, row in zip(whole, resumed, index_of(tmp_path / "out"), strict=True):
         assert np.array_equal(Image.open(tmp_path / "out" / row["mask"]), one.mask)
         assert np.array_equal(one.slots, other.slots)
+
+
+def test_a_second_command_leaves_the_work_of_the_first_alone(snapshots, backbone, tmp_path):
+    (tmp_path / ".out.resume").mkdir()
+    with FileLock(tmp_path / ".out.lock"), pytest.raises(compogen.CompogenError, match="Another command"):
+        compogen.segment(snapshots / "0.png", tmp_path / "out", backbone=backbone)
+    assert (tmp_path / ".out.resume").exists()

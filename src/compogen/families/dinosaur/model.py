@@ -31,6 +31,7 @@ from compogen.runs.settings import override
 from compogen.runs.stages import Stage, Stages
 from compogen.support.cache import Tensors, cache_folder, cached, require_room
 from compogen.support.files import needing_room
+from compogen.support.processes import team
 from compogen.support.threads import in_threads
 from compogen.training.batches import Batches, Rows
 from compogen.training.loop import Loss, Schedule, fit
@@ -89,7 +90,7 @@ class DinosaurModel(PictureModel):
     def fit(self, stage: Stage, dataset: Dataset, folder: Stages, checkpoint: Checkpoint) -> None:
         config, (train, _) = self.config, Examples.for_fitting(dataset, self.config.train_images)
         shape, cache = (2 * len(train), config.grid**2, self._encoder.backbone.width), cache_folder()
-        require_room(cache, 2 * 2 * float(np.prod(shape)))  # in the cache, and end to end
+        require_room(cache, (1 + team().size) * 2 * float(np.prod(shape)))  # and end to end, for each process
         cache.mkdir(parents=True, exist_ok=True)
         with needing_room(cache), tempfile.TemporaryFile(dir=cache) as file:
             mirrored = (view for picture in train for view in (picture, ImageOps.mirror(picture)))

@@ -1,7 +1,7 @@
 """What a frozen DINOv2 sees in a picture of any shape. Nothing is padded or cropped."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from compogen.families.photo.config import BACKBONE, PatchesConfig
-from compogen.nn.kernels import EXACT, Kernel, accelerate
+from compogen.nn.kernels import EXACT, Kernel, accelerate, fastest
 from compogen.nn.pretrained import PretrainedBackbone
 from compogen.support.errors import CompogenError
 
@@ -59,7 +59,13 @@ class Backbone:
         if not (kind := self._model.config.model_type).startswith("dinov2"):
             raise CompogenError(f"{name} is a {kind} model, and photographs need a DINOv2. Give another --backbone.")
         self.width, self.fingerprint = self.base.width, bytes(self.base.digest.tolist())
+        self._arguments, kernel = (name, device, kernels), fastest(kernels) if device.type == "cpu" else EXACT[0]
+        self.precision = "float32" if kernel in EXACT else kernel.__name__
         accelerate(self._model.encoder, kernels)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Its kernels belong to this processor, and cannot be pickled."""
+        return Backbone, self._arguments
 
     def require_weights(self, stored: Tensor) -> None:
         """`stored` is the `base.digest` that a run kept."""

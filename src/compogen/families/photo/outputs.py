@@ -25,8 +25,9 @@ def shared_mask_folder(out: Path, cutouts: bool, coco: bool) -> Iterator[MaskFol
     with ExitStack() as stack:
 
         def begin() -> Path:
+            scratch = stack.enter_context(new_folder(out))  # its lock comes first, and guards both
             stack.enter_context(_resumable(resume_folder(out)))
-            return stack.enter_context(new_folder(out))
+            return scratch
 
         folder = MaskFolder(by_first(begin), True, cutouts, coco)
         yield folder
@@ -62,6 +63,6 @@ def found_once(encoder: SceneEncoder, picture: Image.Image, folder: Path | None)
         labels = np.frombuffer(zlib.compress(scene.labels.numpy().tobytes(), 1), np.uint8)
         return {"labels": torch.tensor(labels), "size": torch.tensor(scene.labels.shape), "slots": scene.slots}
 
-    kept = cached(folder, encoder.key("regions", picture, encoder.config), compute)
+    kept = cached(folder, encoder.key("regions", picture, encoder.config, encoder.backbone.precision), compute)
     labels = torch.tensor(np.frombuffer(zlib.decompress(kept["labels"].numpy().tobytes()), np.uint8))
     return Scene(labels.view(kept["size"].tolist()), kept["slots"], torch.empty(0), torch.empty(0))

@@ -79,7 +79,8 @@ def segment(
         images: One or several of: an image or video file, a folder, a PIL image, or an array or tensor [H, W, 3] or
             [3, H, W], of uint8 or of floats from 0 to 1.
         out: A new folder for the masks, their `index.csv`, overlays, and each video's tracks in MOT's format.
-            After a stop, the same call goes on with the photographs that are left.
+            After a stop, the same call goes on with the photographs that are left. Launched processes must all make
+            the call, and each returns its own share.
         slots: The most regions in a picture or a frame, background included.
         kind: `videos` takes each folder of pictures for one video, and so all loose pictures together. `images` takes
             none for a video. By default, numbered pictures in a folder are a video if they follow one another.
@@ -123,7 +124,7 @@ def segmentations(
         if out is not None:
             by_first(refuse_existing, Path(out))
         sources = videos_and_pictures(images, kind)
-        _require_divisible(sources)
+        _require_divisible(sources, out)
         encoder = scene_encoder(config, choose_device(own_device), ROUGH if fast else EXACT)
         with nullcontext() if out is None else shared_mask_folder(Path(out), cutouts, coco) as folder:
             for are_videos, run in groupby(enumerate(sources), lambda pair: isinstance(pair[1], Video)):
@@ -138,11 +139,13 @@ def segmentations(
                     )
 
 
-def _require_divisible(sources: Sequence[Picture | Video]) -> None:
-    if team().size > 1 and any(isinstance(source, Video) for source in sources):
-        raise CompogenError("Several processes divide only photographs. Give each video to a command of its own.")
-    if len(set(from_each(cache_key(*(isinstance(source, Path) and source for source in sources))))) > 1:
-        raise CompogenError("The processes were given different pictures. Give them one command and the same files.")
+def _require_divisible(sources: Sequence[Picture | Video], out: PathLike | None) -> None:
+    if team().size == 1 or out is None:
+        return
+    if not all(from_each(all(isinstance(source, Path) for source in sources))):
+        raise CompogenError("Several processes divide only files of photographs. Give each video a command of its own.")
+    if len(set(from_each(cache_key(Path(out).resolve(), *sources)))) > 1:
+        raise CompogenError("The processes differ in their pictures or their `out`. Give them all one command.")
 
 
 def _of_pictures(

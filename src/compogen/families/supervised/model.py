@@ -39,7 +39,7 @@ CROWDED = {"supervised": {"training.steps": 7200}}  # more objects take longer t
 class SupervisedModel(SlotVaeModel):
     presets, crowded = PRESETS, CROWDED
     retuned: ClassVar[Any] = {
-        "supervised": ("augment", "training.steps", "training.learning_rate"),
+        "supervised": ("augment", "training.steps", "training.learning_rate", "replay.steps"),
         "paper-g-supervised": ("encoder.grid",),
     }
     reconstructs = has_masks = False
