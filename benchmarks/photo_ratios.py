@@ -93,7 +93,7 @@ def learn_to_quality(bench: Bench) -> Comparison:
     steps = round(BASELINE_SECONDS * TRIAL_STEPS / (time.perf_counter() - started))
     (ours, mbo), (baseline, theirs) = (
         _learn(bench, "search"),
-        _learn(bench, "dinosaur", "--preset", "dinosaur", "--steps", steps),
+        _learn(bench, "encoder", "--preset", "dinosaur", "--steps", steps),
     )
     note = f"mBO {mbo:.3f} against {theirs:.3f} after {steps:,} steps; both are whole commands"
     return Comparison(ours, baseline, note, "the baseline's masks are better" if mbo < theirs else None)

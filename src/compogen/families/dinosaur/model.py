@@ -79,7 +79,7 @@ class DinosaurModel(PictureModel):
 
     @classmethod
     def methods(cls, config: DinosaurConfig) -> list[Method]:
-        return [Method("dinosaur", variant="published")]
+        return [Method("encoder", variant="published")]
 
     def fields(self, method: Method | None) -> Fields:
         return super().fields(method) | (self.config.model_dump(include={"backbone", "slots"}) if method else {})
