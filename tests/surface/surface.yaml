@@ -243,8 +243,8 @@ names:
     search.edge_steps, seed, slots, test_images, train_images]
   'settings for photo: kind': [photo]
   settings for tracked: [backbone, context, contrastive.channels, contrastive.context, contrastive.dim, contrastive.grid,
-    contrastive.hidden, contrastive.loss.anchor, contrastive.loss.margin, contrastive.loss.scale, contrastive.loss.shift,
-    contrastive.loss.spread, dynamics.dropout, dynamics.width, horizon, kind, pairs.objects, pairs.scenes, patches.fewest,
+    contrastive.hidden, contrastive.loss.anchor, contrastive.loss.inverse, contrastive.loss.margin, contrastive.loss.scale,
+    contrastive.loss.shift, dynamics.dropout, dynamics.width, horizon, kind, pairs.objects, pairs.scenes, patches.fewest,
     patches.most, patches.side, preset, seed, slots, test_frames, train_frames, training.batch, training.clip, training.final_rate,
     training.learning_rate, training.optimiser, training.steps, training.warmup]
   'settings for tracked: contrastive.loss.anchor': [prediction, state]
@@ -252,9 +252,9 @@ names:
   'settings for tracked: training.optimiser': [adam, muon]
   settings for videos: [candidates, decoder.dim, decoder.layers, decoder.mean_frame, decoder.output, dim, dynamics.context,
     dynamics.depth, dynamics.heads, dynamics.hidden, dynamics.kind, dynamics.width, encoder.batch_norm, encoder.hidden,
-    encoder.iterations, encoder.layers, encoder.maps, frozen, horizon, images, kind, loss.anchor, loss.margin, loss.scale,
-    loss.shift, loss.spread, method, preset, resolution, seed, slots, training.batch, training.clip, training.final_rate,
-    training.learning_rate, training.optimiser, training.steps, training.warmup, window]
+    encoder.iterations, encoder.layers, encoder.maps, frozen, horizon, images, kind, loss.anchor, loss.inverse,
+    loss.margin, loss.scale, loss.shift, method, preset, resolution, seed, slots, training.batch, training.clip,
+    training.final_rate, training.learning_rate, training.optimiser, training.steps, training.warmup, window]
   'settings for videos: dynamics.kind': [graph, mlp, transformer]
   'settings for videos: kind': [videos]
   'settings for videos: loss.anchor': [prediction, state]

@@ -7,6 +7,7 @@ from torch.nn import functional
 
 from compogen.families.autoencoder.loss import autoencoder_loss, sequential_autoencoder_loss
 from compogen.families.contrastive.loss import (
+    SHARPNESS,
     Contrast,
     contrastive_dynamics_loss,
     contrastive_static_loss,
@@ -51,13 +52,17 @@ def test_the_contrastive_loss_equals_equation_7_written_out(anchor):
     torch.testing.assert_close(found, positive + hinges.mean())
 
 
-@pytest.mark.parametrize("directions", [1, 2, 3])
-def test_spreading_costs_one_over_the_directions_that_a_code_uses(directions):
-    model, clips = model_of(2), clips_at(0, 9)
-    axes = torch.linalg.qr(torch.randn(4, 4)).Q[:3] * (torch.arange(3) < directions)[:, None]
-    model.encode = lambda _: 5 + torch.stack([axes, -axes]).view(2, 3, 2, 2)
-    ours, published = (contrastive_dynamics_loss(model, clips, Contrast(spread=weight)).total for weight in (2, 0))
-    torch.testing.assert_close(ours - published, torch.tensor(2 / directions))
+def test_the_inverse_loss_names_each_action_by_the_other_steps_changes():
+    model, clips = model_of(2), clips_at(0, 9, 20)._replace(actions=torch.tensor([[0, 1], [1, 1], [0, 1]]))
+    changes, actions = model.encode(clips.frames).diff(dim=1).reshape(6, 4), clips.actions.flatten()
+    changes = changes / changes.square().sum(dim=1).mean().sqrt()
+    logits = [
+        changes[step] @ changes[(actions == action) & (torch.arange(6) != step)].mean(dim=0)
+        for step, action in product(range(6), range(2))
+    ]
+    ours, published = (contrastive_dynamics_loss(model, clips, Contrast(inverse=weight)).total for weight in (2, 0))
+    expected = functional.cross_entropy(SHARPNESS * torch.stack(logits).view(6, 2), actions)
+    torch.testing.assert_close(ours - published, 2 * expected)
 
 
 def test_a_collapsed_encoder_pays_the_whole_margin():

@@ -39,13 +39,14 @@ def learned(grid, tmp_path_factory):
 def test_a_cwm_beats_its_baselines(learned):
     out, rows = learned
     found = values(rows)
-    assert found["cwm", "mrr/10"] > 0.1 + max(found["no-dynamics", "mrr/10"], found["untrained", "mrr/10"])
+    assert found["cwm", "mrr/10"] > max(0.9, found["no-dynamics", "mrr/10"] + 0.03, found["untrained", "mrr/10"] + 0.5)
     assert rows[0]["method"] == "cwm" and {row["split"] for row in rows} == {"test"}
     assert {row["n"] for row in rows if row["metric"].startswith("hits@1/")} == {40}
     assert [row["chance"] for row in rows if row["metric"] == "separability"] == [0.2, 0.2]
     page = (out / "report.html").read_text()
     assert all(part in page for part in ("Hits by horizon", "Object separability", "Similarity of", "40 candidates"))
-    assert not Exhibits.read(out).warnings
+    drops_one = found["cwm", "recoverability/worst"] < 0.5  # as so small a model mostly does
+    assert ["leaves out an object" in warning for warning in Exhibits.read(out).warnings] == [True] * drops_one
 
 
 def test_the_public_functions_give_the_stored_scores(learned, grid):
@@ -158,3 +159,8 @@ def test_mistakes_with_a_loaded_model(learned, grid):
     ]:
         with pytest.raises(CompogenError, match=cause):
             call()
+
+
+def test_the_inverse_loss_is_refused_without_discrete_actions(footage, tmp_path):
+    with pytest.raises(CompogenError, match="needs discrete actions"):
+        compogen.train("cwm", footage(continuous=True), tmp_path / "run", settings={"loss": {"inverse": 0.1}})

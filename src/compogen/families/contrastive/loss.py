@@ -14,6 +14,8 @@ from compogen.training.clips import Clips
 from compogen.training.frames import random_shift
 from compogen.training.loop import Loss
 
+SHARPNESS = 8.0  # the logit of a change that is typical of its action, and of typical length
+
 
 class Contrast(Section):
     """The settings of a contrastive loss."""
@@ -22,7 +24,7 @@ class Contrast(Section):
     scale: PositiveFloat = 1.0  # of the slot-mean squared distance; C-SWM's is 0.5 / 0.5^2
     anchor: Literal["prediction", "state"] = "prediction"  # what the negatives are pushed away from
     shift: int = Field(default=4, ge=0, le=128)  # CRL's augmentation, in pixels
-    spread: NonNegativeFloat = 0.0  # ours: the weight of using many directions of the code
+    inverse: NonNegativeFloat = 0.0  # ours: the weight of telling a discrete action from the code's change
 
     def energy(self, first: Tensor, second: Tensor) -> Tensor:
         return self.scale * (first - second).square().sum(dim=-1).mean(dim=-1)
@@ -58,22 +60,24 @@ def contrastive_dynamics_loss(model: WorldModel, clips: Clips, contrast: Contras
     anchors = predicted if contrast.anchor == "prediction" else latents[:, :-1]
     negative = contrast.hinge(gathered(anchors), gathered(latents[:, 1:]), _disjoint(clips))
     terms = {"positive": positive, "negative": negative}
-    if not contrast.spread:
+    if not contrast.inverse:
         return Loss(positive + negative, terms)
-    crowding = _crowding(gathered(latents).flatten(2).flatten(0, 1))
-    return Loss(positive + negative + contrast.spread * crowding, terms | {"crowding": crowding})
+    changes, actions = gathered((latents.diff(dim=1).flatten(2).flatten(0, 1), clips.actions.flatten()))
+    inverse = _inverse_dynamics_loss(changes, actions, model.action_code.count)
+    return Loss(positive + negative + contrast.inverse * inverse, terms | {"inverse": inverse})
 
 
-def _crowding(codes: Tensor) -> Tensor:
-    """Ours: one over the number of directions in which codes [frame, dim] vary.
+def _inverse_dynamics_loss(changes: Tensor, actions: Tensor, count: int) -> Tensor:
+    """Ours: each change of code [step, dim] must name its action, by its likeness to the batch's other changes.
 
-    A few objects tell clips apart, so the hinge pays nothing for the last. Its place is the most predictable thing
-    with which to fill more directions.
+    A few objects tell clips apart, so the hinge pays nothing for the last. Its actions can be told apart only if the
+    code follows it.
     """
     with torch.autocast("cuda", enabled=False):
-        centred = codes - codes.mean(dim=0)
-        products = centred.T @ centred
-    return products.square().sum() / (products.diagonal().sum().square() + 1e-12)
+        changes = changes * (changes.square().sum(dim=1).mean() + 1e-8).rsqrt()
+        taken = functional.one_hot(actions, count).to(changes.dtype)
+        likeness = changes @ (changes.T @ taken) - taken * changes.square().sum(dim=1, keepdim=True)
+        return functional.cross_entropy(SHARPNESS * likeness / (taken.sum(dim=0) - taken).clamp(min=1), actions)
 
 
 def contrastive_static_loss(model: WorldModel, clips: Clips, contrast: Contrast) -> Loss:

@@ -13,6 +13,7 @@ from compogen.families.interface import Request
 from compogen.families.videos.model import VideoModel
 from compogen.families.videos.presets import PAPER, PAPER_MOVI, is_markov, is_on_grid, typical_length
 from compogen.nn.video.convolutions import Convolution, FrameShape
+from compogen.support.errors import CompogenError
 from compogen.training.clips import Clips, clip_starts
 from compogen.training.loop import Loss
 
@@ -21,7 +22,7 @@ WITHIN_CELLS = 0.8  # of the pixels that change, since an outline may reach into
 
 
 class ContrastiveModel(VideoModel):
-    presets, retuned = named.PRESETS, {"cwm": ("loss.spread",)}
+    presets, retuned = named.PRESETS, {"cwm": ("loss.inverse",)}
 
     @classmethod
     def default_preset(cls, dataset: Dataset) -> str | None:
@@ -40,8 +41,11 @@ class ContrastiveModel(VideoModel):
     def fitted(cls, request: Request) -> dict[str, Any]:
         fitted, dataset = super().fitted(request), request.dataset
         paper, markov = request.preset.startswith(PAPER), is_markov(dataset)
-        if request.preset == "cwm" and markov and dataset.manifest["properties"].get("action_count"):
-            fitted["loss.spread"] = named.SPREAD  # it has been tried only where an action moves one object
+        discrete = dataset.manifest["properties"].get("action_count")
+        if request.settings.get("loss.inverse") and not discrete:
+            raise CompogenError("loss.inverse needs discrete actions, and this data has none. Leave it at 0.")
+        if request.preset == "cwm" and markov and discrete:
+            fitted["loss.inverse"] = named.INVERSE
         if cls.presets[request.preset]["method"] != "cswm":
             return fitted | (named.NOT_MARKOV if paper and not markov else {})
         if markov and (objects := dataset.manifest["properties"].get("object_count")):
@@ -76,7 +80,7 @@ class ContrastiveModel(VideoModel):
 
     @property
     def is_published(self) -> bool:
-        return super().is_published and not self.config.loss.spread
+        return super().is_published and not self.config.loss.inverse
 
     def build_encoder(self, frame: FrameShape) -> nn.Module:
         if not self._has_slots:

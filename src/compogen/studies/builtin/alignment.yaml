@@ -8,7 +8,7 @@ scales:
       cubes: {world: cubes, train_sizes: [50, 200, 1000]}
       three-body: {world: three-body, train_sizes: [100, 5000]}
     models:
-      CWM: {preset: cwm, align_with: C-SWM, settings: {loss.spread: 0}}
+      CWM: {preset: cwm, align_with: C-SWM, settings: {loss.inverse: 0}}
       C-SWM: {preset: cswm}
       auto-encoder: {preset: ae, align_with: C-SWM}
     figures:

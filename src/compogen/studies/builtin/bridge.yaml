@@ -18,7 +18,7 @@ scales:
     data:
       habitats: {world: habitats}
     models:
-      CWM: {preset: cwm, settings: {candidates: 500, loss.spread: 0}}
+      CWM: {preset: cwm, settings: {candidates: 500, loss.inverse: 0}}
       C-SWM: {preset: cswm, settings: {candidates: 500}}
       layered: {preset: layered-dynamics, replay: true, settings: {candidates: 500}}
   paper:

@@ -6,7 +6,7 @@ scales:
       cubes: {world: cubes, train_sizes: [50, 200, 1000]}
       three-body: {world: three-body, train_sizes: [100, 1000, 5000]}
     models:
-      CWM: {preset: cwm, settings: {loss.spread: 0}}
+      CWM: {preset: cwm, settings: {loss.inverse: 0}}
       C-SWM: {preset: cswm}
     figures:
       Prediction after 10 steps: {metrics: hits@1/10, methods: [cwm, cswm, no-dynamics]}

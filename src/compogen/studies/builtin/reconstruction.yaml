@@ -8,7 +8,7 @@ scales:
       auto-encoder: {preset: ae}
       sequential auto-encoder: {preset: seq-ae}
       Slot Attention: {preset: slot-attention, steps: 20000, train_sizes: 1000}
-      CWM: {preset: cwm, train_sizes: 1000, settings: {loss.spread: 0}}
+      CWM: {preset: cwm, train_sizes: 1000, settings: {loss.inverse: 0}}
       slot decoder: {preset: slot-decoder, frozen: CWM, steps: 12000, train_sizes: 1000}
     figures:
       Reconstruction:

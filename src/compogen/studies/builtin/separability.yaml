@@ -12,7 +12,7 @@ scales:
       cubes: {world: cubes, train_sizes: [50, 200, 1000]}
       three-body: {world: three-body, train_sizes: 5000}
     models:
-      CWM: {preset: cwm, settings: {loss.spread: 0}}
+      CWM: {preset: cwm, settings: {loss.inverse: 0}}
       CRL: {preset: crl}
       auto-encoder: {preset: ae}
       sequential auto-encoder: {preset: seq-ae}
