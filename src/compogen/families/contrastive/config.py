@@ -5,7 +5,7 @@ from compogen.families.videos.presets import PAPER_MOVI, both_sizes
 # The paper's C-SWM step, drawn as windows so that most frames are encoded once for two transitions.
 CSWM_TRANSITIONS, CSWM_WINDOW = 1024, 17
 CSWM_DEVIATION = 0.5  # of the Gaussian whose energy is its loss
-INVERSE = 0.1
+INVERSE = 0.2
 # Kipf et al. give each of their worlds an encoder of its own: these for objects in cells, and for stacked frames.
 CELL = 10
 CELL_ENCODER = {"layers": [(32, CELL, CELL, 0)], "maps": (1, 1, 0)}
