@@ -6,9 +6,11 @@ from scipy.stats import multivariate_t
 from torch.nn import functional
 
 from compogen.families.layered.background import OUTLIERS, BackgroundModel, student
+from compogen.families.layered.config import LayersConfig
 from compogen.families.layered.decoder import LayeredDecoder
 from compogen.families.layered.encoder import LayeredEncoder
 from compogen.families.layered.latent import LayeredShape
+from compogen.families.layered.loss import layered_loss
 
 SHAPE = LayeredShape((16, 24), slots=4, dim=13, texture_dim=2, background_dim=3, window=8, canvas=8)
 
@@ -72,6 +74,25 @@ def test_a_backgrounds_density_integrates_to_one():
         odds = model(torch.ones(len(colours), 2), colours).odds
     inliers = (odds + math.log(OUTLIERS)).exp().sum() * (steps[1] - steps[0]) ** 3
     assert inliers == pytest.approx(1 - OUTLIERS, abs=0.005)
+
+
+@pytest.mark.parametrize("colour", [(1.0, 0, 0), (0, 0, 1.0), (1.0, 1, 1), (1.0, 1, 0)])
+def test_a_background_that_is_sure_of_another_colour_still_learns_a_saturated_one(colour):
+    decoder = LayeredDecoder(SHAPE, 8)
+    background = decoder.background
+    encoder = LayeredEncoder(SHAPE, background, cell=2, width=6, hidden=8)
+    with torch.no_grad():
+        background.colours.weight.zero_()
+        background.colours.bias.fill_(0.1)
+        background.spreads.bias.view(6, -1)[:3] = 10
+    images = torch.tensor(colour).view(1, 3, 1, 1).expand(2, 3, *SHAPE.resolution)
+    optimiser = torch.optim.SGD([background.colours.bias], lr=1)
+    for _ in range(60):
+        optimiser.zero_grad()
+        layered_loss(encoder, decoder, images, LayersConfig(), torch.tensor(0.05))[0].total.backward()
+        background.colours.bias.grad.clamp_(-0.02, 0.02)
+        optimiser.step()
+    torch.testing.assert_close(background.mean(torch.zeros(2, 3)), images, atol=0.05, rtol=0)
 
 
 def test_peaks_come_in_order_and_a_second_slot_on_one_object_is_emptied():
