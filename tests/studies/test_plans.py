@@ -17,10 +17,10 @@ from compogen.worlds import make
 RUNS = {
     "alignment": (45, 210),
     "bridge": (9, 60),
-    "decoders": (6, 6),
+    "decoders": (12, 6),
     "dynamics": (36, 182),
     "encoders": (72, 396),
-    "inversion": (18, 132),
+    "inversion": (27, 132),
     "reconstruction": (27, 69),
     "separability": (51, 364),
 }

@@ -4,6 +4,7 @@ scales:
     text: >-
       Drawn creatures at 32 px. The published search is slow, so models that have it are scored on 300 or 100 images of
       each split. The published replay is run on the layered model only. As in the paper, textures get no replay.
+      The tuned search is the published one, with a rate and an entropy weight chosen on val.
     data:
       background: {world: creatures, by: background}
       texture: {world: creatures, by: texture}
@@ -19,6 +20,10 @@ scales:
         data: texture
         variants: [ours, published]
         settings: {test_images: 300}
+      layered, tuned search:
+        preset: layered
+        variants: [published]
+        settings: {test_images: 300, published_search: &tuned {learning_rate: 0.1, entropy_weight: 0.2}}
       cross-attention: {preset: cross-attention, data: background, replay: true}
       cross-attention, no replay: {preset: cross-attention, data: texture}
       cross-attention, 100 images:
@@ -26,6 +31,11 @@ scales:
         data: background
         variants: [ours, published]
         settings: {test_images: 100}
+      cross-attention, 100 images, tuned search:
+        preset: cross-attention
+        data: background
+        variants: [published]
+        settings: {test_images: 100, published_search: *tuned}
       DINOv2: {preset: pretrained, data: background, replay: true}
     figures:
       Unseen backgrounds: {metrics: accuracy, data: background}
