@@ -6,7 +6,7 @@ from scipy.stats import multivariate_t
 from torch.nn import functional
 
 from compogen.families.layered.background import OUTLIERS, BackgroundModel, student
-from compogen.families.layered.config import LayersConfig
+from compogen.families.layered.config import PRESETS, LayersConfig
 from compogen.families.layered.decoder import LayeredDecoder
 from compogen.families.layered.encoder import LayeredEncoder
 from compogen.families.layered.latent import LayeredShape
@@ -86,10 +86,11 @@ def test_a_background_that_is_sure_of_another_colour_still_learns_a_saturated_on
         background.colours.bias.fill_(0.1)
         background.spreads.bias.view(6, -1)[:3] = 10
     images = torch.tensor(colour).view(1, 3, 1, 1).expand(2, 3, *SHAPE.resolution)
+    weights = LayersConfig(**PRESETS["layered"]["layers"])
     optimiser = torch.optim.SGD([background.colours.bias], lr=1)
     for _ in range(60):
         optimiser.zero_grad()
-        layered_loss(encoder, decoder, images, LayersConfig(), torch.tensor(0.05))[0].total.backward()
+        layered_loss(encoder, decoder, images, weights, torch.tensor(0.05))[0].total.backward()
         background.colours.bias.grad.clamp_(-0.02, 0.02)
         optimiser.step()
     torch.testing.assert_close(background.mean(torch.zeros(2, 3)), images, atol=0.05, rtol=0)

@@ -16,6 +16,7 @@ class LayersConfig(Section):
     # In training, against the negative log-likelihood of a pixel:
     presence: NonNegativeFloat = 0.01  # for each object
     colour: NonNegativeFloat = 10.0  # on the objects' squared error, which the likelihood's heavy tails would let go
+    median: NonNegativeFloat = 0.0  # on the background's absolute error, as those tails let saturated colours go too
     pattern: NonNegativeFloat = 0.005  # on the texture's share of the colours
     outline: NonNegativeFloat = 0.5  # on objects of one outline having different shape codes
     noise: NonNegativeFloat = 0.4  # on appearance codes, so that they form clusters
@@ -28,6 +29,7 @@ PRESETS: dict[str, Any] = {
     "layered": {
         "dim": 47,
         "encoder": {"width": 24, "window": 0.5, "background_dim": 16},
+        "layers": {"median": 20.0},
         "training": {"steps": 900, "batch": 24, "clip": 1.0, "final_rate": 0.4},
         "replay": {"steps": 600, "batch": 16, "real": 24, "learning_rate": 2e-3},
         "search": {

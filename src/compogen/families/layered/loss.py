@@ -20,15 +20,13 @@ from compogen.training.loop import Loss
 BACKGROUND_ALONE = 0.1
 ALL_PRESENT = 0.15
 RAMP = 0.3
+MEDIAN_UNTIL = 0.6  # the background's absolute error fades out, as objects bias it
 FIRST_NOISE = 0.1  # on appearance codes, low while they still say little
 LOGIT_DECAY = 1e-4  # a saturated presence could never change its mind
 # The root mean square distance of an outline's pixels from the middle of its canvas, whose edge is at 1.
 RADIUS = 0.52
 # Fixed weights, each against the negative log-likelihood of a pixel.
 SALIENCY, FRAMING, OPACITY = 0.02, 0.2, 0.1
-# The likelihood gives up on a colour that is far from the background's, so a saturated background could stay
-# unlearned. The absolute error never does. It fades out over this share of training, as objects bias it.
-MEDIAN, MEDIAN_UNTIL = 20.0, 0.6
 SAME_OUTLINE = 0.92  # intersection over union
 
 
@@ -105,7 +103,7 @@ def layered_loss(
             + LOGIT_DECAY * logits.square().mean()
             - terms["gain"]
         )
-        median = MEDIAN * (1 - rising(done, 0, MEDIAN_UNTIL)) * functional.l1_loss(backdrop.mean, images)
+        median = weights.median * (1 - rising(done, 0, MEDIAN_UNTIL)) * functional.l1_loss(backdrop.mean, images)
         total = terms["background"] + median + terms["roughness"] + guidance * SALIENCY * terms["saliency"]
     logged = {name: terms[name] for name in ("background", "gain", "presence")}
     return Loss(total + started * of_objects, logged), Explanation(survey, objects, layers, gain)

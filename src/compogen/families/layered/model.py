@@ -28,7 +28,7 @@ from compogen.training.state import Checkpoint
 
 
 class LayeredModel(PartsModel):
-    presets, crowded = PRESETS, CROWDED
+    presets, crowded, retuned = PRESETS, CROWDED, {"layered": ("layers.median",)}
     judged_after = "replay"  # which trains its decoder too
     encoder: LayeredEncoder
     decoder: LayeredDecoder

@@ -56,7 +56,7 @@ class _Calling(nn.Module):
 class LayeredDynamicsModel(VideoModel):
     """`images` is the image model."""
 
-    presets = PRESETS
+    presets, retuned = PRESETS, {"layered-dynamics": ("images.layers.median",)}
     decoder_name, has_dynamics, has_masks, is_published = "layered", True, True, False
 
     def __init__(self, config: VideoConfig, data: DataRecord, device: torch.device) -> None:
