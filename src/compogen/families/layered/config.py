@@ -29,7 +29,7 @@ PRESETS: dict[str, Any] = {
     "layered": {
         "dim": 47,
         "encoder": {"width": 24, "window": 0.5, "background_dim": 16},
-        "layers": {"median": 20.0},
+        "layers": {"median": 60.0},
         "training": {"steps": 900, "batch": 24, "clip": 1.0, "final_rate": 0.4},
         "replay": {"steps": 600, "batch": 16, "real": 24, "learning_rate": 2e-3},
         "search": {
