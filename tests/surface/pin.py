@@ -1,4 +1,4 @@
-"""Describes the public surface. `python tests/surface/pin.py` adds what is new to surface.yaml, and drops nothing.
+"""Describes the public surface. `python -m tests.surface.pin` adds what is new to surface.yaml, and drops nothing.
 
 `calls` holds parameters as Python writes them, and `names` holds lists that may only grow.
 """
@@ -194,4 +194,4 @@ if __name__ == "__main__":
     if PIN.exists() and (broken := breaks(yaml.safe_load(PIN.read_text()), surface)):
         sys.exit("\n  ".join(["These changes would break users' programs. Undo them:", *broken]))
     text = yaml.safe_dump(surface, default_flow_style=None, width=110)
-    PIN.write_text(f"# Written by `python tests/surface/pin.py`.\n{text}")
+    PIN.write_text(f"# Written by `python -m tests.surface.pin`.\n{text}")

@@ -11,7 +11,7 @@ def test_nothing_public_has_gone_or_changed():
 
 
 def test_everything_public_is_pinned():
-    assert current() == PINNED, "Pin the additions with `python tests/surface/pin.py`."
+    assert current() == PINNED, "Pin the additions with `python -m tests.surface.pin`."
 
 
 @pytest.mark.parametrize(
