@@ -12,6 +12,7 @@ from compogen.families.interface import Model
 from compogen.families.layered.model import LayeredModel
 from compogen.families.layered_dynamics.model import LayeredDynamicsModel
 from compogen.families.photo.model import PhotoModel
+from compogen.families.probe.model import ProbeModel
 from compogen.families.slot_attention.model import SlotAttentionModel, SlotDecoderModel
 from compogen.families.slot_vae.model import SlotVaeModel
 from compogen.families.supervised.model import SupervisedModel
@@ -28,6 +29,7 @@ FLAGS = "code", "config", "data", "device", "help", "out", "settings", "steps"  
 BUILT_IN: tuple[Family, ...] = (
     PhotoModel,
     DinosaurModel,
+    ProbeModel,
     LayeredModel,
     SlotVaeModel,
     SupervisedModel,

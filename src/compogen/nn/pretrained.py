@@ -69,7 +69,7 @@ class PretrainedBackbone(nn.Module):
     def __init__(self, name: str, grid: tuple[int, int], lora: bool = False) -> None:
         super().__init__()
         self.name, self.grid, self.lora = SHORT_NAMES.get(name, name), grid, lora
-        self.model, self.family, normalisation = _load(self.name)
+        self.model, self.family, normalisation = load_base(self.name)
         self.width: int = self.model.config.hidden_size
         self.patch: int = self.model.config.patch_size
         for label, values in zip(("mean", "deviation"), normalisation, strict=True):
@@ -83,10 +83,7 @@ class PretrainedBackbone(nn.Module):
         self.register_load_state_dict_pre_hook(_keep_base_weights)
 
     def _digest(self) -> Tensor:
-        digest = hashlib.sha256()
-        for weight in [*self.model.state_dict().values(), self.mean, self.deviation]:
-            digest.update(weight.contiguous().numpy().data)
-        return torch.tensor(list(digest.digest()), dtype=torch.uint8)
+        return weights_digest(self.model, self.mean, self.deviation)
 
     @property
     def fingerprint(self) -> str:
@@ -111,6 +108,13 @@ class PretrainedBackbone(nn.Module):
         return (patches if self.lora else patches.half().float()).mT.unflatten(2, self.grid)
 
 
+def weights_digest(model: nn.Module, *others: Tensor) -> Tensor:
+    digest = hashlib.sha256()
+    for weight in [*model.state_dict().values(), *others]:
+        digest.update(weight.contiguous().numpy().data)
+    return torch.tensor(list(digest.digest()), dtype=torch.uint8)
+
+
 def _base_weights(backbone: PretrainedBackbone, prefix: str) -> dict[str, Tensor]:
     return {f"{prefix}model.{name}": part for name, part in backbone.model.state_dict().items() if "lora_" not in name}
 
@@ -127,7 +131,7 @@ def _keep_base_weights(backbone: PretrainedBackbone, state: dict[str, Tensor], p
 
 
 @contextmanager
-def _opening(name: str) -> Iterator[tuple[Any, Any, Family]]:
+def _opening(name: str, families: dict[str, Family] = FAMILIES) -> Iterator[tuple[Any, Any, Family]]:
     """The checkpoint's model class, config and family. Any failure to read it becomes a message."""
     if not could_be_checkpoint(name):
         raise CompogenError(
@@ -135,9 +139,9 @@ def _opening(name: str) -> Iterator[tuple[Any, Any, Family]]:
         )
     with loading(name) as transformers:
         stored = read_settings(name, "config.json")
-        if (model_type := stored.get("model_type")) not in FAMILIES:
-            raise CompogenError(f"{name} has model_type {model_type!r}. The supported ones are {', '.join(FAMILIES)}.")
-        family = FAMILIES[model_type]
+        if (model_type := stored.get("model_type")) not in families:
+            raise CompogenError(f"{name} has model_type {model_type!r}. The supported ones are {', '.join(families)}.")
+        family = families[model_type]
         model_class = getattr(transformers, family.model_class)
         yield model_class, architecture(model_class.config_class, stored.get("vision_config", stored)), family
 
@@ -156,8 +160,8 @@ def lora_images_at_once(name: str, patches: int) -> int:
     return 1 << max(0, fitting.bit_length() - 1)
 
 
-def _load(name: str) -> tuple[Any, Family, Normalisation]:
-    with _opening(name) as (model_class, config, family):
+def load_base(name: str, families: dict[str, Family] = FAMILIES) -> tuple[Any, Family, Normalisation]:
+    with _opening(name, families) as (model_class, config, family):
         options = {"add_pooling_layer": False} if family.model_class in ("ViTModel", "IJepaModel") else {}
         weights = read_weights(name, trusted=name in SHORT_NAMES.values() and not Path(name).is_dir())
         return with_weights(name, model_class, config, weights, **options), family, _normalisation(name, family)

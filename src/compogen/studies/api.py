@@ -14,7 +14,7 @@ from compogen.studies.page import write_outputs
 from compogen.studies.plan import Plan, plan_study
 from compogen.studies.scheduling import Fault, Pool, run_tasks, unfinished
 from compogen.studies.slurm import SlurmPool
-from compogen.studies.spec import built_in, read_study
+from compogen.studies.spec import ON_REQUEST, built_in, read_study
 from compogen.studies.summary import Row, collect
 from compogen.studies.tables import tidy_rows
 from compogen.studies.tasks import Train
@@ -130,7 +130,8 @@ def _check_options(executor: str, workers: int | None, slurm: Mapping[str, Any] 
 
 
 def _plans(sources: Sequence[PathLike], scale: str | None, out: Path) -> list[Plan]:
-    named = dict.fromkeys(one for source in sources for one in (built_in() if source == "all" else [source]))
+    usual = [name for name in built_in() if name not in ON_REQUEST]
+    named = dict.fromkeys(one for source in sources for one in (usual if source == "all" else [source]))
     if not named:
         raise CompogenError("Name a study or a YAML file. `compogen study --list` names the built-in ones.")
     if out.exists() and not out.is_dir():

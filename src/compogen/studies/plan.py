@@ -19,7 +19,7 @@ from compogen.worlds.registry import VIDEO_WORLDS, WORLDS
 # Training reads none of these, so cells that differ only in them share their weights.
 LATER = {"replay", "published_replay", "published_search", "test_images", "theory_images"}
 RESERVED = {"seed": "`seeds`", "preset": "`preset`", "kind": "`preset`", "frozen": "`frozen`"}
-FOLDERS = "encoder.base", "backbone"  # settings that may name one, from where the study file lies
+FOLDERS = "encoder.base", "backbone", "base"  # settings that may name one, from where the study file lies
 MOST_CELLS = 100_000
 
 

@@ -22,6 +22,7 @@ from compogen.support.files import PathLike
 
 BUILT_IN = Path(__file__).with_name("builtin")
 SCALES = "cpu", "paper"
+ON_REQUEST = {"photographs"}  # left out of `all`, which needs no data of the user's on a CPU
 
 
 def _one_line(text: str) -> str:

@@ -50,7 +50,7 @@ def evaluate_pictures(job: Job) -> Findings:
         found.rows += image_rows(dataset, "majority", commonest, final.fields(None))
         uses = "fit the readout" + " and balance replay" * ("replay" in models)
         found.notes.append(f"Class labels {uses}. Masks and backgrounds are only scored.")
-    if splits:
+    if splits and final.has_masks:
         blocks = partial(_fixed, partial(fixed_blocks, count=run.config.slots))
         fixed = [Baseline("blocks", blocks, True, {}), Baseline("disc", partial(_fixed, central_disc), True, {})]
         fixed += [Baseline("full-box", partial(_fixed, full_box), True, {})] * has_boxes_alone(dataset)
@@ -61,7 +61,8 @@ def evaluate_pictures(job: Job) -> Findings:
     last = last or outcomes(dataset, validation_frames(dataset), infer, "looking at val")
     flagged = f"`predict` flags {sum(one.flagged for one in last):,} of {len(last):,} pictures as unlike training."
     found.notes = [*final.notes, *found.notes, flagged, *unscored(dataset)]
-    found.warnings = [*filter(None, [_mask_warning(dataset, infer, last)]), *score_warnings(found.rows)]
+    unbound = _mask_warning(dataset, infer, last) if final.has_masks else None
+    found.warnings = [*filter(None, [unbound]), *score_warnings(found.rows)]
     found.galleries = galleries(dataset, final, last, train if "replay" in models else None)
     found.pictures = None if dataset.photos is None else "photographs in their own shapes"
     return found

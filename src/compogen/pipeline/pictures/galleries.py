@@ -22,7 +22,8 @@ def galleries(dataset: Dataset, model: PictureModel, found: list[Outcome], repla
     """`found` is the final method's. `replayed` holds the pictures that replay drew on, if it has run."""
     spread = [found[place] for place in np.unique(np.linspace(0, len(found) - 1, COLUMNS).astype(int))]
     text = "Pictures at even steps through those scored."
-    shown = [Gallery(title="Objects found", text=text, strips=_strips(dataset, model, spread, with_encoder=True))]
+    title = "Objects found" if model.has_masks else "Classes named"
+    shown = [Gallery(title=title, text=text, strips=_strips(dataset, model, spread, with_encoder=True))]
     if replayed is not None and (scenes := model.replayed_scenes(replayed, COLUMNS)):
         labels = "object from", "background from", "replayed"
         strips = [strip_of(label, row) for label, row in zip(labels, zip(*scenes, strict=True), strict=True)]

@@ -1,0 +1,1 @@
+"""A readout on any frozen image model, with our replay."""
