@@ -62,7 +62,7 @@ def test_pictures_of_odd_sizes_get_masks_of_their_own_size(small_photo):
 
 def test_a_backbone_that_overflows_half_precision_is_refused(small_photo, monkeypatch):
     encoder = scene_encoder(PhotoConfig(backbone=small_photo["backbone"]), torch.device("cuda"))
-    next(encoder.backbone.base.model.encoder.layer[0].mlp.parameters()).mul_(1e8)
+    encoder.backbone.base.blocks[0].widen.weight.mul_(1e8)
     picture = Image.fromarray(photographs.coffee())
     with pytest.raises(compogen.CompogenError, match="COMPOGEN_FLOAT32"):
         encoder.patches(picture)

@@ -205,7 +205,7 @@ names:
   fields of Tracks: [boxes, count, cuts, frames]
   presets for images: [cross-attention, features, layered, paper-g-supervised, paper-g-unstructured, paper-g-vae,
     polynomial, pretrained, supervised, unstructured]
-  presets for photographs: [dinosaur, paper-dinosaur, photo]
+  presets for photographs: [dinosaur, paper-dinosaur, photo, probe]
   presets for real video: [tracked-dynamics]
   presets for videos: [ae, crl, cswm, cwm, layered-dynamics, paper-p-ae, paper-p-crl, paper-p-cswm, paper-p-cwm,
     paper-p-seq-ae, paper-p-slot-attention, paper-p-slot-decoder, seq-ae, slot-attention, slot-decoder]
@@ -242,6 +242,9 @@ names:
     readout.sharpness, replay.relight, replay.scenes, replay.strength, search.close_up, search.colour_steps, search.colour_weight,
     search.edge_steps, seed, slots, test_images, train_images]
   'settings for photo: kind': [photo]
+  settings for probe: [backbone, base, flagged, kind, preset, readout.ridge, readout.sharpness, replay.relight,
+    replay.scenes, replay.strength, seed, test_images, train_images]
+  'settings for probe: kind': [probe]
   settings for tracked: [backbone, context, contrastive.channels, contrastive.context, contrastive.dim, contrastive.grid,
     contrastive.hidden, contrastive.loss.anchor, contrastive.loss.inverse, contrastive.loss.margin, contrastive.loss.scale,
     contrastive.loss.shift, dynamics.dropout, dynamics.width, horizon, kind, pairs.objects, pairs.scenes, patches.fewest,
@@ -267,7 +270,7 @@ names:
     seed, slots, test_images, theory_images, training.batch, training.clip, training.final_rate, training.learning_rate,
     training.optimiser, training.steps, training.warmup]
   'settings for your own family: training.optimiser': [adam, muon]
-  studies: [alignment, bridge, decoders, dynamics, encoders, inversion, reconstruction, separability]
+  studies: [alignment, bridge, decoders, dynamics, encoders, inversion, photographs, reconstruction, separability]
   study: [data, figures, models, seeds, text, title]
   study data: [by, layout, model_seeds, path, resolution, seed, size, train_sizes, world]
   'study data: by': [background, object, texture]

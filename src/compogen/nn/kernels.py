@@ -37,12 +37,12 @@ def bfloat16(weight: Tensor, bias: Tensor | None) -> Product:
 
 def int8(weight: Tensor, bias: Tensor | None) -> Product:
     """With a scale for each output and for each token, since a few tokens are far larger than the rest."""
-    whole_weights, weight_steps = _rounded(weight)
+    (whole_weights, weight_steps), offsets = _rounded(weight), weight.new_zeros(()) if bias is None else bias
 
     def product(inputs: Tensor) -> Tensor:
         whole, steps = _rounded(inputs.flatten(0, -2))
-        sums = torch._int_mm(whole, whole_weights.T).float().mul_(steps).mul_(weight_steps.T)
-        return (sums if bias is None else sums.add_(bias)).unflatten(0, inputs.shape[:-1])
+        sums = torch._int_mm(whole, whole_weights.T).float().mul_(steps)
+        return torch.addcmul(offsets, sums, weight_steps.T, out=sums).unflatten(0, inputs.shape[:-1])
 
     return product
 
@@ -53,7 +53,7 @@ def _rounded(rows: Tensor) -> tuple[Tensor, Tensor]:
 
 
 EXACT: tuple[Kernel, ...] = plain, packed
-ROUGH: tuple[Kernel, ...] = (*EXACT, bfloat16, int8)
+ROUGH: tuple[Kernel, ...] = (*EXACT, int8)  # a processor with fast bfloat16 has faster int8
 
 
 def _seconds(kernel: Kernel, limit: float) -> float:

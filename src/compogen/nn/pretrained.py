@@ -83,7 +83,7 @@ class PretrainedBackbone(nn.Module):
         self.register_load_state_dict_pre_hook(_keep_base_weights)
 
     def _digest(self) -> Tensor:
-        return weights_digest(self.model, self.mean, self.deviation)
+        return weights_digest([*self.model.state_dict().values(), self.mean, self.deviation])
 
     @property
     def fingerprint(self) -> str:
@@ -108,9 +108,9 @@ class PretrainedBackbone(nn.Module):
         return (patches if self.lora else patches.half().float()).mT.unflatten(2, self.grid)
 
 
-def weights_digest(model: nn.Module, *others: Tensor) -> Tensor:
+def weights_digest(weights: list[Tensor]) -> Tensor:
     digest = hashlib.sha256()
-    for weight in [*model.state_dict().values(), *others]:
+    for weight in weights:
         digest.update(weight.contiguous().numpy().data)
     return torch.tensor(list(digest.digest()), dtype=torch.uint8)
 

@@ -10,7 +10,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import huggingface_hub
 import torch
+from huggingface_hub.errors import EntryNotFoundError
 from safetensors.torch import load_file
 from torch import Tensor
 
@@ -20,10 +22,12 @@ from compogen.support.errors import CompogenError, counted
 def _find(name: str, file: str) -> str | None:
     if Path(file).name != file:
         raise CompogenError(f"{name} names {file!r}, which is outside its folder. Give another checkpoint.")
-    from transformers.utils import cached_file  # slow to import
-
-    path: str | None = cached_file(name, file, _raise_exceptions_for_missing_entries=False)
-    return path
+    if Path(name).is_dir():
+        return str(Path(name, file)) if Path(name, file).is_file() else None
+    try:
+        return huggingface_hub.hf_hub_download(name, file)
+    except EntryNotFoundError:
+        return None
 
 
 def _needed(name: str, file: str) -> str:
@@ -74,10 +78,16 @@ def quietly() -> Iterator[Any]:
 
 @contextmanager
 def loading(name: str) -> Iterator[Any]:
-    """Gives transformers. Any failure to read the checkpoint becomes a message."""
+    """`reading`, which gives transformers."""
+    with reading(name), quietly() as transformers:
+        yield transformers
+
+
+@contextmanager
+def reading(name: str) -> Iterator[None]:
+    """Any failure to read the checkpoint becomes a message."""
     try:
-        with quietly() as transformers:
-            yield transformers
+        yield
     except CompogenError:
         raise
     except Exception as error:  # transformers, the Hub and safetensors share no base class for theirs

@@ -7,7 +7,7 @@ from compogen.families.photo.backbone import Backbone, Patches, scene_grid
 from compogen.families.photo.config import GroupingConfig, PatchesConfig, SearchConfig
 from compogen.families.photo.foreground import fit_head, foreground, guess_foreground, moments
 from compogen.families.photo.grouping import group
-from compogen.families.photo.search import MaskSearch, winners
+from compogen.families.photo.search import MaskSearch, smoothed, winners
 
 
 def patches_of(regions, kinds=None, attended=None):
@@ -123,3 +123,10 @@ def test_patches_that_are_not_shown_change_nothing(checkpoint):
     second = np.where(np.kron(shown, np.ones((4, 4)))[..., None], first, second)
     one, other = (backbone.encode(Image.fromarray(pixels), (3, 3), shown) for pixels in (first, second))
     assert torch.equal(one[0], other[0]) and len(one[1]) == 3
+
+
+def test_winners_and_smoothing_are_torchs_own():
+    masks = torch.randint(4, (5, 9, 7), generator=torch.Generator().manual_seed(0)).float()  # with many ties
+    assert torch.equal(winners(masks), masks.argmax(dim=0).byte())
+    box = torch.nn.AvgPool2d(3, 1, 1, count_include_pad=False)
+    torch.testing.assert_close(smoothed(masks), box(box(masks)))

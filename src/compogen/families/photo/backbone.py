@@ -1,17 +1,18 @@
 """What a frozen DINOv2 sees in a picture of any shape. Nothing is padded or cropped."""
 
 import math
+from collections.abc import Container
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from PIL import Image
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
 from compogen.families.photo.config import BACKBONE, PatchesConfig
+from compogen.nn.dinov2 import Dinov2
 from compogen.nn.kernels import EXACT, Kernel, accelerate, fastest
-from compogen.nn.pretrained import PretrainedBackbone
 from compogen.support.errors import CompogenError
 
 Grid = tuple[int, int]
@@ -49,19 +50,18 @@ class Backbone:
 
     def __init__(self, name: str, device: torch.device, kernels: tuple[Kernel, ...] = EXACT) -> None:
         try:
-            self.base = PretrainedBackbone(name, (1, 1)).to(device)
+            self.base = Dinov2(name).to(device)
         except CompogenError as error:
+            if error.__cause__ is None:  # it was read, and does not suit
+                raise
             raise CompogenError(
                 f"{error} Without a network, run `hf download {BACKBONE} --local-dir DIR` on another machine, "
                 "copy that folder here, and give it with --backbone DIR, or as `backbone` in a run's config.yaml."
             ) from error
-        self._model, self.device = self.base.model, device
-        if not (kind := self._model.config.model_type).startswith("dinov2"):
-            raise CompogenError(f"{name} is a {kind} model, and photographs need a DINOv2. Give another --backbone.")
-        self.width, self.fingerprint = self.base.width, bytes(self.base.digest.tolist())
+        self.device, self.width, self.fingerprint = device, self.base.width, bytes(self.base.digest.tolist())
         self._arguments, kernel = (name, device, kernels), fastest(kernels) if device.type == "cpu" else EXACT[0]
         self.precision = "float32" if kernel in EXACT else kernel.__name__
-        accelerate(self._model.encoder, kernels)
+        accelerate(self.base, kernels)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Its kernels belong to this processor, and cannot be pickled."""
@@ -76,58 +76,44 @@ class Backbone:
 
     @torch.no_grad()
     def patches(self, picture: Image.Image, grid: Grid) -> Patches:
-        tokens, count, layers = self._embed(picture, grid), grid[0] * grid[1], self._model.encoder.layer
-        likeness = tokens.new_zeros(count, count)
-        weights = attention_weights(len(layers))
-        for index, layer in enumerate(layers):
-            if weight := weights.get(index):
-                normed = layer.norm1(tokens[0])
-                keys = projection(layer, "k_proj", "key")(normed[-count:])
-                attention = self._attention(projection(layer, "q_proj", "query")(normed), keys)
-                roots = attention[-count:].sqrt()
-                likeness += weight * roots @ roots.T  # Bhattacharyya's coefficient
-            tokens = _through(layer, tokens)
+        count, weights = grid[0] * grid[1], attention_weights(len(self.base.blocks))
+        final, seen = self._through(picture, grid, watched=weights)
+        likeness = final.new_zeros(count, count)
+        for index, (queries, keys) in seen.items():
+            attention = (queries[0] / math.sqrt(keys.shape[3]) @ keys[0, :, -count:].mT).softmax(dim=2).mean(dim=0)
+            roots = attention[-count:].sqrt()
+            likeness.addmm_(roots, roots.T, alpha=weights[index])  # Bhattacharyya's coefficient
+        keys = keys[0, :, -count:].transpose(0, 1).flatten(1)
         keys = functional.normalize(keys - keys.mean(dim=0), dim=1)
         distances = (1 - likeness + KEY_WEIGHT * (1 - keys @ keys.T)).clamp(min=0).fill_diagonal_(0)
-        final = self._model.layernorm(tokens[0])
         parts = final[0], final[-count:].unflatten(0, grid), distances, (count * attention[0] + 1e-6).log()
         return Patches(*(part.half().cpu() for part in parts))
 
     @torch.no_grad()
     def encode(self, picture: Image.Image, grid: Grid, shown: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """The class token [dim] and the patches' features [patch, dim], of only the patches `shown` [row, column]."""
-        tokens = self._embed(picture, grid)
-        special = tokens.shape[1] - grid[0] * grid[1]
-        if shown is not None:
-            tokens = tokens[:, functional.pad(shown.flatten(), (special, 0), value=True).to(self.device)]
-        for layer in self._model.encoder.layer:
-            tokens = _through(layer, tokens)
-        final = self._model.layernorm(tokens[0]).half().float().cpu()
-        return final[0], final[special:]
+        final = self._through(picture, grid, shown)[0].half().float().cpu()
+        return final[0], final[len(self.base.special) :]
 
-    def _embed(self, picture: Image.Image, grid: Grid) -> Tensor:
-        size = grid[1] * self.base.patch, grid[0] * self.base.patch
-        pixels = torch.from_numpy(np.array(picture.resize(size, Image.Resampling.BICUBIC))).to(self.device)
-        return self._model.embeddings(((pixels.permute(2, 0, 1) / 255 - self.base.mean) / self.base.deviation)[None])
+    def tiles(self, picture: Image.Image, grid: Grid, shown: Tensor | None = None) -> tuple[np.ndarray, Tensor]:
+        """The `pixels` and `places` that the network takes, of only the patches `shown`."""
+        side, places = self.base.patch, self.base.places(grid)
+        pixels = np.array(picture.resize((grid[1] * side, grid[0] * side), Image.Resampling.BICUBIC))
+        pixels = pixels.reshape(grid[0], side, grid[1], -1).swapaxes(1, 2).reshape(grid[0] * grid[1], -1)
+        if shown is None:
+            return pixels, places
+        kept = np.pad(shown.numpy().ravel(), (len(self.base.special), 0), constant_values=True)
+        return pixels[shown.numpy().ravel()], places[torch.from_numpy(np.flatnonzero(kept))]
 
-    def _attention(self, queries: Tensor, keys: Tensor) -> Tensor:
-        """[token, patch], as a mean over the heads."""
-        heads = self._model.config.num_attention_heads
-        queries, keys = (part.unflatten(1, (heads, -1)).transpose(0, 1) for part in (queries, keys))
-        return (queries @ keys.mT / math.sqrt(keys.shape[2])).softmax(dim=2).mean(dim=0)
+    def _through(
+        self, picture: Image.Image, grid: Grid, shown: Tensor | None = None, watched: Container[int] = ()
+    ) -> tuple[Tensor, dict[int, tuple[Tensor, Tensor]]]:
+        pixels, places = self.tiles(picture, grid, shown)
+        final, seen = self.base(torch.from_numpy(pixels)[None].to(self.device), places, watched)
+        return final[0], seen
 
 
 def attention_weights(depth: int) -> dict[int, float]:
     """By the layer's index, with a sum of one."""
     weights = {depth - back: weight for back, weight in ATTENTION_WEIGHTS.items() if back <= depth}
     return {index: weight / sum(weights.values()) for index, weight in weights.items()}
-
-
-def projection(layer: nn.Module, *names: str) -> nn.Module:
-    """Its name differs between versions of transformers."""
-    return next(module for name, module in layer.named_modules() if name.rpartition(".")[2] in names)
-
-
-def _through(layer: nn.Module, tokens: Tensor) -> Tensor:
-    result = layer(tokens)
-    return result[0] if isinstance(result, tuple) else result

@@ -8,7 +8,7 @@ from compogen.runs.settings import RunConfig, Section, Share
 
 BACKBONE = "facebook/dinov2-with-registers-small"
 SLOTS = 7
-FAST = {"patches.fewest": 192, "patches.most": 192}  # of `segment --fast`
+FAST = {"patches.fewest": 160, "patches.most": 160}  # of `segment --fast`
 
 
 class PatchesConfig(Section):

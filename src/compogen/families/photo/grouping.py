@@ -104,6 +104,6 @@ def _loose_pieces(region: Tensor, grid: Grid, least_share: float) -> list[Tensor
 
 def _seam(first: Tensor, second: Tensor, distances: Tensor, grid: Grid) -> float:
     """The mean distance between touching patches of two regions, or infinity if none touch."""
-    rows, columns = (torch.stack(torch.unravel_index(part.nonzero()[:, 0], grid), dim=1) for part in (first, second))
+    rows, columns = (part.view(grid).nonzero() for part in (first, second))
     touching = (rows[:, None] - columns).abs().amax(dim=2) <= 1
     return float(distances[first][:, second][touching].mean()) if touching.any() else torch.inf

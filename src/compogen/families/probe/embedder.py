@@ -24,7 +24,7 @@ class Embedder:
         self._arguments, self._device = (name, device, kernels), device
         self._model, self._family, normalisation = load_base(SHORT_NAMES.get(name, name), BASES)
         self._mean, self._deviation = (torch.tensor(values).view(3, 1, 1) for values in normalisation)
-        self.digest = weights_digest(self._model, self._mean, self._deviation)
+        self.digest = weights_digest([*self._model.state_dict().values(), self._mean, self._deviation])
         self._model.requires_grad_(False).to(device, memory_format=torch.channels_last)
         self._is_exact = device.type != "cpu" or fastest(kernels) in EXACT
         accelerate(self._model, kernels)
