@@ -7,10 +7,10 @@ from torch import nn
 import compogen
 from compogen import CompogenError
 from compogen.cli.main import main
-from compogen.data import Dataset
+from compogen.data import Dataset, import_dataset
 from compogen.pipeline.configuring import configure
 from compogen.studies.plan import plan_study
-from compogen.studies.spec import built_in, read_study
+from compogen.studies.spec import ON_REQUEST, read_study
 from compogen.worlds import make
 
 # At CPU scale, then at the paper's.
@@ -34,7 +34,7 @@ def trained(plan):
     return {cell.score.trained.key for cell in plan.cells}
 
 
-@pytest.mark.parametrize("name", built_in())
+@pytest.mark.parametrize("name", RUNS)
 def test_every_built_in_study_expands_at_both_scales(name, tmp_path):
     cpu, paper = built(name, "cpu", tmp_path), built(name, "paper", tmp_path)
     assert (len(cpu.cells), len(paper.cells)) == RUNS[name]
@@ -50,7 +50,7 @@ def test_built_in_models_give_configs_on_real_data(scenes, tmp_path, monkeypatch
     monkeypatch.setattr("compogen.families.images.parts.patch_side", lambda _: 16)
     monkeypatch.setattr("compogen.families.videos.model.VideoModel._new_network", lambda _: nn.Module())
     video, seen = make("shapes", tmp_path / "video", size=1, resolution=20), set()
-    for name in built_in():
+    for name in RUNS:
         for cell in (*built(name, "cpu", tmp_path).cells, *built(name, "paper", tmp_path).cells):
             task, settings = cell.score.trained, cell.score.trained.settings | cell.score.later
             if task.frozen or (model := repr((task.preset, task.steps, settings))) in seen:
@@ -63,7 +63,7 @@ def test_built_in_models_give_configs_on_real_data(scenes, tmp_path, monkeypatch
 
 
 def test_built_in_studies_share_their_models(tmp_path):
-    names = {name: trained(built(name, "cpu", tmp_path)) for name in built_in()}
+    names = {name: trained(built(name, "cpu", tmp_path)) for name in RUNS}
     assert len(names["alignment"] - names["dynamics"] - names["separability"]) == 3  # auto-encoders on 100 episodes
     assert len(set().union(*names.values())) == 174
     assert trained(built("inversion", "paper", tmp_path)) <= trained(built("encoders", "paper", tmp_path))
@@ -122,7 +122,7 @@ def test_somebody_elses_folder_is_left_alone(write, tmp_path):
 
 def test_list_and_dry_run(tmp_path, capsys):
     main(["study", "--list"])
-    assert [line.split()[0] for line in capsys.readouterr().out.splitlines()] == list(RUNS)
+    assert [line.split()[0] for line in capsys.readouterr().out.splitlines()] == sorted([*RUNS, *ON_REQUEST])
     main(["study", "decoders", "--scale", "paper", "--out", str(tmp_path / "out"), "--dry-run"])
     printed = capsys.readouterr()
     assert "6 runs: 0 finished, 6 left" in printed.out
@@ -156,3 +156,11 @@ def test_training_sizes_are_nested_and_leave_the_source_alone(plan, scenes, tmp_
     cell.score.trained.data.run(store, "cpu")
     assert Dataset(store / cell.score.trained.data.folder).split_rule["by"] == "texture"
     assert Dataset(tmp_path / "moved").hash == scenes.hash
+
+
+def test_the_study_of_photographs_waits_for_the_users_own_and_is_not_among_all(snapshots, tmp_path):
+    assert compogen.study("all", tmp_path, dry_run=True).runs == compogen.study(list(RUNS), tmp_path, dry_run=True).runs
+    with pytest.raises(CompogenError, match="compogen data import"):
+        compogen.study("photographs", tmp_path)
+    import_dataset(snapshots, tmp_path / "photos")
+    assert compogen.study("photographs", tmp_path, dry_run=True).runs == 15

@@ -1,10 +1,10 @@
 title: Pretraining and replay on photographs (Brady et al.'s figures 5 and 6, with our replay)
 text: >-
-  A readout on each frozen base, fitted on the dataset `photographs` in the results folder. Its test pictures should
+  A readout on each frozen base, fitted on the dataset `photos` in the results folder. Its test pictures should
   show classes on backgrounds that `train` lacks. One DINOv2 finds the objects for all bases, so they are replayed the
   same scenes. Class labels fit the readout and balance replay.
 data:
-  photographs: {path: photographs}
+  photographs: {path: photos}
 models:
   ResNet-50: {preset: probe, replay: true, steps: 400, settings: {base: microsoft/resnet-50}}
   ViT-B: {preset: probe, replay: true, steps: 400, settings: {base: google/vit-base-patch16-224}}
