@@ -75,12 +75,12 @@ def segment_peer(bench: Bench) -> Comparison:
     return Comparison(ours, peer, note, "the peer's masks are better" if mbo < theirs else None)
 
 
-def _learn(bench: Bench, method: str, *flags: object) -> tuple[Measured, float]:
-    out = bench.new_folder()
-    measured = timed(*COMPOGEN, "learn", _coco(bench)[0].path, "--out", out, "--device", bench.device, *flags)
-    return measured, next(
-        row["value"] for row in Run(out).results() if (row["method"], row["metric"]) == (method, "mbo")
-    )
+def _fitted(bench: Bench, preset: str, *flags: object) -> tuple[Measured, float]:
+    """The first stage of `learn`, which gives an encoder, and its mBO. Scoring is not timed."""
+    out, data = bench.new_folder(), _coco(bench)[0].path
+    measured = timed(*COMPOGEN, "train", preset, "--data", data, "--out", out, "--device", bench.device, *flags)
+    rows = compogen.evaluate(out, device=str(bench.device))
+    return measured, next(row["value"] for row in rows if (row["method"], row["metric"]) == ("encoder", "mbo"))
 
 
 def learn_to_quality(bench: Bench) -> Comparison:
@@ -91,11 +91,8 @@ def learn_to_quality(bench: Bench) -> Comparison:
     for _ in range(TRIAL_STEPS):
         step()
     steps = round(BASELINE_SECONDS * TRIAL_STEPS / (time.perf_counter() - started))
-    (ours, mbo), (baseline, theirs) = (
-        _learn(bench, "search"),
-        _learn(bench, "encoder", "--preset", "dinosaur", "--steps", steps),
-    )
-    note = f"mBO {mbo:.3f} against {theirs:.3f} after {steps:,} steps; both are whole commands"
+    (ours, mbo), (baseline, theirs) = _fitted(bench, "photo"), _fitted(bench, "dinosaur", "--steps", steps)
+    note = f"mBO {mbo:.3f} against {theirs:.3f} after {steps:,} steps"
     return Comparison(ours, baseline, note, "the baseline's masks are better" if mbo < theirs else None)
 
 

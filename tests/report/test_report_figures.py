@@ -1,4 +1,4 @@
-from compogen.report import figures, video
+from compogen.report import figures, page, video
 from compogen.report.tables import results_table
 from compogen.runs.exhibits import Grid
 
@@ -20,6 +20,13 @@ def test_seen_and_unseen_videos_are_shown_apart():
     lines = [axes.lines[0].get_ydata().tolist() for axes in video.horizon_figure(ROWS).axes]
     assert lines == [[0.9], [0.9], [0.5], [0.5]]
     assert [axes.patches[0].get_width() for axes in video.separability_figure(ROWS).axes] == [0.9, 0.5]
+
+
+def test_the_headline_ends_with_the_last_stage_that_the_run_has():
+    scores = {"encoder": 0.25, "replay": 0.5, "replay+search": 0.75}
+    rows = [{"method": name, "split": "test", "metric": "accuracy", "value": value} for name, value in scores.items()]
+    assert page._headline(rows[:2]) == "Test accuracy: 25.00% with the encoder alone, 50.00% after replay."
+    assert page._headline(rows) == "Test accuracy: 25.00% with the encoder alone, 75.00% after replay and search."
 
 
 def test_labels_are_drawn_as_typed():

@@ -97,10 +97,10 @@ def train(
     """Train one preset. Any setting is also a flag, such as --encoder.kind slot-attention.
 
     Args:
-        preset: For photographs: photo. For small images: layered, cross-attention, supervised, polynomial,
-            unstructured, pretrained, features, paper-g-vae, paper-g-supervised or paper-g-unstructured. For real
-            video: tracked-dynamics. For small videos: cwm, cswm, crl, ae, seq-ae, slot-attention or slot-decoder,
-            any of these after `paper-p-`, or layered-dynamics.
+        preset: For photographs: photo, probe, dinosaur or paper-dinosaur. For small images: layered, cross-attention,
+            supervised, polynomial, unstructured, pretrained, features, paper-g-vae, paper-g-supervised or
+            paper-g-unstructured. For real video: tracked-dynamics. For small videos: cwm, cswm, crl, ae, seq-ae,
+            slot-attention or slot-decoder, any of these after `paper-p-`, or layered-dynamics.
         data: A dataset folder.
         out: The run folder. The same command resumes it.
         seed: Seeds the weights and the batches.

@@ -36,7 +36,8 @@ PHRASES = {
     "blocks": "with fixed blocks",
     "whole-image": "from the whole image",
     "supervised": "with supervised training",
-    "encoder": "with the unsupervised encoder",
+    "encoder": "with the encoder alone",
+    "replay": "after replay",
     "replay+search": "after replay and search",
 }
 
@@ -136,6 +137,8 @@ def _headline(rows: list[Row]) -> str | None:
         for row in rows:
             if (row["metric"], row["split"]) == (metric, split):
                 values.setdefault(row["method"], row["value"])
+        if "replay+search" in values:
+            values.pop("replay", None)
         form = ".3f" if metric == "mbo" else ".2%"
         if parts := [f"{values[method]:{form}} {phrase}" for method, phrase in PHRASES.items() if method in values]:
             sentences.append(f"{title}: {', '.join(parts)}.")

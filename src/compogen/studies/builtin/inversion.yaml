@@ -22,7 +22,7 @@ scales:
         settings: {test_images: 300}
       layered, tuned search:
         preset: layered
-        variants: [published]
+        variants: [ours, published]
         settings: {test_images: 300, published_search: &tuned {learning_rate: 0.1, entropy_weight: 0.2}}
       cross-attention: {preset: cross-attention, data: background, replay: true}
       cross-attention, no replay: {preset: cross-attention, data: texture}
