@@ -19,7 +19,7 @@ RUNS = {
     "bridge": (9, 60),
     "decoders": (12, 6),
     "dynamics": (36, 182),
-    "encoders": (72, 396),
+    "encoders": (75, 396),
     "inversion": (27, 132),
     "reconstruction": (27, 69),
     "separability": (51, 364),
@@ -65,7 +65,7 @@ def test_built_in_models_give_configs_on_real_data(scenes, tmp_path, monkeypatch
 def test_built_in_studies_share_their_models(tmp_path):
     names = {name: trained(built(name, "cpu", tmp_path)) for name in RUNS}
     assert len(names["alignment"] - names["dynamics"] - names["separability"]) == 3  # auto-encoders on 100 episodes
-    assert len(set().union(*names.values())) == 174
+    assert len(set().union(*names.values())) == 177
     assert trained(built("inversion", "paper", tmp_path)) <= trained(built("encoders", "paper", tmp_path))
 
 

@@ -22,6 +22,7 @@ scales:
       supervised, augmented:
         preset: supervised
         vary: {augment: [usual, copy-paste]}
+      supervised, augmented, long: {preset: supervised, steps: 15000, data: object}
       supervised, DINOv2:
         preset: supervised
         settings: {encoder.base: dinov2, encoder.kind: transformer}
