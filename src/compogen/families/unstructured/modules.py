@@ -1,5 +1,6 @@
 """Brady et al.'s unstructured baseline (appendix C): a residual CNN VAE whose latent is one flat vector."""
 
+import torch
 from torch import Tensor, nn
 
 from compogen.nn.mlp import mlp
@@ -64,5 +65,7 @@ class FlatDecoder(nn.Module):
         self.layers = nn.Sequential(*layers, _Residual(width), nn.Conv2d(width, 12, 3, padding=1), nn.PixelShuffle(2))
 
     def forward(self, latent: Tensor, pixels: Tensor | None = None) -> Decoded:
-        values = self.layers(latent.flatten(1))[..., : self.resolution[0], : self.resolution[1]] + 0.5
+        # Convolutions run fastest in this memory order.
+        maps = self.layers[:2](latent.flatten(1)).contiguous(memory_format=torch.channels_last)
+        values = self.layers[2:](maps)[..., : self.resolution[0], : self.resolution[1]].contiguous() + 0.5
         return Decoded(values if pixels is None else values.flatten(2)[..., pixels])
