@@ -1,6 +1,7 @@
 import json
 import shutil
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ import compogen
 from compogen import CompogenError
 from compogen.data.dataset import Dataset
 from compogen.data.writer import create_dataset
+from compogen.pipeline.frames.judging import _binding_warning
 from tests.presets import IMAGE_PRESETS
 
 METHODS = ["supervised", "encoder", "search", "replay", "replay+search"]
@@ -62,6 +64,21 @@ def test_the_report_is_offline_complete_and_warns_of_unbound_slots(learned):
     assert page.count("<img") == page.count('src="data:image/png') == 8
     assert "://" not in page
     assert "The slots have not bound to objects" in page
+
+
+@pytest.mark.parametrize(
+    ("named", "start"),
+    [
+        ({"accuracy/objects": (0.99, 9)}, "The slots name the objects, but their masks"),
+        ({"accuracy/objects": (0.5, 9)}, "The slots have not bound"),
+        ({}, "The slots have not bound"),
+    ],
+)
+def test_poor_masks_of_slots_that_name_their_objects_are_not_called_unbound(named, start):
+    model = SimpleNamespace(has_masks=True, binding_remedy="wait")
+    validation = SimpleNamespace(model=model, sharpness=np.ones(9), metrics=lambda: {"fg-ari": (0.1, 9)} | named)
+    warning = _binding_warning(validation, masks_failed=True)
+    assert warning.startswith(start) and "foreground ARI is 0.10" in warning
 
 
 def test_accuracy_is_that_of_what_predict_says(learned, scenes):

@@ -61,6 +61,8 @@ def _binding_warning(validation: Scored, masks_failed: bool) -> str | None:
         signs.append(f"only {metrics['accuracy/objects']:.0%} of objects are named correctly")
     if not signs:
         return None
+    if metrics.get("accuracy/objects", 0) >= LEAST_BOUND_ACCURACY:
+        return f"The slots name the objects, but their masks do not outline them: on val, {'; '.join(signs)}."
     return (
         f"The slots have not bound to objects: on val, {'; '.join(signs)}. Look at the masks, then "
         f"{validation.model.binding_remedy}."
