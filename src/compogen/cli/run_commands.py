@@ -98,8 +98,8 @@ def train(
 
     Args:
         preset: For photographs: photo, probe, dinosaur or paper-dinosaur. For small images: layered, cross-attention,
-            supervised, polynomial, unstructured, pretrained, features, paper-g-vae, paper-g-supervised or
-            paper-g-unstructured. For real video: tracked-dynamics. For small videos: cwm, cswm, crl, ae, seq-ae,
+            transformer-vae, supervised, polynomial, unstructured, pretrained, features, paper-g-vae, paper-g-supervised
+            or paper-g-unstructured. For real video: tracked-dynamics. For small videos: cwm, cswm, crl, ae, seq-ae,
             slot-attention or slot-decoder, any of these after `paper-p-`, or layered-dynamics.
         data: A dataset folder.
         out: The run folder. The same command resumes it.

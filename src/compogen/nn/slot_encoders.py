@@ -8,13 +8,30 @@ from compogen.nn.protocols import Posterior
 
 # A posterior that starts wide drowns the latent in noise before the decoder has learned to read it.
 FIRST_LOG_VARIANCE = -5.0
+CORNER = 1.5  # a squared distance from the centre, of at most 2
+MOST_FAVOURED = 0.5  # a cap, so that a slot attends evenly within its side
+
+
+def leanings(grid: tuple[int, int], slots: int, strength: float) -> Tensor:
+    """Ours: attention logits [slot, token] that keep slot 0 to the corners, and each other to a side of the image.
+
+    A query that sees everything often settles on two objects, or on one with the background, and never lets go.
+    """
+    places = torch.cartesian_prod(*(torch.linspace(-1, 1, side) for side in grid))
+    angles = torch.pi / 4 + 2 * torch.pi * torch.arange(slots - 1) / max(1, slots - 1)
+    sides = torch.stack([angles.cos(), angles.sin()], dim=1) @ places.T
+    corners = places.square().sum(dim=1) - CORNER
+    return (strength * torch.cat([corners[None], sides])).clamp(max=MOST_FAVOURED)
 
 
 class TransformerSlots(nn.Module):
-    """Learned queries that attend to each other and to the tokens."""
+    """Learned queries that attend to each other and to the tokens, with any `bias` [slot, token] on the latter."""
 
-    def __init__(self, width: int, slots: int, depth: int, heads: int) -> None:
+    bias: Tensor | None
+
+    def __init__(self, width: int, slots: int, depth: int, heads: int, bias: Tensor | None = None) -> None:
         super().__init__()
+        self.register_buffer("bias", bias, persistent=False)
         self.queries = nn.Parameter(torch.randn(slots, width))
         self.layers = nn.ModuleList(
             nn.TransformerDecoderLayer(width, heads, 2 * width, **PRE_NORM) for _ in range(depth)
@@ -23,7 +40,7 @@ class TransformerSlots(nn.Module):
     def forward(self, tokens: Tensor) -> Tensor:
         slots = self.queries.expand(len(tokens), -1, -1)
         for layer in self.layers:
-            slots = layer(slots, tokens)
+            slots = layer(slots, tokens, memory_mask=self.bias)
         return slots
 
 

@@ -40,12 +40,13 @@ class ViT(nn.Module):
         heads: int,
         expansion: int = 4,
         stem: bool = False,
+        places: float = 0.1,
     ) -> None:
         super().__init__()
         self.width = width
         self.grid = resolution[0] // patch, resolution[1] // patch
         self.embed = _convolutional_stem(patch, width) if stem else nn.Conv2d(3, width, patch, stride=patch)
-        self.places = nn.Parameter(0.1 * torch.randn(self.grid[0] * self.grid[1], width))
+        self.places = nn.Parameter(places * torch.randn(self.grid[0] * self.grid[1], width))
         self.blocks = nn.Sequential(*(Block(width, heads, expansion * width, **PRE_NORM) for _ in range(depth)))
         self.norm = nn.LayerNorm(width)
 

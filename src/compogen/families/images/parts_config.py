@@ -38,12 +38,14 @@ class EncoderConfig(Section):
     lora: bool = False
     grid: Side = 8  # patches along the longer side
     stem: bool = False  # embed patches by two convolutions, and not linearly
+    places: float = Field(default=0.1, gt=0, le=10)  # the deviation at which the ViT's position embeddings start
     width: Width = 48
     depth: Depth = 1
     heads: Depth = 2
     expansion: Depth = 2
     slot_depth: Depth = 2  # Transformer layers, or Slot Attention iterations
     log_variance: float = Field(default=FIRST_LOG_VARIANCE, ge=-20, le=2)  # where those two's posterior starts
+    lean: float = Field(default=0, ge=0, le=100)  # ours: how far each Transformer query keeps to its part of the image
     hidden: int = Field(default=256, ge=4, le=MOST_WIDTH)  # of the layered, glimpse, groups and flat encoders
     # Layered, glimpse and groups:
     window: PositiveShare = 0.56  # a little more than the largest object, as a share of the longer side
@@ -101,6 +103,11 @@ class PartsConfig(ImageConfig):
             "encoder.base needs the groups, transformer or slot-attention encoder. Use the pretrained preset.": (
                 encoder.base and (layered or glimpse or flat or own)
             ),
+            "loss.first_dim must be below dim, and suits only the transformer and slot-attention encoders.": (
+                self.loss.first_dim
+                and (self.loss.first_dim >= self.dim or encoder.kind not in ("transformer", "slot-attention"))
+            ),
+            "encoder.lean suits only the transformer encoder.": encoder.lean and encoder.kind != "transformer",
             "encoder.lora needs an encoder.base to adapt.": encoder.lora and not encoder.base,
             "Decoding features needs a frozen encoder.base, without LoRA.": (
                 decoder.target == "features" and (not encoder.base or encoder.lora)

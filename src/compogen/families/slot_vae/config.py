@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import Field, NonNegativeFloat
 
-from compogen.runs.settings import PositiveShare, Section, Share
+from compogen.runs.settings import PositiveShare, Section, Share, Width
 
 
 class LossConfig(Section):
@@ -16,6 +16,9 @@ class LossConfig(Section):
     cross_slot: NonNegativeFloat = 0.0  # on equation 3.2, estimated at random
     cross_slot_order: int = Field(default=2, ge=2, le=16)
     ramp: Share = 0.3  # of training, over which the regularisers rise from zero
+    # Ours: a slot starts with only this many dimensions, under the KL weight that follows.
+    first_dim: Width | None = None
+    first_kl: NonNegativeFloat = 1e-5
     error: Literal["mean", "sum"] = "mean"  # over an image's values
     pixel_share: PositiveShare = 1.0  # decoded in a step
 
@@ -52,6 +55,15 @@ PRESETS: dict[str, dict[str, Any]] = {
         "decoder": {"kind": "cross-attention", "hidden": 128},
         "training": {"steps": 5000, "learning_rate": 4e-3, "optimiser": "muon"},
         "loss": {"kl": 5e-6, "penalty": 3e-5, "foreground": 0.01, "pixel_share": 1 / 16},
+        "replay": {"steps": 1600, "reuse": 8},
+        "search": {"pixel_share": 0.25, "steps": 20, "proposals": 0},
+    },
+    "transformer-vae": {
+        "dim": 32,
+        "encoder": SMALL_TRANSFORMER | {"log_variance": PUBLISHED_LOG_VARIANCE, "places": 1.0, "lean": 6.0},
+        "decoder": {"kind": "cross-attention", "hidden": 128},
+        "training": {"steps": 7000, "learning_rate": 4e-3, "warmup": 0.02, "optimiser": "muon"},
+        "loss": {"kl": 2e-6, "first_dim": 10, "penalty": 1e-4, "ramp": 0.11, "pixel_share": 1 / 16},
         "replay": {"steps": 1600, "reuse": 8},
         "search": {"pixel_share": 0.25, "steps": 20, "proposals": 0},
     },

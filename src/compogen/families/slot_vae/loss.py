@@ -22,10 +22,21 @@ CLEAR_DIFFERENCE = 0.25
 # Between these distances from the background, a pixel goes from surely background to surely not.
 DOUBTFUL = 0.08, 0.2
 BACKDROP_WEIGHT = 0.1
+OPENING = 0.25, 0.35  # the shares of training between which a narrow slot widens
 
 
 class VaeEncoder(Protocol):
     def posterior(self, inputs: Tensor, /) -> Posterior: ...
+
+
+def opening(latent: Tensor, first_dim: int, done: Tensor | float) -> tuple[Tensor, Tensor]:
+    """Ours: how far slots have widened, from 0 to 1, and the factor [dim] of each dimension.
+
+    A wide slot can hold a background and an object, so it need not bind to one. A narrow slot binds, but has too little
+    room for a linear readout. Slots that have bound stay so when they widen.
+    """
+    opened = torch.as_tensor((done - OPENING[0]) / (OPENING[1] - OPENING[0]), device=latent.device).clamp(0, 1)
+    return opened, torch.where(torch.arange(latent.shape[-1], device=latent.device) < first_dim, 1.0, opened)
 
 
 def slot_vae_loss(
@@ -41,6 +52,11 @@ def slot_vae_loss(
     mean, log_variance, saliency = encoder.posterior(inputs)
     latent = mean + (log_variance / 2).exp() * normal_like(mean)
     divergence = (mean.square() + log_variance.exp() - log_variance - 1) / 2
+    kl_weight: Tensor | float = weights.kl
+    if weights.first_dim:
+        opened, gate = opening(mean, weights.first_dim, done)
+        latent, divergence = latent * gate, divergence * gate
+        kl_weight = weights.first_kl + opened * (weights.kl - weights.first_kl)
     if isinstance(encoder, GlimpseEncoder):
         divergence = divergence[..., len(encoder.shape.layout.position) :]  # any place is as likely as any other
     elif isinstance(encoder, GroupEncoder):
@@ -55,7 +71,7 @@ def slot_vae_loss(
     ramp = torch.as_tensor(done / weights.ramp).clamp(max=1) if weights.ramp else 1.0
     if isinstance(encoder, SlotEncoder) and isinstance(decoder, CrossAttentionDecoder) and not weights.cross_slot:
         total, terms = decoder.loss(latent, images, pixels, ramp * weights.penalty, summed=weights.error == "sum")
-        return Loss(total + ramp * weights.kl * kl, {"kl": kl} | terms)
+        return Loss(total + ramp * kl_weight * kl, {"kl": kl} | terms)
     values, masks, penalty = decoder(latent, pixels)
     mse = functional.mse_loss(values, targets)
 
@@ -64,7 +80,8 @@ def slot_vae_loss(
     if weights.cross_slot:
         summed = cross_slot_penalty(lambda trial: decoder(trial, pixels), latent, weights.cross_slot_order, probes=1)
         terms["cross_slot"] = summed.mean() / values[0].numel()
-    total = error + ramp * sum(getattr(weights, name) * term for name, term in terms.items())
+    factors = {"kl": kl_weight, "penalty": weights.penalty, "cross_slot": weights.cross_slot}
+    total = error + ramp * sum(factors[name] * term for name, term in terms.items())
     terms["mse"] = mse
     if isinstance(encoder, GroupEncoder) and masks is not None:
         # Ours. A base's patches all say something of the whole scene, so the error alone does not keep slots apart.

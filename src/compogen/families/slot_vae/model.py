@@ -21,7 +21,7 @@ from compogen.nn.own_parts import OwnDecoder, OwnEncoder, Sizes
 from compogen.nn.polynomial import PolynomialDecoder
 from compogen.nn.pretrained import PretrainedBackbone, PretrainedTokens
 from compogen.nn.protocols import Layout
-from compogen.nn.slot_encoders import SlotAttention, SlotEncoder, TransformerSlots
+from compogen.nn.slot_encoders import SlotAttention, SlotEncoder, TransformerSlots, leanings
 from compogen.nn.vit import ViT
 from compogen.support.registry import is_own_name
 from compogen.training.loop import Loss
@@ -46,7 +46,8 @@ class SlotVaeModel(PartsModel):
 
     @staticmethod
     def encoder_variant(config: Any) -> Variant:
-        return "published" if config.encoder.kind in PUBLISHED_ENCODERS else "ours"
+        helped = config.encoder.lean or config.loss.first_dim
+        return "published" if config.encoder.kind in PUBLISHED_ENCODERS and not helped else "ours"
 
     def build(self) -> tuple[nn.Module, nn.Module | None]:
         if name := self.config.encoder.base:
@@ -64,7 +65,7 @@ class SlotVaeModel(PartsModel):
             assert base is not None
             return GroupEncoder(base, config.slots, config.dim, sizes.background_dim, sizes.window, sizes.hidden)
         backbone = (
-            ViT(self.size, self.patch, sizes.width, sizes.depth, sizes.heads, sizes.expansion, sizes.stem)
+            ViT(self.size, self.patch, sizes.width, sizes.depth, sizes.heads, sizes.expansion, sizes.stem, sizes.places)
             if base is None
             else PretrainedTokens(base, sizes.width)
         )
@@ -72,8 +73,9 @@ class SlotVaeModel(PartsModel):
             window = max(2, round(sizes.window * max(self.size)))
             shape = GlimpseShape(self.size, config.slots, config.dim, sizes.background_dim, window)
             return GlimpseEncoder(backbone, sizes.width, backbone.grid, shape, sizes.hidden)
+        bias = leanings(backbone.grid, config.slots, sizes.lean) if sizes.lean else None
         grouping = (
-            TransformerSlots(sizes.width, config.slots, sizes.slot_depth, sizes.heads)
+            TransformerSlots(sizes.width, config.slots, sizes.slot_depth, sizes.heads, bias)
             if sizes.kind == "transformer"
             else SlotAttention(sizes.width, config.slots, sizes.slot_depth)
         )

@@ -11,6 +11,26 @@ scales:
       CWM: {preset: cwm, align_with: C-SWM, settings: {loss.inverse: 0}}
       C-SWM: {preset: cswm}
       auto-encoder: {preset: ae, align_with: C-SWM}
+      CWM, long:
+        preset: cwm
+        steps: 20000
+        data: three-body
+        train_sizes: 5000
+        align_with: C-SWM, long
+        settings: {loss.inverse: 0, training.batch: 16}
+      C-SWM, long:
+        preset: cswm
+        steps: 20000
+        data: three-body
+        train_sizes: 5000
+        settings: {training: {batch: 16, learning_rate: 0.002}, dynamics.hidden: 128}
+      auto-encoder, long: {preset: ae, steps: 12000, data: cubes, train_sizes: 1000, align_with: C-SWM}
+      auto-encoder, both long:
+        preset: ae
+        steps: 12000
+        data: three-body
+        train_sizes: 5000
+        align_with: C-SWM, long
     figures:
       Similarity of transitions:
         metrics: [similarity/same-object, similarity/same-action]

@@ -1,13 +1,27 @@
 title: Prediction with and without slots, by training size (Saanum et al., figure 2)
 scales:
   cpu:
-    text: Narrow networks on two worlds, trained for the same number of steps at every size. Sizes count episodes.
+    text: >-
+      Narrow networks on two worlds, trained for the same number of steps at every size. Sizes count episodes. The long
+      runs show what more training changes.
     data:
       cubes: {world: cubes, train_sizes: [50, 200, 1000]}
       three-body: {world: three-body, train_sizes: [100, 1000, 5000]}
     models:
       CWM: {preset: cwm, settings: {loss.inverse: 0}}
       C-SWM: {preset: cswm}
+      CWM, long:
+        preset: cwm
+        steps: 20000
+        data: three-body
+        train_sizes: 5000
+        settings: {loss.inverse: 0, training.batch: 16}
+      C-SWM, long:
+        preset: cswm
+        steps: 20000
+        data: three-body
+        train_sizes: 5000
+        settings: {training: {batch: 16, learning_rate: 0.002}, dynamics.hidden: 128}
     figures:
       Prediction after 10 steps: {metrics: hits@1/10, methods: [cwm, cswm, no-dynamics]}
       Prediction after 1 step: {metrics: hits@1/1, methods: [cwm, cswm, no-dynamics]}

@@ -4,8 +4,8 @@ scales:
     text: >-
       Drawn creatures at 32 px, with a small ViT and frozen DINOv2-small. The supervised models have the paper's slot
       encoders, and no augmentation unless they say so. Copy-and-paste uses the true masks, and is an upper reference.
-      The VAEs have the paper's decoder under our glimpse and groups encoders, so they differ from the supervised models
-      in more than their objective.
+      The VAEs have the paper's decoder. One has its Transformer encoder, with our aids to binding. The others have our
+      glimpse and groups encoders, so they differ from the supervised models in more than their objective.
     data:
       background: {world: creatures, by: background}
       texture: {world: creatures, by: texture}
@@ -27,6 +27,7 @@ scales:
         preset: supervised
         settings: {encoder.base: dinov2, encoder.kind: transformer}
       VAE, scratch: {preset: cross-attention}
+      VAE, Transformer: {preset: transformer-vae, data: background}
       VAE, DINOv2: {preset: pretrained}
     figures:
       Unseen combinations: {metrics: accuracy, splits: ood, methods: [supervised, encoder], best_of: encoder.kind}

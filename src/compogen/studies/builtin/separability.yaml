@@ -17,6 +17,14 @@ scales:
       auto-encoder: {preset: ae}
       sequential auto-encoder: {preset: seq-ae}
       CRL, three times as long: {preset: crl, steps: 4500, data: cubes, train_sizes: 1000}
+      CRL, nine times as long: {preset: crl, steps: 13500, data: cubes, train_sizes: 1000}
+      auto-encoder, long: {preset: ae, steps: 12000, train_sizes: [1000, 5000]}
+      CWM, long:
+        preset: cwm
+        steps: 20000
+        data: three-body
+        train_sizes: 5000
+        settings: {loss.inverse: 0, training.batch: 16}
     figures:
       Contrastive models: {metrics: separability, models: [CWM, CRL]}
       Auto-encoders: {metrics: separability, models: [auto-encoder, sequential auto-encoder]}
@@ -24,7 +32,7 @@ scales:
       Whether CRL has converged:
         metrics: separability
         data: cubes
-        models: [CRL, "CRL, three times as long"]
+        models: [CRL, "CRL, three times as long", "CRL, nine times as long"]
         methods: crl
   paper:
     text: The paper's networks and epochs. Sizes count episodes. The rigid worlds follow MOVi's settings, and are not MOVi.
