@@ -20,7 +20,7 @@ RUNS = {
     "decoders": (12, 6),
     "dynamics": (42, 182),
     "encoders": (78, 396),
-    "inversion": (33, 132),
+    "inversion": (36, 132),
     "reconstruction": (27, 69),
     "separability": (63, 364),
 }

@@ -191,11 +191,11 @@ def _projections(model: nn.Module) -> list[str]:
 class PretrainedTokens(nn.Module):
     """A pretrained backbone in the place of a ViT. It takes images, or features that the backbone has already made."""
 
-    def __init__(self, base: PretrainedBackbone, width: int) -> None:
+    def __init__(self, base: PretrainedBackbone, width: int, places: float = 0.1) -> None:
         super().__init__()
         self.base, self.grid = base, base.grid
         self.project = nn.Linear(base.width, width)
-        self.places = nn.Parameter(0.1 * torch.randn(*base.grid, width))
+        self.places = nn.Parameter(places * torch.randn(*base.grid, width))
         self.norm = nn.LayerNorm(width)
 
     def forward(self, inputs: Tensor) -> Tensor:

@@ -38,7 +38,7 @@ class EncoderConfig(Section):
     lora: bool = False
     grid: Side = 8  # patches along the longer side
     stem: bool = False  # embed patches by two convolutions, and not linearly
-    places: float = Field(default=0.1, gt=0, le=10)  # the deviation at which the ViT's position embeddings start
+    places: float = Field(default=0.1, gt=0, le=10)  # the deviation at which position embeddings start
     width: Width = 48
     depth: Depth = 1
     heads: Depth = 2

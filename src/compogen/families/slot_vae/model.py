@@ -67,7 +67,7 @@ class SlotVaeModel(PartsModel):
         backbone = (
             ViT(self.size, self.patch, sizes.width, sizes.depth, sizes.heads, sizes.expansion, sizes.stem, sizes.places)
             if base is None
-            else PretrainedTokens(base, sizes.width)
+            else PretrainedTokens(base, sizes.width, sizes.places)
         )
         if sizes.kind == "glimpse":
             window = max(2, round(sizes.window * max(self.size)))

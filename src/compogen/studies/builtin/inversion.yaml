@@ -37,11 +37,12 @@ scales:
         data: background
         variants: [published]
         settings: {test_images: 100, published_search: *tuned}
-      Transformer:
+      Transformer: {preset: transformer-vae, data: background, replay: true}
+      Transformer, 100 images:
         preset: transformer-vae
         data: background
         replay: true
-        variants: [ours, published]
+        variants: [published]
         settings: &shortened {test_images: 100, published_replay.steps: 1500}
       Transformer, tuned search:
         preset: transformer-vae
