@@ -35,7 +35,7 @@ def opening(latent: Tensor, first_dim: int, done: Tensor | float) -> tuple[Tenso
     A wide slot can hold a background and an object, so it need not bind to one. A narrow slot binds, but has too little
     room for a linear readout. Slots that have bound stay so when they widen.
     """
-    opened = torch.as_tensor((done - OPENING[0]) / (OPENING[1] - OPENING[0]), device=latent.device).clamp(0, 1)
+    opened = torch.as_tensor((done - OPENING[0]) / (OPENING[1] - OPENING[0])).clamp(0, 1)
     return opened, torch.where(torch.arange(latent.shape[-1], device=latent.device) < first_dim, 1.0, opened)
 
 
