@@ -3,7 +3,7 @@ scales:
   cpu:
     text: >-
       Narrow networks, on cubes at three sizes and on three-body at two. Sizes count episodes, and each gets the same
-      number of steps.
+      number of steps. The long runs show what more training changes.
     data:
       cubes: {world: cubes, train_sizes: [50, 200, 1000]}
       three-body: {world: three-body, train_sizes: [100, 5000]}
@@ -37,7 +37,7 @@ scales:
         text: Each run's own report shows its similarity matrices.
         data: cubes
         models: [CWM, C-SWM]
-      Alignment with C-SWM: {metrics: [rsa, cka], models: [CWM, auto-encoder]}
+      Alignment with C-SWM: {metrics: [rsa, cka]}
   paper:
     text: The paper's networks and epochs. Sizes count episodes.
     seeds: [0, 1, 2, 3, 4]

@@ -26,8 +26,8 @@ scales:
         train_sizes: 5000
         settings: {loss.inverse: 0, training.batch: 16}
     figures:
-      Contrastive models: {metrics: separability, models: [CWM, CRL]}
-      Auto-encoders: {metrics: separability, models: [auto-encoder, sequential auto-encoder]}
+      Contrastive models: {metrics: separability, models: [CWM, "CWM, long", CRL]}
+      Auto-encoders: {metrics: separability, models: [auto-encoder, "auto-encoder, long", sequential auto-encoder]}
       Untrained encoders: {metrics: separability, models: [CWM, auto-encoder], methods: untrained}
       Whether CRL has converged:
         metrics: separability
