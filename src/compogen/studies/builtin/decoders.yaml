@@ -14,7 +14,7 @@ scales:
       structured: {preset: cross-attention, variants: [ours, published], settings: {test_images: 100}}
       structured, tuned search:
         preset: cross-attention
-        variants: [published]
+        variants: [ours, published]
         settings: {test_images: 100, published_search: &tuned {learning_rate: 0.1, entropy_weight: 0.2}}
       unstructured:
         preset: cross-attention

@@ -35,7 +35,7 @@ scales:
       cross-attention, 100 images, tuned search:
         preset: cross-attention
         data: background
-        variants: [published]
+        variants: [ours, published]
         settings: {test_images: 100, published_search: *tuned}
       Transformer: {preset: transformer-vae, data: background, replay: true}
       Transformer, 100 images:
