@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from compogen.nn.vit import FIRST_PLACES
 from compogen.support.errors import CompogenError
 from compogen.support.extras import require
 from compogen.support.hub_files import (
@@ -191,7 +192,7 @@ def _projections(model: nn.Module) -> list[str]:
 class PretrainedTokens(nn.Module):
     """A pretrained backbone in the place of a ViT. It takes images, or features that the backbone has already made."""
 
-    def __init__(self, base: PretrainedBackbone, width: int, places: float = 0.1) -> None:
+    def __init__(self, base: PretrainedBackbone, width: int, places: float = FIRST_PLACES) -> None:
         super().__init__()
         self.base, self.grid = base, base.grid
         self.project = nn.Linear(base.width, width)

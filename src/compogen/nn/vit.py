@@ -6,6 +6,8 @@ from torch.nn import functional
 
 from compogen.nn.mlp import PRE_NORM
 
+FIRST_PLACES = 0.1  # the deviation at which position embeddings start
+
 
 def _convolutional_stem(patch: int, width: int) -> nn.Module:
     """Overlapping patches, which cope with small shifts far sooner than the usual linear embedding."""
@@ -40,7 +42,7 @@ class ViT(nn.Module):
         heads: int,
         expansion: int = 4,
         stem: bool = False,
-        places: float = 0.1,
+        places: float = FIRST_PLACES,
     ) -> None:
         super().__init__()
         self.width = width

@@ -11,6 +11,7 @@ from compogen.families.images.config import ImageConfig
 from compogen.families.layered.config import LayersConfig
 from compogen.families.slot_vae.config import LossConfig
 from compogen.nn.slot_encoders import FIRST_LOG_VARIANCE
+from compogen.nn.vit import FIRST_PLACES
 from compogen.runs.settings import MOST_WIDTH, Depth, PositiveShare, Section, Side, Width
 from compogen.support.errors import unknown_name
 from compogen.support.registry import DECODERS, ENCODERS, Registry, is_own_name, registry_of
@@ -38,7 +39,7 @@ class EncoderConfig(Section):
     lora: bool = False
     grid: Side = 8  # patches along the longer side
     stem: bool = False  # embed patches by two convolutions, and not linearly
-    places: float = Field(default=0.1, gt=0, le=10)  # the deviation at which position embeddings start
+    places: float = Field(default=FIRST_PLACES, gt=0, le=10)  # the deviation at which position embeddings start
     width: Width = 48
     depth: Depth = 1
     heads: Depth = 2

@@ -43,29 +43,29 @@ PAPER_SIZES = {
     "micro_batch": 8,
     "theory_images": 2,
 }
+_NARROWED = {
+    "dim": 32,
+    "decoder": {"kind": "cross-attention", "hidden": 128},
+    "replay": {"steps": 1600, "reuse": 8},
+    "search": {"pixel_share": 0.25, "steps": 20, "proposals": 0},
+}
 _PRETRAINED = {
     "encoder": {"kind": "groups", "base": "dinov2", "width": 64, "hidden": 128},
     "training": {"steps": 1500, "learning_rate": 4e-3, "optimiser": "muon"},
 }
 
 PRESETS: dict[str, dict[str, Any]] = {
-    "cross-attention": {
-        "dim": 32,
+    "cross-attention": _NARROWED
+    | {
         "encoder": {"kind": "glimpse", "stem": True, "width": 32, "heads": 1, "hidden": 128},
-        "decoder": {"kind": "cross-attention", "hidden": 128},
         "training": {"steps": 5000, "learning_rate": 4e-3, "optimiser": "muon"},
         "loss": {"kl": 5e-6, "penalty": 3e-5, "foreground": 0.01, "pixel_share": 1 / 16},
-        "replay": {"steps": 1600, "reuse": 8},
-        "search": {"pixel_share": 0.25, "steps": 20, "proposals": 0},
     },
-    "transformer-vae": {
-        "dim": 32,
+    "transformer-vae": _NARROWED
+    | {
         "encoder": SMALL_TRANSFORMER | {"log_variance": PUBLISHED_LOG_VARIANCE, "places": 1.0, "lean": 6.0},
-        "decoder": {"kind": "cross-attention", "hidden": 128},
         "training": {"steps": 7000, "learning_rate": 4e-3, "warmup": 0.02, "optimiser": "muon"},
         "loss": {"kl": 2e-6, "first_dim": 10, "penalty": 1e-4, "ramp": 0.11, "pixel_share": 1 / 16},
-        "replay": {"steps": 1600, "reuse": 8},
-        "search": {"pixel_share": 0.25, "steps": 20, "proposals": 0},
     },
     "polynomial": {
         "dim": 24,
