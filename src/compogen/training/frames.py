@@ -41,4 +41,6 @@ def random_shift(images: Tensor, reach: int) -> Tensor:
     rows = (torch.arange(height, device=images.device) + down).clamp(0, height - 1)
     columns = (torch.arange(width, device=images.device) + right).clamp(0, width - 1)
     each = torch.arange(count, device=images.device)[:, None, None]
-    return images.permute(0, 2, 3, 1)[each, rows[:, :, None], columns[:, None]].permute(0, 3, 1, 2)
+    sources = (each * height + rows[:, :, None]) * width + columns[:, None]  # one index is far faster than three
+    pixels = images.permute(0, 2, 3, 1)
+    return pixels.flatten(0, 2).index_select(0, sources.flatten()).view(pixels.shape).permute(0, 3, 1, 2)
