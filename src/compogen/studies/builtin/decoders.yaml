@@ -5,9 +5,9 @@ figures:
 scales:
   cpu:
     text: >-
-      Drawn creatures at 32 px, scored on 100 images of each split. Both decoders are under our glimpse encoder, and the
-      unstructured one needs three times the steps. The published search takes 300 steps. The tuned one differs in its
-      rate and entropy weight, which were chosen on val, as were the settings of ours.
+      Drawn creatures at 32 px. Both decoders are under our glimpse encoder, and the unstructured one needs three times
+      the steps. The published search takes 300 steps, so models that have it are scored on 100 images of each split.
+      The tuned one differs in its rate and entropy weight, which were chosen on val, as were the settings of ours.
     data:
       background: {world: creatures, by: background}
     models:
@@ -16,20 +16,24 @@ scales:
         preset: cross-attention
         variants: [ours, published]
         settings: {test_images: 100, published_search: &tuned {learning_rate: 0.1, entropy_weight: 0.2}}
-      unstructured:
+      structured, all images: {preset: cross-attention}
+      unstructured, all images:
         preset: cross-attention
         steps: 15000
-        variants: [ours, published]
         settings: &flat
           decoder: {kind: flat, width: 32}
           loss.pixel_share: 1
           search: {learning_rate: 0.01, prior_weight: 0.00001, pixel_share: 1}
-          test_images: 100
+      unstructured:
+        preset: cross-attention
+        steps: 15000
+        variants: [ours, published]
+        settings: {<<: *flat, test_images: 100}
       unstructured, tuned search:
         preset: cross-attention
         steps: 15000
         variants: [published]
-        settings: {<<: *flat, published_search: *tuned}
+        settings: {<<: *flat, test_images: 100, published_search: *tuned}
   paper:
     text: PUG at 224 px, with encoders trained from scratch and 750 steps of the published search.
     data:

@@ -16,6 +16,12 @@ scales:
         data: three-body
         train_sizes: 5000
         settings: {loss.inverse: 0, training.batch: 16}
+      CWM, the paper's epochs:
+        preset: cwm
+        steps: 62500
+        data: three-body
+        train_sizes: 5000
+        settings: {loss.inverse: 0, training.batch: 16}
       C-SWM, long:
         preset: cswm
         steps: 20000

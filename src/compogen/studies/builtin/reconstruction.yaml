@@ -7,6 +7,8 @@ scales:
     models:
       auto-encoder: {preset: ae}
       sequential auto-encoder: {preset: seq-ae}
+      auto-encoder, long: {preset: ae, steps: 12000, train_sizes: 1000}
+      sequential auto-encoder, long: {preset: seq-ae, steps: 24000, train_sizes: 1000}
       Slot Attention: {preset: slot-attention, steps: 20000, train_sizes: 1000}
       CWM: {preset: cwm, train_sizes: 1000, settings: {loss.inverse: 0}}
       slot decoder: {preset: slot-decoder, frozen: CWM, steps: 12000, train_sizes: 1000}
@@ -14,7 +16,8 @@ scales:
       Reconstruction:
         metrics: [mse, ssim, lpips]
         text: The paper reports LPIPS, which is scored only where the lpips extra is installed.
-        models: [auto-encoder, sequential auto-encoder, Slot Attention]
+        models:
+          [auto-encoder, "auto-encoder, long", sequential auto-encoder, "sequential auto-encoder, long", Slot Attention]
         methods: [ae, seq-ae, slot-attention]
       Slots from a frozen CWM:
         metrics: [fg-ari, mse]

@@ -19,15 +19,24 @@ scales:
       CRL, three times as long: {preset: crl, steps: 4500, data: cubes, train_sizes: 1000}
       CRL, nine times as long: {preset: crl, steps: 13500, data: cubes, train_sizes: 1000}
       auto-encoder, long: {preset: ae, steps: 12000, train_sizes: [1000, 5000]}
+      sequential auto-encoder, long: {preset: seq-ae, steps: 24000, data: cubes, train_sizes: 1000}
       CWM, long:
         preset: cwm
         steps: 20000
         data: three-body
         train_sizes: 5000
         settings: {loss.inverse: 0, training.batch: 16}
+      CWM, the paper's epochs:
+        preset: cwm
+        steps: 62500
+        data: three-body
+        train_sizes: 5000
+        settings: {loss.inverse: 0, training.batch: 16}
     figures:
-      Contrastive models: {metrics: separability, models: [CWM, "CWM, long", CRL]}
-      Auto-encoders: {metrics: separability, models: [auto-encoder, "auto-encoder, long", sequential auto-encoder]}
+      Contrastive models: {metrics: separability, models: [CWM, "CWM, long", "CWM, the paper's epochs", CRL]}
+      Auto-encoders:
+        metrics: separability
+        models: [auto-encoder, "auto-encoder, long", sequential auto-encoder, "sequential auto-encoder, long"]
       Untrained encoders: {metrics: separability, models: [CWM, auto-encoder], methods: untrained}
       Whether CRL has converged:
         metrics: separability
