@@ -18,6 +18,7 @@ from compogen.nn.slot_encoders import SlotEncoder, TransformerSlots
 from compogen.nn.video.actions import ActionCode
 from compogen.nn.video.convolutions import Convolution
 from compogen.nn.video.dynamics import GraphDynamics
+from compogen.nn.video.smoothing import smooth
 from compogen.nn.video.world_model import WorldModel
 from compogen.nn.vit import ViT
 from compogen.training.clips import Clips
@@ -70,11 +71,14 @@ def test_the_cswm_loss_on_windows_is_the_plain_ones_mean_over_negatives_from_oth
     assert_same_loss(ours.total, sum(losses) / 2, model)
 
 
-@pytest.mark.parametrize("chunk", [1, 3 * 4 * 36])
-def test_chunked_convolutions_equal_whole_ones_in_value_gradient_and_running_statistics(monkeypatch, chunk):
+@pytest.mark.parametrize(("chunk", "smoothed"), [(1, False), (3 * 4 * 36, False), (1, True)])
+def test_chunked_convolutions_equal_whole_ones_in_value_gradient_and_running_statistics(monkeypatch, chunk, smoothed):
     monkeypatch.setattr(object_maps, "MOST_UNCHUNKED", 0)
     monkeypatch.setattr(object_maps, "CHUNK", chunk)
-    chunked, images, probe = cswm().encoder, torch.rand(7, 3, 6, 6).double(), torch.randn(7, 3, 2).double()
+    model = cswm()
+    if smoothed:
+        smooth(model)
+    chunked, images, probe = model.encoder, torch.rand(7, 3, 6, 6).double(), torch.randn(7, 3, 2).double()
     whole = copy.deepcopy(chunked)
     found, expected = chunked(images), whole.head(whole.maps(images).flatten(2))
     torch.testing.assert_close((found, chunked.state_dict()), (expected, whole.state_dict()))

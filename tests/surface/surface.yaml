@@ -257,7 +257,7 @@ names:
   settings for videos: [candidates, decoder.dim, decoder.layers, decoder.mean_frame, decoder.output, dim, dynamics.context,
     dynamics.depth, dynamics.heads, dynamics.hidden, dynamics.kind, dynamics.width, encoder.batch_norm, encoder.hidden,
     encoder.iterations, encoder.layers, encoder.maps, frozen, horizon, images, kind, loss.anchor, loss.inverse,
-    loss.margin, loss.scale, loss.shift, method, preset, resolution, seed, slots, training.batch, training.clip,
+    loss.margin, loss.scale, loss.shift, method, preset, resolution, seed, slots, smooth, training.batch, training.clip,
     training.final_rate, training.learning_rate, training.optimiser, training.steps, training.warmup, window]
   'settings for videos: dynamics.kind': [graph, mlp, transformer]
   'settings for videos: kind': [videos]

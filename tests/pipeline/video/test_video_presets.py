@@ -38,6 +38,16 @@ def test_every_preset_trains_a_step_saves_and_reloads(preset, markov, grid, foot
         assert model.decode(latents).shape == (3, *model.size, data.frames.shape[3])
 
 
+@pytest.mark.parametrize("preset", ["paper-p-seq-ae", "cswm"])
+def test_a_smooth_model_has_no_relu_and_is_named_ours(preset, grid, tmp_path):
+    settings = {"training.batch": 4, "smooth": True, "resolution": 20, "encoder.hidden": 8}
+    compogen.train(preset, grid, tmp_path / "run", steps=1, settings=settings)
+    model = compogen.load(tmp_path / "run")
+    kinds = {type(module) for module in model.network.modules()}
+    assert torch.nn.SiLU in kinds and torch.nn.ReLU not in kinds
+    assert not model.is_published
+
+
 def test_the_papers_sizes_follow_the_data(grid, footage):
     on_grid, movi = (configure("paper-p-cwm", data, 0, None, {}) for data in (grid, footage()))
     assert (on_grid.dim, on_grid.loss.margin, on_grid.training.batch, on_grid.window) == (50, 1, 512, 2)

@@ -12,16 +12,19 @@ from compogen.nn.video.convolutions import ConvDecoder, FrameShape
 from compogen.training.clips import Clips
 from compogen.training.loop import Loss
 
-_SMALL = {"encoder.layers": [(32, 5, 5, 0)], "training.learning_rate": 1e-3}
-PRESETS = both_sizes("ae", {"method": "ae"}, cpu=_SMALL | {"training.steps": 4000}, paper={}) | both_sizes(
-    "seq-ae", {"method": "seq-ae"}, cpu=_SMALL | {"training": {"steps": 6000, "batch": 32}}, paper={}
+_SMALL = {"smooth": True, "encoder.layers": [(64, 10, 10, 0)], "training.batch": 64, "training.clip": 1.0}
+_STATIC = _SMALL | {"training": {"steps": 4000, "learning_rate": 4e-3}}
+_SEQUENTIAL = _SMALL | {"training": {"steps": 8000, "learning_rate": 3e-3}}
+_RETUNED = (*_SMALL, "training.learning_rate")
+PRESETS = both_sizes("ae", {"method": "ae"}, cpu=_STATIC, paper={}) | both_sizes(
+    "seq-ae", {"method": "seq-ae"}, cpu=_SEQUENTIAL, paper={}
 )
 MOVI_BATCHES = {PAPER + "ae": 64, PAPER + "seq-ae": 124}  # the paper's
 
 
 class AutoencoderModel(VideoModel):
     presets, decoder_name = PRESETS, "transposed"
-    retuned: ClassVar = {"seq-ae": ("window", "training.steps", "training.batch")}
+    retuned: ClassVar = {"ae": _RETUNED, "seq-ae": (*_RETUNED, "window", "training.steps")}
 
     @classmethod
     def owns(cls, config: Any) -> bool:

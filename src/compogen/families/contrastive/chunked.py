@@ -50,19 +50,19 @@ def _statistics(norm: nn.BatchNorm2d, chunks: Sequence[Tensor]) -> tuple[Tensor,
     return scale, norm.bias - mean * scale
 
 
-def _stage(convolution: nn.Module, chunk: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
-    return convolution(_affine(chunk, scale, shift).relu_())
+def _stage(activation: nn.Module, convolution: nn.Module, chunk: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
+    return convolution(activation(_affine(chunk, scale, shift)))
 
 
 def in_chunks(layers: Sequence[nn.Module], images: Tensor, size: int) -> Tensor:
-    """What the layers give in training, if they are convolutions with a batch norm and a ReLU between each two."""
+    """What the layers give in training, if they are convolutions with a batch norm and an activation between them."""
     chunks = [layers[0](chunk) for chunk in images.split(size)]
-    for norm, convolution in zip(layers[1::3], layers[3::3], strict=True):
+    for norm, *stage in zip(layers[1::3], layers[2::3], layers[3::3], strict=True):
         assert isinstance(norm, nn.BatchNorm2d)
         affine = _statistics(norm, chunks)
         # The backward pass repeats the cheap part of a stage, and stops before the convolution.
         chunks = [
-            checkpoint(_stage, convolution, chunk, *affine, use_reentrant=False, preserve_rng_state=False)
+            checkpoint(_stage, *stage, chunk, *affine, use_reentrant=False, preserve_rng_state=False)
             for chunk in chunks
         ]
     return torch.cat(chunks)

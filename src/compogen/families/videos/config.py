@@ -62,6 +62,7 @@ class VideoConfig(RunConfig):
     resolution: int = Field(default=50, ge=SMALLEST_SIDE)  # longer side; larger data is scaled down to it
     slots: Slots = 6  # of C-SWM, Slot Attention and the slot decoder
     dim: Width = 50
+    smooth: bool = False  # ours: SiLU for ReLU, and larger initial weights
     encoder: VideoEncoderConfig = VideoEncoderConfig()
     dynamics: DynamicsConfig = DynamicsConfig()
     decoder: VideoDecoderConfig = VideoDecoderConfig()

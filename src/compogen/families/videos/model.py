@@ -22,6 +22,7 @@ from compogen.nn.video.actions import ActionCode
 from compogen.nn.video.convolutions import ConvEncoder, Convolution, FrameShape
 from compogen.nn.video.dynamics import Dynamics, GraphDynamics, MlpDynamics, TransformerDynamics
 from compogen.nn.video.mean_frame import FromMeanFrame
+from compogen.nn.video.smoothing import smooth
 from compogen.nn.video.world_model import WorldModel
 from compogen.runs.folder import DataRecord
 from compogen.runs.settings import flatten, override
@@ -231,7 +232,10 @@ class VideoModel(Forecaster):
             decoder = self.build_decoder(frame)
             if decoder is not None and self.config.decoder.mean_frame:
                 decoder = FromMeanFrame(decoder, frame)
-        return WorldModel(encoder, code, dynamics, decoder).to(self.device).eval()
+            network = WorldModel(encoder, code, dynamics, decoder)
+            if self.config.smooth:
+                smooth(network)
+        return network.to(self.device).eval()
 
     # What it offers.
 
@@ -251,7 +255,7 @@ class VideoModel(Forecaster):
     def is_published(self) -> bool:
         """Whether it is the paper's kind of model at any size, with none of our additions."""
         normalised = isinstance(self.network.encoder, ConvEncoder) and self.config.encoder.batch_norm
-        return not normalised and not isinstance(self.network.decoder, FromMeanFrame)
+        return not (normalised or self.config.smooth or isinstance(self.network.decoder, FromMeanFrame))
 
     def fields(self, method: Method | None) -> Fields:
         return super().fields(method) | {
