@@ -6,8 +6,9 @@ from compogen.inversion import Decoded, Layout, PooledReplay, RoleReplay, replay
 from compogen.inversion.replaying import Recombiner
 
 
-@pytest.mark.parametrize("method", [RoleReplay(400, 0.02), RoleReplay(400, 0.02, reuse=20), PooledReplay(400, 0.02)])
-def test_replay_teaches_combinations_that_training_never_showed(method):
+@pytest.mark.parametrize("reuse", [1, 20])
+@pytest.mark.parametrize("method", [RoleReplay, PooledReplay])
+def test_replay_teaches_combinations_that_training_never_showed(method, reuse):
     """Two slots are always equal in training, so an encoder that averages them is perfect there and nowhere else."""
     basis = torch.linalg.qr(torch.randn(4, 4))[0][:2]
 
@@ -21,7 +22,7 @@ def test_replay_teaches_combinations_that_training_never_showed(method):
     unseen = torch.tensor([[[-1.0], [1.0]]])
     assert encoder(decoder(unseen)).abs().max() < 1e-5
 
-    replay(encoder, decoder, decoder(torch.randn(200, 1, 1).expand(-1, 2, -1)), method)
+    replay(encoder, decoder, decoder(torch.randn(200, 1, 1).expand(-1, 2, -1)), method(400, 0.02, reuse=reuse))
     torch.testing.assert_close(encoder(decoder(unseen)).sort(dim=1).values, unseen, atol=0.1, rtol=0)
 
 

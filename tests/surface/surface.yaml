@@ -79,7 +79,7 @@ calls:
   compogen.inversion.Decoded: [values, masks=None, penalty=None]
   compogen.inversion.EntropySearch: [readout=None, steps=300, learning_rate=0.001, entropy_weight=10.0]
   compogen.inversion.Layout: [roles, position=()]
-  compogen.inversion.PooledReplay: [steps=15000, learning_rate=0.0005, batch=64]
+  compogen.inversion.PooledReplay: [steps=15000, learning_rate=0.0005, batch=64, reuse=1]
   compogen.inversion.PriorSearch: [prior=None, steps=40, learning_rate=0.1, prior_weight=0.0001, proposals=4, tolerance=0.0,
     pixel_share=1.0]
   compogen.inversion.RoleReplay: [steps=700, learning_rate=0.001, batch=32, real=16, reuse=1]
@@ -224,12 +224,12 @@ names:
     layers.canvas, layers.colour, layers.median, layers.noise, layers.object_cost, layers.outline, layers.pattern,
     layers.presence, layers.spare_slots, layers.texture_dim, loss.cross_slot, loss.cross_slot_order, loss.error,
     loss.first_dim, loss.first_kl, loss.foreground, loss.groups, loss.kl, loss.penalty, loss.pixel_share, loss.ramp,
-    loss.saliency, micro_batch, objective, preset, published_replay.batch, published_replay.learning_rate, published_replay.steps,
-    published_search.entropy_weight, published_search.learning_rate, published_search.steps, readout_steps, replay.batch,
-    replay.learning_rate, replay.real, replay.reuse, replay.steps, resolution, search.learning_rate, search.left_alone,
-    search.pixel_share, search.prior_weight, search.proposals, search.prototypes, search.steps, seed, slots, test_images,
-    theory_images, training.batch, training.clip, training.final_rate, training.learning_rate, training.optimiser,
-    training.steps, training.warmup]
+    loss.saliency, micro_batch, objective, preset, published_replay.batch, published_replay.learning_rate, published_replay.reuse,
+    published_replay.steps, published_search.entropy_weight, published_search.learning_rate, published_search.steps,
+    readout_steps, replay.batch, replay.learning_rate, replay.real, replay.reuse, replay.steps, resolution, search.learning_rate,
+    search.left_alone, search.pixel_share, search.prior_weight, search.proposals, search.prototypes, search.steps,
+    seed, slots, test_images, theory_images, training.batch, training.clip, training.final_rate, training.learning_rate,
+    training.optimiser, training.steps, training.warmup]
   'settings for images: augment': [copy-paste, 'off', usual]
   'settings for images: decoder.kind': [cross-attention, flat, layered, polynomial]
   'settings for images: decoder.target': [features, pixels]
@@ -265,11 +265,11 @@ names:
   'settings for videos: method': [ae, crl, cswm, cwm, layered, seq-ae, slot-attention]
   'settings for videos: training.optimiser': [adam, muon]
   settings for your own family: [dim, flagged, kind, micro_batch, preset, published_replay.batch, published_replay.learning_rate,
-    published_replay.steps, published_search.entropy_weight, published_search.learning_rate, published_search.steps,
-    readout_steps, replay.batch, replay.learning_rate, replay.real, replay.reuse, replay.steps, resolution, search.learning_rate,
-    search.left_alone, search.pixel_share, search.prior_weight, search.proposals, search.prototypes, search.steps,
-    seed, slots, test_images, theory_images, training.batch, training.clip, training.final_rate, training.learning_rate,
-    training.optimiser, training.steps, training.warmup]
+    published_replay.reuse, published_replay.steps, published_search.entropy_weight, published_search.learning_rate,
+    published_search.steps, readout_steps, replay.batch, replay.learning_rate, replay.real, replay.reuse, replay.steps,
+    resolution, search.learning_rate, search.left_alone, search.pixel_share, search.prior_weight, search.proposals,
+    search.prototypes, search.steps, seed, slots, test_images, theory_images, training.batch, training.clip, training.final_rate,
+    training.learning_rate, training.optimiser, training.steps, training.warmup]
   'settings for your own family: training.optimiser': [adam, muon]
   studies: [alignment, bridge, decoders, dynamics, encoders, inversion, photographs, reconstruction, separability]
   study: [data, figures, models, seeds, text, title]

@@ -40,6 +40,7 @@ class PooledReplay:
         steps: Training steps.
         learning_rate: Of Adam. It stays constant.
         batch: Generated images in each step.
+        reuse: As in `RoleReplay`. The paper decodes every scene anew, which is 1.
 
     Example:
         >>> encoder = nn.Sequential(nn.Flatten(), nn.Linear(6, 6), nn.Unflatten(1, (2, 3)))
@@ -49,6 +50,7 @@ class PooledReplay:
     steps: int = 15_000
     learning_rate: float = 5e-4
     batch: int = 64
+    reuse: int = 1
 
 
 @dataclass(frozen=True)
@@ -164,7 +166,7 @@ def replay(
         check_decoder(decoder, latents[:1], images[torch.arange(1)] if getattr(method, "real", 0) else None)
     source = Recombiner(decoder, latents, by_role=ours)
     guided = getattr(encoder, "guided", None) if ours else None
-    real, reuse = (method.real, method.reuse) if isinstance(method, RoleReplay) else (0, 1)
+    real = method.real if isinstance(method, RoleReplay) else 0
 
     @torch.no_grad()
     def lesson() -> list[Tensor]:
@@ -179,9 +181,9 @@ def replay(
         return [shown, targets, weights] + ([masks] if guided and masks is not None else [])
 
     stock: list[Tensor] = []
-    if reuse > 1:
+    if method.reuse > 1:
         with frozen(decoder), seeded(seed, source.latents.device), mixed_precision(source.latents.device):
-            stock = _stock(lesson, max(1, method.steps // reuse))
+            stock = _stock(lesson, max(1, method.steps // method.reuse))
 
     def loss(_: Tensor) -> Loss:
         picks = torch.randint(len(stock[0]), (method.batch + real,), device=stock[0].device) if stock else None

@@ -36,6 +36,7 @@ class PublishedReplayConfig(Section):
     steps: PositiveInt = 15_000
     learning_rate: PositiveFloat = 5e-4
     batch: Batch = 64
+    reuse: PositiveInt = 1
 
 
 class SearchConfig(Section):
