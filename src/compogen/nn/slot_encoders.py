@@ -68,11 +68,31 @@ class SlotAttention(nn.Module):
         slots = self.mean + self.log_scale.exp() * (torch.randn_like(noise) if self.training else noise)
         keys, values = self.keys_and_values(tokens).chunk(2, dim=-1)
         for _ in range(self.iterations):
-            shares = (self.queries(slots) @ keys.mT * keys.shape[-1] ** -0.5).softmax(dim=1) + 1e-8
-            pooled = shares / shares.sum(dim=2, keepdim=True) @ values
-            slots = self.update(pooled.flatten(0, 1), slots.flatten(0, 1)).view(slots.shape)
-            slots = slots + self.refine(slots)
+            slots = self._iterate(slots, keys, values)
         return slots
+
+    def _iterate(self, slots: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+        shares = (self.queries(slots) @ keys.mT * keys.shape[-1] ** -0.5).softmax(dim=1) + 1e-8
+        pooled = shares / shares.sum(dim=2, keepdim=True) @ values
+        slots = self.update(pooled.flatten(0, 1), slots.flatten(0, 1)).view(slots.shape)
+        return slots + self.refine(slots)
+
+
+class LearnedSlotAttention(SlotAttention):
+    """The first slots are learned, and only the last iteration passes gradients, straight to them (Jia et al. 2023)."""
+
+    def __init__(self, width: int, slots: int, iterations: int) -> None:
+        super().__init__(width, slots, iterations)
+        self.first = nn.Parameter(self.fixed_noise)
+        del self.mean, self.log_scale, self.fixed_noise
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        slots = first = self.first.expand(len(tokens), -1, -1)
+        keys, values = self.keys_and_values(tokens).chunk(2, dim=-1)
+        with torch.no_grad():
+            for _ in range(self.iterations - 1):
+                slots = self._iterate(slots, keys, values)
+        return self._iterate(slots.detach() + (first - first.detach()), keys, values)
 
 
 class SlotEncoder(nn.Module):

@@ -1,6 +1,6 @@
 """Two families with one broadcast decoder: Slot Attention, and slots read from the code of a frozen CWM."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 from torch import nn
 
@@ -19,6 +19,14 @@ from compogen.training.loop import Loss
 
 _CPU = {"training": {"steps": 4000, "batch": 8, "clip": 1.0}}
 _PAPER = {"training": {"batch": 64, "learning_rate": 4e-4, "warmup": 0.02, "final_rate": 0.03}}
+_COARSE = {
+    "encoder.layers": [(64, 10, 10, 0)],
+    "encoder.learned_slots": True,
+    "decoder.layers": 2 * [(96, 1, 1)],
+    "decoder.output": (10, 10),
+    "training.batch": 16,
+    "training.learning_rate": 3e-3,
+}
 INHERITED = {"resolution", "dim", "encoder", "dynamics", "window"}  # by a slot decoder, from the run that it freezes
 
 
@@ -30,9 +38,10 @@ class SlotAttentionModel(VideoModel):
     presets = both_sizes(
         "slot-attention",
         {"method": "slot-attention"},
-        cpu=_CPU | {"dim": 32, "encoder.layers": [(32, 5, 5, 0), (32, 3, 1, 1)]},
+        cpu=_CPU | _COARSE | {"dim": 32},
         paper=_PAPER | {"dim": 64, "encoder.layers": 4 * [(64, 5, 1, 2)]},
     )
+    retuned: ClassVar = {"slot-attention": tuple(_COARSE)}
     decoder_name, has_dynamics, has_masks = "broadcast", False, True
 
     @classmethod
@@ -44,7 +53,8 @@ class SlotAttentionModel(VideoModel):
         return self.config.slots, self.config.dim
 
     def build_encoder(self, frame: FrameShape) -> nn.Module:
-        return SlotAttentionEncoder(frame, self.convolutions, *self.shape, self.config.encoder.iterations)
+        encoder = self.config.encoder
+        return SlotAttentionEncoder(frame, self.convolutions, *self.shape, encoder.iterations, encoder.learned_slots)
 
     def build_decoder(self, frame: FrameShape) -> nn.Module:
         return BroadcastDecoder(frame, _decoder_layers(self.config, frame), self.config.dim)

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from compogen.nn.mlp import mlp
 from compogen.nn.protocols import Decoded
-from compogen.nn.slot_encoders import SlotAttention
+from compogen.nn.slot_encoders import LearnedSlotAttention, SlotAttention
 from compogen.nn.video.convolutions import Convolution, FrameShape, Transposed, centred, convolutions, map_shapes
 
 
@@ -28,14 +28,14 @@ class Places(nn.Module):
 
 class SlotAttentionEncoder(nn.Module):
     def __init__(
-        self, frame: FrameShape, layers: Sequence[Convolution], slots: int, dim: int, iterations: int = 3
+        self, frame: FrameShape, layers: Sequence[Convolution], slots: int, dim: int, iterations: int, learned: bool
     ) -> None:
         super().__init__()
         channels, *grid = map_shapes(frame, layers)[-1]
         self.maps = convolutions(frame[0], layers)
         self.places = Places(grid, channels)
         self.tokens = nn.Sequential(nn.LayerNorm(channels), mlp(channels, dim, dim, activation=nn.ReLU))
-        self.grouping = SlotAttention(dim, slots, iterations)
+        self.grouping = (LearnedSlotAttention if learned else SlotAttention)(dim, slots, iterations)
 
     def forward(self, images: Tensor) -> Tensor:
         maps = self.maps(2 * centred(images)).permute(0, 2, 3, 1) + self.places()

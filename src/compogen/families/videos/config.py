@@ -33,6 +33,7 @@ class VideoEncoderConfig(Section):
     # The kernel, stride and padding that make C-SWM's object maps.
     maps: Annotated[tuple[Side, Side, Padding], Listed] = (3, 1, 1)
     iterations: Depth = 3  # of Slot Attention
+    learned_slots: bool = False  # its first slots are learned, and not drawn (Jia et al. 2023)
 
 
 class DynamicsConfig(Section):
