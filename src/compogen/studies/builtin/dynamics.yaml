@@ -28,6 +28,12 @@ scales:
         data: three-body
         train_sizes: 5000
         settings: {training: {batch: 16, learning_rate: 0.002}, dynamics.hidden: 128}
+      C-SWM, the paper's epochs:
+        preset: cswm
+        steps: 62500
+        data: three-body
+        train_sizes: 5000
+        settings: {training: {batch: 16, learning_rate: 0.002}, dynamics.hidden: 128}
     figures:
       Prediction after 10 steps: {metrics: hits@1/10, methods: [cwm, cswm, no-dynamics]}
       Prediction after 1 step: {metrics: hits@1/1, methods: [cwm, cswm, no-dynamics]}

@@ -1,7 +1,9 @@
 title: Reconstruction without slots, and slots from a frozen CWM (Saanum et al., figures 5 and 9)
 scales:
   cpu:
-    text: Narrow networks on cubes. The models with slots are trained at the largest size only. Sizes count episodes.
+    text: >-
+      Narrow networks on cubes. Sizes count episodes. Slot Attention has three spare slots, without which it merges many
+      cubes that touch.
     data:
       cubes: {world: cubes, train_sizes: [50, 200, 1000]}
     models:
@@ -9,7 +11,7 @@ scales:
       sequential auto-encoder: {preset: seq-ae}
       auto-encoder, long: {preset: ae, steps: 12000, train_sizes: 1000}
       sequential auto-encoder, long: {preset: seq-ae, steps: 24000, train_sizes: 1000}
-      Slot Attention: {preset: slot-attention, steps: 20000, train_sizes: 1000}
+      Slot Attention: {preset: slot-attention, steps: 10000, train_sizes: [50, 1000], settings: {slots: 9}}
       CWM: {preset: cwm, train_sizes: 1000, settings: {loss.inverse: 0}}
       slot decoder: {preset: slot-decoder, frozen: CWM, steps: 12000, train_sizes: 1000}
     figures:
