@@ -221,15 +221,15 @@ names:
     decoder.kind, decoder.target, decoder.width, dim, encoder.background_dim, encoder.base, encoder.depth, encoder.expansion,
     encoder.grid, encoder.heads, encoder.hidden, encoder.kind, encoder.lean, encoder.log_variance, encoder.lora,
     encoder.places, encoder.slot_depth, encoder.stem, encoder.width, encoder.window, flagged, kind, layers.area_cost,
-    layers.canvas, layers.colour, layers.median, layers.noise, layers.object_cost, layers.outline, layers.pattern,
-    layers.presence, layers.spare_slots, layers.texture_dim, loss.cross_slot, loss.cross_slot_order, loss.error,
-    loss.first_dim, loss.first_kl, loss.foreground, loss.groups, loss.kl, loss.penalty, loss.pixel_share, loss.ramp,
-    loss.saliency, micro_batch, objective, preset, published_replay.batch, published_replay.learning_rate, published_replay.reuse,
-    published_replay.steps, published_search.entropy_weight, published_search.learning_rate, published_search.steps,
-    readout_steps, replay.batch, replay.learning_rate, replay.real, replay.reuse, replay.steps, resolution, search.learning_rate,
-    search.left_alone, search.pixel_share, search.prior_weight, search.proposals, search.prototypes, search.steps,
-    seed, slots, test_images, theory_images, training.batch, training.clip, training.final_rate, training.learning_rate,
-    training.optimiser, training.steps, training.warmup]
+    layers.canvas, layers.colour, layers.median, layers.noise, layers.object_cost, layers.outline, layers.overlaps,
+    layers.pattern, layers.presence, layers.spare_slots, layers.texture_dim, loss.cross_slot, loss.cross_slot_order,
+    loss.error, loss.first_dim, loss.first_kl, loss.foreground, loss.groups, loss.kl, loss.penalty, loss.pixel_share,
+    loss.ramp, loss.saliency, micro_batch, objective, preset, published_replay.batch, published_replay.learning_rate,
+    published_replay.reuse, published_replay.steps, published_search.entropy_weight, published_search.learning_rate,
+    published_search.steps, readout_steps, replay.batch, replay.learning_rate, replay.real, replay.reuse, replay.steps,
+    resolution, search.learning_rate, search.left_alone, search.pixel_share, search.prior_weight, search.proposals,
+    search.prototypes, search.steps, seed, slots, test_images, theory_images, training.batch, training.clip, training.final_rate,
+    training.learning_rate, training.optimiser, training.steps, training.warmup]
   'settings for images: augment': [copy-paste, 'off', usual]
   'settings for images: decoder.kind': [cross-attention, flat, layered, polynomial]
   'settings for images: decoder.target': [features, pixels]

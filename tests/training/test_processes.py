@@ -40,6 +40,7 @@ def launched(scenes, tiny, snapshots, small_photo, tmp_path_factory):
     one, two = root / "one", root / "two"
     videos = write_world(shapes(20), root / "videos", size=6, held_out=5, pairs=0).path
     replaying = {"replay": {"steps": jobs.STEPS, "learning_rate": jobs.RATE, "batch": 4, "real": 6}}
+    replaying["layers.overlaps"] = True
     settings = tiny | replaying | {"theory_images": 0, "test_images": 17, "training.clip": None}
     compogen.train("layered", scenes, one / "scored", steps=10, settings=settings)
     for copy in one / "replayed", two / "replayed", two / "scored":

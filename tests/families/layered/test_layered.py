@@ -104,3 +104,12 @@ def test_peaks_come_in_order_and_a_second_slot_on_one_object_is_emptied():
     torch.testing.assert_close(peaks[0], torch.tensor([[-5.0, -7], [5, 7]]), atol=1e-3, rtol=0)
     objects = SHAPE.split(torch.ones(1, 4, 13))[1]._replace(position=torch.tensor([[[0.0, 0], [5, 5], [1, 0]]]))
     assert encoder.distinct(objects).presence.tolist() == [[1, 1, 0]]
+
+
+@pytest.mark.parametrize(("exclusion", "kept"), [(0.42, [1, 0, 1]), (0.25, [1, 0, 1]), (0.18, [1, 1, 1])])
+def test_slots_may_be_nearer_only_once_replay_has_taught_overlaps(exclusion, kept):
+    encoder = LayeredEncoder(SHAPE, BackgroundModel((16, 24), 3, 4), cell=2, width=6, hidden=8)
+    encoder.exclusion.fill_(exclusion)
+    position = SHAPE.window * torch.tensor([[[0.0, 0], [0, 0.26], [0, -0.28]]])
+    objects = SHAPE.split(torch.ones(1, 4, 13))[1]._replace(position=position)
+    assert encoder.distinct(objects).presence.tolist() == [kept]

@@ -13,6 +13,7 @@ class LayersConfig(Section):
     canvas: int = Field(default=24, ge=4, multiple_of=4)  # the most pixels along an object's window
     spare_slots: int = Field(default=0, ge=0, lt=MOST_SLOTS)  # on top of `slots`, for scenery that looks like an object
     texture_dim: Width = 8
+    overlaps: bool = False  # replay dwells on objects that hide each other
     # In training, against the negative log-likelihood of a pixel:
     presence: NonNegativeFloat = 0.01  # for each object
     colour: NonNegativeFloat = 10.0  # on the objects' squared error, which the likelihood's heavy tails would let go
@@ -46,9 +47,9 @@ PRESETS: dict[str, Any] = {
 CROWDED: dict[str, Any] = {
     "layered": {
         "encoder.width": 48,
-        "layers.spare_slots": 1,
+        "layers": {"spare_slots": 1, "overlaps": True},
         "training.steps": 1200,
-        "replay.steps": 3200,
+        "replay": {"steps": 4800, "batch": 32, "real": 16},
         "search": {"steps": 20, "proposals": 16, "left_alone": 0.4},
     },
 }

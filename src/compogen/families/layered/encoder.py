@@ -12,9 +12,9 @@ from compogen.nn.mlp import mlp
 from compogen.nn.saliency import HIDDEN, pick_peaks
 from compogen.nn.windows import centred, cut
 
-# In windows: how near two peaks may be before replay has taught the encoder to part overlapping objects, and after.
-FIRST_EXCLUSION, EXCLUSION = 0.42, 0.25
-SAME_PLACE = 0.27  # of two slots nearer than this, the second is emptied
+FIRST_EXCLUSION = 0.42  # in windows: how near two peaks may be until replay teaches the encoder to part objects
+# Of two slots nearer than this, or than a little over the exclusion, the second is emptied.
+SAME_PLACE, OVER_EXCLUSION = 0.27, 0.02
 ALIGNING_SIDE, ALIGNING_SCALE = 16, 0.1
 
 
@@ -31,7 +31,7 @@ def _channels_last(images: Tensor) -> Tensor:
     return images.contiguous(memory_format=torch.channels_last)
 
 
-def near_an_earlier(position: Tensor, distance: float) -> Tensor:
+def near_an_earlier(position: Tensor, distance: Tensor | float) -> Tensor:
     """For each of the positions [batch, object, 2]."""
     return ((position[:, :, None] - position[:, None]).norm(dim=-1) < distance).tril(-1).any(dim=2)
 
@@ -125,7 +125,8 @@ class LayeredEncoder(nn.Module):
         return self.read(survey.view, *self.align(survey.view, self.peaks(survey.saliency, count)))
 
     def distinct(self, objects: Objects) -> Objects:
-        repeated = near_an_earlier(objects.position, SAME_PLACE * self.shape.window)
+        same_place = (self.exclusion + OVER_EXCLUSION).clamp(max=SAME_PLACE)
+        repeated = near_an_earlier(objects.position, same_place * self.shape.window)
         return objects._replace(presence=objects.presence * ~repeated)
 
     def forward(self, images: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """The layered family."""
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -13,11 +13,13 @@ from compogen.families.images.parts import PartsModel
 from compogen.families.images.parts_config import PartsConfig
 from compogen.families.interface import Request, Variant
 from compogen.families.layered.config import CROWDED, PRESETS
+from compogen.families.layered.course import choose_course
 from compogen.families.layered.decoder import LayeredDecoder
 from compogen.families.layered.encoder import LayeredEncoder
 from compogen.families.layered.latent import LayeredShape
+from compogen.families.layered.lessons import recombine
 from compogen.families.layered.loss import explain, layered_loss
-from compogen.families.layered.replay import layered_replay_loss, recombine
+from compogen.families.layered.replay import layered_replay_loss
 from compogen.families.layered.search import SceneSearch, candidates, search_scenes
 from compogen.families.layered.surprise import surprise
 from compogen.nn.protocols import Decoded
@@ -28,7 +30,8 @@ from compogen.training.state import Checkpoint
 
 
 class LayeredModel(PartsModel):
-    presets, crowded, retuned = PRESETS, CROWDED, {"layered": ("layers.median",)}
+    presets, crowded = PRESETS, CROWDED
+    retuned: ClassVar = {"layered": ("layers.median", "layers.overlaps", "replay.steps", "replay.batch", "replay.real")}
     judged_after = "replay"  # which trains its decoder too
     encoder: LayeredEncoder
     decoder: LayeredDecoder
@@ -100,7 +103,8 @@ class LayeredModel(PartsModel):
 
     def replayed_scenes(self, images: ImageSet, latents: Tensor, count: int) -> tuple[Decoded, None]:
         real = images[torch.arange(len(images))[: 4 * count]]
-        lesson = recombine(self.encoder, self.decoder, real, explain(self.encoder, self.decoder, real), count)
+        seen, course = explain(self.encoder, self.decoder, real), choose_course(self.config.layers.overlaps)
+        lesson = recombine(self.encoder, self.decoder, real, seen, count, course)
         return Decoded(lesson.images), None
 
     def readout_examples(self, latents: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
