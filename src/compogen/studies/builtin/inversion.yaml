@@ -3,9 +3,9 @@ scales:
   cpu:
     text: >-
       Drawn creatures at 32 px. The published search is slow, so models that have it are scored on 300 or 100 images of
-      each split. The published replay is run in full on the layered model, and for a tenth of its steps on the
-      Transformer. As in the paper, textures get no replay. The tuned search is the published one, with a rate and an
-      entropy weight chosen on val.
+      each split. The published replay has all its steps, and on the Transformer it shows each decoded scene 8 times. As
+      in the paper, textures get no replay. The tuned search is the published one, with a rate and an entropy weight
+      chosen on val.
     data:
       background: {world: creatures, by: background}
       texture: {world: creatures, by: texture}
@@ -43,13 +43,13 @@ scales:
         data: background
         replay: true
         variants: [published]
-        settings: &shortened {test_images: 100, published_replay.steps: 1500}
+        settings: &reused {test_images: 100, published_replay.reuse: 8}
       Transformer, tuned search:
         preset: transformer-vae
         data: background
         replay: true
         variants: [published]
-        settings: {<<: *shortened, published_search: {<<: *tuned, steps: 100}}
+        settings: {<<: *reused, published_search: {<<: *tuned, steps: 100}}
       DINOv2: {preset: pretrained, data: background, replay: true}
     figures:
       Unseen backgrounds: {metrics: accuracy, data: background}
