@@ -19,7 +19,7 @@ scales:
       CRL, three times as long: {preset: crl, steps: 4500, data: cubes, train_sizes: 1000}
       CRL, nine times as long: {preset: crl, steps: 13500, data: cubes, train_sizes: 1000}
       auto-encoder, long: {preset: ae, steps: 12000, train_sizes: [1000, 5000]}
-      sequential auto-encoder, long: {preset: seq-ae, steps: 24000, data: cubes, train_sizes: 1000}
+      sequential auto-encoder, long: {preset: seq-ae, steps: 24000, train_sizes: [1000, 5000]}
       CWM, long:
         preset: cwm
         steps: 20000
