@@ -54,8 +54,7 @@ def lesson_terms(encoder: LayeredEncoder, lesson: Lesson, course: Course) -> dic
         place, size = place + found[..., None] * (position - truth.position), size + found * (scale - truth.scale)
         imagined = _imagined(encoder, survey, truth, peaks) / present.shape[1]
     read, logits = encoder.read(survey.view, place, size)
-    apart = (truth.position[:, :, None] - truth.position[:, None]).norm(dim=-1) > AMBIGUOUS * window
-    decided = (present > 0) | (apart | (present[:, None] == 0)).all(dim=2)
+    decided = (present > 0) | _is_vacant(truth.position, truth, window)
     absence = functional.binary_cross_entropy_with_logits(logits, present, reduction="none") * decided
     return {
         "peaks": functional.binary_cross_entropy_with_logits(survey.saliency, peaks, reduction="sum") / len(peaks),
@@ -70,9 +69,14 @@ def _imagined(encoder: LayeredEncoder, survey: Survey, truth: Objects, peaks: Te
     """The loss of reading an object at the most salient place that has none."""
     with torch.no_grad():
         position, scale = encoder.align(survey.view, encoder.peaks(survey.saliency - HIDDEN * (peaks > FLANK), 1))
-    apart = (position - truth.position).norm(dim=-1) > AMBIGUOUS * encoder.shape.window
-    is_empty = (apart | (truth.presence == 0)).all(dim=1, keepdim=True)
-    return (functional.softplus(encoder.read(survey.view, position, scale)[1]) * is_empty).mean()
+    logits = encoder.read(survey.view, position, scale)[1]
+    return (functional.softplus(logits) * _is_vacant(position, truth, encoder.shape.window)).mean()
+
+
+def _is_vacant(position: Tensor, truth: Objects, window: float) -> Tensor:
+    """For each of the positions [batch, place, 2], whether it is clear of every true object."""
+    apart = (position[:, :, None] - truth.position[:, None]).norm(dim=-1) > AMBIGUOUS * window
+    return (apart | (truth.presence[:, None] == 0)).all(dim=2)
 
 
 def layered_replay_loss(
