@@ -254,12 +254,12 @@ names:
   'settings for tracked: contrastive.loss.anchor': [prediction, state]
   'settings for tracked: kind': [tracked]
   'settings for tracked: training.optimiser': [adam, muon]
-  settings for videos: [candidates, decoder.dim, decoder.layers, decoder.mean_frame, decoder.output, dim, dynamics.context,
-    dynamics.depth, dynamics.heads, dynamics.hidden, dynamics.kind, dynamics.width, encoder.batch_norm, encoder.hidden,
-    encoder.iterations, encoder.layers, encoder.learned_slots, encoder.maps, frozen, horizon, images, kind, loss.anchor,
-    loss.inverse, loss.margin, loss.scale, loss.shift, method, preset, resolution, seed, slots, smooth, training.batch,
-    training.clip, training.final_rate, training.learning_rate, training.optimiser, training.steps, training.warmup,
-    window]
+  settings for videos: [candidates, decoder.dim, decoder.layers, decoder.mean_frame, decoder.output, dim, dynamics.batch_norm,
+    dynamics.context, dynamics.depth, dynamics.heads, dynamics.hidden, dynamics.kind, dynamics.width, encoder.batch_norm,
+    encoder.hidden, encoder.iterations, encoder.layers, encoder.learned_slots, encoder.maps, frozen, horizon, images,
+    kind, loss.anchor, loss.detached, loss.inverse, loss.margin, loss.scale, loss.shift, method, preset, resolution,
+    seed, slots, smooth, training.batch, training.clip, training.final_rate, training.learning_rate, training.optimiser,
+    training.steps, training.warmup, window]
   'settings for videos: dynamics.kind': [graph, mlp, transformer]
   'settings for videos: kind': [videos]
   'settings for videos: loss.anchor': [prediction, state]

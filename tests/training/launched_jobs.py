@@ -27,7 +27,7 @@ TRAININGS = {
     "cwm": ("cwm", VIDEO),
     "cswm": ("cswm", VIDEO),
     "crl": ("crl", VIDEO),
-    "seq-ae": ("seq-ae", VIDEO),
+    "seq-ae": ("seq-ae", VIDEO | {"loss.detached": 2.0}),
     "uneven": ("cwm", VIDEO | {"training.batch": 3}),
 }
 STEPS = 5  # enough for every term of the layered losses to have begun

@@ -102,3 +102,14 @@ def test_the_autoencoding_losses_equal_equations_4_and_5():
     torch.testing.assert_close(autoencoder_loss(model, clips).total, static)
     torch.testing.assert_close(autoencoder_loss(model, clips, frozen_encoder=True).total, static)
     torch.testing.assert_close(sequential_autoencoder_loss(model, clips).total, dynamic / 2)
+
+
+def test_the_detached_error_trains_the_dynamics_alone_and_leaves_the_logged_loss():
+    model, clips = model_of(1), clips_at(0, 9)
+    published, ours = (sequential_autoencoder_loss(model, clips, weight) for weight in (0, 5))
+    torch.testing.assert_close(ours.total, published.total)
+    for name, weights in model.named_parameters():
+        before, after = (torch.autograd.grad(one.total, weights, retain_graph=True)[0] for one in (published, ours))
+        if name.startswith("dynamics"):
+            before = before + 5 * torch.autograd.grad(published.terms["prediction"], weights, retain_graph=True)[0]
+        torch.testing.assert_close(after, before, atol=1e-4, rtol=1e-4)

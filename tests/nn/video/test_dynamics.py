@@ -33,6 +33,14 @@ def test_the_graph_network_equals_a_loop_over_edges(slots):
         torch.testing.assert_close(found[:, :, slot], expected)
 
 
+def test_a_normalised_mlp_begins_by_predicting_no_change_and_then_ignores_a_shift_of_the_code():
+    dynamics, latents, actions = MlpDynamics(2, 0, 8, batch_norm=True), torch.randn(5, 3, 1, 2), torch.empty(5, 3, 1, 0)
+    assert dynamics(latents, actions).equal(latents)
+    nn.init.normal_(dynamics.change[-1].weight)
+    assert not dynamics(latents, actions).equal(latents)
+    torch.testing.assert_close(dynamics(latents + 3, actions) - 3, dynamics(latents, actions), atol=1e-3, rtol=0)
+
+
 def test_an_objects_action_goes_to_its_slot_alone():
     code = ActionCode(slots=4, count=6, per_slot=2)(torch.tensor([[3]]))
     assert code[0, 0].tolist() == [[0, 0], [0, 1], [0, 0], [0, 0]]

@@ -1,3 +1,5 @@
+from itertools import product
+
 import pytest
 import torch
 
@@ -48,6 +50,19 @@ def test_a_smooth_model_has_no_relu_and_is_named_ours(preset, grid, tmp_path):
     assert not model.is_published
 
 
+def test_a_sequential_autoencoder_has_our_aids_only_where_one_frame_settles_the_next(grid, footage, tmp_path):
+    orbits = make("three-body", tmp_path / "data", size=3, held_out=2, pairs=0)
+    for preset, data in product(("seq-ae", "paper-p-seq-ae"), (orbits, grid, footage())):
+        config = configure(preset, data, 0, None, {})
+        assert bool(config.loss.detached) == config.dynamics.batch_norm == (preset == "seq-ae" and data is orbits)
+    small = {"training.batch": 4, "resolution": 20, "encoder.hidden": 8}
+    for name, value in ("loss.detached", 1), ("dynamics.batch_norm", True):
+        compogen.train("paper-p-seq-ae", orbits, tmp_path / name, steps=1, settings=small | {name: value})
+        model = compogen.load(tmp_path / name)
+        assert not model.is_published
+        assert model.rollout(orbits.frames[:1], steps=2).isfinite().all()
+
+
 def test_the_papers_sizes_follow_the_data(grid, footage):
     on_grid, movi = (configure("paper-p-cwm", data, 0, None, {}) for data in (grid, footage()))
     assert (on_grid.dim, on_grid.loss.margin, on_grid.training.batch, on_grid.window) == (50, 1, 512, 2)
@@ -80,6 +95,7 @@ def test_layers_can_be_given_as_text(grid):
         ("cwm", {"encoder.layers": "[[8, 40, 1, 0]]"}, "too small"),
         ("cwm", {"encoder.layers": "[[8, 4"}, "encoder.layers"),
         ("crl", {"training.batch": 1}, "negatives"),
+        ("seq-ae", {"training.batch": 1, "dynamics.batch_norm": True}, "training.batch of 2"),
         ("slot-attention", {"decoder.output": "[2, 4]"}, "smaller than its stride"),
         ("slot-decoder", {}, "--frozen RUN"),
         ("slot-decoder", {"frozen": "nowhere"}, "does not exist"),

@@ -22,10 +22,19 @@ def autoencoder_loss(model: WorldModel, clips: Clips, frozen_encoder: bool = Fal
     return Loss(error, {"mse": error / clips.frames[0, 0].numel()})
 
 
-def sequential_autoencoder_loss(model: WorldModel, clips: Clips) -> Loss:
-    """Equation 5: the next frame is decoded from the predicted latent."""
+def sequential_autoencoder_loss(model: WorldModel, clips: Clips, detached: float = 0.0) -> Loss:
+    """Equation 5: the next frame is decoded from the predicted latent.
+
+    Without actions the decoder can draw the next frame from the present code, and the dynamics learn nothing. A larger
+    weight on their error only shrinks the code, so ours is on `detached` codes.
+    """
     latents = model.encode(clips.frames)
     predicted = model.predict(latents[:, :-1], clips.actions)
     error = _squared_distance(model.decode(predicted), clips.frames[:, 1:])
     prediction = _squared_distance(predicted, latents[:, 1:])
-    return Loss(error + prediction, {"mse": error / clips.frames[0, 0].numel(), "prediction": prediction})
+    total = error + prediction
+    if detached:
+        fixed = latents.detach()
+        again = _squared_distance(model.predict(fixed[:, :-1], clips.actions), fixed[:, 1:])
+        total = total + detached * (again - again.detach())  # its gradient only, or it would swamp the logged loss
+    return Loss(total, {"mse": error / clips.frames[0, 0].numel(), "prediction": prediction})

@@ -15,6 +15,7 @@ from compogen.training.loop import Loss
 _SMALL = {"smooth": True, "encoder.layers": [(64, 10, 10, 0)], "training.batch": 64, "training.clip": 1.0}
 _STATIC = _SMALL | {"training": {"steps": 4000, "learning_rate": 4e-3}}
 _SEQUENTIAL = _SMALL | {"training": {"steps": 8000, "learning_rate": 3e-3}}
+_WITHOUT_ACTIONS = {"loss.detached": 3000.0, "dynamics.batch_norm": True}
 _RETUNED = (*_SMALL, "training.learning_rate")
 PRESETS = both_sizes("ae", {"method": "ae"}, cpu=_STATIC, paper={}) | both_sizes(
     "seq-ae", {"method": "seq-ae"}, cpu=_SEQUENTIAL, paper={}
@@ -24,7 +25,7 @@ MOVI_BATCHES = {PAPER + "ae": 64, PAPER + "seq-ae": 124}  # the paper's
 
 class AutoencoderModel(VideoModel):
     presets, decoder_name = PRESETS, "transposed"
-    retuned: ClassVar = {"ae": _RETUNED, "seq-ae": (*_RETUNED, "window", "training.steps")}
+    retuned: ClassVar = {"ae": _RETUNED, "seq-ae": (*_RETUNED, "window", "training.steps", *_WITHOUT_ACTIONS)}
 
     @classmethod
     def owns(cls, config: Any) -> bool:
@@ -33,7 +34,8 @@ class AutoencoderModel(VideoModel):
     @classmethod
     def fitted(cls, request: Request) -> dict[str, Any]:
         if request.preset == "seq-ae":  # a window's frames are nearly alike, which upsets batch normalisation
-            return super().fitted(request) | {"window": 2}
+            needs_aids = is_markov(request.dataset) and request.dataset.actions is None
+            return super().fitted(request) | {"window": 2} | (_WITHOUT_ACTIONS if needs_aids else {})
         if request.preset not in MOVI_BATCHES or is_markov(request.dataset):
             return super().fitted(request)
         return super().fitted(request) | PAPER_MOVI | {"training.batch": MOVI_BATCHES[request.preset]}
@@ -46,8 +48,14 @@ class AutoencoderModel(VideoModel):
     def lead_in(self) -> int:
         return self.network.context if self.has_dynamics else 0
 
+    @property
+    def is_published(self) -> bool:
+        return super().is_published and not (self.has_dynamics and self.config.loss.detached)
+
     def build_decoder(self, frame: FrameShape) -> nn.Module:
         return ConvDecoder(frame, self.convolutions, self.config.encoder.hidden, self.config.dim)
 
     def loss(self, clips: Clips) -> Loss:
-        return (sequential_autoencoder_loss if self.has_dynamics else autoencoder_loss)(self.network, clips)
+        if self.has_dynamics:
+            return sequential_autoencoder_loss(self.network, clips, self.config.loss.detached)
+        return autoencoder_loss(self.network, clips)

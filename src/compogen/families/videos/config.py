@@ -6,7 +6,7 @@ The defaults are the `cwm` preset on Markovian data.
 import json
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, PositiveInt, model_validator
+from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveInt, model_validator
 
 from compogen.families.contrastive.loss import Contrast
 from compogen.families.images.parts_config import PartsConfig
@@ -39,6 +39,7 @@ class VideoEncoderConfig(Section):
 class DynamicsConfig(Section):
     kind: Literal["mlp", "graph", "transformer"] = "mlp"
     hidden: Width = 256  # of the MLP or the graph network
+    batch_norm: bool = False  # ours, in the MLP
     # Transformer:
     width: Width = 64
     depth: Depth = 2
@@ -55,6 +56,10 @@ class VideoDecoderConfig(Section):
     dim: Width = 32  # of the slots into which a frozen code is split
 
 
+class VideoLossConfig(Contrast):
+    detached: NonNegativeFloat = 0.0  # ours: the weight of seq-ae's error of prediction, for its dynamics alone
+
+
 class VideoConfig(RunConfig):
     kind: Literal["videos"] = "videos"
     preset: str = "cwm"
@@ -67,7 +72,7 @@ class VideoConfig(RunConfig):
     encoder: VideoEncoderConfig = VideoEncoderConfig()
     dynamics: DynamicsConfig = DynamicsConfig()
     decoder: VideoDecoderConfig = VideoDecoderConfig()
-    loss: Contrast = Contrast()
+    loss: VideoLossConfig = VideoLossConfig()
     training: TrainingConfig = TrainingConfig(steps=5000, batch=32, learning_rate=2e-3)  # a batch counts clips
     window: int = Field(default=6, ge=2)  # frames in a clip for the MLP and the graph network
     horizon: PositiveInt = 10
@@ -82,6 +87,8 @@ class VideoConfig(RunConfig):
             raise ValueError("A kernel of the decoder is smaller than its stride, which would leave holes.")
         if any(kernel % 2 == 0 and stride == 1 for *_, kernel, stride in (*self.decoder.layers, self.decoder.output)):
             raise ValueError("A kernel of the decoder at stride 1 must be odd, to keep the size of its grid.")
+        if self.dynamics.batch_norm and self.training.batch < 2:
+            raise ValueError("dynamics.batch_norm needs a training.batch of 2 or more.")
         if self.frozen is not None and self.method != "cwm":
             raise ValueError("Only a CWM can be frozen. Use the preset slot-decoder.")
         if (self.method == "layered") != (self.images is not None and self.images.encoder.kind == "layered"):

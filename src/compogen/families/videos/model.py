@@ -214,7 +214,7 @@ class VideoModel(Forecaster):
     def _build_dynamics(self, action_width: int) -> Dynamics:
         sizes, (slots, dim) = self.config.dynamics, self.shape
         if sizes.kind == "mlp":
-            return MlpDynamics(dim, action_width, sizes.hidden)
+            return MlpDynamics(dim, action_width, sizes.hidden, sizes.batch_norm)
         if sizes.kind == "graph":
             return GraphDynamics(slots, dim, action_width, sizes.hidden)
         return TransformerDynamics(slots, dim, action_width, sizes.width, sizes.depth, sizes.heads, sizes.context)
@@ -255,6 +255,7 @@ class VideoModel(Forecaster):
     def is_published(self) -> bool:
         """Whether it is the paper's kind of model at any size, with none of our additions."""
         normalised = isinstance(self.network.encoder, ConvEncoder) and self.config.encoder.batch_norm
+        normalised |= isinstance(self.network.dynamics, MlpDynamics) and self.config.dynamics.batch_norm
         return not (normalised or self.config.smooth or isinstance(self.network.decoder, FromMeanFrame))
 
     def fields(self, method: Method | None) -> Fields:

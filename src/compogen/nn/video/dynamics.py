@@ -16,12 +16,18 @@ class MlpDynamics(nn.Module):
 
     context = 1
 
-    def __init__(self, dim: int, action_width: int, hidden: int) -> None:
+    def __init__(self, dim: int, action_width: int, hidden: int, batch_norm: bool = False) -> None:
         super().__init__()
         self.change = mlp(dim + action_width, hidden, hidden, dim, activation=nn.ReLU)
+        if batch_norm:
+            for place in 3, 1:
+                self.change.insert(place, nn.BatchNorm1d(hidden))
+            # Normalised units would begin by adding noise that is far larger than a step.
+            for weights in self.change[-1].parameters():
+                nn.init.zeros_(weights)
 
     def forward(self, latents: Tensor, actions: Tensor) -> Tensor:
-        return latents + self.change(torch.cat([latents, actions], dim=-1))
+        return latents + self.change(torch.cat([latents, actions], dim=-1).flatten(0, -2)).view(latents.shape)
 
 
 class GraphDynamics(nn.Module):
