@@ -16,11 +16,11 @@ scales:
         steps: 20000
         data: three-body
         train_sizes: 5000
-        align_with: C-SWM, long
+        align_with: C-SWM, the paper's epochs
         settings: {loss.inverse: 0, training.batch: 16}
-      C-SWM, long:
+      C-SWM, the paper's epochs:
         preset: cswm
-        steps: 20000
+        steps: 62500
         data: three-body
         train_sizes: 5000
         settings: {training: {batch: 16, learning_rate: 0.002}, dynamics.hidden: 128}
@@ -30,7 +30,7 @@ scales:
         steps: 12000
         data: three-body
         train_sizes: 5000
-        align_with: C-SWM, long
+        align_with: C-SWM, the paper's epochs
     figures:
       Similarity of transitions:
         metrics: [similarity/same-object, similarity/same-action]
