@@ -41,15 +41,14 @@ scales:
       Transformer, 100 images:
         preset: transformer-vae
         data: background
-        replay: true
         variants: [published]
-        settings: &reused {test_images: 100, published_replay.reuse: 8}
+        settings: {test_images: 100}
       Transformer, tuned search:
         preset: transformer-vae
         data: background
         replay: true
         variants: [published]
-        settings: {<<: *reused, published_search: {<<: *tuned, steps: 100}}
+        settings: {test_images: 100, published_replay.reuse: 8, published_search: {<<: *tuned, steps: 100}}
       DINOv2: {preset: pretrained, data: background, replay: true}
     figures:
       Unseen backgrounds: {metrics: accuracy, data: background}

@@ -20,6 +20,7 @@ scales:
       CRL, nine times as long: {preset: crl, steps: 13500, data: cubes, train_sizes: 1000}
       auto-encoder, long: {preset: ae, steps: 12000, train_sizes: [1000, 5000]}
       sequential auto-encoder, long: {preset: seq-ae, steps: 24000, train_sizes: [1000, 5000]}
+      sequential auto-encoder, the paper's epochs: {preset: seq-ae, steps: 78125, data: three-body}
       CWM, long:
         preset: cwm
         steps: 20000
@@ -36,7 +37,12 @@ scales:
       Contrastive models: {metrics: separability, models: [CWM, "CWM, long", "CWM, the paper's epochs", CRL]}
       Auto-encoders:
         metrics: separability
-        models: [auto-encoder, "auto-encoder, long", sequential auto-encoder, "sequential auto-encoder, long"]
+        models:
+          - auto-encoder
+          - auto-encoder, long
+          - sequential auto-encoder
+          - sequential auto-encoder, long
+          - sequential auto-encoder, the paper's epochs
       Untrained encoders: {metrics: separability, models: [CWM, auto-encoder], methods: untrained}
       Whether CRL has converged:
         metrics: separability
