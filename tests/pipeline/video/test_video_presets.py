@@ -55,6 +55,8 @@ def test_a_sequential_autoencoder_has_our_aids_only_where_one_frame_settles_the_
     for preset, data in product(("seq-ae", "paper-p-seq-ae"), (orbits, grid, footage())):
         config = configure(preset, data, 0, None, {})
         assert bool(config.loss.detached) == config.dynamics.batch_norm == (preset == "seq-ae" and data is orbits)
+    compogen.train("seq-ae", orbits, tmp_path / "one clip", steps=1, settings={"training.batch": 1})
+    assert not compogen.load(tmp_path / "one clip").config.dynamics.batch_norm
     small = {"training.batch": 4, "resolution": 20, "encoder.hidden": 8}
     for name, value in ("loss.detached", 1), ("dynamics.batch_norm", True):
         compogen.train("paper-p-seq-ae", orbits, tmp_path / name, steps=1, settings=small | {name: value})

@@ -35,6 +35,7 @@ class AutoencoderModel(VideoModel):
     def fitted(cls, request: Request) -> dict[str, Any]:
         if request.preset == "seq-ae":  # a window's frames are nearly alike, which upsets batch normalisation
             needs_aids = is_markov(request.dataset) and request.dataset.actions is None
+            needs_aids &= str(request.settings.get("training.batch")) != "1"  # one step cannot be normalised
             return super().fitted(request) | {"window": 2} | (_WITHOUT_ACTIONS if needs_aids else {})
         if request.preset not in MOVI_BATCHES or is_markov(request.dataset):
             return super().fitted(request)
