@@ -22,7 +22,7 @@ RUNS = {
     "encoders": (78, 396),
     "inversion": (36, 132),
     "reconstruction": (36, 69),
-    "separability": (75, 364),
+    "separability": (78, 364),
 }
 
 
@@ -65,7 +65,7 @@ def test_built_in_models_give_configs_on_real_data(scenes, tmp_path, monkeypatch
 def test_built_in_studies_share_their_models(tmp_path):
     names = {name: trained(built(name, "cpu", tmp_path)) for name in RUNS}
     assert len(names["alignment"] - names["dynamics"] - names["separability"]) == 3  # auto-encoders on 100 episodes
-    assert len(set().union(*names.values())) == 213
+    assert len(set().union(*names.values())) == 216
     assert trained(built("inversion", "paper", tmp_path)) <= trained(built("encoders", "paper", tmp_path))
 
 

@@ -21,6 +21,11 @@ scales:
       auto-encoder, long: {preset: ae, steps: 12000, train_sizes: [1000, 5000]}
       sequential auto-encoder, long: {preset: seq-ae, steps: 24000, train_sizes: [1000, 5000]}
       sequential auto-encoder, the paper's epochs: {preset: seq-ae, steps: 78125, data: three-body}
+      sequential auto-encoder, long, unaided dynamics:
+        preset: seq-ae
+        steps: 24000
+        data: three-body
+        settings: {loss.detached: 0, dynamics.batch_norm: false}
       CWM, long:
         preset: cwm
         steps: 20000
@@ -42,6 +47,7 @@ scales:
           - auto-encoder, long
           - sequential auto-encoder
           - sequential auto-encoder, long
+          - sequential auto-encoder, long, unaided dynamics
           - sequential auto-encoder, the paper's epochs
       Untrained encoders: {metrics: separability, models: [CWM, auto-encoder], methods: untrained}
       Whether CRL has converged:
