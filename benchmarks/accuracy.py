@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from benchmarks.bench import Bench
 from benchmarks.measuring import Comparison, Measured, clock
 from compogen.data import Dataset
-from compogen.data.sampling import sample
+from compogen.data.store.sampling import sample
 from compogen.inversion.decoding import frozen
 from compogen.metrics.accuracy import accuracies, tally
 from compogen.metrics.readout import Classes, fit_readout

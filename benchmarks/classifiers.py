@@ -15,10 +15,10 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
 import compogen
-from compogen.auditing.classifiers.checkpoints import read_processor
-from compogen.auditing.classifiers.opening import open_classifier
-from compogen.auditing.labelled import Labelled, balancing
-from compogen.auditing.viewer import look, real
+from compogen.auditing.classifiers.labelled import Labelled, balancing
+from compogen.auditing.classifiers.viewer import look, real
+from compogen.auditing.models.checkpoints import read_processor
+from compogen.auditing.models.opening import open_classifier
 from compogen.data import Dataset
 from compogen.runs.classifier_record import CONTEXT_GAP, GROUP, TOLERANCE
 from compogen.training.devices import choose_device

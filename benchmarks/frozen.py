@@ -7,8 +7,8 @@ from torch import Tensor
 
 from benchmarks.bench import Bench
 from benchmarks.measuring import Comparison, measure
+from compogen.backbones.pretrained import PretrainedBackbone
 from compogen.families.images.image_set import ImageBatch, ImageSet
-from compogen.nn.pretrained import PretrainedBackbone
 from compogen.training.batches import Batches, Rows
 
 SCENES = 300

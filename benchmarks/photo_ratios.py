@@ -13,11 +13,11 @@ from benchmarks import classifiers
 from benchmarks.bench import Bench
 from benchmarks.commands import COMPOGEN, timed
 from benchmarks.measuring import Comparison, Measured, peak_memory
+from compogen.backbones.hub_files import quietly
 from compogen.data import Dataset, list_images
 from compogen.families.photo.config import BACKBONE
 from compogen.metrics import segmentation_scores
 from compogen.runs.folder import Run
-from compogen.support.hub_files import quietly
 
 FAST_MBO, SIDE, BATCH = 0.29, 224, 8
 BASELINE_SECONDS, TRIAL_STEPS = 1800, 50

@@ -16,16 +16,16 @@ import torch
 import tyro
 from PIL import Image
 
-from compogen.data.images import list_images
+from compogen.data.io.images import list_images
 from compogen.data.video.movie_writer import write_movie
 from compogen.data.video.streams import open_video
 from compogen.families.photo.backbone import Backbone
 from compogen.families.photo.config import SLOTS, PhotoConfig
 from compogen.families.photo.encoder import SceneEncoder
-from compogen.families.photo.tracking.tracker import follow
 from compogen.metrics import video_scores
 from compogen.metrics.blocks import fixed_blocks
 from compogen.support.cache import cache_folder
+from compogen.tracking.tracker import follow
 from compogen.worlds.video.rigid import rigid_varied
 
 Scores = dict[str, dict[str, float]]  # by method and metric

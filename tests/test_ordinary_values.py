@@ -9,7 +9,7 @@ from torch import nn
 
 import compogen
 from compogen import CompogenError, metrics, theory
-from compogen.data.dataset import write_splits
+from compogen.data.store.dataset import write_splits
 from compogen.inversion import EntropySearch, PriorSearch, RoleReplay, SlotPrior, replay, search
 
 IMAGES = torch.rand(4, 1, 2, 3, generator=torch.Generator().manual_seed(0))

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from compogen import theory as theory
     from compogen import worlds as worlds
     from compogen.auditing.api import audit, audit_encoder, compare_audits
-    from compogen.auditing.classifier_api import repair
+    from compogen.auditing.classifiers.api import repair
     from compogen.auditing.recombining.replaying import ReplayedPictures
     from compogen.families.images.model import ImageModel
     from compogen.families.photo.model import PhotoModel
@@ -66,7 +66,7 @@ _HOMES = {
     "families.photo.segmenting": ("segment",),
     "pipeline.api": ("align", "demo", "evaluate", "export", "learn", "load", "make_report", "replay_run", "train"),
     "auditing.api": ("audit", "audit_encoder", "compare_audits"),
-    "auditing.classifier_api": ("repair",),
+    "auditing.classifiers.api": ("repair",),
     "auditing.recombining.replaying": ("ReplayedPictures",),
     "nn.own_parts": ("Sizes", "register_decoder", "register_encoder"),
     "families.images.model": ("ImageModel",),

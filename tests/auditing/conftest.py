@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from compogen.data import Dataset, Labels
-from compogen.data.splits import split_by
-from compogen.data.writer import create_dataset
+from compogen.data.splits.assigning import split_by
+from compogen.data.store.writer import create_dataset
 
 OBJECTS = ("<b>ant</b>", "$bee_1$", "cat", "dog")
 BACKGROUNDS = ("grass", "sand", "snow", "mud")

@@ -8,12 +8,12 @@ import torch
 from torch import nn
 
 import compogen
-from compogen.auditing.encoders import Called
-from compogen.auditing.failures import worst_combinations
-from compogen.auditing.fitting import HEADS, Examples, fit_namer, task_of
-from compogen.auditing.shapes import as_tokens, detect_kind
+from compogen.auditing.encoders.adapters import Called
+from compogen.auditing.encoders.failures import worst_combinations
+from compogen.auditing.encoders.fitting import HEADS, Examples, fit_namer, task_of
+from compogen.auditing.encoders.shapes import as_tokens, detect_kind
 from compogen.data import Dataset, coverage
-from compogen.data.dataset import write_splits
+from compogen.data.store.dataset import write_splits
 from compogen.runs.audit_config import AuditConfig
 
 CPU = torch.device("cpu")

@@ -5,7 +5,7 @@ import pytest
 
 import compogen
 from benchmarks.novelty import novelty
-from compogen.data.writer import create_dataset
+from compogen.data.store.writer import create_dataset
 
 
 def test_glaring_new_objects_are_told_from_known_ones(scenes, tiny, tmp_path):

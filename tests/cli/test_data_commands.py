@@ -9,8 +9,9 @@ import pytest
 from PIL import Image
 
 from compogen.cli.main import main
-from compogen.data import Dataset, preview
-from compogen.data.writer import create_dataset
+from compogen.data import Dataset
+from compogen.data.store import preview
+from compogen.data.store.writer import create_dataset
 
 
 @pytest.fixture

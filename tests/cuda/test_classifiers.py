@@ -2,8 +2,8 @@ import torch
 from torch import nn
 
 import compogen
-from compogen.auditing.classifiers.lora import adapted
-from compogen.auditing.classifiers.opening import open_classifier
+from compogen.auditing.models.lora import adapted
+from compogen.auditing.models.opening import open_classifier
 from compogen.support.threads import in_threads
 from tests.auditing.context.conftest import biased, imported, own_masks, palette, squares_table  # noqa: F401
 

@@ -7,7 +7,7 @@ import pytest
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from compogen.data.mask_folder import mask_folder
+from compogen.data.io.mask_folder import mask_folder
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")

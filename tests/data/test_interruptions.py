@@ -18,7 +18,7 @@ pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="uses POSIX sign
 CHILD = """
 import os, pathlib, resource, signal
 from compogen.cli.main import main
-from compogen.data.writer import DatasetWriter
+from compogen.data.store.writer import DatasetWriter
 
 def at(owner, name, sent):
     method = getattr(owner, name)

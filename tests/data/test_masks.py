@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from compogen.data.canvas import Canvas
-from compogen.data.flattening import frame_masks
-from compogen.data.masks import read_mask
+from compogen.data.importers.canvas import Canvas
+from compogen.data.io.masks import read_mask
+from compogen.data.store.flattening import frame_masks
 from compogen.support.errors import CompogenError
 
 TRUTH = np.zeros((8, 8), dtype=np.uint8)

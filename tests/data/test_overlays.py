@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 from scipy import ndimage
 
-from compogen.data.overlays import BACKGROUND_LIGHT, SLOT_COLOURS, TINT, overlay
+from compogen.data.io.overlays import BACKGROUND_LIGHT, SLOT_COLOURS, TINT, overlay
 
 
 @pytest.mark.parametrize(("kind", "cell", "width"), [(np.uint8, 5, 3), (np.uint16, 1, 3), (np.int64, 70, 5)])

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from compogen.data import Labels, coverage, describe, import_dataset, split
-from compogen.data.splits import complete_split
+from compogen.data.splits.assigning import complete_split
 
 
 @settings(max_examples=60, derandomize=True, deadline=None, database=None)

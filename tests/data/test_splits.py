@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from compogen.data import Labels
-from compogen.data.hold_out import parse_combination, read_combinations
-from compogen.data.splits import complete_split, ready_split, split_by, split_by_combinations
+from compogen.data.splits.assigning import complete_split, ready_split, split_by, split_by_combinations
+from compogen.data.splits.hold_out import parse_combination, read_combinations
 from compogen.support.errors import CompogenError
 
 

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from odf import table as odf_table
 from odf.opendocument import OpenDocumentSpreadsheet
 
-from compogen.data import tables
-from compogen.data.tables import read_table, write_table
+from compogen.data.io import tables
+from compogen.data.io.tables import read_table, write_table
 from compogen.support.errors import CompogenError
 
 quick = settings(max_examples=80, derandomize=True, deadline=None, database=None)

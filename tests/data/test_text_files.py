@@ -1,7 +1,7 @@
 import pytest
 
 from compogen import CompogenError
-from compogen.data.text_files import read_text
+from compogen.data.io.text_files import read_text
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])

@@ -5,10 +5,10 @@ import transformers
 from PIL import Image
 
 import compogen
+from compogen.backbones.embedder import SIDE, Embedder
+from compogen.backbones.kernels import bfloat16, plain
+from compogen.backbones.pretrained import HALF, IMAGENET
 from compogen.data import import_dataset
-from compogen.families.probe.embedder import SIDE, Embedder
-from compogen.nn.kernels import bfloat16, plain
-from compogen.nn.pretrained import HALF, IMAGENET
 
 CPU = torch.device("cpu")
 PIXELS = np.random.default_rng(0).integers(0, 256, (SIDE, SIDE, 3), dtype=np.uint8)

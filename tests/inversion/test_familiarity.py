@@ -5,7 +5,7 @@ import pytest
 import torch
 from PIL import Image
 
-from compogen.data.images import prepare_image
+from compogen.data.io.images import prepare_image
 from compogen.inversion.familiarity import Familiarity
 from compogen.inversion.surprise import most_surprise
 from compogen.metrics.padding import unpadded_place

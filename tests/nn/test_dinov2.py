@@ -7,7 +7,7 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 from compogen import CompogenError
-from compogen.nn.dinov2 import Dinov2
+from compogen.backbones.dinov2 import Dinov2
 
 SIZES = {"hidden_size": 12, "num_hidden_layers": 11, "num_attention_heads": 2, "image_size": 16, "patch_size": 4}
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from compogen.nn import kernels
+from compogen.backbones import kernels
 
 
 @pytest.fixture

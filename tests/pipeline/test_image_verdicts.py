@@ -7,9 +7,9 @@ from safetensors.torch import load_file, save_file
 
 import compogen
 from compogen.cli.main import main
-from compogen.data.dataset import Dataset, Labels
-from compogen.data.images import fitted_place
-from compogen.data.writer import create_dataset
+from compogen.data.io.images import fitted_place
+from compogen.data.store.dataset import Dataset, Labels
+from compogen.data.store.writer import create_dataset
 from compogen.metrics.accuracy import tally
 from compogen.metrics.blocks import fixed_blocks
 from compogen.pipeline.frames.regions import background_first, fixed_masks, mask_scores

@@ -10,8 +10,8 @@ from PIL import Image
 
 import compogen
 from compogen import CompogenError
-from compogen.data.dataset import Dataset
-from compogen.data.writer import create_dataset
+from compogen.data.store.dataset import Dataset
+from compogen.data.store.writer import create_dataset
 from compogen.pipeline.frames.judging import _binding_warning
 from tests.presets import IMAGE_PRESETS
 

@@ -10,7 +10,7 @@ from PIL import Image
 import compogen
 from compogen.cli.main import main
 from compogen.data import Dataset, import_dataset
-from compogen.data.yaml_files import read_yaml
+from compogen.data.io.yaml_files import read_yaml
 from compogen.families.photo.backbone import Backbone
 from compogen.metrics import mbo
 from compogen.pipeline.pictures.scoring import outcome

@@ -8,7 +8,7 @@ from safetensors.torch import load_file, save_file
 
 import compogen
 from compogen import CompogenError
-from compogen.nn.pretrained import PretrainedBackbone
+from compogen.backbones.pretrained import PretrainedBackbone
 from compogen.pipeline.configuring import configure
 from compogen.support.cache import cache_folder
 from compogen.training.feature_cache import CachedFeatures

@@ -11,7 +11,7 @@ from safetensors.torch import load_file, save_file
 
 import compogen
 from compogen import CompogenError
-from compogen.nn.pretrained import PretrainedBackbone
+from compogen.backbones.pretrained import PretrainedBackbone
 from compogen.runs.folder import Run
 
 

@@ -19,7 +19,6 @@ from compogen.cli.parsing import signature_of
 from compogen.families.forecasts import Forecast, Track
 from compogen.families.images.parts_config import DECODER_KINDS, ENCODER_KINDS
 from compogen.families.photo.segmenting import Segmentation
-from compogen.families.photo.tracking.clips import Tracks
 from compogen.families.predictions import Prediction, Thing
 from compogen.families.registry import BUILT_IN
 from compogen.metrics.ranking import Ranking
@@ -30,6 +29,7 @@ from compogen.runs.audit_config import AuditConfig
 from compogen.runs.audit_record import Audit, Failure, Score
 from compogen.studies.api import StudyOutcome
 from compogen.studies.spec import DataSpec, FigureSpec, ModelSpec, StudySpec, built_in
+from compogen.tracking.clips import Tracks
 from compogen.worlds.registry import BUILT_IN_IMAGE_WORLDS, BUILT_IN_VIDEO_WORLDS
 from tests.presets import FOOTAGE_PRESETS, IMAGE_PRESETS, PICTURE_PRESETS, VIDEO_PRESETS
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from compogen.data.dataset import Dataset
-from compogen.data.writer import create_dataset
+from compogen.data.store.dataset import Dataset
+from compogen.data.store.writer import create_dataset
 from compogen.training.clips import clip_starts, window_batches
 
 CPU = torch.device("cpu")

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from compogen.data.combinations import AXES, count_cells, shows_any
+from compogen.data.splits.combinations import AXES, count_cells, shows_any
 from compogen.support.errors import CompogenError
 from compogen.worlds.casting import Catalogue, cast_scenes
 from compogen.worlds.layouts import LAYOUTS

@@ -1,1 +1,1 @@
-"""The audit of anyone's encoder."""
+"""Audits and repairs of anyone's model."""

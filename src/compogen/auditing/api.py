@@ -6,12 +6,12 @@ from typing import Any, Literal, get_args
 
 from torch import nn
 
-from compogen.auditing.auditor import Auditor
-from compogen.auditing.classifier_api import audit_classifier
-from compogen.auditing.classifiers.classes import ClassMapping
-from compogen.auditing.classifiers.opening import is_classifier
-from compogen.auditing.opening import Encoder, name_of, open_encoder
-from compogen.data.dataset import Dataset, as_dataset
+from compogen.auditing.classifiers.api import audit_classifier
+from compogen.auditing.encoders.auditor import Auditor
+from compogen.auditing.encoders.opening import Encoder, name_of, open_encoder
+from compogen.auditing.models.classes import ClassMapping
+from compogen.auditing.models.opening import is_classifier
+from compogen.data.store.dataset import Dataset, as_dataset
 from compogen.report.audit_page import read_audits, write_audit_report
 from compogen.runs.audit_config import AuditConfig
 from compogen.runs.audit_record import Audit, audit_file

@@ -15,7 +15,7 @@ Layout = Literal["anchored", "free"]
 
 
 def _print_written(dataset: "Dataset") -> None:
-    from compogen.data.summary import headline
+    from compogen.data.store.summary import headline
 
     print(headline(dataset))
 

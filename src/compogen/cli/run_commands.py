@@ -10,7 +10,7 @@ from compogen.cli.parsing import Settings
 
 
 def _settings(config: Path | None, flags: dict[str, str] | None) -> dict[str, Any]:
-    from compogen.data.yaml_files import read_yaml
+    from compogen.data.io.yaml_files import read_yaml
     from compogen.runs.settings import flatten
 
     return flatten(read_yaml(config) if config else {}) | (flags or {})

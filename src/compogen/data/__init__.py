@@ -1,13 +1,13 @@
 """The dataset, its splits and its importers."""
 
-from compogen.data.annotations import Annotation
-from compogen.data.coverage import Coverage, coverage
-from compogen.data.dataset import Dataset, Labels, Pairs
-from compogen.data.images import list_images, prepare_image, read_image
-from compogen.data.importing import import_dataset
-from compogen.data.preview import preview_sheet, write_preview
-from compogen.data.resplit import split
-from compogen.data.summary import describe, summarise
+from compogen.data.importers.importing import import_dataset
+from compogen.data.io.images import list_images, prepare_image, read_image
+from compogen.data.splits.coverage import Coverage, coverage
+from compogen.data.splits.resplit import split
+from compogen.data.store.annotations import Annotation
+from compogen.data.store.dataset import Dataset, Labels, Pairs
+from compogen.data.store.preview import preview_sheet, write_preview
+from compogen.data.store.summary import describe, summarise
 
 __all__ = [
     "Annotation",

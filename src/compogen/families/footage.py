@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 from torch import Tensor
 
-from compogen.data.dataset import Dataset
+from compogen.data.store.dataset import Dataset
 from compogen.families.forecasts import Forecaster
 from compogen.families.track_table import TrackTable
 from compogen.nn.video.world_model import WorldModel

@@ -12,7 +12,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from compogen.data.dataset import Dataset
+from compogen.data.store.dataset import Dataset
 from compogen.families.predictions import Prediction
 from compogen.runs.folder import DataRecord
 from compogen.runs.settings import RunConfig, override

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from PIL import Image
 
-from compogen.data.dataset import Dataset
-from compogen.data.images import pad_to_fit
-from compogen.data.sampling import MOST_VALIDATED, sample
+from compogen.data.io.images import pad_to_fit
+from compogen.data.store.dataset import Dataset
+from compogen.data.store.sampling import MOST_VALIDATED, sample
 from compogen.families.interface import Fields, Model
 from compogen.families.predictions import Prediction
 

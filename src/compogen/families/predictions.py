@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from PIL import Image
 
-from compogen.data.overlays import SHOWN_SIDE, as_png, at_side, overlay
+from compogen.data.io.overlays import SHOWN_SIDE, as_png, at_side, overlay
 
 
 @dataclass(frozen=True)

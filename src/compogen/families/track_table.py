@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy import ndimage
 
-from compogen.data.annotations import Size
+from compogen.data.store.annotations import Size
 
 
 class Paths(NamedTuple):

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.ndimage import find_objects
 from scipy.optimize import linear_sum_assignment
 
-from compogen.data.annotations import Annotation, label_map, nearest, resized, same_shape
+from compogen.data.store.annotations import Annotation, label_map, nearest, resized, same_shape
 from compogen.metrics.segmentation import rand_index_of_table
 from compogen.support.errors import CompogenError, unknown_name
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from compogen.data.images import FILL
+from compogen.data.io.images import FILL
 
 
 def unpadded_place(frame: np.ndarray) -> tuple[slice, slice]:

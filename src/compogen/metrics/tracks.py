@@ -7,7 +7,7 @@ from itertools import zip_longest
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from compogen.data.annotations import label_map, resized, same_shape
+from compogen.data.store.annotations import label_map, resized, same_shape
 from compogen.metrics.segmentation import rand_index_of_table
 from compogen.support.errors import CompogenError
 

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from compogen.backbones.pretrained import PretrainedBackbone
 from compogen.nn.mlp import PRE_NORM
 
 FIRST_PLACES = 0.1  # the deviation at which position embeddings start
@@ -55,3 +56,18 @@ class ViT(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         tokens = self.embed((4 * images - 2).contiguous(memory_format=torch.channels_last)).flatten(2).mT + self.places
         return self.norm(self.blocks(tokens)).unflatten(1, self.grid)
+
+
+class PretrainedTokens(nn.Module):
+    """A pretrained backbone in the place of a ViT. It takes images, or features that the backbone has already made."""
+
+    def __init__(self, base: PretrainedBackbone, width: int, places: float = FIRST_PLACES) -> None:
+        super().__init__()
+        self.base, self.grid = base, base.grid
+        self.project = nn.Linear(base.width, width)
+        self.places = nn.Parameter(places * torch.randn(*base.grid, width))
+        self.norm = nn.LayerNorm(width)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        features = self.base(inputs) if inputs.shape[1] == 3 else inputs
+        return self.norm(self.project(features.permute(0, 2, 3, 1)) + self.places)

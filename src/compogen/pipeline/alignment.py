@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import torch
 
-from compogen.data.dataset import Dataset
+from compogen.data.store.dataset import Dataset
 from compogen.families.interface import Model
 from compogen.metrics.similarity import cka, rsa
 from compogen.support.errors import CompogenError

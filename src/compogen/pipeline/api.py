@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from compogen.data.content import warn_of_damage
-from compogen.data.dataset import Dataset, as_dataset
+from compogen.data.store.content import warn_of_damage
+from compogen.data.store.dataset import Dataset, as_dataset
 from compogen.families.interface import REPLAY_STAGES, Variant
 from compogen.pipeline import stages
 from compogen.pipeline.alignment import Alignment, align_models

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from compogen.data.dataset import Dataset
-from compogen.data.sampling import sample
+from compogen.data.store.dataset import Dataset
+from compogen.data.store.sampling import sample
 from compogen.families.interface import Request, Settings
 from compogen.families.registry import Family, family_of, presets
 from compogen.runs.folder import Run

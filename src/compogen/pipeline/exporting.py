@@ -4,9 +4,9 @@ from contextlib import ExitStack
 from itertools import chain
 from pathlib import Path
 
-from compogen.data.content import warn_of_damage
-from compogen.data.dataset import Dataset
-from compogen.data.sampling import chosen_episodes, frames_of
+from compogen.data.store.content import warn_of_damage
+from compogen.data.store.dataset import Dataset
+from compogen.data.store.sampling import chosen_episodes, frames_of
 from compogen.families.interface import Model
 from compogen.support.files import new_folder
 from compogen.support.growing_array import GrowingArray

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from compogen.data.dataset import ABSENT, Dataset
-from compogen.data.sampling import sample
+from compogen.data.store.dataset import ABSENT, Dataset
+from compogen.data.store.sampling import sample
 from compogen.families.interface import Fields
 from compogen.metrics.accuracy import Tally, accuracies, accuracy_parts, tally
 from compogen.metrics.overlap import BOX_SCORES, SCORES

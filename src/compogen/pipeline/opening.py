@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, get_args
 
 import torch
 
-from compogen.data.dataset import Dataset
+from compogen.data.store.dataset import Dataset
 from compogen.families.interface import Method
 from compogen.families.registry import families, family_of
 from compogen.runs.classifier_config import AUDIT, REPAIR

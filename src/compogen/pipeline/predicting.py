@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from compogen.data.annotations import resized
-from compogen.data.grey_levels import GreyLevels
-from compogen.data.images import fitted_place, open_image, to_rgb
-from compogen.data.mask_folder import mask_folder
-from compogen.data.pictures import image_files
+from compogen.data.io.grey_levels import GreyLevels
+from compogen.data.io.images import fitted_place, open_image, to_rgb
+from compogen.data.io.mask_folder import mask_folder
+from compogen.data.io.pictures import image_files
+from compogen.data.store.annotations import resized
 from compogen.data.video.finding import videos_and_pictures
 from compogen.data.video.streams import Video, is_gif, is_video_file
 from compogen.data.video.track_files import track_files

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from compogen.data.coverage import coverage
+from compogen.data.splits.coverage import coverage
 from compogen.families.interface import Variant
 from compogen.pipeline.clips.evaluation import evaluate_clips
 from compogen.pipeline.configuring import configure

@@ -9,8 +9,8 @@ import numpy as np
 from PIL import Image
 from pydantic import Field, ValidationError
 
-from compogen.data.coverage import Coverage
-from compogen.data.overlays import as_png
+from compogen.data.io.overlays import as_png
+from compogen.data.splits.coverage import Coverage
 from compogen.runs.settings import Section
 from compogen.support.errors import CompogenError
 from compogen.support.files import read_json, write_json

@@ -10,9 +10,9 @@ from typing import Any, Self, TypeVar
 import yaml
 from pydantic import BaseModel, StrictFloat, StrictInt, StrictStr, ValidationError
 
-from compogen.data.content import warn_of_damage
-from compogen.data.dataset import Dataset
-from compogen.data.yaml_files import read_yaml
+from compogen.data.io.yaml_files import read_yaml
+from compogen.data.store.content import warn_of_damage
+from compogen.data.store.dataset import Dataset
 from compogen.runs.settings import Section, differences, explain
 from compogen.runs.stages import Row, Stages
 from compogen.support.checksums import contents, recording

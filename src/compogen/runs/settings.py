@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, ValidationError
 
-from compogen.data.yaml_files import as_number
+from compogen.data.io.yaml_files import as_number
 from compogen.support.arguments import plain
 from compogen.support.errors import CompogenError, unknown_name
 

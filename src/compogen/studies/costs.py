@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from compogen.data.dataset import Dataset
-from compogen.data.sampling import sample
+from compogen.data.store.dataset import Dataset
+from compogen.data.store.sampling import sample
 from compogen.pipeline.opening import ModelRun
 from compogen.runs.stages import Row
 from compogen.support.files import read_json, write_json

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from compogen.data.dataset import Dataset
+from compogen.data.store.dataset import Dataset
 from compogen.families.interface import REPLAY_STAGES
 from compogen.families.registry import family_of, presets
 from compogen.runs.settings import flatten, override

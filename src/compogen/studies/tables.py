@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from compogen.data.tables import write_table
+from compogen.data.io.tables import write_table
 from compogen.studies.plan import Cell
 from compogen.studies.summary import Chart, Line, Result, Row
 

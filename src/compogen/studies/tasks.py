@@ -14,9 +14,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from compogen.data.content import array_files
-from compogen.data.dataset import Dataset, write_splits
-from compogen.data.splits import own_test, split_by
+from compogen.data.splits.assigning import own_test, split_by
+from compogen.data.store.content import array_files
+from compogen.data.store.dataset import Dataset, write_splits
 from compogen.support.checksums import recording
 from compogen.support.errors import CompogenError
 from compogen.support.files import new_folder, write_atomically, write_json

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from compogen.data.dataset import Dataset
+from compogen.data.store.dataset import Dataset
 from compogen.training.batches import Batches, Rows
 from compogen.training.frames import frame_tensor
 

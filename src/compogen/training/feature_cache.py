@@ -9,8 +9,8 @@ import torch
 from filelock import FileLock
 from torch import Tensor
 
-from compogen.data.dataset import Dataset
-from compogen.nn.pretrained import PretrainedBackbone
+from compogen.backbones.pretrained import PretrainedBackbone
+from compogen.data.store.dataset import Dataset
 from compogen.support.cache import cache_folder, require_room
 from compogen.support.files import needing_room, say_if_held
 from compogen.support.progress import progress

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from compogen.data.combinations import count_cells, draw_held_out, shows_any
-from compogen.data.dataset import ABSENT, Labels
+from compogen.data.splits.combinations import count_cells, draw_held_out, shows_any
+from compogen.data.store.dataset import ABSENT, Labels
 from compogen.support.errors import CompogenError
 
 SCORED_SHARES = {"val": 1 / 12, "id": 1 / 8, "ood": 1 / 8}  # the other two thirds are `train`

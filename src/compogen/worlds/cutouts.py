@@ -7,8 +7,8 @@ from typing import TypeVar
 
 from PIL import Image
 
-from compogen.data.dataset import Dataset
-from compogen.data.images import list_images, open_image, read_image
+from compogen.data.io.images import list_images, open_image, read_image
+from compogen.data.store.dataset import Dataset
 from compogen.support.arguments import plain_arguments
 from compogen.support.errors import CompogenError
 from compogen.support.files import PathLike, refuse_existing

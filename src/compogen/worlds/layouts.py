@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from PIL import Image, ImageOps
 
-from compogen.data.image_import import check_resolution
+from compogen.data.importers.image_import import check_resolution
 from compogen.support.errors import CompogenError, unknown_name
 from compogen.worlds.sprite import Sprite
 

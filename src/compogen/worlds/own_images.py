@@ -5,10 +5,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from compogen.data.dataset import ABSENT, Dataset
-from compogen.data.masks import MOST_OBJECTS
-from compogen.data.splits import seeded
-from compogen.data.writer import create_dataset
+from compogen.data.io.masks import MOST_OBJECTS
+from compogen.data.splits.assigning import seeded
+from compogen.data.store.dataset import ABSENT, Dataset
+from compogen.data.store.writer import create_dataset
 from compogen.support.errors import CompogenError
 from compogen.support.files import PathLike
 from compogen.support.progress import progress

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from compogen.data.dataset import Dataset
+from compogen.data.store.dataset import Dataset
 from compogen.support.errors import CompogenError
 from compogen.support.files import PathLike
 from compogen.support.registry import running

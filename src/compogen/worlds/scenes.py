@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from compogen.data.dataset import ABSENT, Dataset
-from compogen.data.splits import seeded
-from compogen.data.writer import DatasetWriter, create_dataset
+from compogen.data.splits.assigning import seeded
+from compogen.data.store.dataset import ABSENT, Dataset
+from compogen.data.store.writer import DatasetWriter, create_dataset
 from compogen.support.files import PathLike
 from compogen.support.progress import progress
 from compogen.worlds.casting import Catalogue, cast_scenes

@@ -3,9 +3,9 @@ import pytest
 import torch
 from PIL import Image
 
-from compogen.auditing.classifiers.opening import open_classifier
+from compogen.auditing.models.opening import open_classifier
 from compogen.data import Dataset, Labels
-from compogen.data.writer import create_dataset
+from compogen.data.store.writer import create_dataset
 
 
 @pytest.fixture(scope="session")

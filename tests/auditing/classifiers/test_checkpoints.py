@@ -5,8 +5,8 @@ import torch
 import transformers
 
 from compogen import CompogenError
-from compogen.auditing.classifiers.lora import adapted
-from compogen.auditing.classifiers.opening import is_classifier
+from compogen.auditing.models.lora import adapted
+from compogen.auditing.models.opening import is_classifier
 
 TOKENS = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "image_size": 32, "patch_size": 8}
 SIZES = {

@@ -1,7 +1,7 @@
 import pytest
 
 from compogen import CompogenError
-from compogen.auditing.classifiers.classes import match_classes, tidy_names
+from compogen.auditing.models.classes import match_classes, tidy_names
 
 IMAGENET = ("tabby, tabby cat", "tiger cat", "pug, pug-dog", "crane", "crane", "Cardigan, Welsh corgi", "cardigan")
 

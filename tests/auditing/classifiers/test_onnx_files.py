@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from compogen import CompogenError
-from compogen.auditing.classifiers.lora import adapted
+from compogen.auditing.models.lora import adapted
 
 onnx = pytest.importorskip("onnx")
 pytest.importorskip("onnxruntime")

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from compogen import CompogenError
-from compogen.auditing.classifiers.classes import match_classes
+from compogen.auditing.models.classes import match_classes
 
 
 @pytest.fixture

@@ -10,9 +10,9 @@ from PIL import Image
 from torch import nn
 
 from compogen import CompogenError
-from compogen.auditing.classifiers.lora import adapted
-from compogen.auditing.classifiers.opening import is_classifier
-from compogen.auditing.classifiers.preprocessing import Given
+from compogen.auditing.models.lora import adapted
+from compogen.auditing.models.opening import is_classifier
+from compogen.auditing.models.preprocessing import Given
 
 FACTORY = """
 import numpy as np, torch

@@ -7,9 +7,9 @@ from torch import nn
 
 import compogen
 from compogen import CompogenError
-from compogen.auditing.leanings import Kinds, find_leanings
+from compogen.auditing.classifiers.shortcuts import Kinds, find_leanings
+from compogen.auditing.classifiers.swaps import Swaps
 from compogen.auditing.recombining.sampling import even_sample
-from compogen.auditing.swaps import Swaps
 from compogen.cli.main import main
 
 

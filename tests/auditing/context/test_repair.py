@@ -6,9 +6,9 @@ from sklearn.linear_model import LogisticRegression
 
 import compogen
 from compogen import CompogenError
-from compogen.auditing import viewer
-from compogen.auditing.classifiers.interface import Layer
-from compogen.auditing.refitting import Examples, Refitter
+from compogen.auditing.classifiers import viewer
+from compogen.auditing.models.interface import Layer
+from compogen.auditing.repair.refitting import Examples, Refitter
 
 SMALL = {"scenes": 48}
 

@@ -8,7 +8,7 @@ from PIL import Image
 from pycocotools import mask as coco
 
 from compogen.data import import_dataset, summarise
-from compogen.data.annotations import Annotation, decode_annotation, encode_annotation, to_runs
+from compogen.data.store.annotations import Annotation, decode_annotation, encode_annotation, to_runs
 from compogen.support.errors import CompogenError
 
 quick = settings(max_examples=50, derandomize=True, deadline=None, database=None)

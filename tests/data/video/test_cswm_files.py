@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from compogen.data import import_dataset
-from compogen.data.formats import cswm
+from compogen.data.importers.formats import cswm
 from compogen.worlds.video.shapes import COLOURS, shapes
 
 h5py = pytest.importorskip("h5py")

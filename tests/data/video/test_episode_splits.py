@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from compogen.data.video.episode_splits import named_split, split_episodes
+from compogen.data.splits.episodes import named_split, split_episodes
 
 
 @settings(max_examples=200, derandomize=True, deadline=None, database=None)

@@ -13,12 +13,12 @@ from compogen.data.video.finding import videos_and_pictures
 from compogen.data.video.movie_writer import write_movie
 from compogen.data.video.streams import Video, open_video
 from compogen.families.photo.backbone import Patches
-from compogen.families.photo.tracking import clips, linking
-from compogen.families.photo.tracking.figures import AHEAD, Figure
-from compogen.families.photo.tracking.palettes import colour_bins
-from compogen.families.photo.tracking.sights import Sight
-from compogen.families.photo.tracking.tracker import follow
 from compogen.metrics import video_scores
+from compogen.tracking import clips, linking
+from compogen.tracking.figures import AHEAD, Figure
+from compogen.tracking.palettes import colour_bins
+from compogen.tracking.sights import Sight
+from compogen.tracking.tracker import follow
 
 RED, BLUE, GREEN = (220, 30, 30), (30, 30, 220), (30, 200, 30)
 SIZE = 48, 96
@@ -110,7 +110,7 @@ def test_frames_come_out_before_the_clip_ends():
 
 
 def test_a_free_slot_is_used_again_by_a_new_track_and_the_files_say_so(tmp_path, capsys):
-    from compogen.data.mask_folder import mask_folder
+    from compogen.data.io.mask_folder import mask_folder
 
     frames, _ = film(16, (RED, 50, 4, 5), (BLUE, -40, 28, 5))
     (video,) = videos_and_pictures(frames, "videos")

@@ -12,13 +12,13 @@ from PIL import Image
 import compogen
 from compogen.cli.main import main
 from compogen.data.video.streams import open_video
-from compogen.families.photo.tracking.results import described
 from compogen.families.track_table import Sighting
 from compogen.families.tracked_dynamics.compositor import rolled_out
 from compogen.families.tracked_dynamics.pairs import MOVE
 from compogen.pipeline.configuring import configure
 from compogen.report.video import video_headline
 from compogen.runs.exhibits import Exhibits
+from compogen.tracking.results import described
 from tests.families.tracked_dynamics.footage import COLOURS, SIZE, centres, circling, small_settings, write_frames
 
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from compogen.data.dataset import Dataset
-from compogen.data.writer import create_dataset
+from compogen.data.store.dataset import Dataset
+from compogen.data.store.writer import create_dataset
 from compogen.worlds.video.shapes import shapes
 from compogen.worlds.video.world import write_world
 

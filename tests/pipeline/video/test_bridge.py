@@ -8,7 +8,7 @@ import torch
 
 import compogen
 from compogen import CompogenError
-from compogen.data.dataset import Dataset
+from compogen.data.store.dataset import Dataset
 from compogen.families.layered_dynamics.model import _choose_identities
 from compogen.families.layered_dynamics.slot_order import SlotOrder
 from compogen.metrics import object_separability, rank_predictions

@@ -11,7 +11,7 @@ from PIL import Image
 import compogen
 from compogen import CompogenError
 from compogen.cli.main import main
-from compogen.data.dataset import Dataset
+from compogen.data.store.dataset import Dataset
 from compogen.families.contrastive import model as family
 from compogen.metrics import rank_predictions
 from compogen.runs.exhibits import Exhibits

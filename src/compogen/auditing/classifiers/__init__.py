@@ -1,1 +1,1 @@
-"""Opens, runs and writes back anyone's classifier."""
+"""The audit of anyone's classifier."""

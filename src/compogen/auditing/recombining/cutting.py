@@ -9,8 +9,8 @@ import numpy as np
 import torch
 
 from compogen.auditing.recombining.sampling import even_sample, kinds_of
-from compogen.data.annotations import resized
-from compogen.data.dataset import Dataset
+from compogen.data.store.annotations import resized
+from compogen.data.store.dataset import Dataset
 from compogen.families.photo.config import BACKBONE
 from compogen.families.photo.fitting import USABLE_AREA
 from compogen.families.photo.subjects import SubjectFinder

@@ -14,8 +14,8 @@ from torch.utils import data as torch_data
 from compogen.auditing.recombining.cutting import Cutter, backbone_name, usable
 from compogen.auditing.recombining.sampling import even_sample, kinds_of
 from compogen.auditing.recombining.scenes import Scene, recombine
-from compogen.data.dataset import Dataset
-from compogen.data.tables import write_table
+from compogen.data.io.tables import write_table
+from compogen.data.store.dataset import Dataset
 from compogen.families.photo.replay import Pairing
 from compogen.pipeline.opening import ModelRun
 from compogen.runs.classifier_config import AUDIT, REPAIR

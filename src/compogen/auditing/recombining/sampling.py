@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from compogen.data.dataset import Dataset
+from compogen.data.store.dataset import Dataset
 
 
 def kinds_of(dataset: Dataset) -> np.ndarray:

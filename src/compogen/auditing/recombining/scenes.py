@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 from PIL import Image
 
-from compogen.data.dataset import Dataset
-from compogen.data.images import FILL
+from compogen.data.io.images import FILL
+from compogen.data.store.dataset import Dataset
 from compogen.families.photo.baselines import paste_rectangle
 from compogen.families.photo.decoder import Part, without
 from compogen.families.photo.replay import Pairing, replayed

@@ -5,7 +5,7 @@ from itertools import groupby, pairwise
 
 import numpy as np
 
-from compogen.data.annotations import Size
+from compogen.data.store.annotations import Size
 from compogen.data.video.recording import Recording
 from compogen.data.video.storing import Clip
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from compogen.data.spellings import number_names
-from compogen.data.tables import Table, column_key, label_key, read_table
+from compogen.data.importers.spellings import number_names
+from compogen.data.io.tables import Table, column_key, label_key, read_table
 from compogen.data.video.recording import Recording
 from compogen.support.errors import CompogenError
 

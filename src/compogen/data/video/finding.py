@@ -7,10 +7,10 @@ from typing import Literal
 
 from PIL import Image
 
-from compogen.data.formats.folders import MASK_FOLDERS
-from compogen.data.images import list_images, natural_key, walk_files
-from compogen.data.mask_folder import is_mask_folder
-from compogen.data.pictures import Picture, as_image, each, image_files, listed
+from compogen.data.importers.formats.folders import MASK_FOLDERS
+from compogen.data.io.images import list_images, natural_key, walk_files
+from compogen.data.io.mask_folder import is_mask_folder
+from compogen.data.io.pictures import Picture, as_image, each, image_files, listed
 from compogen.data.video.movies import ASSUMED_RATE
 from compogen.data.video.streams import Video, is_frame_folder, is_gif, is_video_file, open_video
 from compogen.support.errors import CompogenError, counted, unknown_name

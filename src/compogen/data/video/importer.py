@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from compogen.data.request import Request
+from compogen.data.importers.request import Request
+from compogen.data.splits.episodes import given_splits, named_split, split_episodes
+from compogen.data.splits.time_splits import Parts, parts_by_video
+from compogen.data.store.writer import create_dataset
 from compogen.data.video.action_pairs import pairs_from_actions
 from compogen.data.video.action_table import Actions, read_action_table
-from compogen.data.video.episode_splits import given_splits, named_split, split_episodes
 from compogen.data.video.recording import Recording, Source
 from compogen.data.video.storing import Clip, EpisodeStore
-from compogen.data.video.time_splits import Parts, parts_by_video
 from compogen.data.video.unreadable import decoded, read_each, refuse_unreadable
-from compogen.data.writer import create_dataset
 from compogen.support.errors import CompogenError, counted
 from compogen.support.progress import progress, say
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from compogen.data.images import MOST_PIXELS
+from compogen.data.io.images import MOST_PIXELS
 from compogen.support.errors import CompogenError
 
 SUFFIXES = frozenset({".mp4", ".m4v", ".mov", ".3gp", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".mts", ".wmv", ".ogv"})

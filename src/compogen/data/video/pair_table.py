@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from compogen.data.annotations import Size
-from compogen.data.images import read_image
-from compogen.data.spellings import number_names
-from compogen.data.tables import read_table
+from compogen.data.importers.spellings import number_names
+from compogen.data.io.images import read_image
+from compogen.data.io.tables import read_table
+from compogen.data.store.annotations import Size
+from compogen.data.store.writer import DatasetWriter
 from compogen.data.video.recording import Frame
-from compogen.data.writer import DatasetWriter
 from compogen.support.errors import CompogenError, counted
 from compogen.support.progress import say
 

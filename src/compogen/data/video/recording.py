@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from compogen.data.annotations import Annotation, Size, resized, tracked
-from compogen.data.images import fitted_place, pad_to_fit, prepare_image
+from compogen.data.io.images import fitted_place, pad_to_fit, prepare_image
+from compogen.data.store.annotations import Annotation, Size, resized, tracked
 from compogen.support.errors import CompogenError
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from compogen.data.images import natural_key, read_image
+from compogen.data.io.images import natural_key, read_image
 from compogen.support.errors import CompogenError
 
 MASK = re.compile(r"_mask(_[0-9]+)?$", re.IGNORECASE)  # a mask of one object alone is numbered, and is passed over

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from compogen.data.annotations import Annotation, Size
-from compogen.data.dataset import ABSENT
-from compogen.data.image_import import LARGEST_KEPT_SIDE, SMALLEST_PHOTO_SIDE
-from compogen.data.photos import encode_photo, stored_size
+from compogen.data.importers.image_import import LARGEST_KEPT_SIDE, SMALLEST_PHOTO_SIDE
+from compogen.data.splits.time_splits import Parts
+from compogen.data.store.annotations import Annotation, Size
+from compogen.data.store.dataset import ABSENT
+from compogen.data.store.photos import encode_photo, stored_size
+from compogen.data.store.writer import DatasetWriter
 from compogen.data.video.recording import Frame, Recording, Source
-from compogen.data.video.time_splits import Parts
 from compogen.data.video.unreadable import check_moves
-from compogen.data.writer import DatasetWriter
 from compogen.support.errors import CompogenError
 
 LARGEST_DEFAULT_RESOLUTION = 64

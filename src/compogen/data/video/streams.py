@@ -9,9 +9,9 @@ from pathlib import Path
 
 from PIL import Image, ImageSequence
 
-from compogen.data.annotations import Size
-from compogen.data.grey_levels import GreyLevels
-from compogen.data.images import FILL, grey_levels, list_images, open_image, pad_to_fit, to_rgb, upright_rgb
+from compogen.data.io.grey_levels import GreyLevels
+from compogen.data.io.images import FILL, grey_levels, list_images, open_image, pad_to_fit, to_rgb, upright_rgb
+from compogen.data.store.annotations import Size
 from compogen.data.video import movies
 from compogen.data.video.sequences import frames_and_masks, show_motion
 from compogen.support.errors import CompogenError

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from compogen.data.images import SUFFIXES, natural_key, walk_files
+from compogen.data.io.images import SUFFIXES, natural_key, walk_files
 from compogen.data.video.sequences import look_like_videos
 from compogen.support.errors import CompogenError
 

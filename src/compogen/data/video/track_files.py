@@ -7,9 +7,9 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
-from compogen.data.mask_folder import OVERLAY_SIDE, MaskFolder
-from compogen.data.overlays import at_side, overlay
-from compogen.data.tables import write_table
+from compogen.data.io.mask_folder import OVERLAY_SIDE, MaskFolder
+from compogen.data.io.overlays import at_side, overlay
+from compogen.data.io.tables import write_table
 from compogen.data.video.movie_writer import write_movie
 from compogen.data.video.streams import Moment, Video
 

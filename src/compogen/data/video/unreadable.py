@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from compogen.data.unreadable import MOST_LISTED
+from compogen.data.importers.unreadable import MOST_LISTED
 from compogen.data.video.recording import Recording
 from compogen.support.errors import CompogenError, counted
 from compogen.support.progress import say

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from compogen.data.dataset import Dataset
+from compogen.data.store.dataset import Dataset
 from compogen.families.contrastive import config as named
 from compogen.families.contrastive.loss import contrastive_dynamics_loss, contrastive_static_loss
 from compogen.families.contrastive.object_maps import ObjectMapEncoder

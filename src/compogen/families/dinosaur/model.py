@@ -11,16 +11,16 @@ from PIL import Image, ImageOps
 from torch import Tensor
 from torch.nn import functional
 
-from compogen.data.dataset import Dataset
-from compogen.data.overlays import SHOWN_SIDE, at_side
-from compogen.data.pictures import Picture, as_images
+from compogen.data.io.overlays import SHOWN_SIDE, at_side
+from compogen.data.io.pictures import Picture, as_images, reduced
+from compogen.data.store.dataset import Dataset
 from compogen.families.dinosaur.config import PRESETS, DinosaurConfig
 from compogen.families.dinosaur.network import Dinosaur
 from compogen.families.interface import Fields, Method, Request
 from compogen.families.photo.backbone import Backbone
 from compogen.families.photo.baselines import baselines
 from compogen.families.photo.config import PatchesConfig, PhotoConfig
-from compogen.families.photo.encoder import SceneEncoder, reduced
+from compogen.families.photo.encoder import SceneEncoder
 from compogen.families.photo.fitting import each
 from compogen.families.photo.readout import Novelty, Readout, named
 from compogen.families.photo.search import winners

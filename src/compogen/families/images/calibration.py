@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from compogen.data.dataset import Dataset
-from compogen.data.sampling import sample, split_frames, validation_frames
+from compogen.data.store.dataset import Dataset
+from compogen.data.store.sampling import sample, split_frames, validation_frames
 from compogen.families.images.image_set import MOST_ENCODED
 from compogen.inversion.familiarity import Familiarity
 from compogen.inversion.prior import SlotPrior

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from compogen.data.dataset import Dataset
+from compogen.data.store.dataset import Dataset
 from compogen.families.images.config import ImageConfig
 from compogen.nn.protocols import Decoded
 from compogen.runs.folder import DataRecord

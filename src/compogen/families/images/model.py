@@ -9,10 +9,11 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from compogen.data.dataset import Dataset
-from compogen.data.images import prepare_image
-from compogen.data.pictures import Picture, as_images
-from compogen.data.sampling import sample, split_frames
+from compogen.backbones.pretrained import PretrainedBackbone
+from compogen.data.io.images import prepare_image
+from compogen.data.io.pictures import Picture, as_images
+from compogen.data.store.dataset import Dataset
+from compogen.data.store.sampling import sample, split_frames
 from compogen.families.images import calibration, checks
 from compogen.families.images.config import ImageConfig
 from compogen.families.images.image_set import MOST_ENCODED, ImageBatch, ImageSet
@@ -25,7 +26,6 @@ from compogen.inversion.replaying import PooledReplay, Recombiner, RoleReplay, r
 from compogen.inversion.searching import EntropySearch, PriorSearch, search
 from compogen.inversion.surprise import worst_region
 from compogen.metrics.readout import NOTHING, Classes, Readout
-from compogen.nn.pretrained import PretrainedBackbone
 from compogen.nn.protocols import Decoded
 from compogen.runs.folder import DataRecord
 from compogen.runs.settings import RunConfig, override

@@ -4,10 +4,10 @@ import math
 from pathlib import Path
 from typing import Any
 
+from compogen.backbones.pretrained import lora_images_at_once, patch_side
 from compogen.families.images.model import ImageModel
 from compogen.families.images.parts_config import PartsConfig
 from compogen.families.interface import Fields, Method, Request, Settings
-from compogen.nn.pretrained import lora_images_at_once, patch_side
 from compogen.runs.settings import override
 
 

@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from compogen.data.dataset import Dataset
-from compogen.data.sampling import split_frames
+from compogen.data.store.dataset import Dataset
+from compogen.data.store.sampling import split_frames
 from compogen.families.images.image_set import ImageSet
 from compogen.families.images.parts import PartsModel
 from compogen.families.images.parts_config import PartsConfig

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from compogen.data.dataset import Dataset
-from compogen.data.sampling import frames_of
+from compogen.data.store.dataset import Dataset
+from compogen.data.store.sampling import frames_of
 from compogen.families.images.image_set import MOST_ENCODED
 from compogen.families.images.parts_config import PartsConfig
 from compogen.families.interface import Method, Request, inversions

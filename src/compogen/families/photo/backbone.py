@@ -10,9 +10,9 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
+from compogen.backbones.dinov2 import Dinov2
+from compogen.backbones.kernels import EXACT, Kernel, accelerate, fastest
 from compogen.families.photo.config import BACKBONE, PatchesConfig
-from compogen.nn.dinov2 import Dinov2
-from compogen.nn.kernels import EXACT, Kernel, accelerate, fastest
 from compogen.support.errors import CompogenError
 
 Grid = tuple[int, int]

@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
-from compogen.data.images import FILL
+from compogen.data.io.images import FILL
 
 HOLE_MARGIN = 0.025  # of the picture's side, cleared around an object so that no outline of it is left
 MOST_RELIGHTING = 2.0

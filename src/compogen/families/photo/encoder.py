@@ -12,7 +12,8 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
-from compogen.data.dataset import Dataset
+from compogen.data.io.pictures import LONGEST_SIDE, reduced
+from compogen.data.store.dataset import Dataset
 from compogen.families.photo.backbone import Backbone, Grid, Patches, grid_of, scene_grid
 from compogen.families.photo.config import PhotoConfig
 from compogen.families.photo.decoder import Part, alone
@@ -26,7 +27,6 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 RECIPE = 1  # in every cache key: raise it when the same settings come to give other results
 SIZED = 8  # pictures, from which the room for all is estimated
-LONGEST_SIDE = 1024
 BLANK_CONTRAST = 3  # grey levels
 MASK_REACH = 0.06  # the distance over which a patch takes on the slots of like patches
 SUBJECT_FOREGROUND = 0.5
@@ -51,14 +51,6 @@ class Scene:
         regions = (self.labels.to(device) == torch.arange(len(self.slots), device=device)[:, None, None]).float()
         labels = winners(functional.interpolate(regions[None], smooth, mode="bilinear", antialias=True)[0])
         return np.array(Image.fromarray(labels.cpu().numpy()).resize(size[::-1], Image.Resampling.NEAREST))
-
-
-def reduced(picture: Image.Image) -> Image.Image:
-    """At no more than a dataset would store."""
-    if (scale := LONGEST_SIDE / max(picture.size)) >= 1:
-        return picture
-    width, height = (max(1, round(scale * side)) for side in picture.size)
-    return picture.resize((width, height), Image.Resampling.LANCZOS, reducing_gap=3)
 
 
 def is_blank(picture: Image.Image) -> bool:

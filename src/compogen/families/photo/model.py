@@ -11,9 +11,9 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
-from compogen.data.dataset import Dataset
-from compogen.data.overlays import SHOWN_SIDE, at_side
-from compogen.data.pictures import Picture, as_image, as_images
+from compogen.data.io.overlays import SHOWN_SIDE, at_side
+from compogen.data.io.pictures import Picture, as_image, as_images, reduced
+from compogen.data.store.dataset import Dataset
 from compogen.families.interface import Fields, Method, Request
 from compogen.families.photo import fitting
 from compogen.families.photo.backbone import Backbone
@@ -21,7 +21,7 @@ from compogen.families.photo.baselines import baselines
 from compogen.families.photo.batched.encoder import scene_encoder
 from compogen.families.photo.config import PhotoConfig
 from compogen.families.photo.decoder import Part, compose
-from compogen.families.photo.encoder import Scene, is_blank, reduced
+from compogen.families.photo.encoder import Scene, is_blank
 from compogen.families.photo.readout import Novelty, Readout, named
 from compogen.families.photo.replay import replayed
 from compogen.families.pictures import Baseline, Examples, PictureModel

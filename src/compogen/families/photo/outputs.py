@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from compogen.data.mask_folder import MaskFolder
+from compogen.data.io.mask_folder import MaskFolder
 from compogen.families.photo.encoder import Scene, SceneEncoder
 from compogen.support.cache import Tensors, cached
 from compogen.support.files import new_folder

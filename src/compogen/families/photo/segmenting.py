@@ -12,16 +12,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from compogen.data.mask_folder import MaskFolder, Write
-from compogen.data.overlays import SHOWN_SIDE, as_png, at_side, overlay
-from compogen.data.pictures import Picture, as_image
+from compogen.backbones.kernels import EXACT, ROUGH
+from compogen.data.io.mask_folder import MaskFolder, Write
+from compogen.data.io.overlays import SHOWN_SIDE, as_png, at_side, overlay
+from compogen.data.io.pictures import Picture, as_image, reduced
 from compogen.data.video.finding import Kind, videos_and_pictures
 from compogen.data.video.streams import Video
 from compogen.families.photo.batched.encoder import scene_encoder
 from compogen.families.photo.config import BACKBONE, FAST, SLOTS, PhotoConfig
-from compogen.families.photo.encoder import Scene, SceneEncoder, reduced
+from compogen.families.photo.encoder import Scene, SceneEncoder
 from compogen.families.photo.outputs import found_once, resume_folder, shared_mask_folder
-from compogen.nn.kernels import EXACT, ROUGH
 from compogen.runs.settings import override
 from compogen.support.arguments import plain_arguments
 from compogen.support.cache import cache_key
@@ -33,7 +33,7 @@ from compogen.support.threads import in_threads
 from compogen.training.devices import choose_device
 
 if TYPE_CHECKING:
-    from compogen.families.photo.tracking.clips import Tracks
+    from compogen.tracking.clips import Tracks
 
 
 @dataclass(frozen=True)
@@ -130,7 +130,7 @@ def segmentations(
             for are_videos, run in groupby(enumerate(sources), lambda pair: isinstance(pair[1], Video)):
                 numbered: dict[int, Any] = dict(run)
                 if are_videos:
-                    from compogen.families.photo.tracking.clips import tracks_of  # photographs need no OpenCV
+                    from compogen.tracking.clips import tracks_of  # photographs need no OpenCV
 
                     yield from (tracks_of(video, encoder, folder) for video in numbered.values())
                 else:

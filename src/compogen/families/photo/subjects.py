@@ -8,10 +8,11 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from compogen.data.dataset import Dataset
+from compogen.data.io.pictures import reduced
+from compogen.data.store.dataset import Dataset
 from compogen.families.photo.batched.encoder import scene_encoder
 from compogen.families.photo.config import PhotoConfig
-from compogen.families.photo.encoder import RECIPE, reduced
+from compogen.families.photo.encoder import RECIPE
 from compogen.families.photo.fitting import each
 from compogen.families.photo.foreground import fit_head, moments
 from compogen.support.cache import Tensors, cache_folder, cache_key, cached

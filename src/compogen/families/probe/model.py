@@ -10,9 +10,10 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
-from compogen.data.dataset import Dataset
-from compogen.data.overlays import SHOWN_SIDE, at_side
-from compogen.data.pictures import Picture, as_images
+from compogen.backbones.embedder import Embedder
+from compogen.data.io.overlays import SHOWN_SIDE, at_side
+from compogen.data.io.pictures import Picture, as_images
+from compogen.data.store.dataset import Dataset
 from compogen.families.interface import Fields, Method, Request
 from compogen.families.photo.batched.encoder import scene_encoder
 from compogen.families.photo.config import PhotoConfig
@@ -25,7 +26,6 @@ from compogen.families.photo.replay import replayed, steadying
 from compogen.families.pictures import Baseline, Examples, PictureModel
 from compogen.families.predictions import Prediction
 from compogen.families.probe.config import ProbeConfig
-from compogen.families.probe.embedder import Embedder
 from compogen.runs.folder import DataRecord
 from compogen.runs.settings import override
 from compogen.runs.stages import Stage, Stages

@@ -4,9 +4,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from compogen.backbones.pretrained import PretrainedBackbone
 from compogen.families.slot_vae.grouping import FeatureGrouping
 from compogen.nn.mlp import mlp
-from compogen.nn.pretrained import PretrainedBackbone
 from compogen.nn.protocols import Layout, Posterior
 from compogen.nn.slot_encoders import FIRST_LOG_VARIANCE
 

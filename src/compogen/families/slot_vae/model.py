@@ -6,8 +6,9 @@ from typing import Any, ClassVar
 import numpy as np
 from torch import Tensor, nn
 
-from compogen.data.dataset import Dataset
-from compogen.data.sampling import sample
+from compogen.backbones.pretrained import PretrainedBackbone
+from compogen.data.store.dataset import Dataset
+from compogen.data.store.sampling import sample
 from compogen.families.images.image_set import ImageBatch, ImageSet
 from compogen.families.images.parts import PartsModel
 from compogen.families.images.parts_config import DecoderConfig, EncoderConfig
@@ -19,10 +20,9 @@ from compogen.families.slot_vae.loss import slot_vae_loss
 from compogen.nn.cross_attention import CrossAttentionDecoder, CrossAttentionShape
 from compogen.nn.own_parts import OwnDecoder, OwnEncoder, Sizes
 from compogen.nn.polynomial import PolynomialDecoder
-from compogen.nn.pretrained import PretrainedBackbone, PretrainedTokens
 from compogen.nn.protocols import Layout
 from compogen.nn.slot_encoders import SlotAttention, SlotEncoder, TransformerSlots, leanings
-from compogen.nn.vit import ViT
+from compogen.nn.vit import PretrainedTokens, ViT
 from compogen.support.registry import is_own_name
 from compogen.training.loop import Loss
 

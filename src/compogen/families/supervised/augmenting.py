@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from compogen.data.dataset import Dataset
+from compogen.data.store.dataset import Dataset
 from compogen.families.images.image_set import ImageSet
 from compogen.metrics.readout import Classes
 from compogen.support.shares import own_share, share_count

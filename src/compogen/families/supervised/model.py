@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
-from compogen.data.dataset import Dataset
+from compogen.data.store.dataset import Dataset
 from compogen.families.images.calibration import slot_targets
 from compogen.families.images.image_set import ImageBatch, ImageSet
 from compogen.families.images.parts_config import PartsConfig

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from compogen.data.annotations import Size
+from compogen.data.store.annotations import Size
 from compogen.families.footage import Followed
-from compogen.families.photo.tracking.results import TrackedFrame
 from compogen.families.track_table import Sighting, TrackTable
 from compogen.support.cache import Tensors
+from compogen.tracking.results import TrackedFrame
 
 RECIPE = 2  # in the cache key of tracks: raise it when the tracker comes to give others
 COLUMNS = "frames", *Sighting._fields

@@ -15,17 +15,16 @@ from PIL import Image
 from torch import Tensor, nn
 from torch.nn import functional
 
-from compogen.data.dataset import Dataset
-from compogen.data.images import pad_to_fit
+from compogen.data.io.images import pad_to_fit
+from compogen.data.io.pictures import reduced
+from compogen.data.store.dataset import Dataset
 from compogen.data.video.streams import Video
 from compogen.families.footage import CONTRASTIVE, Followed, FootageModel, Scene, stretches
 from compogen.families.forecasts import Forecast, OnMask, Track
 from compogen.families.interface import Fields, Method, Request
 from compogen.families.photo.backbone import Backbone
 from compogen.families.photo.config import PhotoConfig
-from compogen.families.photo.encoder import SceneEncoder, reduced
-from compogen.families.photo.tracking.results import TrackedFrame
-from compogen.families.photo.tracking.tracker import follow
+from compogen.families.photo.encoder import SceneEncoder
 from compogen.families.track_table import TrackTable
 from compogen.families.tracked_dynamics import following, learning, pairs
 from compogen.families.tracked_dynamics.compositor import rolled_out
@@ -40,6 +39,8 @@ from compogen.support.errors import CompogenError
 from compogen.support.processes import by_first
 from compogen.support.progress import progress
 from compogen.support.threads import in_threads
+from compogen.tracking.results import TrackedFrame
+from compogen.tracking.tracker import follow
 from compogen.training.clips import episode_lengths
 from compogen.training.state import Checkpoint, seeded, under
 

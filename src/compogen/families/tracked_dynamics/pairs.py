@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from compogen.data.dataset import Dataset
+from compogen.data.store.dataset import Dataset
 from compogen.families.footage import Followed, Scene
 from compogen.families.track_table import TrackTable
 from compogen.families.tracked_dynamics.compositor import CutOut, cleared, pasted

@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 from PIL import Image
 from torch import Tensor
 
-from compogen.data.annotations import Size, resized
-from compogen.data.images import fitted_place, prepare_image
+from compogen.data.io.images import fitted_place, prepare_image
+from compogen.data.store.annotations import Size, resized
 from compogen.data.video.streams import Video
 from compogen.families.forecasts import Forecast, OnMask, Track
 from compogen.families.track_table import Sighting, TrackTable

@@ -9,8 +9,8 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
-from compogen.data.dataset import Dataset
-from compogen.data.pixels import as_frames
+from compogen.data.io.pixels import as_frames
+from compogen.data.store.dataset import Dataset
 from compogen.data.video.recording import Frame
 from compogen.data.video.streams import Video
 from compogen.families.forecasts import Forecast, Forecaster, OnMask

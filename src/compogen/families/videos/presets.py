@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from compogen.data.dataset import Dataset
+from compogen.data.store.dataset import Dataset
 from compogen.families.interface import Settings
 from compogen.runs.settings import flatten
 from compogen.support.errors import CompogenError

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from compogen.data.dataset import Dataset
+from compogen.data.store.dataset import Dataset
 from compogen.families.videos.model import VideoModel
 from compogen.metrics.reconstruction import mse
 from compogen.metrics.segmentation import foreground_ari

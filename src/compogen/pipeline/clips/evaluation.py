@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from compogen.data.dataset import Dataset
+from compogen.data.store.dataset import Dataset
 from compogen.families.interface import Fields
 from compogen.families.videos.model import VideoModel
 from compogen.metrics.codes import code_changes

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from compogen.data.dataset import Dataset
+from compogen.data.store.dataset import Dataset
 from compogen.families.videos.model import VideoModel
 from compogen.metrics.recoverability import recoverability
 from compogen.pipeline.measures import Figures

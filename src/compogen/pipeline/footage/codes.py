@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from compogen.data.dataset import Dataset
+from compogen.data.store.dataset import Dataset
 from compogen.families.footage import FootageModel, Scene
 from compogen.metrics.separability import object_separability
 from compogen.nn.video.world_model import WorldModel

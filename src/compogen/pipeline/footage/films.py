@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from PIL import Image, ImageDraw
 
-from compogen.data.dataset import Dataset
-from compogen.data.images import pad_to_fit
-from compogen.data.overlays import at_side, overlay
+from compogen.data.io.images import pad_to_fit
+from compogen.data.io.overlays import at_side, overlay
+from compogen.data.store.dataset import Dataset
 from compogen.families.footage import Followed, FootageModel, Scene
 from compogen.runs.exhibits import Gallery, Strip
 

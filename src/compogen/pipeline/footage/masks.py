@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from compogen.data.annotations import Annotation
-from compogen.data.dataset import Dataset
+from compogen.data.store.annotations import Annotation
+from compogen.data.store.dataset import Dataset
 from compogen.families.footage import Followed, FootageModel
 from compogen.metrics.blocks import fixed_blocks
 from compogen.metrics.tracks import VideoTally, unlinked

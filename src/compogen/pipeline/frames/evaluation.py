@@ -6,8 +6,8 @@ from typing import Any
 
 from torch import Tensor
 
-from compogen.data.dataset import Dataset
-from compogen.data.sampling import validation_frames
+from compogen.data.store.dataset import Dataset
+from compogen.data.store.sampling import validation_frames
 from compogen.families.images.image_set import ImageSet
 from compogen.families.images.model import ImageModel
 from compogen.families.interface import Method

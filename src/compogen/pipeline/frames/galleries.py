@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from compogen.data.dataset import Dataset
+from compogen.data.store.dataset import Dataset
 from compogen.families.images.model import ImageModel
 from compogen.nn.protocols import Decoded
 from compogen.pipeline.frames.scoring import Scored

@@ -3,8 +3,8 @@
 import numpy as np
 import torch
 
-from compogen.data.dataset import Dataset
-from compogen.data.sampling import sample
+from compogen.data.store.dataset import Dataset
+from compogen.data.store.sampling import sample
 from compogen.inversion.roles import LEAST_AREA
 from compogen.metrics.padding import unpadded_place
 from compogen.pipeline.frames.regions import picture_place

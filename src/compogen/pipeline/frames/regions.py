@@ -5,9 +5,9 @@ from functools import cache
 
 import numpy as np
 
-from compogen.data.annotations import resized
-from compogen.data.dataset import Dataset
-from compogen.data.images import fitted_place
+from compogen.data.io.images import fitted_place
+from compogen.data.store.annotations import resized
+from compogen.data.store.dataset import Dataset
 from compogen.metrics.overlap import segmentation_scores
 from compogen.metrics.segmentation import foreground_ari
 from compogen.pipeline.measures import Measured, protocol_of

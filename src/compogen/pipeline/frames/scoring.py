@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from compogen.data.dataset import Dataset
+from compogen.data.store.dataset import Dataset
 from compogen.families.images.image_set import ImageSet
 from compogen.families.images.model import ImageModel
 from compogen.inversion.decoding import layout_of

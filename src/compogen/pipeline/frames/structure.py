@@ -5,7 +5,7 @@ import torch
 from torch.nn import functional
 
 from compogen import theory
-from compogen.data.dataset import Dataset
+from compogen.data.store.dataset import Dataset
 from compogen.pipeline.frames.scoring import Scored
 from compogen.pipeline.measures import Figures, known_means
 

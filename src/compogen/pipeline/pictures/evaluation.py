@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 from PIL import Image
 
-from compogen.data.dataset import Dataset
-from compogen.data.sampling import MOST_VALIDATED, validation_frames
+from compogen.data.store.dataset import Dataset
+from compogen.data.store.sampling import MOST_VALIDATED, validation_frames
 from compogen.families.pictures import Baseline, Examples, Infer, PictureModel
 from compogen.families.predictions import Prediction
 from compogen.metrics.blocks import central_disc, fixed_blocks, full_box

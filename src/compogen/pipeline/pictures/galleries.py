@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image
 
-from compogen.data.annotations import Annotation
-from compogen.data.dataset import Dataset, place_names
-from compogen.data.overlays import at_side, overlay, with_boxes
+from compogen.data.io.overlays import at_side, overlay, with_boxes
+from compogen.data.store.annotations import Annotation
+from compogen.data.store.dataset import Dataset, place_names
 from compogen.families.pictures import Examples, PictureModel
 from compogen.families.predictions import Prediction
 from compogen.pipeline.measures import has_boxes_alone

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from compogen.data.annotations import resized
-from compogen.data.dataset import ABSENT, Dataset
+from compogen.data.store.annotations import resized
+from compogen.data.store.dataset import ABSENT, Dataset
 from compogen.families.pictures import Examples, Infer
 from compogen.families.predictions import Prediction
 from compogen.metrics.accuracy import Tally, tally

@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 from PIL import Image
 
-from compogen.data.dataset import Dataset
+from compogen.data.store.dataset import Dataset
 from compogen.support.files import PathLike
 from compogen.worlds.creatures import land, water, winged
 from compogen.worlds.creatures.backgrounds import BACKGROUNDS

@@ -7,8 +7,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from compogen.data.dataset import ABSENT, Dataset
-from compogen.data.writer import create_dataset
+from compogen.data.store.dataset import ABSENT, Dataset
+from compogen.data.store.writer import create_dataset
 from compogen.support.arguments import require_between
 from compogen.support.errors import CompogenError
 from compogen.support.files import PathLike

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
+from compogen.backbones.kernels import EXACT, Kernel
 from compogen.families.photo.backbone import Backbone, Grid, Patches, scene_grid
 from compogen.families.photo.batched.backbone import BatchedBackbone, Tiles, uploaded
 from compogen.families.photo.batched.foreground import foreground, likeness
@@ -27,7 +28,6 @@ from compogen.families.photo.encoder import (
     is_blank,
 )
 from compogen.families.photo.search import CELL, search_pixels, winners
-from compogen.nn.kernels import EXACT, Kernel
 from compogen.support.cache import Tensors
 from compogen.support.gathering import Gatherer
 from compogen.support.threads import in_threads

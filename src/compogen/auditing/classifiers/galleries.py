@@ -1,0 +1,126 @@
+"""The pictures in the report of a classifier's audit or repair."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from compogen.auditing.classifiers.labelled import Labelled
+from compogen.auditing.classifiers.shortcuts import Kinds
+from compogen.auditing.classifiers.swaps import Swaps
+from compogen.auditing.classifiers.viewer import Viewer, real
+from compogen.auditing.recombining.scenes import Scene
+from compogen.pipeline.pictures.galleries import COLUMNS, strip_of
+from compogen.runs.classifier_record import Leaning
+from compogen.runs.exhibits import Gallery, Strip
+
+SHOWN_LEANINGS = 6
+
+
+def _spread(count: int) -> np.ndarray:
+    return np.unique(np.linspace(0, count - 1, min(COLUMNS, count)).astype(int))
+
+
+def _strip(viewer: Viewer, label: str, scenes: Sequence[Scene], captions: list[str] | None = None) -> Strip:
+    return strip_of(label, [viewer.picture(scene) for scene in scenes], captions)
+
+
+def _said(data: Labelled, answers: np.ndarray, truth: np.ndarray) -> list[str]:
+    return [data.names[one] + "\n(wrong)" * int(one != true) for one, true in zip(answers, truth, strict=True)]
+
+
+def _swapped(sources: np.ndarray, hosts: np.ndarray) -> list[Scene]:
+    return [Scene("swapped", *pair) for pair in zip(sources.tolist(), hosts.tolist(), strict=True)]
+
+
+def conditions_gallery(
+    viewer: Viewer,
+    data: Labelled,
+    swaps: Swaps,
+    unedited: np.ndarray,
+    swapped: np.ndarray,
+    alone: np.ndarray,
+    empty: np.ndarray,
+) -> Gallery:
+    shown = swaps.classes.argsort(kind="stable")[_spread(len(swaps.objects))]
+    objects, first = swaps.objects[shown], swapped.reshape(swaps.hosts.shape)[:, :, 0]
+    conditions = {
+        "unedited": (real(objects), unedited),
+        "own class's place": (_swapped(objects, swaps.hosts[shown, 0, 0]), first[:, 0]),
+        "another's place": (_swapped(objects, swaps.hosts[shown, 1, 0]), first[:, 1]),
+        "object alone": ([Scene("object", index) for index in objects.tolist()], alone),
+        "background alone": ([Scene("background", index) for index in objects.tolist()], empty),
+    }
+    strips = [
+        _strip(viewer, label, scenes, _said(data, answers[shown], swaps.classes[shown]))
+        for label, (scenes, answers) in conditions.items()
+    ]
+    text = "Pictures at even steps through those tested, with its answers. Where the cut-outs are bad, so is the test."
+    return Gallery(title="What the classifier was shown", text=text, strips=strips)
+
+
+def leaning_galleries(
+    viewer: Viewer,
+    data: Labelled,
+    swaps: Swaps,
+    unedited: np.ndarray,
+    swapped: np.ndarray,
+    kinds: Kinds,
+    leanings: list[Leaning],
+) -> list[Gallery]:
+    """The flips of each leaning, or where there is none, any flips."""
+    moved = swapped.reshape(swaps.hosts.shape)[:, 1]
+    flipped = (unedited == swaps.classes)[:, None] & (moved != swaps.classes[:, None])
+
+    def flips(chosen: np.ndarray) -> list[Strip]:
+        if not len(rows := np.flatnonzero(chosen.any(axis=1))):
+            return []
+        rows = rows[_spread(len(rows))]
+        places, objects, truth = chosen[rows].argmax(axis=1), swaps.objects[rows], swaps.classes[rows]
+        scenes = _swapped(objects, swaps.hosts[rows, 1, places])
+        return [
+            _strip(viewer, "photograph", real(objects), _said(data, truth, truth)),
+            _strip(viewer, "moved", scenes, _said(data, moved[rows, places], truth)),
+        ]
+
+    galleries = []
+    for leaning in leanings[:SHOWN_LEANINGS]:
+        members = kinds.members[leaning.kind - 1]
+        places = _strip(
+            viewer, f"kind {leaning.kind}", [Scene("background", one) for one in members[:COLUMNS].tolist()]
+        )
+        there = np.isin(swaps.hosts[:, 1], members) & (moved == data.names.index(leaning.name))
+        text = (
+            f"On backgrounds like these, the share of other classes' objects that are called {leaning.name} rises by "
+            f"{leaning.rise.points}, over {leaning.rise.n:,} objects."
+        )
+        title = f"{leaning.name} leans on backgrounds of kind {leaning.kind}"
+        galleries.append(Gallery(title=title, text=text, strips=[places, *flips(flipped & there)]))
+    if not galleries and flipped.any():
+        text = "Named rightly as they are, and wrongly on another class's background. No kind of it stands out."
+        galleries.append(Gallery(title="Predictions that flip", text=text, strips=flips(flipped)))
+    return galleries
+
+
+def replay_gallery(viewer: Viewer, scenes: Sequence[Scene]) -> Gallery:
+    places = np.random.default_rng(0).permutation(len(scenes))  # classes take turns, so even steps could show one
+    shown = [scenes[place] for place in places[_spread(len(scenes))]]
+    strips = [
+        _strip(viewer, "object from", [Scene("real", scene.source) for scene in shown]),
+        _strip(viewer, "background from", [Scene("real", scene.host) for scene in shown]),
+        _strip(viewer, "replayed", shown),
+    ]
+    text = "Some of the scenes that the repair was fitted on. A bad cut-out here teaches the wrong thing."
+    return Gallery(title="Replayed scenes", text=text, strips=strips)
+
+
+def change_galleries(viewer: Viewer, data: Labelled, before: np.ndarray, after: np.ndarray) -> list[Gallery]:
+    truth, galleries = data.classes[data.test], []
+    changes = {"Mended": (before != truth) & (after == truth), "Broken": (before == truth) & (after != truth)}
+    for title, changed in changes.items():
+        if len(rows := np.flatnonzero(changed)):
+            shown = rows[_spread(len(rows))]
+            captions = [f"{data.names[before[row]]}\nnow {data.names[after[row]]}" for row in shown]
+            text = f"{len(rows):,} of {len(truth):,} test pictures were {title.lower()} by the repair."
+            strip = _strip(viewer, "", real(data.test[shown]), captions)
+            galleries.append(Gallery(title=title, text=text, strips=[strip]))
+    return galleries

@@ -1,0 +1,88 @@
+"""Data with one class a picture, and how a classifier's answers on it are scored."""
+
+import numpy as np
+
+from compogen.auditing.recombining.sampling import kinds_of
+from compogen.data.store.dataset import Dataset, Labels
+from compogen.metrics.intervals import Estimate, mean_interval, widest_gap, wilson
+from compogen.pipeline.measures import scored_images
+from compogen.runs.classifier_record import BALANCED, CLASS, GROUP, GROUP_GAP, TOLERANCE, WORST_GROUP, Measure
+from compogen.support.errors import CompogenError
+
+
+def balancing(kinds: np.ndarray) -> np.ndarray:
+    """Weights that sum to 1, by which every kind counts alike."""
+    _, places, counts = np.unique(kinds, return_inverse=True, return_counts=True)
+    return 1 / (len(counts) * counts[places])
+
+
+class Labelled:
+    def __init__(self, dataset: Dataset, most_scored: int) -> None:
+        labels = dataset.labels
+        if dataset.is_video or labels is None:
+            cause = "holds videos" if dataset.is_video else "has no labels"
+            raise CompogenError(f"{dataset.path} {cause}. Import pictures in class folders, or with a labels.csv.")
+        if others := int(((labels.objects >= 0).sum(axis=1) != 1).sum()):
+            raise CompogenError(
+                f"{others:,} pictures of {dataset.path} have several objects or none, and a classifier gives each one "
+                "class. Import them with one label each."
+            )
+        self.dataset, self.names, self.classes = dataset, labels.object_names, kinds_of(dataset)
+        self.labels, self.backgrounds = labels, np.asarray(labels.background)
+        if len(shown := np.unique(self.classes)) < 2:
+            raise CompogenError(
+                f"{dataset.path} has one class alone, {self.names[shown[0]]!r}, so there is nothing to tell apart and "
+                "no other class's background to try. Import two classes or more."
+            )
+        self.scored = scored_images(dataset, most_scored)
+        if not self.scored:
+            raise CompogenError(f"{dataset.path} has no pictures to score. Add some, or run `compogen data split`.")
+        self.test = np.concatenate(list(self.scored.values()))
+        # A split that was sampled counts by its whole size.
+        whole = [len(part) for split in ("id", "ood") if len(part := dataset.splits[split])]
+        sizes = [len(part) for part in self.scored.values()]
+        self._weights = np.repeat(np.divide(whole, sizes), sizes)
+
+    def commonest(self) -> np.ndarray:
+        """The answers to `test` of a model that ignores the picture."""
+        return np.full(len(self.test), np.bincount(self.classes[self.dataset.splits["train"]], minlength=1).argmax())
+
+    def scores(self, method: str, answers: np.ndarray) -> list[Measure]:
+        """Of the classes given to `test`."""
+        classes, weights = self.classes[self.test], self._weights
+        hits, found = answers == classes, []
+
+        def add(metric: str, chosen: np.ndarray, split: str = "test", weights: np.ndarray = weights) -> None:
+            estimate = mean_interval(hits[chosen], weights[chosen])
+            found.append(Measure.of(method, split, metric, estimate, int(chosen.sum())))
+
+        for split, part in ({"test": self.test} | self.scored).items():
+            add("accuracy", np.isin(self.test, part), split)
+        add(BALANCED, np.ones_like(hits), weights=weights / np.bincount(classes, weights)[classes])
+        for kind in np.unique(classes):
+            add(CLASS + self.names[kind], classes == kind)
+        return found + group_scores(method, self.labels, self.test, hits)
+
+
+def group_scores(method: str, labels: Labels, indices: np.ndarray, hits: np.ndarray) -> list[Measure]:
+    """Of each class on each labelled background, from the `hits` on pictures with one object each."""
+    classes, backgrounds = labels.objects[indices].max(axis=1), labels.background[indices]
+    by_class = [
+        {
+            f"{labels.object_names[kind]} on {labels.background_names[behind]}": hits[own & (backgrounds == behind)]
+            for behind in np.unique(backgrounds[own & (backgrounds >= 0)])
+        }
+        for kind in np.unique(classes)
+        for own in [classes == kind]
+    ]
+    groups = {name: part for named in by_class for name, part in named.items()}
+
+    def measure(metric: str, estimate: Estimate, *about: str) -> Measure:
+        return Measure.of(method, "test", metric, estimate, sum(len(groups[name]) for name in about), *about)
+
+    found = [measure(GROUP + name, wilson(float(part.mean()), len(part)), name) for name, part in groups.items()]
+    if found:
+        found.append(min(found, key=lambda one: one.value).model_copy(update={"metric": WORST_GROUP}))
+    if gap := widest_gap(by_class, TOLERANCE):
+        found.append(measure(GROUP_GAP, *gap))
+    return found

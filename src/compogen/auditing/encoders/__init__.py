@@ -1,0 +1,1 @@
+"""The audit of anyone's encoder."""

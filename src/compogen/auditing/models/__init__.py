@@ -1,0 +1,1 @@
+"""Opens, runs and writes back anyone's classifier."""

@@ -1,0 +1,130 @@
+"""Any torch model, such as timm's or torchvision's: a module, or a function of the user's that makes one."""
+
+import copy
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from PIL import Image
+from safetensors.torch import save
+from torch import Tensor, nn
+
+from compogen.auditing.models.networks import Network, open_network
+from compogen.auditing.models.preprocessing import Given, Preprocessing, Resize, read_size
+from compogen.auditing.models.reading import NOT_A_CLASSIFIER
+from compogen.auditing.user_code import import_named, is_factory
+from compogen.backbones.pretrained import IMAGENET
+from compogen.support.errors import CompogenError
+from compogen.training.state import seeded
+
+NAME_ATTRIBUTES = ("classes", "class_names", "label_names", "labels", "names", "categories", "id2label", "class_to_idx")
+WEIGHTS = "model.safetensors"
+
+
+class Made(NamedTuple):
+    """What the user's code gave."""
+
+    name: str
+    model: Any
+    transform: Callable[[Image.Image], Any] | None
+    names: Any
+    is_pair: bool
+    recipe: str  # Python that makes `model` again
+
+
+def make(model: Any) -> Made:
+    """`model` is `module:callable`, a model, `(model, transform)`, `(model, transform, names)`, or a factory of one."""
+    first = model[0] if isinstance(model, list | tuple) and model else model
+    name = model if isinstance(model, str) else getattr(first, "__name__", type(first).__name__)
+    found, recipe = model, "# `model` is your own network."
+    if isinstance(model, str):
+        found, imports, expression = import_named(model, 0, "a classifier")
+        recipe = f"{imports}\nmodel{', transform, *_' if isinstance(found, list | tuple) else ''} = {expression}"
+    elif is_factory(model):
+        try:
+            with seeded(0):
+                found = model()
+        except Exception as error:  # the user's code may raise anything
+            raise CompogenError(f"{name} could not make a classifier: {error!r}.") from error
+    parts = list(found) if isinstance(found, list | tuple) else [found]
+    network, transform, names = [*parts, None, None, None][:3]
+    if len(parts) > 3 or not callable(network) or not (transform is None or callable(transform)) or callable(names):
+        raise CompogenError(
+            f"{name} gives {', '.join(type(part).__name__ for part in parts) or 'nothing'}. "
+            "Give a model, (model, transform), or (model, transform, class names)."
+        )
+    return Made(name, network, transform, _declared_names(network) if names is None else names, len(parts) > 1, recipe)
+
+
+def _declared_names(model: Any) -> Any:
+    found = [getattr(model, attribute, None) for attribute in NAME_ATTRIBUTES]
+    found += [_timm_settings(model).get("label_names"), getattr(getattr(model, "config", None), "id2label", None)]
+    return next((names for names in found if isinstance(names, list | tuple | Mapping) and names), None)
+
+
+def _timm_settings(model: Any) -> Mapping[str, Any]:
+    found = getattr(model, "pretrained_cfg", None) or getattr(model, "default_cfg", None)
+    return found if isinstance(found, Mapping) else {}
+
+
+class _Function(nn.Module):
+    def __init__(self, function: Callable[[Tensor], Any]) -> None:
+        super().__init__()
+        self.call = lambda images: function(images)  # a copy of this module must not copy what the function holds
+
+    def forward(self, images: Tensor) -> Any:
+        return self.call(images)
+
+
+def open_made(made: Made, given: Given, examples: Sequence[Image.Image], device: torch.device) -> Network:
+    if getattr(made.model, "main_input_name", None) == "input_ids":
+        raise CompogenError(f"{made.name} is a model of text. {NOT_A_CLASSIFIER}")
+    try:
+        module = copy.deepcopy(made.model) if isinstance(made.model, nn.Module) else _Function(made.model)
+    except (TypeError, RuntimeError) as error:  # it holds a file, a lock or a graph
+        raise CompogenError(
+            f"{made.name} cannot be copied ({error}), and your own is never changed. Remove what cannot be, or give "
+            "a plain function that calls it, which can be audited but not repaired."
+        ) from error
+    unbiased = {name for name, part in module.named_modules() if isinstance(part, nn.Linear) and part.bias is None}
+    write = partial(_write, made.recipe, unbiased)
+    return open_network(made.name, module, _preprocessing(made, module, given), made.names, write, examples, device)
+
+
+def _preprocessing(made: Made, module: nn.Module, given: Given) -> Preprocessing:
+    if made.transform is not None:
+        given.is_unused_by(made.name)
+        return Preprocessing(made.transform, "Pictures go through the model's own transform.")
+    first = next((part for part in module.modules() if isinstance(part, nn.Conv2d)), None)
+    grey = first is not None and first.in_channels == 1
+    if "input_size" not in (stored := _timm_settings(made.model)):
+        return given.preprocessing(grey=grey)
+    given.is_unused_by(made.name)
+    mean, deviation = tuple(stored.get("mean") or IMAGENET[0]), tuple(stored.get("std") or IMAGENET[1])
+    if grey:
+        mean, deviation = (sum(mean) / len(mean),), (sum(deviation) / len(deviation),)
+    resize = Resize(
+        read_size(stored["input_size"][-2:]),
+        (mean, deviation),
+        stored.get("crop_pct") or 0.875,
+        stored.get("crop_mode") or "center",
+        Image.Resampling.__members__.get(str(stored.get("interpolation")).upper(), Image.Resampling.BICUBIC),
+    )
+    return Preprocessing(resize, f"Pictures are {resize}, as the model's pretrained_cfg says.")
+
+
+def _write(recipe: str, unbiased: set[str], network: Network, scratch: Path, folder: Path) -> str:
+    state = network.module.state_dict()
+    if odd := [key for key, value in state.items() if not isinstance(value, Tensor)]:
+        raise CompogenError(f"The state of {network.name} holds {odd[0]}, which is no tensor and cannot be saved.")
+    # Copies, since safetensors takes neither tied weights nor other memory layouts.
+    plain = {key: value.cpu().clone(memory_format=torch.contiguous_format) for key, value in state.items()}
+    (scratch / WEIGHTS).write_bytes(save(plain))
+    lines = ["import safetensors.torch", recipe]
+    if network.head in unbiased:
+        bias = f"torch.nn.Parameter(torch.zeros({network.reading.width}))"
+        lines = ["import torch", *lines, f"model.get_submodule({network.head!r}).bias = {bias}  # it had none"]
+    lines.append(f"model.load_state_dict(safetensors.torch.load_file({str(folder / WEIGHTS)!r}))")
+    return "\n".join([*lines, "model.eval()"])

@@ -1,0 +1,134 @@
+"""From what the user typed to a classifier."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from compogen.auditing.encoders.embeddings import PICKLE_SUFFIXES
+from compogen.auditing.encoders.embeddings import SUFFIXES as ARRAY_SUFFIXES
+from compogen.auditing.models.checkpoints import classifier_class, open_checkpoint, refusal
+from compogen.auditing.models.classes import match_classes, tidy_names
+from compogen.auditing.models.factories import make, open_made
+from compogen.auditing.models.interface import Classifier
+from compogen.auditing.models.onnx_files import open_onnx
+from compogen.auditing.models.predictions import Predictions
+from compogen.auditing.models.preprocessing import Given, noise_picture
+from compogen.auditing.user_code import names_code
+from compogen.backbones.hub_files import could_be_checkpoint, loading, read_settings
+from compogen.backbones.pretrained import FAMILIES, SHORT_NAMES
+from compogen.data.store.dataset import Dataset
+from compogen.support.errors import CompogenError
+from compogen.support.files import PathLike
+
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
+EXAMPLES = 3
+FORMS = (
+    "Give a Hub name such as microsoft/resnet-50 or its folder, module:callable for a torch model, an .onnx file, "
+    "or a .csv table of predictions."
+)
+
+
+def _source(name: Any) -> str:
+    if not isinstance(name, str):
+        return "code"
+    suffix = "" if Path(name).is_dir() else Path(name).suffix.lower()
+    if suffix == ".onnx":
+        return "onnx"
+    if suffix in TABLE_SUFFIXES:
+        return "table"
+    if suffix in (*ARRAY_SUFFIXES, *PICKLE_SUFFIXES):
+        return "weights"
+    if names_code(name):
+        return "code"
+    return "checkpoint" if could_be_checkpoint(name) and not Path(name).is_file() else "unknown"
+
+
+def _plain(model: Any) -> Any:
+    return os.fspath(model) if isinstance(model, os.PathLike) else model
+
+
+def is_classifier(model: PathLike | Any, dataset: Dataset) -> bool:
+    """Whatever can be audited as an encoder is one, unless it is plainly a classifier of this data.
+
+    No checkpoint's weights are read. What cannot be opened is left to the encoder's audit, which says why.
+    """
+    if _source(model := _plain(model)) == "code":
+        try:
+            made = make(model)
+        except CompogenError:
+            return False
+        return made.is_pair or _fits(made.names, _last_width(made.model), dataset)
+    stored = _settings(model)
+    names = stored.get("id2label")
+    width = len(names) if isinstance(names, dict) else stored.get("num_labels", 2)  # transformers leaves out two labels
+    return is_no_backbone(model) or (bool(classifier_class(stored)) and _fits(names, width, dataset))
+
+
+def is_no_backbone(model: Any) -> bool:
+    """Whether only `open_classifier` can open it, or can say why it cannot be opened."""
+    if stored := _settings(model):
+        return stored.get("model_type") not in FAMILIES and bool(classifier_class(stored) or refusal(model, stored))
+    return _source(model) in ("onnx", "table")
+
+
+def _settings(model: Any) -> dict[str, Any]:
+    """A checkpoint's config, or nothing."""
+    if _source(model) == "checkpoint" and model not in SHORT_NAMES.values():
+        with suppress(CompogenError), loading(model):
+            return read_settings(model, "config.json")
+    return {}
+
+
+def _last_width(model: Any) -> int | None:
+    """The outputs of its last module with weights, if that is a linear layer."""
+    modules = model.modules() if isinstance(model, torch.nn.Module) else ()
+    weighted = [part for part in modules if list(part.parameters(recurse=False))]
+    return weighted[-1].out_features if weighted and isinstance(weighted[-1], torch.nn.Linear) else None
+
+
+def _fits(declared: Any, width: int | None, dataset: Dataset) -> bool:
+    """Whether its outputs match the classes without a mapping."""
+    labels = dataset.labels
+    if labels is None or ((labels.objects >= 0).sum(1) != 1).any():
+        return False
+    try:
+        names = tidy_names("The model", declared, len(declared) if hasattr(declared, "__len__") else None)
+        match_classes(names, len(names) if names else 2 if width == 1 else width or 0, labels.object_names)
+    except CompogenError:
+        return False
+    return True
+
+
+def open_classifier(
+    model: PathLike | Any,
+    dataset: Dataset,
+    device: torch.device,
+    *,
+    size: int | Sequence[int] | None = None,
+    normalisation: str | Sequence[Any] | None = None,
+) -> Classifier | Predictions:
+    """Open a model and try it on a few pictures. `size` and `normalisation` serve where it declares none."""
+    model, given = _plain(model), Given.read(size, normalisation)
+    source = _source(model)
+    if source == "table":
+        return Predictions(Path(model), dataset)
+    if source == "weights":
+        raise CompogenError(
+            f"{model} holds arrays or a pickle, and no network that can be opened without running code. Load it in a "
+            "function of yours that returns the model, and give that as file.py:function."
+        )
+    if source == "unknown":
+        raise CompogenError(f"{model!r} {'is of no known kind' if Path(model).exists() else 'does not exist'}. {FORMS}")
+    pool = dataset.splits["train"] if len(dataset.splits["train"]) else np.arange(len(dataset))
+    chosen = pool[np.linspace(0, len(pool) - 1, EXAMPLES).astype(int)]
+    examples = [*(dataset.picture(int(dataset.offsets[index])) for index in chosen), noise_picture()]
+    if source == "onnx":
+        return open_onnx(Path(model), given, examples, device)
+    if source == "code":
+        return open_made(make(model), given, examples, device)
+    return open_checkpoint(model, given, examples, device)

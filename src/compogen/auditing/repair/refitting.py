@@ -1,0 +1,135 @@
+"""Fits a classifier's last layer again, by logistic regression on its frozen features."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from compogen.auditing.classifiers.viewer import by_class
+from compogen.auditing.models.interface import Layer
+
+ITERATIONS = 100
+FOLDS = 4
+FEWEST_FOR_OFFSET = 10  # objects of a class
+EVENING = 8.0  # the power of the classes' errors whose sum the offsets minimise: 1 is their mean, and more their worst
+OFFSET_COST = 0.01
+
+
+class Examples(NamedTuple):
+    features: Tensor  # [example, dim]
+    classes: np.ndarray
+    weights: np.ndarray  # which sum to 1
+    origins: np.ndarray | None = None  # the picture whose object each shows. With them, the layer is calibrated.
+
+
+class Refitter(NamedTuple):
+    """It fits a row for each class. Outputs of one class keep their differences, and those of none keep their rows."""
+
+    original: Layer
+    members: Tensor  # bool [class, output]
+
+    def layers(self, examples: Examples, decays: Sequence[float], nuisance: Tensor | None = None) -> Iterator[Layer]:
+        """One for each weight decay, strongest first. A decay is in units of the features' mean variance.
+
+        `nuisance` [dim, dim] is the covariance of changes to the features that should not change the logits. The
+        variance that it gives them is added to the loss.
+        """
+        weights, classes = torch.from_numpy(examples.weights).float(), torch.from_numpy(examples.classes)
+        centre = weights @ examples.features
+        centred = examples.features - centre
+        variance = float(weights @ centred.square().mean(dim=1)) or 1.0
+        spreads, axes = (torch.zeros(()), None) if nuisance is None else torch.linalg.eigh(nuisance)
+        centred = centred if axes is None else centred @ axes
+        rest = by_class(self._rest().logits(examples.features), self.members)
+        folds = _folds(examples)
+        fits = [Layer(torch.zeros(len(self.members), len(centre)), torch.zeros(len(self.members)))] * (1 + len(folds))
+        for decay in sorted(decays, reverse=True):
+            penalty = decay * variance + spreads.clamp(min=0)
+            shares = [weights, *(weights * ~fold for fold in folds)]
+            fits = [
+                _descend(centred, classes, share, rest, penalty, fit) for share, fit in zip(shares, fits, strict=True)
+            ]
+            rows, bias = fits[0]
+            if folds:
+                held_out = sum(fit.logits(centred) * fold[:, None] for fit, fold in zip(fits[1:], folds, strict=True))
+                sharpness, offsets = _calibration(torch.as_tensor(held_out), rest, examples)
+                rows, bias = sharpness * rows, sharpness * bias + offsets
+            rows = rows if axes is None else rows @ axes.T
+            yield self._joined(Layer(rows, bias - rows @ centre))
+
+    def _rest(self) -> Layer:
+        """Each output less the mean of its class's."""
+        spread, shares = self.members.float().T, functional.normalize(self.members.float(), p=1)
+        return Layer(*(part - spread @ (shares @ part) for part in self.original))
+
+    def _joined(self, fitted: Layer) -> Layer:
+        """The classes keep their mean level, which is what outputs of no class are compared with."""
+        spread, shares = self.members.float().T, functional.normalize(self.members.float(), p=1)
+        parts = zip(self._rest(), fitted, self.original, strict=True)
+        return Layer(*(rest + spread @ (new - new.mean(0) + (shares @ old).mean(0)) for rest, new, old in parts))
+
+
+def _folds(examples: Examples) -> list[Tensor]:
+    """Bool [example] each. An object is in one fold with all its copies. None where a class has too few objects."""
+    if examples.origins is None:
+        return []
+    _, firsts, places = np.unique(examples.origins, return_index=True, return_inverse=True)
+    if np.bincount(examples.classes[firsts]).min() < FEWEST_FOR_OFFSET:
+        return []
+    numbers = examples.classes[firsts].argsort(kind="stable").argsort() % FOLDS
+    return [torch.from_numpy(numbers[places] == fold) for fold in range(FOLDS)]
+
+
+@torch.enable_grad()
+def _minimise(loss: Callable[[], Tensor], *values: Tensor) -> None:
+    optimiser = torch.optim.LBFGS(
+        [value.requires_grad_() for value in values],
+        max_iter=ITERATIONS,
+        history_size=10,
+        tolerance_change=1e-7,
+        line_search_fn="strong_wolfe",
+    )
+
+    def step() -> Tensor:
+        optimiser.zero_grad()
+        (total := loss()).backward()
+        return total.detach()
+
+    optimiser.step(step)
+    for value in values:
+        value.requires_grad_(False)
+
+
+def _descend(features: Tensor, classes: Tensor, weights: Tensor, rest: Tensor, penalty: Tensor, start: Layer) -> Layer:
+    weights = weights / weights.sum()
+    scale = (penalty + weights @ features.square() / 10).rsqrt()  # about the curvature, which speeds it up
+    free, bias = start.weight / scale, start.bias.clone()
+
+    def loss() -> Tensor:
+        logits = ((free * scale) @ features.T).T + bias + rest
+        misfit = weights @ functional.cross_entropy(logits, classes, reduction="none")
+        return misfit + (penalty * (free * scale).square()).sum() / 2
+
+    _minimise(loss, free, bias)
+    return Layer(free * scale, bias)
+
+
+def _calibration(held_out: Tensor, rest: Tensor, examples: Examples) -> tuple[Tensor, Tensor]:
+    """A factor for the logits, and offsets [class] that even out mistakes, which fall on classes with few objects."""
+    classes, weights = torch.from_numpy(examples.classes), torch.from_numpy(examples.weights).float()
+    log_sharpness, offsets = torch.zeros(()), torch.zeros(held_out.shape[1])
+    shares = functional.normalize(functional.one_hot(classes, len(offsets)).T * weights, p=1)
+
+    def losses() -> Tensor:
+        return functional.cross_entropy(held_out * log_sharpness.exp() + rest + offsets, classes, reduction="none")
+
+    def unevenness() -> Tensor:
+        errors = shares @ -torch.expm1(-losses())
+        return (errors + 1e-3).norm(EVENING).log() + OFFSET_COST * offsets.square().mean()
+
+    _minimise(lambda: weights @ losses() + 1e-3 * log_sharpness.square(), log_sharpness)
+    _minimise(unevenness, offsets)
+    return log_sharpness.exp(), offsets

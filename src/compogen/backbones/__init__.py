@@ -1,0 +1,1 @@
+"""Pretrained image models: their files, their identity and their inference."""

@@ -1,0 +1,188 @@
+"""Brady et al.'s pretrained base encoders, through transformers: frozen, or with LoRA through peft (appendix B.2)."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from compogen.backbones.hub_files import (
+    architecture,
+    could_be_checkpoint,
+    loading,
+    read_settings,
+    read_weights,
+    with_weights,
+)
+from compogen.support.errors import CompogenError
+from compogen.support.extras import require
+
+SHORT_NAMES = {
+    "dinov1": "facebook/dino-vitb16",
+    "ijepa": "facebook/ijepa_vith14_1k",
+    "dinov2": "facebook/dinov2-small",
+    "clip": "openai/clip-vit-base-patch16",
+    "siglip2": "google/siglip2-base-patch16-224",
+}
+LORA = {"r": 16, "lora_alpha": 32, "lora_dropout": 0.1}
+# Images x patches x width x layers. The backward pass keeps about 110 bytes for each, so this is under 4 GB.
+MOST_LORA_ACTIVATIONS = 2**25
+
+Normalisation = tuple[tuple[float, ...], tuple[float, ...]]
+IMAGENET: Normalisation = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+CLIP: Normalisation = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
+HALF: Normalisation = (0.5, 0.5, 0.5), (0.5, 0.5, 0.5)
+
+
+class Family(NamedTuple):
+    model_class: str
+    normalisation: Normalisation
+    resizes_itself: bool = False  # others must be asked to interpolate their position embeddings
+
+
+FAMILIES = {
+    "vit": Family("ViTModel", IMAGENET),
+    "ijepa": Family("IJepaModel", IMAGENET),  # as its makers trained it, whatever the Hub's processor says
+    "dinov2": Family("Dinov2Model", IMAGENET, True),
+    "dinov2_with_registers": Family("Dinov2WithRegistersModel", IMAGENET, True),
+    "clip": Family("CLIPVisionModel", CLIP),
+    "clip_vision_model": Family("CLIPVisionModel", CLIP),
+    "siglip": Family("SiglipVisionModel", HALF),
+    "siglip_vision_model": Family("SiglipVisionModel", HALF),
+}
+
+
+class PretrainedBackbone(nn.Module):
+    """Maps images of any size to patch features [batch, width, *grid], each with zero mean and unit variance.
+
+    Its state dict holds only what can be trained, with a fingerprint of the weights that it leaves out.
+    """
+
+    mean: Tensor
+    deviation: Tensor
+    digest: Tensor
+
+    def __init__(self, name: str, grid: tuple[int, int], lora: bool = False) -> None:
+        super().__init__()
+        self.name, self.grid, self.lora = SHORT_NAMES.get(name, name), grid, lora
+        self.model, self.family, normalisation = load_base(self.name)
+        self.width: int = self.model.config.hidden_size
+        self.patch: int = self.model.config.patch_size
+        for label, values in zip(("mean", "deviation"), normalisation, strict=True):
+            self.register_buffer(label, torch.tensor(values).view(3, 1, 1), persistent=False)
+        self.register_buffer("digest", self._digest())
+        self.model.requires_grad_(False)
+        if lora:
+            peft = require("peft", "pretrained", "LoRA")
+            peft.inject_adapter_in_model(peft.LoraConfig(target_modules=_projections(self.model), **LORA), self.model)
+        self.register_state_dict_post_hook(_leave_out_base_weights)
+        self.register_load_state_dict_pre_hook(_keep_base_weights)
+
+    def _digest(self) -> Tensor:
+        return weights_digest([*self.model.state_dict().values(), self.mean, self.deviation])
+
+    @property
+    def fingerprint(self) -> str:
+        """Identifies the pretrained weights and the grid: all that frozen features depend on besides the image."""
+        return f"{bytes(self.digest.tolist()).hex()[:16]}-{self.grid[0]}x{self.grid[1]}"
+
+    def train(self, mode: bool = True) -> "PretrainedBackbone":
+        """Only LoRA's dropout is ever active, so that the base network stays a fixed function."""
+        super().train(False)
+        for name, module in self.named_modules():
+            module.training = mode and "lora_dropout" in name
+        return self
+
+    def forward(self, images: Tensor) -> Tensor:
+        size = self.grid[0] * self.patch, self.grid[1] * self.patch
+        if images.shape[2:] != size:
+            images = functional.interpolate(images, size, mode="bicubic", antialias=True).clamp(0, 1)
+        options = {} if self.family.resizes_itself else {"interpolate_pos_encoding": True}
+        tokens = self.model(pixel_values=(images - self.mean) / self.deviation, **options).last_hidden_state
+        patches = functional.layer_norm(tokens[:, -self.grid[0] * self.grid[1] :], (self.width,))
+        # Frozen features are cached in half precision. Rounding them here too gives the same answer without the cache.
+        return (patches if self.lora else patches.half().float()).mT.unflatten(2, self.grid)
+
+
+def weights_digest(weights: list[Tensor]) -> Tensor:
+    digest = hashlib.sha256()
+    for weight in weights:
+        digest.update(weight.contiguous().numpy().data)
+    return torch.tensor(list(digest.digest()), dtype=torch.uint8)
+
+
+def _base_weights(backbone: PretrainedBackbone, prefix: str) -> dict[str, Tensor]:
+    return {f"{prefix}model.{name}": part for name, part in backbone.model.state_dict().items() if "lora_" not in name}
+
+
+def _leave_out_base_weights(backbone: PretrainedBackbone, state: dict[str, Tensor], prefix: str, _: Any) -> None:
+    for name in _base_weights(backbone, prefix):
+        del state[name]
+
+
+def _keep_base_weights(backbone: PretrainedBackbone, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
+    if state.get(f"{prefix}digest", backbone.digest).tolist() != backbone.digest.tolist():
+        raise CompogenError(f"The weights of {backbone.name} are not those that this run was trained on. Restore them.")
+    state.update(_base_weights(backbone, prefix))
+
+
+@contextmanager
+def _opening(name: str, families: dict[str, Family] = FAMILIES) -> Iterator[tuple[Any, Any, Family]]:
+    """The checkpoint's model class, config and family. Any failure to read it becomes a message."""
+    if not could_be_checkpoint(name):
+        raise CompogenError(
+            f"{name!r} is not a folder, a Hub name such as facebook/dinov2-small, or one of {', '.join(SHORT_NAMES)}."
+        )
+    with loading(name) as transformers:
+        stored = read_settings(name, "config.json")
+        if (model_type := stored.get("model_type")) not in families:
+            raise CompogenError(f"{name} has model_type {model_type!r}. The supported ones are {', '.join(families)}.")
+        family = families[model_type]
+        model_class = getattr(transformers, family.model_class)
+        yield model_class, architecture(model_class.config_class, stored.get("vision_config", stored)), family
+
+
+def patch_side(name: str) -> int:
+    """In pixels. It reads no weights."""
+    with _opening(SHORT_NAMES.get(name, name)) as (_, config, _):
+        return int(config.patch_size)
+
+
+def lora_images_at_once(name: str, patches: int) -> int:
+    """The largest power of two of images that a LoRA step on this base holds in 8 GB. It reads no weights."""
+    name = SHORT_NAMES.get(name, name)
+    with _opening(name) as (_, config, _):
+        fitting: int = MOST_LORA_ACTIVATIONS // (patches * config.hidden_size * config.num_hidden_layers)
+    return 1 << max(0, fitting.bit_length() - 1)
+
+
+def load_base(name: str, families: dict[str, Family] = FAMILIES) -> tuple[Any, Family, Normalisation]:
+    with _opening(name, families) as (model_class, config, family):
+        options = {"add_pooling_layer": False} if family.model_class in ("ViTModel", "IJepaModel") else {}
+        weights = read_weights(name, trusted=name in SHORT_NAMES.values() and not Path(name).is_dir())
+        return with_weights(name, model_class, config, weights, **options), family, _normalisation(name, family)
+
+
+def _normalisation(name: str, family: Family) -> Normalisation:
+    """Models of many makers share `ViTModel`, so there the checkpoint's own processor decides."""
+    if family.model_class != "ViTModel":
+        return family.normalisation
+    stored = read_settings(name, "preprocessor_config.json", optional=True)
+    return tuple(stored.get("image_mean", IMAGENET[0])), tuple(stored.get("image_std", IMAGENET[1]))
+
+
+def _projections(model: nn.Module) -> list[str]:
+    """Every attention layer's query, key and value projections, whose names differ between versions."""
+    names = [
+        name
+        for name, module in model.named_modules()
+        if isinstance(module, nn.Linear)
+        and name.rpartition(".")[2] in ("query", "key", "value", "q_proj", "k_proj", "v_proj")
+    ]
+    if not names:
+        raise CompogenError(f"LoRA found no attention projections in {type(model).__name__}. Use it frozen.")
+    return names

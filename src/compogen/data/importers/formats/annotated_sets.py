@@ -1,0 +1,101 @@
+"""What the layouts with annotation files share: which file belongs to which picture, and the data's own split."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+
+from compogen.data.importers.canvas import Canvas
+from compogen.data.importers.formats.folders import SPLIT_FOLDER
+from compogen.data.importers.listing import SPLIT_WORDS, Listing, Marked, counting, say_left_out
+from compogen.data.io.tables import label_key
+from compogen.data.io.text_files import MOST_JSON_BYTES, read_text
+from compogen.support.errors import CompogenError, counted
+from compogen.support.progress import say
+
+FILES_TRIED = 16
+# Names of folders that say what kind of file they hold, and nothing about which picture it belongs to.
+KIND_FOLDER = re.compile(r"(?:jpeg)?(?:images?|imgs?)|jpe?gs?|ann(?:otation)?s?|labels?|xmls?|jsons?|segmentation\w+")
+
+
+def some(files: Sequence[Path]) -> Sequence[Path]:
+    """A few at even steps, which is enough to know a layout by."""
+    return files[:: max(1, len(files) // FILES_TRIED)]
+
+
+def mentions(file: Path, *patterns: str) -> bool:
+    try:
+        text = read_text(file, "text", MOST_JSON_BYTES)
+    except CompogenError:
+        return False
+    return all(re.search(pattern, text) for pattern in patterns)
+
+
+def paired(root: Path, pictures: Sequence[Path], files: Sequence[Path]) -> dict[Path, Path]:
+    """For each picture, the file of its name that lies beside it, or at its place in a folder of annotations."""
+
+    def place(file: Path) -> tuple[str, ...]:
+        folders = map(label_key, file.relative_to(root).parts[:-1])
+        return *(name for name in folders if not KIND_FOLDER.fullmatch(name)), label_key(file.stem)
+
+    by_place = {place(file): file for file in files}
+    if pairs := {picture: by_place[key] for picture in pictures if (key := place(picture)) in by_place}:
+        return pairs
+    # The folders have names of the user's own, so only the files' names are left, where they are unique.
+    uses, by_stem = Counter(file.stem for file in (*pictures, *files)), {file.stem: file for file in files}
+    return {picture: by_stem[stem] for picture in pictures if uses[stem := picture.stem] == 2 and stem in by_stem}
+
+
+def say_unpaired(pictures: Iterable[Path], files: Iterable[Path], pairs: Mapping[Path, Path], kind: str) -> None:
+    reason = f"with no {kind} (--format folders imports every picture, without annotations)"
+    say_left_out([picture for picture in pictures if picture not in pairs], reason)
+    say_strays(files, pairs.values(), kind)
+
+
+def say_strays(files: Iterable[Path], used: Iterable[Path], kind: str) -> None:
+    if strays := sorted(set(files).difference(used)):
+        say(f"Left out {counted(len(strays), kind)} with no picture, such as {strays[0]}.")
+
+
+def folder_split(root: Path, file: Path) -> str | None:
+    """The split that a folder between the two names. CVAT calls its folders `obj_train_data`."""
+    folders = (name.lower().removeprefix("obj_") for name in file.relative_to(root).parts[:-1])
+    named = {SPLIT_WORDS[match[1]] for name in folders if (match := SPLIT_FOLDER.fullmatch(name))}
+    return next((split for split in ("test", "val", "train") if split in named), None)
+
+
+def own_split(given: Mapping[Path, str | None]) -> tuple[list[Path], list[str] | None]:
+    """The pictures to import, and the split of each. Such sets seldom publish a test split, and are scored on val."""
+    named = set(given.values())
+    if not named & {"val", "test"}:
+        return list(given), None
+    if not named & {"train", None}:
+        say("Warning: the data has no train split, so most of its val or test pictures go to train.")
+        return list(given), None
+    if "train" in named:
+        say_left_out([file for file, split in given.items() if split is None], "that no split names")
+    kept = {file: split or "train" for file, split in given.items() if split or "train" not in named}
+    counts = ", ".join(f"{count:,} {split}" for split, count in Counter(kept.values()).items())
+    say(f"Its own split is kept: {counts}." + " With no annotated test, val is the test." * ("test" not in named))
+    return list(kept), [split if split == "train" or "test" in named else "test" for split in kept.values()]
+
+
+def annotated_listing(
+    root: Path, given: Mapping[Path, str | None], annotate: Callable[[Path, Canvas], Marked]
+) -> Listing:
+    """`given` has the split that the data gives each picture, if any."""
+    if not given:
+        raise CompogenError(
+            f"No picture in {root} has an annotation file of its name. Import the folder that holds both, "
+            "or add --format folders for the pictures alone."
+        )
+    images, splits = own_split(given)
+    return Listing(
+        root,
+        images,
+        counting(images),
+        annotate=lambda row, canvas: annotate(images[row], canvas),
+        splits=splits,
+        split_by="lists",
+        keep_photos=True,
+    )

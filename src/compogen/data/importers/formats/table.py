@@ -1,0 +1,29 @@
+"""Reads images that `labels.csv`, or a table like it, lists."""
+
+from compogen.data.importers.formats import yolo
+from compogen.data.importers.label_table import find_table, listing_of, say_unlisted
+from compogen.data.importers.listing import Listing
+from compogen.data.importers.request import Request
+from compogen.data.io.finding import say_unread_annotations
+from compogen.data.io.tables import has_columns, read_table
+
+KIND = "images"
+
+
+def claims(request: Request) -> bool:
+    table = find_table(request.path)
+    if table is not None and table != request.path and table.suffix.lower() == ".txt":
+        return has_columns(table, ["filename"]) or not yolo.claims(request)  # it may be YOLO's list of classes
+    return table is not None
+
+
+def read(request: Request) -> Listing:
+    path, columns = request.path, request.columns
+    expected = ["filename", *(columns.objects or ["object1"]), columns.background or "background"]
+    table = read_table(find_table(path) or path, expected)
+    listing = listing_of(table, columns)
+    masks = table.files("mask") if listing.annotate else []
+    say_unlisted(table, listing.images, masks)
+    if listing.annotate is None:
+        say_unread_annotations(path, listing.images)
+    return listing

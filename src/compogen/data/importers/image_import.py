@@ -1,0 +1,183 @@
+"""Stores the still images that a reader has listed."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from functools import partial, reduce
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from compogen.data.importers.canvas import Canvas
+from compogen.data.importers.census import Census
+from compogen.data.importers.listing import Listing, Marked
+from compogen.data.importers.request import Request
+from compogen.data.importers.unreadable import UnreadableError, refusal, without_unreadable
+from compogen.data.io.grey_levels import GreyLevels
+from compogen.data.io.images import (
+    grey_levels,
+    longer_side,
+    natural_key,
+    open_image,
+    prepare_image,
+    read_header,
+    to_rgb,
+)
+from compogen.data.splits.assigning import Split, complete_split, ready_split
+from compogen.data.store.annotations import Size
+from compogen.data.store.dataset import SPLITS
+from compogen.data.store.flattening import frame_masks
+from compogen.data.store.photos import LONGEST_SIDE, encode_photo, stored_size
+from compogen.data.store.writer import create_dataset
+from compogen.support.errors import CompogenError, counted
+from compogen.support.progress import progress, say
+
+RESOLUTIONS = range(8, 1025)
+LARGEST_KEPT_SIDE = 224
+FITTED_SIDE = 64
+SMALLEST_PHOTO_SIDE = 100  # of the median image's longer side
+
+
+def check_resolution(resolution: int | None, allowed: range = RESOLUTIONS) -> None:
+    if resolution is not None and resolution not in allowed:
+        raise CompogenError(f"--resolution must be from {allowed[0]} to {allowed[-1]}, not {resolution}.")
+
+
+def store_listing(listing: Listing, request: Request) -> None:
+    if request.skip_unreadable:
+        listing = without_unreadable(listing, partial(_read, listing, request))
+    try:
+        _store(listing, request)
+    except UnreadableError:
+        raise refusal(listing, partial(_read, listing, request)) from None
+
+
+def _store(listing: Listing, request: Request) -> None:
+    split = _split(listing, request.seed)
+    size, keep_photos = _sizes(listing, request.resolution)
+    levels, census = _shared_levels(listing), Census()
+    provenance = {"source": "import"} | request.provenance(listing.provenance)
+    remarks: dict[str, list[Path]] = defaultdict(list)
+    with (
+        create_dataset(request.out, provenance) as writer,
+        progress("Importing images", len(listing.images)) as advance,
+    ):
+        rows = _of_each(listing, lambda row: _read(listing, request, row, keep_photos, levels))
+        for image, canvas, marked in rows:
+            writer.add_image(prepare_image(image, size), *frame_masks(marked, image, size))
+            if keep_photos:
+                original = None if canvas.file in listing.embedded else canvas.file
+                writer.add_photo(encode_photo(image, original), canvas.size, marked.annotation if marked else None)
+            if marked:
+                census.add(marked.annotation)
+            own = _photo_remarks(image) if keep_photos else _frame_remarks(image, size)
+            for remark in dict.fromkeys([*canvas.remarks, *(f"{{images}} {one}, such as {{file}}." for one in own)]):
+                remarks[remark].append(canvas.file)
+            advance(1)
+        if not keep_photos and not census.has_void:
+            writer.discard("ignored")  # so that such data stays in format 1
+        if listing.labels is not None:
+            writer.set_labels(listing.labels)
+        elif census.classes:
+            writer.properties["annotated_classes"] = sorted(census.classes, key=natural_key)
+        writer.properties |= listing.properties | ({"grey_levels": list(levels)} if levels else {})
+        if census.boxes and not census.outlines:
+            writer.discard("masks")
+            writer.properties.pop("protocol", None)  # boxes are scored on the whole picture
+        writer.set_splits(split.parts, split.rule)
+        writer.set_sources([_source(file, listing.root) for file in listing.images])
+    for remark, files in remarks.items():
+        say(remark.format(images=counted(len(files), "image"), file=files[0]))
+    if listing.annotate:
+        say(str(census))
+
+
+def _read(
+    listing: Listing, request: Request, row: int, keep_photos: bool = True, levels: GreyLevels | None = None
+) -> tuple[Image.Image, Canvas, Marked | None]:
+    content = listing.content(row)
+    image = to_rgb(open_image(content), levels)
+    upright = image.height, image.width
+    size = stored_size(image) if keep_photos else upright
+    orientation = read_header(content).orientation if listing.annotate else 1  # it decodes a PNG once more
+    canvas = Canvas(listing.images[row], upright, size, orientation, request.drawn_on)
+    return image, canvas, listing.annotate(row, canvas) if listing.annotate else None
+
+
+def _shared_levels(listing: Listing) -> GreyLevels | None:
+    """One scale for all deep grey images, so that they stay comparable."""
+    if not (found := list(filter(None, _of_each(listing, lambda row: grey_levels(listing.content(row)))))):
+        return None
+    levels = reduce(GreyLevels.joined, found)
+    say(
+        f"{counted(len(found), 'image has', 'images have')} more than 8 bits of grey. "
+        f"One scale serves them all: {levels.black:.10g} is black, and {levels.white:.10g} is white."
+    )
+    return levels
+
+
+def _split(listing: Listing, seed: int) -> Split:
+    if listing.splits is None:
+        return ready_split(listing.labels, len(listing.images), seed)
+    given = {name: np.flatnonzero(np.array(listing.splits) == name) for name in (*SPLITS, "test")}
+    return complete_split(listing.labels, given, listing.where, seed, listing.split_by)
+
+
+def _sizes(listing: Listing, resolution: int | None) -> tuple[Size, bool]:
+    """The size of the frames, and whether the photographs are kept beside them."""
+    side, keep_photos = resolution or FITTED_SIDE, listing.keep_photos
+    if not keep_photos and resolution is None:
+        own = _shared_size(listing)
+        if not isinstance(own, str):
+            return own, False
+        if keep_photos is None:
+            sides = _of_each(listing, lambda row: longer_side(listing.content(row)))
+            keep_photos = median(sides) >= SMALLEST_PHOTO_SIDE
+        if not keep_photos:
+            say(f"The images {own}, so they are fitted to {side} x {side}. --resolution sets that.")
+    if keep_photos:
+        say(f"The photographs are kept in their own shape. Small models use copies of {side} x {side}.")
+    return (side, side), bool(keep_photos)
+
+
+def _shared_size(listing: Listing) -> Size | str:
+    """The images' own size if they share a small one, and otherwise why not."""
+    sizes = set()
+    for width, height in _of_each(listing, lambda row: open_image(listing.content(row)).size):
+        sizes.add((height, width))
+        if len(sizes) > 1:
+            return "differ in size"
+        if max(height, width) > LARGEST_KEPT_SIDE:
+            return f"are larger than {LARGEST_KEPT_SIDE} pixels"
+    return sizes.pop()
+
+
+def _of_each(listing: Listing, read: Callable[[int], Any]) -> Iterator[Any]:
+    try:
+        yield from map(read, range(len(listing.images)))
+    except CompogenError as error:
+        raise UnreadableError(error) from error
+
+
+def _photo_remarks(image: Image.Image) -> list[str]:
+    cases = {
+        f"had to be scaled to a longer side of {LONGEST_SIDE} pixels": max(image.size) > LONGEST_SIDE,
+        f"may be too small or narrow to show objects, with a side under {FITTED_SIDE} pixels": (
+            min(stored_size(image)) < FITTED_SIDE
+        ),
+        "turned out blank, with one colour": image.getcolors(1) is not None,
+    }
+    return [remark for remark, holds in cases.items() if holds]
+
+
+def _frame_remarks(image: Image.Image, size: Size) -> list[str]:
+    height, width = size
+    is_padded = abs(image.width * height - image.height * width) > max(image.size) / 2
+    return [f"of another shape than {width} x {height} had to be padded with grey"] * is_padded
+
+
+def _source(file: Path, root: Path) -> str:
+    inside = file.absolute().is_relative_to(root.absolute())
+    return (file.absolute().relative_to(root.absolute()) if inside else file).as_posix()

@@ -1,0 +1,89 @@
+"""What a reader finds: the images to import, with whatever is known about them."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from compogen.data.importers.canvas import Canvas
+from compogen.data.importers.spellings import first_few, number_names
+from compogen.data.splits.split_checks import Where
+from compogen.data.store.annotations import Annotation
+from compogen.data.store.dataset import ABSENT, Labels
+from compogen.support.errors import counted
+from compogen.support.progress import say
+
+SPLIT_WORDS = {
+    "train": "train",
+    "training": "train",
+    "val": "val",
+    "valid": "val",
+    "validation": "val",
+    "test": "test",
+    "testing": "test",
+}
+
+
+@dataclass(frozen=True)
+class Marked:
+    annotation: Annotation
+    numbers: Sequence[int] | None = None  # each instance's value in `Dataset.masks`, if not 1, 2, ...
+
+
+Annotate = Callable[[int, Canvas], Marked]  # from a row
+
+
+@dataclass(frozen=True)
+class Listing:
+    root: Path  # where the names in `sources.json` start
+    images: list[Path]
+    where: Where
+    labels: Labels | None = None
+    annotate: Annotate | None = None
+    splits: Sequence[str] | None = None  # for each image: train, val, id, ood or test
+    split_by: str = "table"  # what gave them
+    keep_photos: bool | None = None  # None leaves it to the images' size
+    properties: dict[str, Any] = field(default_factory=dict)
+    provenance: dict[str, Any] = field(default_factory=dict)  # beyond what every import records
+    embedded: Mapping[Path, Callable[[], BinaryIO]] = field(default_factory=dict)  # for pictures inside other files
+
+    def content(self, row: int) -> Path | BinaryIO:
+        file = self.images[row]
+        return self.embedded[file]() if file in self.embedded else file
+
+    def only(self, rows: list[int]) -> "Listing":
+        labels, annotate, splits = self.labels, self.annotate, self.splits
+        arrays = {name: getattr(labels, name)[rows] for name in ("objects", "textures", "background") if labels}
+        return replace(
+            self,
+            images=[self.images[row] for row in rows],
+            where=lambda row: self.where(rows[row]),
+            labels=labels and replace(labels, **arrays),
+            annotate=None if annotate is None else lambda row, canvas: annotate(rows[row], canvas),
+            splits=splits and [splits[row] for row in rows],
+        )
+
+
+def counting(images: Sequence[Path]) -> Where:
+    return lambda row: f"Image {row + 1} of {len(images)}"
+
+
+def say_left_out(files: Sequence[object], reason: str) -> None:
+    if files:
+        say(f"Left out {counted(len(files), 'image')} {reason}, such as {files[0]}.")
+
+
+def one_object_labels(origin: Path, classes: Sequence[str], backgrounds: Sequence[str] | None = None) -> Labels:
+    """Labels for images that each show one object."""
+    things, thing_names = number_names(origin, "object", classes)
+    behind, behind_names = number_names(origin, "background", backgrounds or [""] * len(classes))
+    if lone := [repr(thing_names[thing]) for thing, count in Counter(things).items() if count == 1]:
+        say(
+            f"Warning: {counted(len(lone), 'class has', 'classes have')} one image, which cannot be both learned from "
+            f"and scored: {first_few(lone)}."
+        )
+    objects = np.array(things)[:, None]
+    return Labels(objects, np.full_like(objects, ABSENT), np.array(behind), tuple(thing_names), (), tuple(behind_names))

@@ -1,0 +1,1 @@
+"""Reads and writes images, masks, tables and text as people save them."""

@@ -1,0 +1,27 @@
+"""Turns a picture's annotation into the mask of its frame, where a pixel has one object and the picture is padded."""
+
+import numpy as np
+from PIL import Image
+
+from compogen.data.importers.listing import Marked
+from compogen.data.io.images import fitted_place
+from compogen.data.io.masks import MOST_OBJECTS
+from compogen.data.store.annotations import Size, resized
+
+
+def frame_masks(marked: Marked | None, image: Image.Image, size: Size) -> tuple[np.ndarray | None, np.ndarray]:
+    """The mask, as uint8 [H, W], and the pixels to ignore. Where instances overlap, the smaller is in front."""
+    rows, columns = fitted_place((image.height, image.width), size)
+    ignored = np.ones(size, dtype=bool)
+    ignored[rows, columns] = False
+    if marked is None:
+        return None, ignored
+    annotation, inner = marked.annotation.outlined(), (rows.stop - rows.start, columns.stop - columns.start)
+    instances = resized(annotation.instances, inner)
+    numbers = marked.numbers or range(1, len(instances) + 1)
+    mask = np.zeros(size, dtype=np.int64)
+    for index in np.argsort(-instances.sum(axis=(1, 2)), kind="stable"):
+        mask[rows, columns][instances[index]] = numbers[index]
+    ignored[rows, columns] = resized(annotation.void | annotation.crowd, inner)
+    ignored |= mask > MOST_OBJECTS
+    return np.where(ignored, 0, mask).astype(np.uint8), ignored

@@ -1,0 +1,36 @@
+"""Chooses among a dataset's episodes."""
+
+import numpy as np
+
+from compogen.data.store.dataset import SPLITS, Dataset
+from compogen.support.errors import CompogenError, unknown_name
+
+MOST_VALIDATED = 500
+
+
+def sample(indices: np.ndarray, most: int) -> np.ndarray:
+    """All of them, or the same random `most` every time."""
+    return indices if len(indices) <= most else np.sort(np.random.default_rng(0).permutation(indices)[:most])
+
+
+def frames_of(dataset: Dataset, episodes: np.ndarray) -> np.ndarray:
+    """The indices of their frames, which for still images are the same."""
+    lengths = np.diff(dataset.offsets)[episodes]
+    return np.repeat(dataset.offsets[episodes] - (lengths.cumsum() - lengths), lengths) + np.arange(lengths.sum())
+
+
+def split_frames(dataset: Dataset, split: str) -> np.ndarray:
+    return frames_of(dataset, np.sort(dataset.splits[split]) if dataset.is_video else dataset.splits[split])
+
+
+def validation_frames(dataset: Dataset) -> np.ndarray:
+    return sample(split_frames(dataset, "val" if len(dataset.splits["val"]) else "train"), MOST_VALIDATED)
+
+
+def chosen_episodes(dataset: Dataset, split: str | None) -> np.ndarray:
+    if split is not None and split not in SPLITS:
+        raise unknown_name("split", split, SPLITS)
+    episodes = np.arange(len(dataset)) if split is None else dataset.splits[split]
+    if not len(episodes):
+        raise CompogenError(f"The split {split!r} of {dataset.path} is empty. Choose another.")
+    return episodes
