@@ -85,7 +85,7 @@ def blank_figures(monkeypatch):
 
 @pytest.fixture
 def no_report(monkeypatch):
-    """Runs get their results and exhibits, but no page."""
+    """Runs get their results and report content, but no page."""
     monkeypatch.setattr("compogen.pipeline.api.write_report", lambda run: None)
 
 

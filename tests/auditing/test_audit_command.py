@@ -8,10 +8,10 @@ import torch
 from safetensors.torch import save_file
 
 import compogen
-from compogen.auditing.encoders.opening import open_encoder
+from compogen.auditing.encoders.adapters import open_encoder
 from compogen.cli.main import main
 from compogen.data.store.writer import create_dataset
-from compogen.runs.audit_config import AuditConfig
+from compogen.runs.encoder_record import AuditConfig
 
 QUICK = ["--steps", "3", "--grid", "2", "--test-images", "60", "--pairs", "12"]
 MODULE = """

@@ -9,12 +9,11 @@ from torch import nn
 
 import compogen
 from compogen.auditing.encoders.adapters import Called
-from compogen.auditing.encoders.failures import worst_combinations
-from compogen.auditing.encoders.fitting import HEADS, Examples, fit_namer, task_of
-from compogen.auditing.encoders.shapes import as_tokens, detect_kind
+from compogen.auditing.encoders.auditor import as_tokens, detect_kind, worst_combinations
+from compogen.auditing.encoders.heads import HEADS, LabelledFeatures, fit_namer, task_of
 from compogen.data import Dataset, coverage
 from compogen.data.store.dataset import write_splits
-from compogen.runs.audit_config import AuditConfig
+from compogen.runs.encoder_record import AuditConfig
 
 CPU = torch.device("cpu")
 
@@ -89,7 +88,9 @@ def test_scored_images_do_not_reach_the_fit(data, tmp_path):
 def test_a_freer_head_is_chosen_only_where_the_simplest_fails(data, scrambled, head):
     labels, signs = data.labels, 1 - 2.0 * scrambled * torch.randint(2, (len(data), 1, 1))
     codes = signs * flat(torch.tensor(np.array(data.frames)).permute(0, 3, 1, 2) / 255)[:, None]
-    train, val = (Examples(codes[i], labels.objects[i], labels.background[i]) for i in np.split(np.arange(1200), [900]))
+    train, val = (
+        LabelledFeatures(codes[i], labels.objects[i], labels.background[i]) for i in np.split(np.arange(1200), [900])
+    )
     _, fit = fit_namer(train, val, task_of(labels), "flat", AuditConfig(steps=250), CPU)
     assert fit.head == head and fit.validation["mlp"] > 0.95
 
@@ -97,8 +98,8 @@ def test_a_freer_head_is_chosen_only_where_the_simplest_fails(data, scrambled, h
 def test_the_transformer_head_learns_seen_combinations(data, monkeypatch):
     monkeypatch.setitem(HEADS, "patches", ("transformer",))
     codes, labels = slots(torch.tensor(np.array(data.frames)).permute(0, 3, 1, 2) / 255), data.labels
-    train = Examples(codes[:900], labels.objects[:900], labels.background[:900])
-    val = Examples(codes[900:], labels.objects[900:], labels.background[900:])
+    train = LabelledFeatures(codes[:900], labels.objects[:900], labels.background[:900])
+    val = LabelledFeatures(codes[900:], labels.objects[900:], labels.background[900:])
     _, fit = fit_namer(train, val, task_of(labels), "patches", AuditConfig(steps=100), CPU)
     assert fit.validation["transformer"] > 0.95
 

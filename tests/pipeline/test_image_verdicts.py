@@ -14,7 +14,7 @@ from compogen.metrics.accuracy import tally
 from compogen.metrics.blocks import fixed_blocks
 from compogen.pipeline.frames.regions import background_first, fixed_masks, mask_scores
 from compogen.pipeline.measures import Measured, group_metrics, majority, pooled
-from compogen.runs.exhibits import Exhibits
+from compogen.runs.report_content import ReportContent
 
 SPLITS = {"train": range(12), "val": range(12, 16), "id": range(16, 22), "ood": [22, 23]}
 
@@ -76,7 +76,9 @@ def test_a_run_on_data_with_its_own_test_split(birds, tiny, tmp_path):
         assert (both["value"], both["n"]) == (pytest.approx((6 * seen["value"] + 2 * unseen["value"]) / 8), 8)
     assert found["replay", "test", "accuracy/group/landbird on water"]["n"] == 1
     assert {row["metric"] for row in rows if row.get("protocol") == "whole"} == {"mbo", "miou", "corloc"}
-    assert any("for `disc`" in warning or "for `blocks`" in warning for warning in Exhibits.read(tmp_path).warnings)
+    assert any(
+        "for `disc`" in warning or "for `blocks`" in warning for warning in ReportContent.read(tmp_path).warnings
+    )
 
 
 def test_masks_are_scored_without_their_padding(tmp_path):
@@ -108,7 +110,7 @@ def test_a_run_without_labels_or_masks_is_warned_of_its_masks_first(tiny, tmp_pa
             writer.add_image(frame)
         writer.set_splits(SPLITS, {})
     compogen.learn(tmp_path / "data", tmp_path / "run", preset="layered", steps=2, settings=tiny)
-    assert Exhibits.read(tmp_path / "run").warnings[0].startswith("The masks")
+    assert ReportContent.read(tmp_path / "run").warnings[0].startswith("The masks")
 
 
 @pytest.mark.parametrize("preset", ["layered", "supervised", "unstructured"])

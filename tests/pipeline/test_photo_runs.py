@@ -14,7 +14,7 @@ from compogen.data.io.yaml_files import read_yaml
 from compogen.families.photo.backbone import Backbone
 from compogen.metrics import mbo
 from compogen.pipeline.pictures.scoring import outcome
-from compogen.runs.exhibits import Exhibits
+from compogen.runs.report_content import ReportContent
 
 STAGES = ["encoder", "search", "replay", "replay+search"]
 
@@ -178,7 +178,7 @@ def test_a_run_that_found_nothing_says_so_first(small_photo, tmp_path, capsys):
     flags = [f"--{name}={value}" for name, value in small_photo.items()]
     main(["learn", str(tmp_path / "data"), "--out", str(tmp_path / "run"), *flags])
     assert capsys.readouterr().out.startswith("Warning: The masks find nothing")
-    assert "Replay changed nothing" in Exhibits.read(tmp_path / "run").notes[0]
+    assert "Replay changed nothing" in ReportContent.read(tmp_path / "run").notes[0]
 
 
 @pytest.mark.usefixtures("blank_figures")
@@ -212,7 +212,7 @@ def test_a_few_test_pictures_are_enough_for_the_warning(small_photo, tmp_path):
         )
     data = import_dataset(tmp_path / "in", tmp_path / "data", kind="images")
     compogen.learn(data, tmp_path / "run", settings=small_photo | {"backbone": Path(small_photo["backbone"])})
-    assert Exhibits.read(tmp_path / "run").warnings[0].startswith("The masks find nothing")
+    assert ReportContent.read(tmp_path / "run").warnings[0].startswith("The masks find nothing")
 
 
 def test_a_readout_of_other_classes_is_refused(run, tmp_path):

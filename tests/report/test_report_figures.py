@@ -1,6 +1,6 @@
 from compogen.report import figures, page, video
 from compogen.report.tables import results_table
-from compogen.runs.exhibits import Grid
+from compogen.runs.report_content import Grid
 
 SCORES = {"id": {"cwm": 0.9, "no-dynamics": 0.2, "untrained": 0.1}, "ood": {"cwm": 0.5, "no-dynamics": 0.3}}
 ROWS = [

@@ -25,8 +25,7 @@ from compogen.metrics.ranking import Ranking
 from compogen.metrics.separability import Separability
 from compogen.metrics.similarity import Similarity
 from compogen.pipeline.alignment import Alignment
-from compogen.runs.audit_config import AuditConfig
-from compogen.runs.audit_record import Audit, Failure, Score
+from compogen.runs.encoder_record import Audit, AuditConfig, Failure, Score
 from compogen.studies.api import StudyOutcome
 from compogen.studies.spec import DataSpec, FigureSpec, ModelSpec, StudySpec, built_in
 from compogen.tracking.clips import Tracks

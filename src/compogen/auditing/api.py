@@ -7,15 +7,14 @@ from typing import Any, Literal, get_args
 from torch import nn
 
 from compogen.auditing.classifiers.api import audit_classifier
+from compogen.auditing.encoders.adapters import Encoder, name_of, open_encoder
 from compogen.auditing.encoders.auditor import Auditor
-from compogen.auditing.encoders.opening import Encoder, name_of, open_encoder
 from compogen.auditing.models.classes import ClassMapping
 from compogen.auditing.models.opening import is_classifier
 from compogen.data.store.dataset import Dataset, as_dataset
-from compogen.report.audit_page import read_audits, write_audit_report
-from compogen.runs.audit_config import AuditConfig
-from compogen.runs.audit_record import Audit, audit_file
+from compogen.report.encoder_report import read_audits, write_audit_report
 from compogen.runs.classifier_config import ContextConfig
+from compogen.runs.encoder_record import Audit, AuditConfig, audit_file
 from compogen.runs.folder import Run, refuse_foreign, start_run
 from compogen.runs.settings import override
 from compogen.support.arguments import plain_arguments

@@ -58,9 +58,9 @@ def audit(
         backbone: The DINOv2 that finds the objects, as a Hub name or a folder.
         max_gap: Exit with status 3 if the accuracy lost to context is above this share, such as 0.1, or unmeasured.
     """
-    from compogen.report.audit_tables import audit_text
-    from compogen.report.classifier_tables import findings_text
-    from compogen.runs.audit_record import Audit
+    from compogen.report.classifier_report import findings_text
+    from compogen.report.encoder_report import audit_text
+    from compogen.runs.encoder_record import Audit
 
     if max_gap is not None and not 0 <= max_gap < 1:
         raise compogen.CompogenError(f"--max-gap is a share from 0 to 1, such as 0.1 for 10 points, and not {max_gap}.")
@@ -120,7 +120,7 @@ def repair(
         seed: Seeds the replayed scenes.
         device: auto, cpu, cuda or mps.
     """
-    from compogen.report.classifier_tables import findings_text
+    from compogen.report.classifier_report import findings_text
 
     settings = _given(train_images=train_images, val_images=val_images, test_images=test_images, scenes=scenes)
     settings |= _given(masks=masks, lora=lora, steps=steps, size=size, normalisation=normalisation, backbone=backbone)

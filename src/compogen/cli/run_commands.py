@@ -19,14 +19,14 @@ def _settings(config: Path | None, flags: dict[str, str] | None) -> dict[str, An
 def _print_results(run: Path, rows: list[dict[str, Any]]) -> None:
     from compogen.report.tables import HEADLINE, as_text, box_metrics, results_table
     from compogen.report.video import headline_metrics
-    from compogen.runs.exhibits import Exhibits
+    from compogen.runs.report_content import ReportContent
 
-    exhibits = Exhibits.read(run)
-    for warning in exhibits.warnings:
+    content = ReportContent.read(run)
+    for warning in content.warnings:
         print(f"Warning: {warning}", end="\n\n")
     if rows:
         print(as_text(results_table(rows, HEADLINE + box_metrics(rows) + headline_metrics(rows))), end="\n\n")
-    print(*exhibits.notes, f"Report: {run / 'report.html'}", sep="\n")
+    print(*content.notes, f"Report: {run / 'report.html'}", sep="\n")
 
 
 def demo(

@@ -13,8 +13,8 @@ from compogen.pipeline.alignment import Alignment, align_models
 from compogen.pipeline.configuring import configure
 from compogen.pipeline.exporting import export_arrays
 from compogen.pipeline.opening import Job, ModelRun, held, started
-from compogen.report.audit_page import write_audit_report
-from compogen.report.classifier_page import RECORDS, write_classifier_report
+from compogen.report.classifier_report import RECORDS, write_classifier_report
+from compogen.report.encoder_report import write_audit_report
 from compogen.report.page import write_report
 from compogen.runs.folder import DEMO_DATA, Run, refuse_foreign
 from compogen.runs.stages import Row, Stage

@@ -10,7 +10,7 @@ from compogen.data.store.sampling import sample
 from compogen.families.interface import Fields
 from compogen.metrics.accuracy import Tally, accuracies, accuracy_parts, tally
 from compogen.metrics.overlap import BOX_SCORES, SCORES
-from compogen.runs.exhibits import Gallery, Heatmap
+from compogen.runs.report_content import Gallery, Heatmap
 from compogen.runs.stages import Row
 
 Figures = dict[str, tuple[float, int]]  # by metric: its value, and the number of items behind it

@@ -11,8 +11,8 @@ from compogen.pipeline.frames.evaluation import evaluate_frames
 from compogen.pipeline.measures import Findings
 from compogen.pipeline.opening import Job, ModelRun, started
 from compogen.pipeline.pictures.evaluation import evaluate_pictures
-from compogen.runs.exhibits import Exhibits, Grid
 from compogen.runs.folder import BASELINE
+from compogen.runs.report_content import Grid, ReportContent
 from compogen.runs.stages import Row, Stage
 from compogen.support.errors import CompogenError
 from compogen.support.processes import by_first
@@ -58,9 +58,9 @@ def score(job: Job, variant: Variant) -> list[Row]:
     if variant not in job.run.family.variants:
         say(f"The preset {job.run.config.preset} has no {variant} search, so its usual methods are scored.")
     found, grid = SCORERS[job.run.family.sees](job, variant == "published"), coverage(job.dataset)
-    shown = {name: value for name, value in vars(found).items() if name in Exhibits.model_fields}
+    shown = {name: value for name, value in vars(found).items() if name in ReportContent.model_fields}
     sizes = {split: len(indices) for split, indices in job.dataset.splits.items()}
-    exhibits = Exhibits(sizes=sizes, coverage=Grid.of(grid) if grid else None, **shown)
-    by_first(exhibits.write, job.run.path)
+    content = ReportContent(sizes=sizes, coverage=Grid.of(grid) if grid else None, **shown)
+    by_first(content.write, job.run.path)
     by_first(job.run.write_results, found.rows)
     return found.rows

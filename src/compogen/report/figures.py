@@ -15,7 +15,7 @@ from matplotlib.ticker import MaxNLocator
 
 from compogen.report.colours import NEITHER, SEEN, UNSEEN
 from compogen.report.tables import Row, method_label
-from compogen.runs.exhibits import Gallery, Grid
+from compogen.runs.report_content import Gallery, Grid
 
 SPLIT_TITLES = {"id": "seen combinations (ID)", "ood": "unseen combinations (OOD)", "test": "test"}
 LONGEST_LABEL = 18

@@ -13,8 +13,8 @@ from PIL import Image
 
 from compogen.report import figures, video
 from compogen.report.tables import box_metrics, results_table
-from compogen.runs.exhibits import Exhibits
 from compogen.runs.folder import BASELINE, Run
+from compogen.runs.report_content import ReportContent
 from compogen.runs.stages import Row
 from compogen.support.files import write_atomically
 
@@ -74,7 +74,7 @@ def write_page(path: Path, template: str, package: str = "compogen.report", /, *
     return path
 
 
-def _video_panels(rows: list[Row], exhibits: Exhibits) -> list[Panel]:
+def _video_panels(rows: list[Row], content: ReportContent) -> list[Panel]:
     panels = []
     if any(row["metric"] == "position-error/1" for row in rows):
         text = "The mean distance from an object's forecast centre to that of its track, from every held-out frame."
@@ -89,16 +89,16 @@ def _video_panels(rows: list[Row], exhibits: Exhibits) -> list[Panel]:
     if any(row["metric"] == "separability" for row in rows):
         text = "One object changes between two frames. A linear probe reads which from the change in the code."
         panels.append(panel("Object separability", text, video.separability_figure(rows)))
-    if exhibits.heatmaps:
+    if content.heatmaps:
         text = "Each row and column is one change in the code. A bright block is a group whose changes are coded alike."
-        panels.append(panel("Similarity of transitions", text, video.similarity_figure(exhibits.heatmaps)))
-    if exhibits.film:
-        panels.append(Panel(exhibits.film.title, exhibits.film.text, video.animation(exhibits.film), "gif"))
+        panels.append(panel("Similarity of transitions", text, video.similarity_figure(content.heatmaps)))
+    if content.film:
+        panels.append(Panel(content.film.title, content.film.text, video.animation(content.film), "gif"))
     return panels
 
 
-def _panels(run: Run, rows: list[Row], exhibits: Exhibits) -> list[Panel]:
-    panels = _video_panels(rows, exhibits)
+def _panels(run: Run, rows: list[Row], content: ReportContent) -> list[Panel]:
+    panels = _video_panels(rows, content)
     if any(row["metric"] == "accuracy" for row in rows):
         named = "Objects and backgrounds" if any(row["metric"] == "accuracy/background" for row in rows) else "Objects"
         text = f"{named} named correctly, over the true ones plus any extra objects predicted."
@@ -117,11 +117,11 @@ def _panels(run: Run, rows: list[Row], exhibits: Exhibits) -> list[Panel]:
     for metric in box_metrics(rows):
         title, text = BOX_PANELS[metric]
         panels.append(panel(f"{title} by method", text, figures.score_figure(rows, metric, title)))
-    if exhibits.coverage:
+    if content.coverage:
         text = "Training shows every single value, and only some of their combinations."
-        panels.append(panel("Coverage", text, figures.coverage_figure(exhibits.coverage)))
-    galleries = [panel(gallery.title, gallery.text, figures.gallery_figure(gallery)) for gallery in exhibits.galleries]
-    panels = panels + galleries if exhibits.film else galleries + panels
+        panels.append(panel("Coverage", text, figures.coverage_figure(content.coverage)))
+    galleries = [panel(gallery.title, gallery.text, figures.gallery_figure(gallery)) for gallery in content.galleries]
+    panels = panels + galleries if content.film else galleries + panels
     baseline = Run(run.path / BASELINE).log() if (run.path / BASELINE / "config.yaml").exists() else []
     if log := run.log() + [line | {"stage": "supervised"} for line in baseline]:
         panels.append(
@@ -154,9 +154,9 @@ def _items_scored(rows: list[Row]) -> dict[str, str]:
 
 
 def write_report(run: Run) -> Path:
-    rows, exhibits = run.results(), Exhibits.read(run.path)
+    rows, content = run.results(), ReportContent.read(run.path)
     with figures.style():
-        panels = _panels(run, rows, exhibits)
+        panels = _panels(run, rows, content)
     (run.path / "figures").mkdir(exist_ok=True)
     for shown in panels:
         name = re.sub("[^a-z0-9]+", "-", shown.title.lower())
@@ -169,7 +169,7 @@ def write_report(run: Run) -> Path:
         config=run.settings,
         data=run.data,
         settings=yaml.safe_dump(run.settings, sort_keys=False),
-        exhibits=exhibits,
+        content=content,
         headline=_headline(rows) or video.video_headline(rows),
         table=results_table(video.without_inner_horizons(rows)),
         scored=_items_scored(rows),

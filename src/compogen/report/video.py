@@ -14,7 +14,7 @@ from compogen.metrics.intervals import Z
 from compogen.report.colours import SEEN, UNSEEN
 from compogen.report.figures import SPLIT_TITLES
 from compogen.report.tables import Row, method_label
-from compogen.runs.exhibits import Gallery, Heatmap
+from compogen.runs.report_content import Gallery, Heatmap
 
 BASELINE_COLOURS = {
     "no-dynamics": UNSEEN,

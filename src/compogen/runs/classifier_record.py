@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 from compogen.metrics.intervals import Estimate
 from compogen.runs.classifier_config import ClassifierConfig, ContextConfig, RepairConfig
-from compogen.runs.exhibits import Gallery
+from compogen.runs.report_content import Gallery
 from compogen.runs.settings import Section
 from compogen.support.errors import CompogenError
 from compogen.support.files import read_json, write_json

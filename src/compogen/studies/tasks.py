@@ -202,7 +202,7 @@ class Score(Task):
     def run(self, store: Path, device: str) -> None:
         from compogen.families.interface import REPLAY_STAGES
         from compogen.pipeline.api import evaluate, replay_run
-        from compogen.runs.exhibits import Exhibits
+        from compogen.runs.report_content import ReportContent
         from compogen.studies.costs import cost_rows, timed
 
         data, out = store / self.trained.data.folder, store / self.folder
@@ -217,7 +217,7 @@ class Score(Task):
         rows = [row for row in scored if self.asks_for(row["method"], row.get("variant"))]
         rows += cost_rows(out, store / self.trained.folder, Dataset(data), rows, device)
         with recording(out):
-            write_json(out / self.product, {"rows": rows, "warnings": Exhibits.read(out).warnings})
+            write_json(out / self.product, {"rows": rows, "warnings": ReportContent.read(out).warnings})
 
     def _copy_weights(self, store: Path) -> None:
         from compogen.pipeline.opening import ModelRun

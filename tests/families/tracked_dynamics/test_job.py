@@ -17,7 +17,7 @@ from compogen.families.tracked_dynamics.compositor import rolled_out
 from compogen.families.tracked_dynamics.pairs import MOVE
 from compogen.pipeline.configuring import configure
 from compogen.report.video import video_headline
-from compogen.runs.exhibits import Exhibits
+from compogen.runs.report_content import ReportContent
 from compogen.tracking.results import described
 from tests.families.tracked_dynamics.footage import COLOURS, SIZE, centres, circling, small_settings, write_frames
 
@@ -62,7 +62,7 @@ def test_the_dynamics_learn_curves_and_the_baselines_are_right(data, learned):
     assert errors[2] == pytest.approx(np.mean([np.linalg.norm(centres(t + 4) - centres(t), axis=1) for t in times]))
     assert errors[0] < 0.7 * errors[1] < errors[2]
     assert rows["constant-velocity", "position-error/4"]["chosen_on"] == "val"
-    assert not any("The dynamics" in warning for warning in Exhibits.read(run).warnings)
+    assert not any("The dynamics" in warning for warning in ReportContent.read(run).warnings)
     assert "own track" in (run / "report.html").read_text() and (run / "figures" / "roll-out.gif").exists()
 
 
@@ -84,9 +84,9 @@ def test_masks_and_codes_are_scored_beside_baselines(learned):
 def test_the_report_starts_by_saying_when_a_baseline_is_not_beaten(data, small_photo, tmp_path, no_report):
     settings = small_settings(small_photo) | {"pairs.scenes": 0, "training.learning_rate": 1e-9}
     compogen.learn(data, tmp_path / "run", steps=1, settings=settings, device="cpu")
-    exhibits = Exhibits.read(tmp_path / "run")
-    assert any(warning.startswith("The dynamics do not beat constant velocity") for warning in exhibits.warnings)
-    assert any(note.startswith("There is no separability") for note in exhibits.notes)
+    content = ReportContent.read(tmp_path / "run")
+    assert any(warning.startswith("The dynamics do not beat constant velocity") for warning in content.warnings)
+    assert any(note.startswith("There is no separability") for note in content.notes)
 
 
 @pytest.mark.parametrize(("own", "answer"), [(0.9, "more separable than"), (0.55, "about as"), (0.2, "less separable")])

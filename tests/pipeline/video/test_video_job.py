@@ -14,7 +14,7 @@ from compogen.cli.main import main
 from compogen.data.store.dataset import Dataset
 from compogen.families.contrastive import model as family
 from compogen.metrics import rank_predictions
-from compogen.runs.exhibits import Exhibits
+from compogen.runs.report_content import ReportContent
 from compogen.training.footprint import REHEARSED
 
 SMALL = {"encoder.hidden": 64, "dynamics.hidden": 64, "training.batch": 16}
@@ -46,7 +46,7 @@ def test_a_cwm_beats_its_baselines(learned):
     page = (out / "report.html").read_text()
     assert all(part in page for part in ("Hits by horizon", "Object separability", "Similarity of", "40 candidates"))
     drops_one = found["cwm", "recoverability/worst"] < 0.5  # as so small a model mostly does
-    assert ["leaves out an object" in warning for warning in Exhibits.read(out).warnings] == [True] * drops_one
+    assert ["leaves out an object" in warning for warning in ReportContent.read(out).warnings] == [True] * drops_one
 
 
 def test_the_public_functions_give_the_stored_scores(learned, grid):
@@ -93,7 +93,7 @@ def test_a_users_videos_are_scored_and_told_what_is_missing(footage, tmp_path):
     # The shortest held-out episode has 5 frames, so 2 are seen. Episodes of 12 and 5 frames hold 3 such clips.
     assert (hits["candidates"], hits["frames_seen"]) == (3, 2)
     assert {("seq-ae", "ssim"), ("mean-frame", "psnr"), ("no-dynamics", "mse/3")} <= set(values(rows))
-    notes = " ".join(Exhibits.read(tmp_path / "run").notes)
+    notes = " ".join(ReportContent.read(tmp_path / "run").notes)
     assert all(part in notes for part in ("no separability", "no LPIPS", "left out 1 episode ", "among 3 candidates"))
     with Image.open(tmp_path / "run/figures/roll-out.gif") as film:
         assert film.n_frames == 4

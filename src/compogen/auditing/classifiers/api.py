@@ -19,7 +19,7 @@ from compogen.auditing.recombining.cutting import Cutter, backbone_name
 from compogen.auditing.repair.repairing import check_repairable, run_repair
 from compogen.data.store.content import warn_of_damage
 from compogen.data.store.dataset import Dataset, as_dataset
-from compogen.report.classifier_page import write_classifier_report
+from compogen.report.classifier_report import write_classifier_report
 from compogen.runs.classifier_config import ClassifierConfig, ContextConfig, RepairConfig
 from compogen.runs.classifier_record import FILE, MODEL, ClassifierAudit, Findings, Repair
 from compogen.runs.folder import Run, refuse_foreign, start_run

@@ -11,7 +11,7 @@ from compogen.auditing.classifiers.viewer import Viewer, real
 from compogen.auditing.recombining.scenes import Scene
 from compogen.pipeline.pictures.galleries import COLUMNS, strip_of
 from compogen.runs.classifier_record import Leaning
-from compogen.runs.exhibits import Gallery, Strip
+from compogen.runs.report_content import Gallery, Strip
 
 SHOWN_LEANINGS = 6
 

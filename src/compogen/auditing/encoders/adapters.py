@@ -1,22 +1,31 @@
-"""Encoders of every sort, as one thing that gives features, each with its untrained counterpart."""
+"""Opens encoders of every sort as one thing that gives features, each with its untrained counterpart."""
 
 import copy
 import math
+import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 import torch
 from PIL import Image
+from safetensors import SafetensorError
+from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from compogen.auditing.classifiers.viewer import look, real
 from compogen.auditing.models.interface import Classifier
+from compogen.auditing.models.opening import ARRAY_SUFFIXES, PICKLE_SUFFIXES, is_no_backbone, open_classifier
+from compogen.auditing.models.predictions import Predictions
+from compogen.auditing.user_code import import_named, names_code
 from compogen.backbones.pretrained import PretrainedBackbone
 from compogen.data.store.dataset import Dataset
 from compogen.nn.vit import ViT
+from compogen.runs.encoder_record import AuditConfig
 from compogen.support.errors import CompogenError
+from compogen.support.files import PathLike
 from compogen.support.progress import progress
 from compogen.support.threads import in_threads
 from compogen.training.feature_cache import CachedFeatures
@@ -27,7 +36,7 @@ BATCH = 64
 STAND_IN_WIDTH = 128
 
 
-class Source(Protocol):
+class FeatureSource(Protocol):
     """Features are [image, ...] on the CPU, in whatever shape the encoder gives them."""
 
     @property
@@ -37,7 +46,7 @@ class Source(Protocol):
 
     def of_pairs(self, dataset: Dataset, indices: np.ndarray) -> tuple[Tensor, Tensor] | None: ...
 
-    def untrained(self, seed: int) -> "Source | None":
+    def untrained(self, seed: int) -> "FeatureSource | None":
         """The same architecture with new random weights, where there is one."""
 
 
@@ -185,3 +194,109 @@ def stand_in(
     return Called(
         f"a stand-in: an untrained one-block ViT on {rows} x {columns} patches{projected}", network.to(device), device
     )
+
+
+MAIN, PAIRS = "embeddings", ("pair_before", "pair_after")
+
+
+class Saved:
+    """One row for each image of the dataset, in its order, and optionally one for each frame of its pairs."""
+
+    def __init__(self, name: str, dataset: Dataset) -> None:
+        self.name = name
+        arrays = _read(Path(name))
+        others = [key for key in arrays if key not in PAIRS]
+        if MAIN not in arrays and len(others) != 1:
+            held = ", ".join(others[:8]) + ", ..." * (len(others) > 8) or "nothing"
+            raise CompogenError(f"{name} holds {held}. Save the features as its only array, or call them {MAIN!r}.")
+        self._frames = arrays[MAIN if MAIN in arrays else others[0]]
+        self._check(self._frames, len(dataset), f"images of {dataset.path}")
+        self._pairs = [arrays[key] for key in PAIRS if key in arrays]
+        for part in self._pairs:
+            self._check(part, 0 if dataset.pairs is None else len(dataset.pairs.objects), f"pairs of {dataset.path}")
+        if len(self._pairs) == 1 or any(part.shape[1:] != self._frames.shape[1:] for part in self._pairs):
+            raise CompogenError(f"{name} needs both {' and '.join(PAIRS)}, with rows like the images', or neither.")
+
+    def _check(self, array: Any, rows: int, what: str) -> None:
+        if array.ndim < 2 or len(array) != rows:
+            raise CompogenError(
+                f"{self.name} has an array of shape {list(array.shape)} for the {rows:,} {what}. "
+                "Save one row of features for each, in the dataset's order."
+            )
+        if isinstance(array, np.ndarray) and array.dtype.kind not in "fiub":
+            raise CompogenError(f"{self.name} holds values of type {array.dtype}. Save real numbers.")
+
+    def of_frames(self, dataset: Dataset, indices: np.ndarray) -> Tensor:
+        return _rows(self._frames, indices)
+
+    def of_pairs(self, dataset: Dataset, indices: np.ndarray) -> tuple[Tensor, Tensor] | None:
+        return (_rows(self._pairs[0], indices), _rows(self._pairs[1], indices)) if self._pairs else None
+
+    def untrained(self, seed: int) -> None:
+        return None
+
+
+def _read(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        raise CompogenError(f"{path} does not exist. Check its name.")
+    try:
+        if path.suffix.lower() == ".safetensors":
+            return load_file(path)
+        loaded = np.load(path, mmap_mode="r", allow_pickle=False)
+        if isinstance(loaded, np.ndarray):
+            return {MAIN: loaded}
+        with loaded:
+            return {key: np.asarray(loaded[key]) for key in loaded}
+    except (ValueError, OSError, EOFError, zipfile.BadZipFile, SafetensorError) as error:
+        raise CompogenError(
+            f"{path} is damaged, or holds pickled objects, which are never loaded. Save plain arrays of numbers."
+        ) from error
+
+
+def _rows(array: np.ndarray | Tensor, indices: np.ndarray) -> Tensor:
+    chosen = array[indices]
+    return chosen.float() if isinstance(chosen, Tensor) else torch.from_numpy(np.array(chosen, dtype=np.float32))
+
+
+Encoder = PathLike | Callable[[Tensor], Any]
+OTHER_FORMS = (
+    "Any other encoder can be audited as module:callable, or as embeddings in a .npy, .npz or .safetensors file."
+)
+
+
+def name_of(encoder: Encoder) -> str:
+    return getattr(encoder, "__name__", type(encoder).__name__) if callable(encoder) else str(encoder)
+
+
+def open_encoder(encoder: Encoder, dataset: Dataset, config: AuditConfig, device: torch.device) -> FeatureSource:
+    name = name_of(encoder)
+    if callable(encoder):
+        # The caller's own module stays where it is, and the images go to it.
+        weight = next(encoder.parameters(), None) if isinstance(encoder, nn.Module) else None
+        return Called(name, encoder, device if weight is None else weight.device)
+    path = Path(name)
+    if not path.is_dir():
+        if path.suffix.lower() in ARRAY_SUFFIXES:
+            return Saved(name, dataset)
+        if path.suffix.lower() in PICKLE_SUFFIXES:
+            raise CompogenError(f"{name} looks like a pickle, which could run code and is never loaded. {OTHER_FORMS}")
+        if names_code(name):
+            return Called(name, _import_encoder(name, config.seed, device), device)
+    if is_no_backbone(name):
+        classifier = open_classifier(name, dataset, device)
+        if isinstance(classifier, Predictions):
+            raise CompogenError(f"{name} holds predictions, and no features. Audit it alone, with --role classifier.")
+        if classifier.layer is None:
+            raise CompogenError(classifier.why_no_layer)
+        return BelowHead(name, classifier)
+    try:
+        return Pretrained(name, PretrainedBackbone(name, patch_grid(dataset.resolution, config.grid)).to(device))
+    except CompogenError as error:
+        raise CompogenError(f"{error} {OTHER_FORMS}") from error
+
+
+def _import_encoder(name: str, seed: int, device: torch.device) -> Callable[[Tensor], Any]:
+    found = import_named(name, seed, "an encoder").value
+    if not callable(found):
+        raise CompogenError(f"{name} gives a {type(found).__name__}, which cannot be called. Name an encoder.")
+    return found.to(device) if isinstance(found, nn.Module) else found

@@ -8,11 +8,9 @@ import torch
 from torch import Tensor
 
 from compogen.auditing.classifiers.labelled import balancing, group_scores
-from compogen.auditing.encoders.adapters import Pretrained, Source, stand_in
-from compogen.auditing.encoders.failures import worst_combinations
-from compogen.auditing.encoders.fitting import Examples, fit_namer, task_of
-from compogen.auditing.encoders.shapes import as_tokens, detect_kind
-from compogen.data.splits.combinations import count_cells, shows_any
+from compogen.auditing.encoders.adapters import FeatureSource, Pretrained, stand_in
+from compogen.auditing.encoders.heads import LabelledFeatures, fit_namer, task_of
+from compogen.data.splits.combinations import cells, count_cells, shows_any
 from compogen.data.splits.coverage import coverage
 from compogen.data.store.dataset import ABSENT, Dataset, Labels
 from compogen.data.store.sampling import sample
@@ -20,9 +18,9 @@ from compogen.metrics.accuracy import accuracy_parts, tally
 from compogen.metrics.intervals import mean_interval, ratio_interval, wilson
 from compogen.metrics.separability import FEWEST_PAIRS, object_separability
 from compogen.pipeline.clips.probing import usable_pairs
-from compogen.runs.audit_config import AuditConfig, FeatureKind
-from compogen.runs.audit_record import Audit, Fit, Method, Score
 from compogen.runs.classifier_record import BALANCED, Measure
+from compogen.runs.encoder_record import Audit, AuditConfig, Failure, FeatureKind, Fit, Method, Score
+from compogen.runs.report_content import Strip
 from compogen.support.capacity import require_memory
 from compogen.support.errors import CompogenError
 from compogen.support.progress import say
@@ -65,18 +63,18 @@ class Auditor:
             raise CompogenError(f"--pairs {most} leaves too few of some object. Ask for more, or for 0 to go without.")
         return chosen
 
-    def check(self, source: Source) -> None:
+    def check(self, source: FeatureSource) -> None:
         """Refuse an encoder that fails on two images, or whose features of them all would not fit in memory."""
         each = self._features(source, self.parts["train"][:2])[0][0].nbytes
         remedy = "Lower --grid, --train-images or --test-images."
         require_memory(f"Holding the features of {source.name}", each * sum(map(len, self.parts.values())), remedy)
 
-    def _features(self, source: Source, indices: np.ndarray) -> tuple[Tensor, FeatureKind]:
+    def _features(self, source: FeatureSource, indices: np.ndarray) -> tuple[Tensor, FeatureKind]:
         raw = source.of_frames(self.dataset, indices)
         kind = detect_kind(raw) if self.config.features == "auto" else self.config.features
         return as_tokens(raw, kind, source.name), kind
 
-    def audit(self, source: Source, earlier: Audit | None = None) -> Audit:
+    def audit(self, source: FeatureSource, earlier: Audit | None = None) -> Audit:
         """`earlier` is returned as it is if the encoder still gives the features that it was made from."""
         say(f"Auditing {source.name}")
         indices = np.concatenate(list(self.parts.values()))
@@ -112,7 +110,7 @@ class Auditor:
 
     def _name(self, features: Tensor, kind: FeatureKind) -> tuple[Fit, dict[str, Named]]:
         by_split = dict(zip(self.parts, features.split([len(part) for part in self.parts.values()]), strict=True))
-        train, val = (Examples(by_split[split], *self._truth(split)) for split in ("train", "val"))
+        train, val = (LabelledFeatures(by_split[split], *self._truth(split)) for split in ("train", "val"))
         namer, fit = fit_namer(train, val, task_of(self.labels), kind, self.config, self.device)
         return fit, {split: namer(by_split[split]) for split in self.scored}
 
@@ -149,11 +147,11 @@ class Auditor:
             for metric, (right, asked) in accuracy_parts(tally(*named[split], *self._truth(split))).items()
         ]
 
-    def _separability(self, source: Source, blank: Source, kind: FeatureKind) -> list[Score]:
+    def _separability(self, source: FeatureSource, blank: FeatureSource, kind: FeatureKind) -> list[Score]:
         if self.dataset.pairs is None or not len(self.pairs):
             return []
         values: dict[Method, float] = {}
-        sources: dict[Method, Source] = {"encoder": source, "untrained": blank}
+        sources: dict[Method, FeatureSource] = {"encoder": source, "untrained": blank}
         for method, measured in sources.items():
             if (pairs := measured.of_pairs(self.dataset, self.pairs)) is None:
                 return []
@@ -191,3 +189,77 @@ class Auditor:
                     "`train` lacks, which lowers their score. Raise --train-images."
                 )
         return notes
+
+
+FEWEST_PATCHES = 16
+
+
+def detect_kind(features: Tensor) -> FeatureKind:
+    tokens = _tokens(features).shape[1]
+    if tokens == 1:
+        return "flat"
+    return "slots" if features.ndim == 3 and tokens < FEWEST_PATCHES else "patches"
+
+
+def as_tokens(features: Tensor, kind: FeatureKind, name: str) -> Tensor:
+    """[image, token, dim]. A flat vector is one token."""
+    if not features[0].numel():
+        raise CompogenError(f"{name} gives features of shape {list(features.shape)}, which hold nothing. Check it.")
+    if not all(part.isfinite().all() for part in features.split(256)):
+        raise CompogenError(f"The features of {name} hold NaN or infinity. Check that the model has not diverged.")
+    if kind == "flat":
+        return features.flatten(1)[:, None]
+    if features.ndim == 2:
+        raise CompogenError(f"{name} gives one vector for each image, and no {kind}. Leave out --features.")
+    return (features.flatten(2) if kind == "slots" else _tokens(features)).contiguous()
+
+
+def _tokens(features: Tensor) -> Tensor:
+    if features.ndim == 2:
+        return features[:, None]
+    if features.ndim == 3:
+        return features
+    # A map is [image, dim, h, w], as PyTorch has it, unless only [image, h, w, dim] would be square.
+    is_dim_last = features.ndim == 4 and features.shape[1] == features.shape[2] != features.shape[3]
+    return features.flatten(1, 2) if is_dim_last else features.flatten(2).mT
+
+
+LISTED = 10
+LARGEST_PICTURE = 128
+JOINS = {"background": " on ", "texture": " in ", "object": " with "}
+
+
+def worst_combinations(dataset: Dataset, indices: np.ndarray, named: np.ndarray) -> list[Failure]:
+    """Among those held out, or all where none is. `named` [image, any] are the objects predicted at `indices`."""
+    labels, grid = dataset.labels, coverage(dataset)
+    if labels is None or grid is None:
+        return []
+    true, shown = labels.objects[indices], cells(labels, (grid.row_title, grid.column_title))[indices]
+    classes = np.arange(len(labels.object_names))
+    surplus = (named[..., None] == classes).sum(axis=1) - (true[..., None] == classes).sum(axis=1)
+    # Of two objects, the row's is the one judged. Other grids have a cell for each place.
+    subjects = shown // len(grid.column_names) if grid.row_title == "object" else true
+    is_missed = np.take_along_axis(surplus, subjects.clip(0), axis=1) < 0
+
+    judged = grid.held_out if grid.held_out.any() else np.ones_like(grid.held_out)
+    failing = {
+        int(cell): (np.flatnonzero(((shown == cell) & is_missed).any(axis=1)), int((shown == cell).any(axis=1).sum()))
+        for cell in np.intersect1d(shown[is_missed], np.flatnonzero(judged))
+    }
+    # By the lower end of the interval, so that one miss in one image does not come before nine in ten.
+    worst = sorted(failing, key=lambda cell: -wilson(len(failing[cell][0]) / failing[cell][1], failing[cell][1]).low)
+    found = []
+    for cell in worst[:LISTED]:
+        (missed, images), (row, column) = failing[cell], divmod(cell, len(grid.column_names))
+        extra = surplus[missed].clip(0).sum(axis=0)
+        stride = -(-max(dataset.resolution) // LARGEST_PICTURE)
+        found.append(
+            Failure(
+                combination=grid.row_names[row] + JOINS[grid.column_title] + grid.column_names[column],
+                missed=len(missed),
+                images=images,
+                instead=labels.object_names[extra.argmax()] if extra.any() else None,
+                png=Strip.of("", dataset.frames[indices[missed[:1]], ::stride, ::stride]).png,
+            )
+        )
+    return found

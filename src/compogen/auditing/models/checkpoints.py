@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from PIL import Image
 
+from compogen.auditing.models.interface import NOT_A_CLASSIFIER
 from compogen.auditing.models.networks import Network, open_network
 from compogen.auditing.models.preprocessing import Given, Preprocessing, read_size
-from compogen.auditing.models.reading import NOT_A_CLASSIFIER
 from compogen.backbones.hub_files import architecture, loading, quietly, read_settings, read_weights, with_weights
 from compogen.support.errors import CompogenError
 

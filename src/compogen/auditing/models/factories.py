@@ -11,9 +11,9 @@ from PIL import Image
 from safetensors.torch import save
 from torch import Tensor, nn
 
+from compogen.auditing.models.interface import NOT_A_CLASSIFIER
 from compogen.auditing.models.networks import Network, open_network
 from compogen.auditing.models.preprocessing import Given, Preprocessing, Resize, read_size
-from compogen.auditing.models.reading import NOT_A_CLASSIFIER
 from compogen.auditing.user_code import import_named, is_factory
 from compogen.backbones.pretrained import IMAGENET
 from compogen.support.errors import CompogenError

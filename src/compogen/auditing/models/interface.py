@@ -1,11 +1,16 @@
-"""What the audit and the repair need of a classifier, wherever it came from."""
+"""What the audit and the repair need of a classifier, and how a network's outputs become logits."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
+import numpy as np
+import torch
 from PIL import Image
 from torch import Tensor
+
+from compogen.support.errors import CompogenError
 
 
 class Outputs(NamedTuple):
@@ -56,3 +61,157 @@ class Classifier(Protocol):
 
     def save(self, folder: Path, layer: Layer) -> str:
         """Write the model with that last layer to a new folder. Returns Python that loads it without compogen."""
+
+
+Ending = Literal["logits", "softmax", "sigmoid"]
+SCORE_NAMES = ("logits", "probabilities", "probs", "scores")
+BOX_NAMES = ("boxes", "pred_boxes", "bboxes")
+LEAST_PROBABILITY = 1e-30
+NOT_A_CLASSIFIER = "Give an image classifier, which returns one score for each class."
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How a network ends. `own_layer` has one row where the network has one output."""
+
+    name: str
+    width: int
+    ending: Ending
+    own_layer: Layer | None
+
+    @property
+    def outputs(self) -> int:
+        return max(2, self.width)
+
+    @property
+    def layer(self) -> Layer | None:
+        if self.own_layer is None or self.width > 1:
+            return self.own_layer
+        return Layer(*(torch.cat([torch.zeros_like(part), part]) for part in self.own_layer))
+
+    @property
+    def why_no_layer(self) -> str:
+        if self.own_layer is not None:
+            return ""
+        return (
+            f"The outputs of {self.name} do not come from a plain linear layer, with at most a softmax or a sigmoid "
+            "after it. It can be audited, but has no last layer to refit."
+        )
+
+    def as_own(self, layer: Layer) -> Layer:
+        """`layer` as the network holds it."""
+        if (known := self.layer) is None:
+            raise CompogenError(self.why_no_layer)
+        if [part.shape for part in layer] != [part.shape for part in known]:
+            raise CompogenError(
+                f"The last layer of {self.name} is {list(known.weight.shape)}, and not {list(layer.weight.shape)}."
+            )
+        parts = [part.detach().to("cpu", torch.float32, copy=True) for part in layer]
+        return Layer(*(part if self.width > 1 else part[1:] - part[:1] for part in parts))
+
+    def __call__(self, scores: Tensor, features: Tensor | None) -> Outputs:
+        _refuse_non_finite(self.name, scores)
+        if self.own_layer is None or features is None:
+            return Outputs(as_logits(self.name, scores, self.ending), None)
+        if self.ending == "logits":
+            return Outputs(as_logits(self.name, scores, "logits"), features)
+        # The probabilities may have been rounded to 0 or 1.
+        logits = as_logits(self.name, self.own_layer.logits(features), "logits")
+        return Outputs(logits if self.ending == "sigmoid" and self.width > 1 else logits.log_softmax(1), features)
+
+
+class HasReading:
+    """The part of `Classifier` that follows from how a network ends."""
+
+    reading: Reading
+
+    @property
+    def outputs(self) -> int:
+        return self.reading.outputs
+
+    @property
+    def layer(self) -> Layer | None:
+        return self.reading.layer
+
+    @property
+    def why_no_layer(self) -> str:
+        return self.reading.why_no_layer
+
+
+def find_reading(name: str, scores: Tensor, features: Tensor | None, layer: Layer | None) -> Reading:
+    """From the outputs for a few pictures. `layer` is kept only if it turns `features` into them."""
+    _refuse_non_finite(name, scores)
+    width = scores.shape[1]
+    ending = None
+    if layer is not None and features is not None and layer.weight.shape == (width, features.shape[1]):
+        ending = _ending_after(layer.logits(features), scores)
+    return Reading(name, width, ending, layer) if ending else Reading(name, width, ending_of(scores), None)
+
+
+def _ending_after(logits: Tensor, scores: Tensor) -> Ending | None:
+    def close(found: Tensor, wanted: Tensor, slack: float) -> bool:  # loose enough for half precision
+        return bool((found - wanted).abs().max() <= slack + 0.01 * wanted.abs().max())
+
+    def centred(values: Tensor) -> Tensor:
+        return values - values.mean(1, keepdim=True) if values.shape[1] > 1 else values
+
+    if close(centred(scores), centred(logits), 1e-5):
+        return "logits"
+    if scores.shape[1] > 1 and close(scores.clamp_min(1e-4).log(), logits.softmax(1).clamp_min(1e-4).log(), 0):
+        return "softmax"
+    if _are_shares(scores) and close(scores.logit(0.01), logits.sigmoid().logit(0.01), 1e-3):
+        return "sigmoid"
+    return None
+
+
+def _are_shares(scores: Tensor) -> bool:
+    return bool(((scores >= 0) & (scores <= 1.001)).all())
+
+
+def ending_of(scores: Tensor) -> Ending:
+    """Judged by the values alone."""
+    if not _are_shares(scores):
+        return "logits"
+    if scores.shape[1] == 1:
+        return "sigmoid"
+    return "softmax" if ((scores.sum(1) - 1).abs() < 0.02).all() else "logits"
+
+
+def as_logits(name: str, scores: Tensor, ending: Ending) -> Tensor:
+    if ending == "logits":
+        return scores if scores.shape[1] > 1 else torch.cat([torch.zeros_like(scores), scores], 1)
+    if not _are_shares(scores):
+        raise CompogenError(
+            f"{name} seemed to give probabilities, and then gave values outside 0 to 1. Make it return logits for two "
+            "classes or more, or probabilities."
+        )
+    return (scores if scores.shape[1] > 1 else torch.cat([1 - scores, scores], 1)).clamp_min(LEAST_PROBABILITY).log()
+
+
+def _refuse_non_finite(name: str, scores: Tensor) -> None:
+    if not scores.isfinite().all():
+        raise CompogenError(f"{name} gives NaN or infinite outputs. Check its weights and its preprocessing.")
+
+
+def scores_in(name: str, output: Any, pictures: int) -> Tensor:
+    """The [picture, output] values in whatever a network returns, copied to the CPU."""
+    if isinstance(output, list | tuple) and output:
+        output = output[0]
+    if isinstance(output, Mapping):
+        if any(key in output for key in BOX_NAMES):
+            raise CompogenError(f"{name} returns boxes, so it is a detector. {NOT_A_CLASSIFIER}")
+        output = next((output[key] for key in SCORE_NAMES if key in output), output)
+    output = getattr(output, "logits", output)
+    if not isinstance(output, Tensor | np.ndarray):
+        raise CompogenError(f"{name} returns a {type(output).__name__} with no logits in it. {NOT_A_CLASSIFIER}")
+    scores = torch.as_tensor(output.copy() if isinstance(output, np.ndarray) else output)
+    if scores.ndim == 0 or len(scores) != pictures:
+        scores = scores[None]  # one picture's scores after `squeeze()`
+    if len(scores) != pictures or sum(side > 1 for side in scores.shape[1:]) > 1:
+        raise CompogenError(
+            f"{name} returns an array of {list(output.shape)} for a batch of {pictures}, as a detector, a segmenter "
+            f"or an encoder would. {NOT_A_CLASSIFIER}"
+        )
+    if not scores.is_floating_point():
+        raise CompogenError(f"{name} returns whole numbers, and not scores. {NOT_A_CLASSIFIER}")
+    return scores.detach().reshape(pictures, -1).to("cpu", torch.float32, copy=True)

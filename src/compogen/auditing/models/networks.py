@@ -14,9 +14,8 @@ from torch import Tensor, nn
 
 from compogen.auditing.models.classes import tidy_names
 from compogen.auditing.models.folding import accelerated, folded, twin
-from compogen.auditing.models.interface import Layer, Outputs
+from compogen.auditing.models.interface import HasReading, Layer, Outputs, Reading, find_reading, scores_in
 from compogen.auditing.models.preprocessing import Preprocessing, noise_picture
-from compogen.auditing.models.reading import HasReading, Reading, find_reading, scores_in
 from compogen.support.errors import CompogenError
 from compogen.support.files import new_folder
 

@@ -17,7 +17,15 @@ from torch import Tensor
 from compogen.auditing.models import onnx_graphs
 from compogen.auditing.models.checkpoints import processing, read_processor
 from compogen.auditing.models.classes import tidy_names
-from compogen.auditing.models.interface import Layer, Outputs
+from compogen.auditing.models.interface import (
+    NOT_A_CLASSIFIER,
+    HasReading,
+    Layer,
+    Outputs,
+    Reading,
+    find_reading,
+    scores_in,
+)
 from compogen.auditing.models.preprocessing import (
     NORMALISATIONS,
     Given,
@@ -25,7 +33,6 @@ from compogen.auditing.models.preprocessing import (
     read_normalisation,
     read_size,
 )
-from compogen.auditing.models.reading import NOT_A_CLASSIFIER, HasReading, Reading, find_reading, scores_in
 from compogen.support.errors import CompogenError, blaming
 from compogen.support.extras import require
 from compogen.support.files import new_folder, read_json

@@ -9,8 +9,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from compogen.auditing.encoders.embeddings import PICKLE_SUFFIXES
-from compogen.auditing.encoders.embeddings import SUFFIXES as ARRAY_SUFFIXES
 from compogen.auditing.models.checkpoints import classifier_class, open_checkpoint, refusal
 from compogen.auditing.models.classes import match_classes, tidy_names
 from compogen.auditing.models.factories import make, open_made
@@ -26,6 +24,8 @@ from compogen.support.errors import CompogenError
 from compogen.support.files import PathLike
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
+ARRAY_SUFFIXES = (".npy", ".npz", ".safetensors")
+PICKLE_SUFFIXES = (".pt", ".pth", ".pkl", ".pickle", ".ckpt", ".bin")
 EXAMPLES = 3
 FORMS = (
     "Give a Hub name such as microsoft/resnet-50 or its folder, module:callable for a torch model, an .onnx file, "

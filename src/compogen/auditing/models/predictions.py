@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from compogen.auditing.models.classes import named_outputs, tidy_names
-from compogen.auditing.models.reading import LEAST_PROBABILITY, as_logits, ending_of
+from compogen.auditing.models.interface import LEAST_PROBABILITY, as_logits, ending_of
 from compogen.data.importers.spellings import MOST_CLASSES, first_few
 from compogen.data.io.tables import Table, column_key, label_key, read_table, tidy
 from compogen.data.store.dataset import Dataset

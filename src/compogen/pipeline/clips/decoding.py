@@ -15,7 +15,7 @@ from compogen.nn.protocols import Decoded
 from compogen.pipeline.clips.prediction import Rollouts, Trials
 from compogen.pipeline.measures import Figures, known_means
 from compogen.report.colours import paint_masks
-from compogen.runs.exhibits import Gallery, Strip
+from compogen.runs.report_content import Gallery, Strip
 from compogen.training.clips import MOST_FRAMES, Clips, clip_starts, episode_lengths, read_clips, sample_frames
 from compogen.training.frames import frame_tensor, to_frames, to_labels
 

@@ -10,7 +10,7 @@ from compogen.families.videos.model import VideoModel
 from compogen.metrics.codes import code_changes
 from compogen.metrics.separability import FEWEST_PAIRS
 from compogen.metrics.similarity import Similarity, transition_similarity
-from compogen.runs.exhibits import Heatmap
+from compogen.runs.report_content import Heatmap
 from compogen.training.clips import clip_starts
 
 MOST_PAIRS, MOST_UNSEEN = 3000, 500

@@ -9,7 +9,7 @@ from compogen.data.io.images import pad_to_fit
 from compogen.data.io.overlays import at_side, overlay
 from compogen.data.store.dataset import Dataset
 from compogen.families.footage import Followed, FootageModel, Scene
-from compogen.runs.exhibits import Gallery, Strip
+from compogen.runs.report_content import Gallery, Strip
 
 FILM_SIDE, GALLERY_SIDE = 420, 240
 FILMED, SHOWN = 2, 5

@@ -9,7 +9,7 @@ from compogen.families.images.model import ImageModel
 from compogen.nn.protocols import Decoded
 from compogen.pipeline.frames.scoring import Scored
 from compogen.report.colours import paint_masks
-from compogen.runs.exhibits import Gallery, Strip
+from compogen.runs.report_content import Gallery, Strip
 from compogen.training.frames import to_frames
 from compogen.training.state import seeded
 

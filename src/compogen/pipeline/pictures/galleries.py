@@ -12,7 +12,7 @@ from compogen.families.pictures import Examples, PictureModel
 from compogen.families.predictions import Prediction
 from compogen.pipeline.measures import has_boxes_alone
 from compogen.pipeline.pictures.scoring import Outcome
-from compogen.runs.exhibits import Gallery, Strip
+from compogen.runs.report_content import Gallery, Strip
 
 COLUMNS = 6
 TILE = 240

@@ -1,16 +1,32 @@
-"""What the audit of one encoder found. A run stores it, so that reports need neither the encoder nor the data."""
+"""The settings of an encoder's audit, and what it found. A run stores both, so reports need no encoder or data."""
 
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import ValidationError
+from pydantic import Field, NonNegativeInt, PositiveInt, ValidationError
 
 from compogen.metrics.intervals import Estimate, difference
-from compogen.runs.audit_config import AuditConfig, FeatureKind
 from compogen.runs.classifier_record import BALANCED, GROUP_GAP, TOLERANCE, WORST_GROUP
-from compogen.runs.settings import Section
+from compogen.runs.settings import Section, Seed
 from compogen.support.errors import CompogenError
 from compogen.support.files import read_json, write_json
+
+FeatureKind = Literal["patches", "slots", "flat"]
+
+
+class AuditConfig(Section):
+    kind: Literal["audit"] = "audit"
+    encoders: tuple[str, ...] = ()  # only a record: nothing is ever loaded from these names
+    seed: Seed = 0
+    features: Literal["auto", "patches", "slots", "flat"] = "auto"
+    grid: int = Field(default=6, gt=0, le=64)  # patches along the longer side, for pretrained encoders and the stand-in
+    # A larger split is sampled.
+    train_images: PositiveInt = 2000
+    val_images: PositiveInt = 300
+    test_images: PositiveInt = 1000  # in each scored split
+    pairs: NonNegativeInt = 300
+    steps: PositiveInt = 800  # of each head
+
 
 Method = Literal["encoder", "untrained", "chance"]
 OBJECTS = "accuracy/objects"

@@ -86,7 +86,7 @@ class Heatmap(Section):
         return self.image.pictures()[0] / 255
 
 
-class Exhibits(Section):
+class ReportContent(Section):
     warnings: list[str]
     notes: list[str]
     sizes: dict[str, int]
