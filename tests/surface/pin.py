@@ -28,7 +28,7 @@ from compogen.pipeline.alignment import Alignment
 from compogen.runs.encoder_record import Audit, AuditConfig, Failure, Score
 from compogen.studies.api import StudyOutcome
 from compogen.studies.spec import DataSpec, FigureSpec, ModelSpec, StudySpec, built_in
-from compogen.tracking.clips import Tracks
+from compogen.tracking.tracker import Tracks
 from compogen.worlds.registry import BUILT_IN_IMAGE_WORLDS, BUILT_IN_VIDEO_WORLDS
 from tests.presets import FOOTAGE_PRESETS, IMAGE_PRESETS, PICTURE_PRESETS, VIDEO_PRESETS
 

@@ -1,10 +1,11 @@
 """What all configs share: strict fields, overrides by dotted name, and differences."""
 
+import json
 import os
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloat, PositiveInt, ValidationError
 
 from compogen.data.io.yaml_files import as_number
 from compogen.support.arguments import plain
@@ -21,6 +22,8 @@ Width = Annotated[int, Field(gt=0, le=MOST_WIDTH)]
 Batch = Annotated[int, Field(gt=0, le=MOST_BATCH)]
 Depth = Annotated[int, Field(gt=0, le=256)]  # layers, heads or iterations
 Side = Annotated[int, Field(gt=0, le=128)]  # of a grid of patches, or of a kernel
+# On a command line a list is JSON: --encoder.layers '[[32, 5, 5, 0], [16, 1, 1, 0]]'.
+Listed = BeforeValidator(lambda value: json.loads(value) if isinstance(value, str) else value)
 
 
 class Section(BaseModel):

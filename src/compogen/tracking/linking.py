@@ -1,26 +1,19 @@
-"""Starts a track for any loose piece of figure, and judges it before its frames are given out."""
+"""Starts a tentative track for any loose piece of foreground, and validates it before its frames are given out."""
 
-from collections import deque
-from collections.abc import Iterable, Iterator
-from itertools import count
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import count, pairwise
 from typing import NamedTuple
 
 import cv2
 import numpy as np
+from scipy import ndimage
 from torch import Tensor
 
-from compogen.tracking.figures import Figure
-from compogen.tracking.hindsight import GAP, PROOF, Draft, carried_by, divide, lost_as, whole_of
-from compogen.tracking.parts import coloured_parts
-from compogen.tracking.sights import CELL
-from compogen.tracking.tracks import Track, compete, grown
-
-TRIAL = 20  # frames, after which a new track is judged
-HELD = 2 * TRIAL  # so that a judgement reaches as far back
-PATIENCE = 25  # frames for which a hidden track is waited for
-INTACT = 0.85  # of its whole area, which an object's pieces must have between them to be objects
-RETRY = 5  # frames
-SMALLEST = CELL**2 / 3
+from compogen.tracking.association import Track, compete, grown
+from compogen.tracking.config import TrackerConfig
+from compogen.tracking.foreground import Foreground, histogram
 
 
 class Linked(NamedTuple):
@@ -35,90 +28,97 @@ class _Birth(NamedTuple):
     parent: int  # the track that it broke away from, or 0
 
 
-def link(figures: Iterable[Figure]) -> Iterator[Linked]:
+def link(foregrounds: Iterable[Foreground], config: TrackerConfig) -> Iterator[Linked]:
     """Each frame of one scene."""
-    linker = _Linker()
-    for index, figure in enumerate(figures):
-        linker.add(figure, index)
-        linker.judge(born_by=index - TRIAL)
-        linker.judge_again(index)
-        if len(linker.drafts) > HELD:
+    linker = _Linker(config)
+    for index, foreground in enumerate(foregrounds):
+        linker.add(foreground, index)
+        linker.validate(born_by=index - config.tentative)
+        linker.validate_again(index)
+        if len(linker.drafts) > config.held:
             yield linker.oldest()
-    linker.judge(born_by=index)
+    linker.validate(born_by=index)
     while linker.drafts:
         yield linker.oldest()
 
 
 class _Linker:
-    def __init__(self) -> None:
+    def __init__(self, config: TrackerConfig) -> None:
+        self.config = config
         self.drafts: deque[Draft] = deque()
         self._tracks: dict[int, Track] = {}
-        self._on_trial: dict[int, _Birth] = {}
-        self._young: dict[int, int] = {}  # past their trial, with the frames of their births
+        self._tentative: dict[int, _Birth] = {}
+        self._young: dict[int, int] = {}  # validated, with the frames of their births
         self._next_try: dict[int, int] = {}  # the frame from which a track may be tried for parts again
         self._names = count(1)
 
-    def add(self, figure: Figure, index: int) -> None:
-        tracks = self._tracks
-        labels, swerves = compete(tracks, figure, np.linalg.pinv(figure.sight.camera))
+    def add(self, foreground: Foreground, index: int) -> None:
+        tracks, config = self._tracks, self.config
+        labels, swerves = compete(tracks, foreground, np.linalg.pinv(foreground.frame.camera))
         for parent in [0, *tracks]:
-            pieces = _pieces(figure.inside & (labels == parent), GAP * tracks[parent].area ** 0.5 if parent else 0)
+            gap = config.gap * tracks[parent].area ** 0.5 if parent else 0
+            pieces = _pieces(foreground.inside & (labels == parent), gap, config)
             if parent and not _has_parted(tracks[parent], pieces):
                 continue
             for piece in pieces[1:] if parent else pieces:
-                name = next(self._names)
-                labels[piece], tracks[name], self._on_trial[name] = name, Track.of(piece, figure), _Birth(index, parent)
+                labels[piece] = self._start(piece, foreground, _Birth(index, parent))
             if parent:
-                tracks[parent] = Track.of(pieces[0], figure)
+                tracks[parent] = Track.of(pieces[0], foreground)
         for parent in [name for name in tracks if index >= self._next_try.get(name, 0)]:
-            self._try_parts(parent, labels, figure, index)
+            self._try_parts(parent, labels, foreground, index)
         for name, swerve in swerves.items():
-            tracks[name].learn(labels == name, figure, swerve)
-        self.drafts.append(Draft(figure, labels, index))
-        self._tracks = {name: track for name, track in tracks.items() if track.unseen <= PATIENCE and track.area > 1}
+            tracks[name].learn(labels == name, foreground, swerve)
+        self.drafts.append(Draft(foreground, labels, index))
+        self._tracks = {
+            name: track for name, track in tracks.items() if track.unseen <= config.patience and track.area > 1
+        }
         self._next_try = {name: frame for name, frame in self._next_try.items() if frame > index}
 
-    def _try_parts(self, parent: int, labels: np.ndarray, figure: Figure, index: int) -> None:
-        """Objects that touch from first to last never come loose, so parts of another hue go on trial too."""
-        for part in coloured_parts(labels == parent, figure.sight.pixels)[1:]:
-            name = next(self._names)
-            labels[part], self._tracks[name], self._on_trial[name] = name, Track.of(part, figure), _Birth(index, parent)
-            self._tracks[parent], self._next_try[parent] = Track.of(labels == parent, figure), index + RETRY
-            self._next_try[name] = index + RETRY
+    def _start(self, region: np.ndarray, foreground: Foreground, birth: _Birth) -> int:
+        name = next(self._names)
+        self._tracks[name], self._tentative[name] = Track.of(region, foreground), birth
+        return name
 
-    def judge(self, born_by: int) -> None:
+    def _try_parts(self, parent: int, labels: np.ndarray, foreground: Foreground, index: int) -> None:
+        """Objects that touch from first to last never come loose, so parts of another hue start tracks too."""
+        for part in _coloured_parts(labels == parent, foreground.frame.pixels, self.config)[1:]:
+            labels[part] = name = self._start(part, foreground, _Birth(index, parent))
+            self._tracks[parent] = Track.of(labels == parent, foreground)
+            self._next_try[parent] = self._next_try[name] = index + self.config.retry
+
+    def validate(self, born_by: int) -> None:
         """A new track is part of another, a flicker, one that was lost, or an object of its own."""
-        for name in [name for name, birth in self._on_trial.items() if birth.frame <= born_by]:
-            birth = self._on_trial.pop(name)
+        for name in [name for name, birth in self._tentative.items() if birth.frame <= born_by]:
+            birth = self._tentative.pop(name)
             self._young[name] = birth.frame
-            if whole := whole_of(name, self.drafts):
+            if whole := _whole_of(name, self.drafts, self.config):
                 self._merge(name, whole)
-            elif sum(name in draft.areas for draft in self.drafts) < min(PROOF, len(self.drafts) / 2):
+            elif sum(name in draft.areas for draft in self.drafts) < min(self.config.proof, len(self.drafts) / 2):
                 self._merge(name, birth.parent)
-            elif lost := lost_as(name, self.drafts):
+            elif lost := _lost_as(name, self.drafts, self.config):
                 self._merge(name, lost)
             elif birth.parent:
-                divide(name, birth.parent, [draft for draft in self.drafts if draft.index <= birth.frame])
+                _divide(name, birth.parent, [draft for draft in self.drafts if draft.index <= birth.frame])
                 # The name goes on with whichever of the two was the parent in the frames that were given out.
                 if self.drafts[0].areas.get(name, 0) > self.drafts[0].areas.get(birth.parent, 0):
                     self._rename({name: birth.parent, birth.parent: name})
 
-    def judge_again(self, index: int) -> None:
+    def validate_again(self, index: int) -> None:
         """The pieces of one that came out from behind a sign were seen apart, but have travelled as one since."""
-        for name in [name for name, born in self._young.items() if born <= index - HELD]:
+        for name in [name for name, born in self._young.items() if born <= index - self.config.held]:
             del self._young[name]
-            if (whole := carried_by(name, list(self.drafts)[-TRIAL:])) in self._young:
+            if (whole := _carried_by(name, list(self.drafts)[-self.config.tentative :], self.config)) in self._young:
                 self._merge(name, whole)
 
     def oldest(self) -> Linked:
         lasting = {name for draft in self.drafts for name in draft.areas}
         draft = self.drafts.popleft()
-        return Linked(draft.labels, draft.areas, lasting, draft.figure.sight.features)
+        return Linked(draft.labels, draft.areas, lasting, draft.foreground.frame.features)
 
     def _merge(self, name: int, whole: int) -> None:
         last = self.drafts[-1]
         if name in last.areas and whole:
-            self._tracks[whole] = Track.of(np.isin(last.labels, (name, whole)), last.figure)
+            self._tracks[whole] = Track.of(np.isin(last.labels, (name, whole)), last.foreground)
         if whole in self._tracks or not whole:
             self._tracks.pop(name, None)
         self._rename({name: whole})
@@ -127,9 +127,9 @@ class _Linker:
         for draft in self.drafts:
             for new, region in [(names[old], draft.labels == old) for old in names.keys() & draft.areas.keys()]:
                 draft.give(region, new)
-        for name, birth in self._on_trial.items():
+        for name, birth in self._tentative.items():
             parent = names.get(birth.parent, birth.parent)
-            self._on_trial[name] = _Birth(birth.frame, 0 if parent == name else parent)
+            self._tentative[name] = _Birth(birth.frame, 0 if parent == name else parent)
         self._tracks = {names.get(name, name): track for name, track in self._tracks.items()}
 
 
@@ -138,11 +138,123 @@ def _has_parted(track: Track, pieces: list[np.ndarray]) -> bool:
     if len(pieces) < 2:
         return False
     region = np.logical_or.reduce(pieces)
-    return region.sum() > INTACT * track.whole or len(_pieces(region, track.whole**0.5)) > 1
+    return region.sum() > track.config.intact * track.whole or len(_pieces(region, track.whole**0.5, track.config)) > 1
 
 
-def _pieces(region: np.ndarray, gap: float) -> list[np.ndarray]:
+def _pieces(region: np.ndarray, gap: float, config: TrackerConfig) -> list[np.ndarray]:
     """Those that could be objects, largest first."""
     pieces = cv2.connectedComponents(grown(region, gap / 2).view(np.uint8))[1]
-    areas = np.bincount(pieces[region])
-    return [region & (pieces == piece) for piece in np.argsort(-areas) if areas[piece] >= SMALLEST]
+    areas, smallest = np.bincount(pieces[region]), config.smallest_piece * config.cell**2
+    return [region & (pieces == piece) for piece in np.argsort(-areas) if areas[piece] >= smallest]
+
+
+def _coloured_parts(region: np.ndarray, pixels: np.ndarray, config: TrackerConfig) -> list[np.ndarray]:
+    """Its solid pieces of one hue each, largest first. Only how they move later can tell if they are objects."""
+    smallest, thinnest = config.smallest_part * config.cell**2, np.ones((config.thinnest_part,) * 2, dtype=np.uint8)
+    if np.count_nonzero(region) < 2 * smallest:
+        return []
+    hue, saturation, _ = cv2.split(cv2.cvtColor(pixels, cv2.COLOR_RGB2HSV))
+    vivid = region & (saturation >= config.vivid)
+    counts = np.bincount(hue[vivid], minlength=180).astype(float)
+    counts = ndimage.gaussian_filter1d(counts, config.hue_spread, mode="wrap")
+    peaks = np.flatnonzero((counts > np.roll(counts, 1)) & (counts >= np.roll(counts, -1)))
+    if len(peaks := peaks[counts[peaks] > config.faintest_peak]) < 2:
+        return []
+    nearest = np.abs((np.arange(180)[:, None] - peaks + 90) % 180 - 90).argmin(axis=1)[hue]
+    parts = []
+    for kind in range(len(peaks)):
+        solid = cv2.morphologyEx((vivid & (nearest == kind)).view(np.uint8), cv2.MORPH_OPEN, thinnest)
+        count, pieces = cv2.connectedComponents(solid)
+        parts += [part for piece in range(1, count) if (part := pieces == piece).sum() >= smallest]
+    return sorted(parts, key=np.count_nonzero, reverse=True)
+
+
+# Track validation: what the frames before and after say of a new track.
+
+
+@dataclass
+class Draft:
+    """A frame whose labels may still change."""
+
+    foreground: Foreground
+    labels: np.ndarray  # [h, w], the names of tracks
+    index: int
+    areas: dict[int, int] = field(init=False)  # by track in view
+
+    def __post_init__(self) -> None:
+        names, areas = np.unique(self.labels[self.labels > 0], return_counts=True)
+        self.areas = dict(zip(names.tolist(), areas.tolist(), strict=True))
+
+    def give(self, region: np.ndarray, name: int) -> None:
+        self.labels[region] = name
+        self.__post_init__()
+
+    def centre(self, name: int) -> np.ndarray:
+        return np.argwhere(self.labels == name).mean(axis=0)
+
+
+def _whole_of(name: int, drafts: Sequence[Draft], config: TrackerConfig) -> int:
+    """The track that it mostly touches and is hardly ever seen apart from, or 0."""
+    seen = [draft for draft in drafts if name in draft.areas]
+    touching: Counter[int] = Counter()
+    apart: Counter[int] = Counter()
+    for draft in seen:
+        around = grown(draft.labels == name, 1 + config.gap * draft.areas[name] ** 0.5)
+        near = set(np.unique(draft.labels[around]).tolist())
+        touching.update(near - {0, name})
+        apart.update(draft.areas.keys() - near)
+    wholes = [
+        one for one, count in touching.items() if 2 * count >= len(seen) and apart[one] < min(config.proof, count)
+    ]
+    return max((one for one in wholes if not _slide(name, one, seen, config)), key=touching.__getitem__, default=0)
+
+
+def _carried_by(name: int, drafts: Sequence[Draft], config: TrackerConfig) -> int:
+    """The track that it is a part of while both travel, or 0. Objects that only rest on each other are two."""
+    seen = [draft for draft in drafts if name in draft.areas]
+    if len(seen) < len(drafts) / 2:
+        return 0
+    travel = np.hypot(*(seen[-1].centre(name) - seen[0].centre(name)))
+    return _whole_of(name, seen, config) if travel > seen[-1].areas[name] ** 0.5 else 0
+
+
+def _slide(name: int, other: int, drafts: Sequence[Draft], config: TrackerConfig) -> bool:
+    """Whether the two shift against each other further than the parts of one body do."""
+    both = [draft for draft in drafts if other in draft.areas]
+    offsets = np.array([draft.centre(name) - draft.centre(other) for draft in both])
+    size = np.median([draft.areas[name] + draft.areas[other] for draft in both]) ** 0.5
+    smaller = np.median([min(draft.areas[name], draft.areas[other]) for draft in both])
+    shift = np.hypot(*np.ptp(np.quantile(offsets, [0.1, 0.9], axis=0), axis=0))
+    return bool(smaller >= config.smallest_part * config.cell**2 and shift > config.slide * size)
+
+
+def _lost_as(name: int, drafts: Sequence[Draft], config: TrackerConfig) -> int:
+    """The track of like colours that was last seen near where this one first was, or 0."""
+
+    def colours(one: int) -> np.ndarray:
+        return histogram(np.concatenate([draft.foreground.bins[draft.labels == one] for draft in drafts]), config)
+
+    first = next(draft for draft in drafts if name in draft.areas)
+    likeness = {}
+    for other, last in {other: draft for draft in drafts for other in draft.areas}.items():
+        size = max(draft.areas.get(one, 0) for draft in drafts for one in (name, other)) ** 0.5
+        wait = first.index - last.index
+        if wait > 0 and np.hypot(*(first.centre(name) - last.centre(other))) < size * (1 + config.stray * wait):
+            likeness[other] = np.sqrt(colours(name) * colours(other)).sum()
+    return max((one for one in likeness if likeness[one] > config.same_colours), key=likeness.__getitem__, default=0)
+
+
+def _divide(name: int, parent: int, drafts: Sequence[Draft]) -> None:
+    """Follow two tracks back from the last frame, where they parted, through those in which they were taken for one."""
+    last = drafts[-1]
+    if not {name, parent} <= last.areas.keys():
+        return
+    pair = {one: Track.of(last.labels == one, last.foreground) for one in (parent, name)}
+    for track in pair.values():
+        track.velocity = -track.velocity
+    for later, draft in pairwise(reversed(drafts)):
+        both = replace(draft.foreground, inside=draft.labels == parent)
+        labels, swerves = compete(pair, both, later.foreground.frame.camera)
+        for one, track in pair.items():
+            track.learn(labels == one, both, swerves[one])
+        draft.give(labels == name, name)

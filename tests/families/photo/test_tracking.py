@@ -14,11 +14,10 @@ from compogen.data.video.movie_writer import write_movie
 from compogen.data.video.streams import Video, open_video
 from compogen.families.photo.backbone import Patches
 from compogen.metrics import video_scores
-from compogen.tracking import clips, linking
-from compogen.tracking.figures import AHEAD, Figure
-from compogen.tracking.palettes import colour_bins
-from compogen.tracking.sights import Sight
-from compogen.tracking.tracker import follow
+from compogen.tracking.foreground import Foreground, colour_bins
+from compogen.tracking.linking import link
+from compogen.tracking.motion import Frame
+from compogen.tracking.tracker import DEFAULTS, follow, tracks_of
 
 RED, BLUE, GREEN = (220, 30, 30), (30, 30, 220), (30, 200, 30)
 SIZE = 48, 96
@@ -57,11 +56,13 @@ def film(length, *things, pan=0, pole=None, grey=90):
 
 
 def linked(frames, masks):
-    """The tracks that are found where the figure is known."""
+    """The tracks that are found where the foreground is known."""
     still = np.zeros((4, 8, 2), dtype=np.float32)
-    sights = (Sight(np.array(frame), torch.zeros(4, 8, 2), None, None, still, np.eye(3), 0) for frame in frames)
-    figures = (Figure(one, colour_bins(one.pixels), mask > 0) for one, mask in zip(sights, masks, strict=True))
-    return np.stack([one.labels for one in linking.link(figures)])
+    seen = (Frame(np.array(one), torch.zeros(4, 8, 2), None, None, still, np.eye(3), 0, DEFAULTS) for one in frames)
+    found = (
+        Foreground(one, colour_bins(one.pixels, DEFAULTS), mask > 0) for one, mask in zip(seen, masks, strict=True)
+    )
+    return np.stack([one.labels for one in link(found, DEFAULTS)])
 
 
 @pytest.mark.parametrize(
@@ -106,7 +107,7 @@ def test_frames_come_out_before_the_clip_ends():
     frames, _ = film(100, (RED, 2, 16, 1))
     source = iter(frames)
     next(follow(source, SeesColour()))
-    assert 100 - len(list(source)) <= AHEAD + linking.HELD + 3
+    assert 100 - len(list(source)) <= max(DEFAULTS.compared) + DEFAULTS.held + 3
 
 
 def test_a_free_slot_is_used_again_by_a_new_track_and_the_files_say_so(tmp_path, capsys):
@@ -115,7 +116,7 @@ def test_a_free_slot_is_used_again_by_a_new_track_and_the_files_say_so(tmp_path,
     frames, _ = film(16, (RED, 50, 4, 5), (BLUE, -40, 28, 5))
     (video,) = videos_and_pictures(frames, "videos")
     with mask_folder(tmp_path / "out", overlays=True) as folder:
-        tracks = clips.tracks_of(video, SeesColour(), folder)
+        tracks = tracks_of(video, SeesColour(), folder)
     assert tracks.count == 2 and set(tracks.boxes[:, 2]) == {1}
     assert "Raise --slots" in capsys.readouterr().err
     mot = np.loadtxt(tmp_path / "out/video/tracks.txt", delimiter=",")

@@ -18,7 +18,8 @@ from compogen.families.tracked_dynamics.pairs import MOVE
 from compogen.pipeline.configuring import configure
 from compogen.report.video import video_headline
 from compogen.runs.report_content import ReportContent
-from compogen.tracking.results import described
+from compogen.runs.settings import override
+from compogen.tracking.tracker import described
 from tests.families.tracked_dynamics.footage import COLOURS, SIZE, centres, circling, small_settings, write_frames
 
 
@@ -27,7 +28,7 @@ def by_colour(picture):
     return (near * np.arange(1, 4)).max(axis=2).astype(np.uint16)
 
 
-def follow(frames, encoder, slots, again, advance):
+def follow(frames, encoder, slots, again, advance, config):
     for picture in frames:
         numbers = {slot: 10 - slot for slot in (1, 2, 3)}
         yield described(picture, by_colour(picture), numbers, encoder.patches(picture).features, False, 0)
@@ -143,6 +144,16 @@ def test_a_forecast_does_not_see_later_frames(data, learned):
     model = compogen.load(learned[0], device="cpu")
     whole, start = (clip.tracks for clip in model.follow(data, [range(12), range(6)]))
     torch.testing.assert_close(model.ahead(whole)[: len(start.frames)], model.ahead(start))
+
+
+def test_cached_tracks_are_those_of_the_runs_own_tracker_settings(data, learned, monkeypatch):
+    model, used = compogen.load(learned[0], device="cpu"), []
+    monkeypatch.setattr(f"{type(model).__module__}.follow", lambda *given: used.append(given[-1]) or follow(*given))
+    model.remember_pictures()
+    for patience in (25, 25, 3, 25):
+        model.config = override(model.config, {"tracker.patience": patience})
+        model.follow(data, [range(1, 4)])
+    assert [config.patience for config in used] == [25, 3]
 
 
 def test_what_cannot_be_learned_is_refused(data, small_photo, tmp_path, monkeypatch):

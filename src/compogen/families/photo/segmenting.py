@@ -33,7 +33,7 @@ from compogen.support.threads import in_threads
 from compogen.training.devices import choose_device
 
 if TYPE_CHECKING:
-    from compogen.tracking.clips import Tracks
+    from compogen.tracking.tracker import Tracks
 
 
 @dataclass(frozen=True)
@@ -130,7 +130,7 @@ def segmentations(
             for are_videos, run in groupby(enumerate(sources), lambda pair: isinstance(pair[1], Video)):
                 numbered: dict[int, Any] = dict(run)
                 if are_videos:
-                    from compogen.tracking.clips import tracks_of  # photographs need no OpenCV
+                    from compogen.tracking.tracker import tracks_of  # photographs need no OpenCV
 
                     yield from (tracks_of(video, encoder, folder) for video in numbered.values())
                 else:

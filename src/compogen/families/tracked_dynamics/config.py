@@ -7,6 +7,7 @@ from pydantic import Field, NonNegativeInt
 from compogen.families.contrastive.loss import Contrast
 from compogen.families.photo.config import BACKBONE, PatchesConfig
 from compogen.runs.settings import Depth, RunConfig, Section, Share, TrainingConfig, Width
+from compogen.tracking.config import TrackerConfig
 
 PRESET = "tracked-dynamics"
 
@@ -40,6 +41,7 @@ class TrackedConfig(RunConfig):
     backbone: str = BACKBONE  # any DINOv2, as a Hub name or a folder
     slots: int = Field(default=16, ge=2, le=64)  # the most regions in a frame, background included
     patches: PatchesConfig = PatchesConfig()
+    tracker: TrackerConfig = TrackerConfig()
     context: int = Field(default=12, ge=2, le=256)  # frames that a forecast can draw on
     horizon: int = Field(default=10, ge=1, le=256)
     dynamics: SlotDynamicsConfig = SlotDynamicsConfig()

@@ -11,9 +11,8 @@ from compogen.data.store.annotations import Size
 from compogen.families.footage import Followed
 from compogen.families.track_table import Sighting, TrackTable
 from compogen.support.cache import Tensors
-from compogen.tracking.results import TrackedFrame
+from compogen.tracking.tracker import TrackedFrame
 
-RECIPE = 2  # in the cache key of tracks: raise it when the tracker comes to give others
 COLUMNS = "frames", *Sighting._fields
 
 

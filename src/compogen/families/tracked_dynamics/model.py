@@ -39,8 +39,7 @@ from compogen.support.errors import CompogenError
 from compogen.support.processes import by_first
 from compogen.support.progress import progress
 from compogen.support.threads import in_threads
-from compogen.tracking.results import TrackedFrame
-from compogen.tracking.tracker import follow
+from compogen.tracking.tracker import TrackedFrame, follow
 from compogen.training.clips import episode_lengths
 from compogen.training.state import Checkpoint, seeded, under
 
@@ -154,7 +153,7 @@ class TrackedModel(FootageModel):
 
     def follow(self, dataset: Dataset, clips: Sequence[range]) -> list[Followed]:
         encoder, settings = self._encoder, self._encoder.config.model_dump_json(exclude={"backbone"})
-        source = following.RECIPE, encoder.backbone.fingerprint, settings, dataset.manifest["content_hash"]
+        source = self.config.tracker, encoder.backbone.fingerprint, settings, dataset.manifest["content_hash"]
         with progress("tracking", sum(map(len, clips))) as advance:
 
             def track(frames: range) -> Tensors:
@@ -170,7 +169,7 @@ class TrackedModel(FootageModel):
         self, pictures: Callable[[], Iterable[Image.Image]], advance: Callable[[int], None] = lambda _: None
     ) -> Iterator[TrackedFrame]:
         """They are read twice, so that those on which the tracker has yet to decide are not held."""
-        return follow(pictures(), self._encoder, self.config.slots, pictures(), advance)
+        return follow(pictures(), self._encoder, self.config.slots, pictures(), advance, self.config.tracker)
 
     def unlinked(self, picture: Image.Image) -> np.ndarray:
         return self._encoder.without_close_up(picture).mask((picture.height, picture.width))

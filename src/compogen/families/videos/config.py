@@ -3,24 +3,17 @@
 The defaults are the `cwm` preset on Markovian data.
 """
 
-import json
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 
 from compogen.families.contrastive.loss import Contrast
 from compogen.families.images.parts_config import PartsConfig
-from compogen.runs.settings import Depth, RunConfig, Section, Side, Slots, TrainingConfig, Width
+from compogen.runs.settings import Depth, Listed, RunConfig, Section, Side, Slots, TrainingConfig, Width
 
 SMALLEST_SIDE = 20
 
 
-def _from_json(value: Any) -> Any:
-    return json.loads(value) if isinstance(value, str) else value
-
-
-# On a command line these are JSON: --encoder.layers '[[32, 5, 5, 0], [16, 1, 1, 0]]'.
-Listed = BeforeValidator(_from_json)
 Padding = Annotated[int, Field(ge=0, le=128)]
 Layer = tuple[Width, Side, Side, Padding]  # channels, kernel, stride, padding
 Method = Literal["cwm", "cswm", "crl", "ae", "seq-ae", "slot-attention", "layered"]

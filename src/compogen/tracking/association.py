@@ -1,4 +1,4 @@
-"""Tracks compete for the figure's pixels, each by where it expects to be and how it looks."""
+"""Tracks compete for the foreground's pixels, each by where it expects to be and how it looks."""
 
 from dataclasses import dataclass
 from functools import lru_cache
@@ -8,21 +8,9 @@ import numpy as np
 from scipy import ndimage
 from torch.nn import functional
 
-from compogen.tracking.figures import Figure
-from compogen.tracking.palettes import palette
-from compogen.tracking.sights import Sight, by_patch, by_pixel
-
-# An object's size is the root of its area.
-SWERVE = 0.6  # of its size: how far from its course a track may be found
-EDGE = 0.1  # of its size: how well it knows its outline
-CLAIM = 0.1  # of its shape or of a blob, whichever is smaller, that it must cover to compete for the blob
-PRICE = 0.3  # the log chance that it must add to a shared blob, for each pixel of its shape
-OFF_SHAPE = 0.2  # the chance of a pixel just outside its shape, against one inside
-FEATURE_WEIGHT = 4.0
-SHAPE_RATE, LOOK_RATE, VELOCITY_RATE = 0.5, 0.1, 0.3
-CROWDED_RATE = 0.2  # how fast it learns while it touches another, against while it is alone
-SHRINKING = 0.985  # an area that falls faster from frame to frame is being hidden
-KEPT_BEHIND = 0.9  # of the part of its shape that another hides
+from compogen.tracking.config import TrackerConfig
+from compogen.tracking.foreground import Foreground
+from compogen.tracking.motion import Frame, by_patch, by_pixel
 
 
 @dataclass
@@ -32,14 +20,15 @@ class Track:
     colours: np.ndarray
     feature: np.ndarray
     whole: float  # its area when nothing hides it
+    config: TrackerConfig
     unseen: int = 0  # frames
 
     @classmethod
-    def of(cls, region: np.ndarray, figure: Figure) -> "Track":
-        cover = by_patch(region)
-        velocity = np.average(figure.sight.drift, (0, 1), cover)
-        look = palette(figure.bins[region]), _feature(cover, figure.sight)
-        return cls(region.astype(np.float32), velocity, *look, float(region.sum()))
+    def of(cls, region: np.ndarray, foreground: Foreground) -> "Track":
+        cover = by_patch(region, foreground.frame.config.cell)
+        velocity = np.average(foreground.frame.drift, (0, 1), cover)
+        look = foreground.colours(region), _feature(cover, foreground.frame)
+        return cls(region.astype(np.float32), velocity, *look, float(region.sum()), foreground.frame.config)
 
     @property
     def area(self) -> float:
@@ -56,7 +45,7 @@ class Track:
         left, top, width, height = cv2.boundingRect((self.shape > 0.1).view(np.uint8))
         if not width:
             return np.zeros(2)
-        reach = round(SWERVE * (self.area * (1 + self.unseen / 4)) ** 0.5) + 1
+        reach = round(self.config.swerve * (self.area * (1 + self.unseen / 4)) ** 0.5) + 1
         around = np.pad(likely, reach)[top : top + height + 2 * reach, left : left + width + 2 * reach]
         shape = self.shape[top : top + height, left : left + width]
         shifts = np.indices((2 * reach + 1,) * 2)[::-1].reshape(2, -1).T - reach
@@ -68,50 +57,56 @@ class Track:
     def _move(self, shift: np.ndarray) -> None:
         self.shape = cv2.warpAffine(self.shape, np.column_stack([np.eye(2), shift]), self.shape.shape[::-1])
 
-    def claim(self, figure: Figure, window: tuple[slice, slice]) -> np.ndarray:
+    def claim(self, foreground: Foreground, window: tuple[slice, slice]) -> np.ndarray:
         """The log chance of each pixel in the window, were it this track's."""
-        shape = self.shape[window]
+        shape, config = self.shape[window], self.config
         away = cv2.distanceTransform((shape < shape.max() / 2).view(np.uint8), cv2.DIST_L2, 3)
-        place = np.log(shape + OFF_SHAPE) - away / (1 + EDGE * self.area**0.5)
-        alike = by_pixel(_directions(figure.sight) @ self.feature)[window]
-        return cv2.GaussianBlur(place + np.log(self.colours)[figure.bins[window]] + FEATURE_WEIGHT * alike, (0, 0), 1)
+        place = np.log(shape + config.off_shape) - away / (1 + config.edge * self.area**0.5)
+        alike = by_pixel(_directions(foreground.frame) @ self.feature, config.cell)[window]
+        colour = np.log(self.colours)[foreground.bins[window]]
+        return cv2.GaussianBlur(place + colour + config.feature_weight * alike, (0, 0), 1)
 
-    def learn(self, region: np.ndarray, figure: Figure, swerve: np.ndarray) -> None:
+    def learn(self, region: np.ndarray, foreground: Foreground, swerve: np.ndarray) -> None:
         """From the pixels that it has won."""
         if not region.any():
             self.unseen += 1
             return
-        shown = min(1, int(np.count_nonzero(region)) / max(self.area, 1))
-        self.velocity = self.velocity + VELOCITY_RATE * shown * swerve / (1 + self.unseen)
-        others = figure.inside & ~region
-        rate = shown * (CROWDED_RATE if (grown(region, 1) & others).any() else 1)
-        self.shape += SHAPE_RATE * rate * (region + KEPT_BEHIND * self.shape * others - self.shape)
+        shown, config = min(1, int(np.count_nonzero(region)) / max(self.area, 1)), self.config
+        self.velocity = self.velocity + config.velocity_rate * shown * swerve / (1 + self.unseen)
+        others = foreground.inside & ~region
+        rate = shown * (config.crowded_rate if (grown(region, 1) & others).any() else 1)
+        self.shape += config.shape_rate * rate * (region + config.kept_behind * self.shape * others - self.shape)
         self.shape /= self.shape.max()
-        self.colours += LOOK_RATE * rate * (palette(figure.bins[region]) - self.colours)
-        self.feature += LOOK_RATE * rate * (_feature(by_patch(region), figure.sight) - self.feature)
-        self.unseen, self.whole = 0, max(SHRINKING * self.whole, self.area)
+        self.colours += config.look_rate * rate * (foreground.colours(region) - self.colours)
+        feature = _feature(by_patch(region, config.cell), foreground.frame)
+        self.feature += config.look_rate * rate * (feature - self.feature)
+        self.unseen, self.whole = 0, max(config.shrinking * self.whole, self.area)
 
 
-def compete(tracks: dict[int, Track], figure: Figure, camera: np.ndarray) -> tuple[np.ndarray, dict[int, np.ndarray]]:
+def compete(
+    tracks: dict[int, Track], foreground: Foreground, camera: np.ndarray
+) -> tuple[np.ndarray, dict[int, np.ndarray]]:
     """Move the tracks on to this frame. Gives its labels [h, w], 0 on unexpected blobs, and their swerves."""
     for track in tracks.values():
         track.coast(camera)
-    expected, usual = sum(track.shape for track in tracks.values()), palette(figure.bins[figure.inside])
-    swerves = {}
+    expected, usual = sum(track.shape for track in tracks.values()), foreground.colours(foreground.inside)
+    config, swerves = foreground.frame.config, {}
     for name, track in tracks.items():
         likely = np.zeros_like(track.shape)
-        likely[figure.inside] = (2 * track.colours / (track.colours + usual)).clip(max=1)[figure.bins[figure.inside]]
+        likely[foreground.inside] = (2 * track.colours / (track.colours + usual)).clip(max=1)[
+            foreground.bins[foreground.inside]
+        ]
         swerves[name] = track.swerve(likely * (1 - (expected - track.shape).clip(max=1) / 2))
-    labels = np.zeros(figure.inside.shape, dtype=np.int32)
-    blobs = ndimage.label(figure.inside, np.ones((3, 3)))[0]
+    labels = np.zeros(foreground.inside.shape, dtype=np.int32)
+    blobs = ndimage.label(foreground.inside, np.ones((3, 3)))[0]
     areas = {name: track.area for name, track in tracks.items()}
     for number, window in enumerate(ndimage.find_objects(blobs), start=1):
         blob = blobs[window] == number
         covers = {name: track.shape[window][blob].sum() for name, track in tracks.items()}
-        rivals = [name for name in tracks if covers[name] > CLAIM * min(areas[name], blob.sum())]
+        rivals = [name for name in tracks if covers[name] > config.claim * min(areas[name], blob.sum())]
         if len(rivals) > 1:
-            claims = np.stack([tracks[name].claim(figure, window)[blob] for name in rivals])
-            prices = PRICE * np.array([areas[name] for name in rivals])
+            claims = np.stack([tracks[name].claim(foreground, window)[blob] for name in rivals])
+            prices = config.price * np.array([areas[name] for name in rivals])
             labels[window][blob] = np.take(rivals, _shared_out(claims, prices))
         elif rivals:
             labels[window][blob] = rivals[0]
@@ -135,12 +130,12 @@ def grown(region: np.ndarray, reach: float) -> np.ndarray:
 
 
 @lru_cache(maxsize=1)
-def _directions(sight: Sight) -> np.ndarray:
+def _directions(frame: Frame) -> np.ndarray:
     """The features [row, column, dim] less their mean, at length 1. Only one frame's are kept, as they are large."""
-    features = sight.features.float()
+    features = frame.features.float()
     return functional.normalize(features - features.mean(dim=(0, 1)), dim=2).numpy()
 
 
-def _feature(cover: np.ndarray, sight: Sight) -> np.ndarray:
-    mean = np.tensordot(cover, _directions(sight), 2)
+def _feature(cover: np.ndarray, frame: Frame) -> np.ndarray:
+    mean = np.tensordot(cover, _directions(frame), 2)
     return mean / max(np.linalg.norm(mean), 1e-6)
