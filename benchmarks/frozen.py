@@ -8,8 +8,8 @@ from torch import Tensor
 from benchmarks.bench import Bench
 from benchmarks.measuring import Comparison, measure
 from compogen.backbones.pretrained import PretrainedBackbone
-from compogen.families.images.image_set import ImageBatch, ImageSet
 from compogen.training.batches import Batches, Rows
+from compogen.training.image_set import ImageBatch, ImageSet
 
 SCENES = 300
 

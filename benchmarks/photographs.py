@@ -22,8 +22,8 @@ from benchmarks.measuring import hardware, peak_memory
 from compogen.data import Dataset, list_images
 from compogen.families.photo.config import BACKBONE, SLOTS
 from compogen.families.photo.segmenting import segmentations
-from compogen.families.pictures import Examples
-from compogen.families.predictions import Prediction
+from compogen.interfaces.model import Prediction
+from compogen.interfaces.pictures import Examples
 from compogen.pipeline.measures import protocol_of
 from compogen.pipeline.pictures.scoring import measured, outcomes
 from compogen.support.memory import keep_freed_memory

@@ -8,9 +8,8 @@ import torch
 from matplotlib.figure import Figure
 from PIL import Image
 
-from compogen.families.layered.decoder import LayeredDecoder
+from compogen.families.layered.decoder import LayeredDecoder, LayeredShape, Objects
 from compogen.families.layered.encoder import LayeredEncoder
-from compogen.families.layered.latent import LayeredShape, Objects
 from compogen.inversion import familiarity
 from compogen.studies.scheduling import Ended
 from compogen.support.memory import keep_freed_memory

@@ -1,4 +1,4 @@
-from compogen.families.registry import BUILT_IN
+from compogen.registry import BUILT_IN
 
 IMAGE_PRESETS, VIDEO_PRESETS, PICTURE_PRESETS, FOOTAGE_PRESETS = (
     {name: family.preset_config(name) for family in BUILT_IN if family.sees == sees for name in family.presets}

@@ -19,15 +19,15 @@ if TYPE_CHECKING:
     from compogen.auditing.api import audit, audit_encoder, compare_audits
     from compogen.auditing.classifiers.api import repair
     from compogen.auditing.recombining.replaying import ReplayedPictures
-    from compogen.families.images.model import ImageModel
     from compogen.families.photo.model import PhotoModel
     from compogen.families.photo.segmenting import segment
-    from compogen.families.registry import register_family
     from compogen.families.tracked_dynamics.model import TrackedModel
-    from compogen.families.videos.model import VideoModel
+    from compogen.interfaces.images import ImageModel
+    from compogen.interfaces.videos import VideoModel
     from compogen.nn.own_parts import Sizes, register_decoder, register_encoder
     from compogen.pipeline.api import align, demo, evaluate, export, learn, load, make_report, replay_run, train
     from compogen.pipeline.verifying import verify
+    from compogen.registry import register_family
     from compogen.studies.api import study
 
 __all__ = [
@@ -69,10 +69,10 @@ _HOMES = {
     "auditing.classifiers.api": ("repair",),
     "auditing.recombining.replaying": ("ReplayedPictures",),
     "nn.own_parts": ("Sizes", "register_decoder", "register_encoder"),
-    "families.images.model": ("ImageModel",),
+    "interfaces.images": ("ImageModel",),
     "families.tracked_dynamics.model": ("TrackedModel",),
-    "families.videos.model": ("VideoModel",),
-    "families.registry": ("register_family",),
+    "interfaces.videos": ("VideoModel",),
+    "registry": ("register_family",),
     "pipeline.verifying": ("verify",),
     "studies.api": ("study",),
 }

@@ -7,10 +7,10 @@ import torch
 from torch import nn
 
 from benchmarks import plain
-from compogen.families.contrastive import object_maps
-from compogen.families.contrastive.loss import Contrast, contrastive_dynamics_loss
-from compogen.families.slot_vae.config import LossConfig
+from compogen.families import contrastive
 from compogen.families.slot_vae.loss import slot_vae_loss
+from compogen.interfaces.parts import LossConfig
+from compogen.interfaces.video_losses import Contrast, contrastive_dynamics_loss
 from compogen.metrics.readout import matched_cross_entropy
 from compogen.nn import cross_attention
 from compogen.nn.cross_attention import CrossAttentionDecoder, CrossAttentionShape
@@ -55,7 +55,7 @@ def test_the_supervised_loss_equals_the_plain_one():
 
 
 def cswm():
-    encoder = object_maps.ObjectMapEncoder((3, 6, 6), [*2 * [Convolution(4, 3, 1, 1)], Convolution(3, 3, 1, 1)], 8, 2)
+    encoder = contrastive.ObjectMapEncoder((3, 6, 6), [*2 * [Convolution(4, 3, 1, 1)], Convolution(3, 3, 1, 1)], 8, 2)
     model = WorldModel(encoder, ActionCode(3, 6, per_slot=2), GraphDynamics(3, 2, 2, 8)).double()
     for weight in model.parameters():
         weight.data += 0.2 * torch.randn_like(weight)
@@ -73,8 +73,8 @@ def test_the_cswm_loss_on_windows_is_the_plain_ones_mean_over_negatives_from_oth
 
 @pytest.mark.parametrize(("chunk", "smoothed"), [(1, False), (3 * 4 * 36, False), (1, True)])
 def test_chunked_convolutions_equal_whole_ones_in_value_gradient_and_running_statistics(monkeypatch, chunk, smoothed):
-    monkeypatch.setattr(object_maps, "MOST_UNCHUNKED", 0)
-    monkeypatch.setattr(object_maps, "CHUNK", chunk)
+    monkeypatch.setattr(contrastive, "MOST_UNCHUNKED", 0)
+    monkeypatch.setattr(contrastive, "CHUNK", chunk)
     model = cswm()
     if smoothed:
         smooth(model)

@@ -10,9 +10,9 @@ from safetensors.torch import load_file
 
 import compogen
 from compogen.data import import_dataset
-from compogen.families.registry import BUILT_IN, family_of, presets
 from compogen.pipeline import stages
 from compogen.pipeline.opening import Job, ModelRun
+from compogen.registry import BUILT_IN, family_of, presets
 from compogen.runs.settings import flatten
 from compogen.support.registry import load_code
 from compogen.worlds.video.shapes import shapes

@@ -5,8 +5,8 @@ import torch
 
 from compogen import CompogenError
 from compogen.data.io.yaml_files import read_yaml
-from compogen.families.images.parts_config import PartsConfig
 from compogen.families.layered.model import LayeredModel
+from compogen.interfaces.parts import PartsConfig
 from compogen.inversion import EntropySearch, PooledReplay, PriorSearch, RoleReplay
 from compogen.pipeline.configuring import configure
 from compogen.runs.settings import override

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import compogen
-from compogen.families.images.model import ImageModel
+from compogen.interfaces.images import ImageModel
 from compogen.worlds.video.shapes import shapes
 from compogen.worlds.video.world import write_world
 from tests.pipeline import crashing
@@ -77,7 +77,7 @@ def test_a_signal_saves_what_evaluation_has_found(scenes, tiny, tmp_path, monkey
         return infer(model, inputs, *rest)
 
     monkeypatch.setattr(ImageModel, "infer", signalled)
-    monkeypatch.setattr("compogen.families.images.model.BATCH_PIXELS", 3 * 16 * 16)
+    monkeypatch.setattr("compogen.interfaces.images.BATCH_PIXELS", 3 * 16 * 16)
     monkeypatch.setattr("compogen.pipeline.api.write_report", lambda _: None)
     with pytest.raises(KeyboardInterrupt):
         compogen.evaluate(tmp_path)

@@ -4,6 +4,7 @@
 """
 
 import json
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -148,16 +149,29 @@ def within(root, settings):
     return json.loads(json.dumps(settings).replace(ROOT, root.as_posix()))
 
 
-def command(name, root, out):
+def command(name, root, out, changes=None):
     """Trains and replays the case into `out`, or resumes it there."""
     case = CASES[name]
     data, options = root / "data" / case.data, {"seed": SEED, "steps": case.steps, "device": "cpu"}
+    settings = within(root, case.settings) | (changes or {})
     if case.learn:
-        compogen.learn(data, out, preset=case.preset, settings=within(root, case.settings), **options)
+        compogen.learn(data, out, preset=case.preset, settings=settings, **options)
     else:
-        compogen.train(case.preset, data, out, settings=within(root, case.settings), **options)
+        compogen.train(case.preset, data, out, settings=settings, **options)
     for variant in case.replays:
         compogen.replay_run(out, variant=variant, device="cpu")
+
+
+def stored_settings(refusal):
+    return dict(re.findall(r"^  (\S+): (.*) -> ", str(refusal), re.MULTILINE))
+
+
+def resume(name, root, out):
+    """As a user would where the preset's values have changed since."""
+    try:
+        command(name, root, out)
+    except compogen.CompogenError as refusal:
+        command(name, root, out, stored_settings(refusal))
 
 
 def score(name, run):

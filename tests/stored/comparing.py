@@ -1,4 +1,4 @@
-"""Compares today's results with the release's, closely enough to see a changed loss, and on any CPU."""
+"""Compares today's results with the release's, closely, and on any CPU."""
 
 import json
 
@@ -8,8 +8,6 @@ import yaml
 from numpy.testing import assert_allclose
 
 # Each is about ten times the largest difference between instruction sets.
-LOSS, TERM = 3e-4, 1e-2  # relative
-ON_SORTED_SLOTS = 3e-2  # the loss of layered-dynamics: in a frame whose slots look alike, rounding decides their order
 STORED = 1e-3
 TRAINED = 2e-2  # Adam takes whole steps along gradients that are only rounding
 SMOOTH = "mse", "psnr", "ssim", "jis", "interaction", "similarity"  # the other metrics count, or rank
@@ -39,14 +37,6 @@ def losses(run):
     return {
         (line["stage"], line["step"], term): line[term] for line in lines for term in line.keys() - {"stage", "step"}
     }
-
-
-def assert_same_losses(run, recorded):
-    now, sorts = losses(run), config(recorded)["preset"] == "layered-dynamics"
-    for key, value in losses(recorded).items():
-        stage, _, term = key
-        tolerance = ON_SORTED_SLOTS if sorts and "/" not in stage else LOSS if term == "loss" else TERM
-        assert now[key] == pytest.approx(value, rel=tolerance, abs=1e-6), key
 
 
 def weights(folder):

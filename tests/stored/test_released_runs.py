@@ -29,7 +29,7 @@ def test_a_stored_run_is_reported_resumed_and_scored_again(name, release, copied
     if not name.startswith("paper"):  # these store the same kinds of pictures, and scoring reports them below
         assert_reported(compogen.make_report(run), name, recorded)
 
-    cases.command(name, release, run)
+    cases.resume(name, release, run)
     if name.endswith("seq-ae"):  # the release scored it on a path that it never trains
         recorded = [row for row in recorded if row["metric"] not in ("mse", "psnr", "ssim")]
     assert_same_rows(rows(run) if cases.CASES[name].learn else cases.score(name, run), recorded)

@@ -46,9 +46,9 @@ def test_every_built_in_study_expands_at_both_scales(name, tmp_path):
 
 
 def test_built_in_models_give_configs_on_real_data(scenes, tmp_path, monkeypatch):
-    monkeypatch.setattr("compogen.families.images.parts.lora_images_at_once", lambda *_: 4)  # they would ask the Hub
-    monkeypatch.setattr("compogen.families.images.parts.patch_side", lambda _: 16)
-    monkeypatch.setattr("compogen.families.videos.model.VideoModel._new_network", lambda _: nn.Module())
+    monkeypatch.setattr("compogen.interfaces.parts.lora_images_at_once", lambda *_: 4)  # they would ask the Hub
+    monkeypatch.setattr("compogen.interfaces.parts.patch_side", lambda _: 16)
+    monkeypatch.setattr("compogen.interfaces.videos.VideoModel._new_network", lambda _: nn.Module())
     video, seen = make("shapes", tmp_path / "video", size=1, resolution=20), set()
     for name in RUNS:
         for cell in (*built(name, "cpu", tmp_path).cells, *built(name, "paper", tmp_path).cells):

@@ -16,15 +16,15 @@ from pydantic import BaseModel
 import compogen
 from compogen.cli.main import COMMANDS, WITHOUT_CODE, function_of
 from compogen.cli.parsing import signature_of
-from compogen.families.forecasts import Forecast, Track
-from compogen.families.images.parts_config import DECODER_KINDS, ENCODER_KINDS
 from compogen.families.photo.segmenting import Segmentation
-from compogen.families.predictions import Prediction, Thing
-from compogen.families.registry import BUILT_IN
+from compogen.interfaces.forecasts import Forecast, Track
+from compogen.interfaces.model import Prediction, Thing
+from compogen.interfaces.parts import DECODER_KINDS, ENCODER_KINDS
 from compogen.metrics.ranking import Ranking
 from compogen.metrics.separability import Separability
 from compogen.metrics.similarity import Similarity
 from compogen.pipeline.alignment import Alignment
+from compogen.registry import BUILT_IN
 from compogen.runs.encoder_record import Audit, AuditConfig, Failure, Score
 from compogen.studies.api import StudyOutcome
 from compogen.studies.spec import DataSpec, FigureSpec, ModelSpec, StudySpec, built_in

@@ -1,8 +1,7 @@
 import pytest
 from torch import nn
 
-from compogen.families.layered.decoder import LayeredDecoder
-from compogen.families.layered.latent import LayeredShape
+from compogen.families.layered.decoder import LayeredDecoder, LayeredShape
 from compogen.nn.cross_attention import CrossAttentionDecoder, CrossAttentionShape
 
 

@@ -13,8 +13,8 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 import compogen
-from compogen.families.images.model import ImageModel
 from compogen.families.photo.encoder import SceneEncoder
+from compogen.interfaces.images import ImageModel
 from compogen.nn.video.world_model import WorldModel
 from compogen.training.loop import Step
 
@@ -79,7 +79,7 @@ def evaluate(run):
 
     with (
         mock.patch.object(ImageModel, "infer", counted),
-        mock.patch("compogen.families.images.model.BATCH_PIXELS", 7 * 256),
+        mock.patch("compogen.interfaces.images.BATCH_PIXELS", 7 * 256),
     ):
         return compogen.evaluate(run, device="cpu"), sizes
 

@@ -9,7 +9,7 @@ from torch.nn import functional
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 import compogen
-from compogen.families.videos.presets import PAPER
+from compogen.interfaces.video_config import PAPER
 from compogen.training.batches import Batches, Rows
 from compogen.training.capture import Graph
 from compogen.training.loop import Loss, Schedule, fit

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 from compogen.support.errors import CompogenError, counted
 
 if TYPE_CHECKING:
-    from compogen.families.forecasts import Forecast
-    from compogen.families.predictions import Prediction
+    from compogen.interfaces.forecasts import Forecast
+    from compogen.interfaces.model import Prediction
 
 
 def predict(

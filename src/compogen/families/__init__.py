@@ -1,1 +1,1 @@
-"""Model families: the interface, the registry, and a folder for each."""
+"""A module or a folder for each family of models. Only the registry imports them, and none imports another."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 
 from compogen.data.store.dataset import Dataset
-from compogen.families.interface import Model
+from compogen.interfaces.model import Model
 from compogen.metrics.similarity import cka, rsa
 from compogen.support.errors import CompogenError
 from compogen.training.clips import sample_frames

@@ -7,7 +7,7 @@ from typing import Any
 
 from compogen.data.store.content import warn_of_damage
 from compogen.data.store.dataset import Dataset, as_dataset
-from compogen.families.interface import REPLAY_STAGES, Variant
+from compogen.interfaces.model import REPLAY_STAGES, Variant
 from compogen.pipeline import stages
 from compogen.pipeline.alignment import Alignment, align_models
 from compogen.pipeline.configuring import configure
@@ -46,7 +46,7 @@ def _started(
         if not dataset.is_video and not len(dataset.splits["val"]):  # an import of a few images leaves it so
             say(f"Warning: {dataset.path} has nothing in `val`, so thresholds and checks use `train`. Add images.")
         chosen = choose_device(own_device)
-        config = configure(preset, dataset, seed, steps, settings or {}, Path(out))
+        config = configure(preset, dataset, seed, steps, settings or {})
         with started(out, config, dataset, chosen) as job:
             yield job
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from compogen.data.store.content import warn_of_damage
 from compogen.data.store.dataset import Dataset
 from compogen.data.store.sampling import chosen_episodes, frames_of
-from compogen.families.interface import Model
+from compogen.interfaces.model import Model
 from compogen.support.files import new_folder
 from compogen.support.growing_array import GrowingArray
 from compogen.support.progress import progress

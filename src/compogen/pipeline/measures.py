@@ -7,7 +7,7 @@ import numpy as np
 
 from compogen.data.store.dataset import ABSENT, Dataset
 from compogen.data.store.sampling import sample
-from compogen.families.interface import Fields
+from compogen.interfaces.model import Fields
 from compogen.metrics.accuracy import Tally, accuracies, accuracy_parts, tally
 from compogen.metrics.overlap import BOX_SCORES, SCORES
 from compogen.runs.report_content import Gallery, Heatmap

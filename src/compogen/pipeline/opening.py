@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, get_args
 import torch
 
 from compogen.data.store.dataset import Dataset
-from compogen.families.interface import Method
-from compogen.families.registry import families, family_of
+from compogen.interfaces.model import Method
+from compogen.registry import families, family_of
 from compogen.runs.classifier_config import AUDIT, REPAIR
 from compogen.runs.folder import Run, start_run
 from compogen.runs.settings import RunConfig

@@ -17,8 +17,8 @@ from compogen.data.store.annotations import resized
 from compogen.data.video.finding import videos_and_pictures
 from compogen.data.video.streams import Video, is_gif, is_video_file
 from compogen.data.video.track_files import track_files
-from compogen.families.forecasts import Forecast, Forecaster
-from compogen.families.predictions import Prediction
+from compogen.interfaces.forecasts import Forecast, Forecaster
+from compogen.interfaces.model import Prediction
 from compogen.pipeline.opening import ModelRun
 from compogen.runs.folder import DataRecord
 from compogen.support.errors import CompogenError, unknown_name

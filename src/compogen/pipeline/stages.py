@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from compogen.data.splits.coverage import coverage
-from compogen.families.interface import Variant
+from compogen.interfaces.model import Variant
 from compogen.pipeline.clips.evaluation import evaluate_clips
 from compogen.pipeline.configuring import configure
 from compogen.pipeline.footage.evaluation import evaluate_footage

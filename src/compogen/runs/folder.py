@@ -216,6 +216,9 @@ def start_run(out: PathLike, config: Section, dataset: Dataset) -> Iterator[Run]
         changes += differences({"data": run.data.hash}, {"data": dataset.hash})
         if changes:
             listing = "".join(f"\n  {change}" for change in changes)
-            raise CompogenError(f"{path} holds a run with other settings. Choose another --out, or undo:{listing}")
+            raise CompogenError(
+                f"{path} holds a run with other settings. Choose another --out. To resume it, give each of these its "
+                f"stored value, which stands before the arrow, as in --NAME VALUE:{listing}"
+            )
         warn_of_damage(dataset)
         yield run

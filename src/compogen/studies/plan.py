@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from compogen.data.store.dataset import Dataset
-from compogen.families.interface import REPLAY_STAGES
-from compogen.families.registry import family_of, presets
+from compogen.interfaces.model import REPLAY_STAGES
+from compogen.registry import family_of, presets
 from compogen.runs.settings import flatten, override
 from compogen.studies.spec import DataSpec, ModelSpec, Study
 from compogen.studies.tasks import Align, Score, Stored, Task, Train, View, World

@@ -200,7 +200,7 @@ class Score(Task):
         return variant in self.variants and (self.replay or method == "search")
 
     def run(self, store: Path, device: str) -> None:
-        from compogen.families.interface import REPLAY_STAGES
+        from compogen.interfaces.model import REPLAY_STAGES
         from compogen.pipeline.api import evaluate, replay_run
         from compogen.runs.report_content import ReportContent
         from compogen.studies.costs import cost_rows, timed

@@ -5,12 +5,10 @@ import torch
 from scipy.stats import multivariate_t
 from torch.nn import functional
 
-from compogen.families.layered.background import OUTLIERS, BackgroundModel, student
-from compogen.families.layered.config import PRESETS, LayersConfig
-from compogen.families.layered.decoder import LayeredDecoder
+from compogen.families.layered.decoder import OUTLIERS, BackgroundModel, LayeredDecoder, LayeredShape, student
 from compogen.families.layered.encoder import LayeredEncoder
-from compogen.families.layered.latent import LayeredShape
 from compogen.families.layered.loss import layered_loss
+from compogen.families.layered.model import PRESETS, LayersConfig
 
 SHAPE = LayeredShape((16, 24), slots=4, dim=13, texture_dim=2, background_dim=3, window=8, canvas=8)
 

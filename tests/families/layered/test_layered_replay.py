@@ -3,10 +3,8 @@ import math
 import pytest
 import torch
 
-from compogen.families.layered.course import APART, OVERLAPPING
-from compogen.families.layered.lessons import recombine
 from compogen.families.layered.loss import Explanation, trade_shapes
-from compogen.families.layered.replay import lesson_terms
+from compogen.families.layered.replay import APART, OVERLAPPING, lesson_terms, recombine
 
 
 def read_as(squares, images, objects):

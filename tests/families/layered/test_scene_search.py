@@ -1,8 +1,7 @@
 import pytest
 import torch
 
-from compogen.families.layered.search import SceneSearch, search_scenes
-from compogen.families.layered.surprise import surprise
+from compogen.families.layered.search import SceneSearch, search_scenes, surprise
 from compogen.inversion.prior import SlotPrior
 from compogen.inversion.surprise import worst_region
 

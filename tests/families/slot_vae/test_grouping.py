@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.nn import functional
 
-from compogen.families.slot_vae.group_encoder import UNITS_ACROSS, GroupEncoder
+from compogen.families.slot_vae.encoders import UNITS_ACROSS, GroupEncoder
 from compogen.families.slot_vae.grouping import FeatureGrouping, surprise
 
 GRID, WIDTH, WINDOW = (8, 12), 32, 0.35

@@ -3,9 +3,9 @@ import torch
 from torch.distributions import Normal, kl_divergence
 
 from compogen import CompogenError
-from compogen.families.slot_vae.config import LossConfig
 from compogen.families.slot_vae.loss import OPENING, slot_vae_loss
 from compogen.families.slot_vae.model import SlotVaeModel
+from compogen.interfaces.parts import LossConfig
 from compogen.nn.protocols import Decoded, Posterior
 from compogen.nn.slot_encoders import TransformerSlots, leanings
 from compogen.pipeline.configuring import configure

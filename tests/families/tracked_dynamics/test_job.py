@@ -12,9 +12,9 @@ from PIL import Image
 import compogen
 from compogen.cli.main import main
 from compogen.data.video.streams import open_video
-from compogen.families.track_table import Sighting
 from compogen.families.tracked_dynamics.compositor import rolled_out
 from compogen.families.tracked_dynamics.pairs import MOVE
+from compogen.interfaces.forecasts import Sighting
 from compogen.pipeline.configuring import configure
 from compogen.report.video import video_headline
 from compogen.runs.report_content import ReportContent
@@ -160,7 +160,8 @@ def test_what_cannot_be_learned_is_refused(data, small_photo, tmp_path, monkeypa
     settings = small_settings(small_photo)
     with pytest.raises(compogen.CompogenError, match="Training needs a clip of 102 frames"):
         configure(None, data, 0, None, settings | {"horizon": 100})
-    assert configure(None, data, 0, None, {"window": 3}).preset == "cwm"
+    with pytest.raises(compogen.CompogenError, match="window"):  # a setting of cwm does not choose that preset
+        configure(None, data, 0, None, {"window": 3})
     monkeypatch.setattr(data, "picture", lambda _: data.photos[0])
     with pytest.raises(compogen.CompogenError, match="Nothing was seen to move"):
         compogen.train("tracked-dynamics", data, tmp_path / "run", settings=settings, device="cpu")

@@ -5,10 +5,10 @@ import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
-from compogen.families.track_table import Sighting, TrackTable
 from compogen.families.tracked_dynamics.config import SlotDynamicsConfig
 from compogen.families.tracked_dynamics.dynamics import SlotDynamics
 from compogen.families.tracked_dynamics.pairs import cast_of
+from compogen.interfaces.forecasts import Sighting, TrackTable
 from compogen.pipeline.footage.codes import candidate_sets
 from compogen.pipeline.footage.positions import STANDING_STILL, ConstantVelocity, Trials
 

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from compogen import CompogenError
-from compogen.families.slot_attention.modules import BroadcastDecoder
+from compogen.families.slot_attention import BroadcastDecoder
 from compogen.nn.video.convolutions import ConvDecoder, ConvEncoder, Convolution, Transposed
 
 LAYERS = [Convolution(4, 5, 3, 1), Convolution(4, 3, 2)]

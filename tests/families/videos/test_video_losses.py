@@ -5,12 +5,13 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from compogen.families.autoencoder.loss import autoencoder_loss, sequential_autoencoder_loss
-from compogen.families.contrastive.loss import (
+from compogen.interfaces.video_losses import (
     SHARPNESS,
     Contrast,
+    autoencoder_loss,
     contrastive_dynamics_loss,
     contrastive_static_loss,
+    sequential_autoencoder_loss,
 )
 from compogen.nn.video.actions import ActionCode
 from compogen.nn.video.convolutions import ConvDecoder, Convolution

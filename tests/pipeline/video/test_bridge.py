@@ -9,8 +9,7 @@ import torch
 import compogen
 from compogen import CompogenError
 from compogen.data.store.dataset import Dataset
-from compogen.families.layered_dynamics.model import _choose_identities
-from compogen.families.layered_dynamics.slot_order import SlotOrder
+from compogen.families.layered.dynamics import SlotOrder, _choose_identities
 from compogen.metrics import object_separability, rank_predictions
 from compogen.nn.video.actions import ActionCode
 from compogen.pipeline.clips.probing import unseen_pairs

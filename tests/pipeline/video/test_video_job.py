@@ -12,7 +12,7 @@ import compogen
 from compogen import CompogenError
 from compogen.cli.main import main
 from compogen.data.store.dataset import Dataset
-from compogen.families.contrastive import model as family
+from compogen.families import contrastive as family
 from compogen.metrics import rank_predictions
 from compogen.runs.report_content import ReportContent
 from compogen.training.footprint import REHEARSED

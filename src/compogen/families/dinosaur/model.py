@@ -16,7 +16,6 @@ from compogen.data.io.pictures import Picture, as_images, reduced
 from compogen.data.store.dataset import Dataset
 from compogen.families.dinosaur.config import PRESETS, DinosaurConfig
 from compogen.families.dinosaur.network import Dinosaur
-from compogen.families.interface import Fields, Method, Request
 from compogen.families.photo.backbone import Backbone
 from compogen.families.photo.baselines import baselines
 from compogen.families.photo.config import PatchesConfig, PhotoConfig
@@ -24,8 +23,8 @@ from compogen.families.photo.encoder import SceneEncoder
 from compogen.families.photo.fitting import each
 from compogen.families.photo.readout import Novelty, Readout, named
 from compogen.families.photo.search import winners
-from compogen.families.pictures import Baseline, Examples, PictureModel
-from compogen.families.predictions import Prediction
+from compogen.interfaces.model import Fields, Method, Prediction, Request
+from compogen.interfaces.pictures import Baseline, Examples, PictureModel
 from compogen.runs.folder import DataRecord
 from compogen.runs.settings import override
 from compogen.runs.stages import Stage, Stages

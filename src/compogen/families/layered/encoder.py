@@ -5,9 +5,17 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from compogen.families.layered.background import TEXTURE_STATISTICS, Backdrop, BackgroundModel
-from compogen.families.layered.decoder import full_precision
-from compogen.families.layered.latent import LARGEST_DEPTH, LARGEST_LOG_SCALE, LayeredShape, Objects, on_sphere
+from compogen.families.layered.decoder import (
+    LARGEST_DEPTH,
+    LARGEST_LOG_SCALE,
+    TEXTURE_STATISTICS,
+    Backdrop,
+    BackgroundModel,
+    LayeredShape,
+    Objects,
+    full_precision,
+    on_sphere,
+)
 from compogen.nn.mlp import mlp
 from compogen.nn.saliency import HIDDEN, pick_peaks
 from compogen.nn.windows import centred, cut

@@ -6,10 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from compogen.families.layered.config import LayersConfig
-from compogen.families.layered.decoder import FIRST_SPREAD, SPREAD, LayeredDecoder, Layers, full_precision
+from compogen.families.layered.decoder import FIRST_SPREAD, SPREAD, LayeredDecoder, Layers, Objects, full_precision
 from compogen.families.layered.encoder import LayeredEncoder, Survey
-from compogen.families.layered.latent import Objects
+from compogen.interfaces.parts import LayersConfig
 from compogen.nn.saliency import saliency_loss
 from compogen.nn.windows import centred
 from compogen.support.shares import gathered, normal_like, own_share

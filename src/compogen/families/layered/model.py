@@ -1,37 +1,58 @@
-"""The layered family."""
+"""The layered family, and its presets."""
 
 import math
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from compogen.data.store.dataset import Dataset
 from compogen.data.store.sampling import split_frames
-from compogen.families.images.image_set import ImageSet
-from compogen.families.images.parts import PartsModel
-from compogen.families.images.parts_config import PartsConfig
-from compogen.families.interface import Request, Variant
-from compogen.families.layered.config import CROWDED, PRESETS
-from compogen.families.layered.course import choose_course
-from compogen.families.layered.decoder import LayeredDecoder
+from compogen.families.layered.decoder import LayeredDecoder, LayeredShape
 from compogen.families.layered.encoder import LayeredEncoder
-from compogen.families.layered.latent import LayeredShape
-from compogen.families.layered.lessons import recombine
 from compogen.families.layered.loss import explain, layered_loss
-from compogen.families.layered.replay import layered_replay_loss
-from compogen.families.layered.search import SceneSearch, candidates, search_scenes
-from compogen.families.layered.surprise import surprise
+from compogen.families.layered.replay import choose_course, layered_replay_loss, recombine
+from compogen.families.layered.search import SceneSearch, candidates, search_scenes, surprise
+from compogen.interfaces.model import Request, Variant
+from compogen.interfaces.parts import PartsConfig, PartsModel
 from compogen.nn.protocols import Decoded
 from compogen.runs.settings import MOST_SLOTS
 from compogen.support.errors import CompogenError
+from compogen.training.image_set import ImageSet
 from compogen.training.loop import Loss, Schedule, fit
 from compogen.training.state import Checkpoint
+
+PRESETS: dict[str, Any] = {
+    "layered": {
+        "dim": 47,
+        "encoder": {"width": 24, "window": 0.5, "background_dim": 16},
+        "layers": {"median": 60.0},
+        "training": {"steps": 900, "batch": 24, "clip": 1.0, "final_rate": 0.4},
+        "replay": {"steps": 600, "batch": 16, "real": 24, "learning_rate": 2e-3},
+        "search": {
+            "steps": 6,
+            "learning_rate": 0.15,
+            "prior_weight": 0.5,
+            "proposals": 8,
+            "prototypes": 192,
+            "left_alone": 0.95,
+        },
+    },
+}
+# Scenes of more than two objects, which are mostly smaller and may overlap, take longer to learn.
+CROWDED: dict[str, Any] = {
+    "layered": {
+        "encoder.width": 48,
+        "layers": {"spare_slots": 1, "overlaps": True},
+        "training.steps": 1200,
+        "replay": {"steps": 4800, "batch": 32, "real": 16},
+        "search": {"steps": 20, "proposals": 16, "left_alone": 0.4},
+    },
+}
 
 
 class LayeredModel(PartsModel):
     presets, crowded = PRESETS, CROWDED
-    retuned: ClassVar = {"layered": ("layers.median", "layers.overlaps", "replay.steps", "replay.batch", "replay.real")}
     judged_after = "replay"  # which trains its decoder too
     encoder: LayeredEncoder
     decoder: LayeredDecoder

@@ -5,15 +5,23 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from compogen.families.layered.background import Backdrop
-from compogen.families.layered.decoder import Canvases, LayeredDecoder, Layers, full_precision
+from compogen.families.layered.decoder import (
+    LARGEST_DEPTH,
+    POSE_DIM,
+    Backdrop,
+    Canvases,
+    LayeredDecoder,
+    LayeredShape,
+    Layers,
+    Objects,
+    full_precision,
+)
 from compogen.families.layered.encoder import LayeredEncoder, Survey
-from compogen.families.layered.latent import LARGEST_DEPTH, POSE_DIM, LayeredShape, Objects
-from compogen.families.layered.surprise import strangeness, surprise, typical_appearances
 from compogen.inversion.decoding import frozen
 from compogen.inversion.descent import Descent
 from compogen.inversion.prior import SlotPrior
 from compogen.inversion.searching import LEAST_GAIN, ROUND, TIE
+from compogen.inversion.surprise import worst_region
 from compogen.nn.saliency import HIDDEN, blurred
 from compogen.nn.windows import cut
 
@@ -191,3 +199,22 @@ class _Moves:
                 better = cost < best - TIE * best.abs()
                 latents, best = torch.where(better[:, None, None], trial, latents), torch.where(better, cost, best)
         return latents
+
+
+def typical_appearances(prior: SlotPrior, shape: LayeredShape) -> Tensor:
+    """The layered model's prototypes [count, dim], less those of empty slots. There is always at least one."""
+    objects = shape.split(prior.prototypes[:2].transpose(0, 1))[1].map(lambda part: part[:, 0])
+    return objects.appearance[objects.presence >= objects.presence.max().clamp(max=0.5)]
+
+
+def strangeness(appearance: Tensor, typical: Tensor) -> Tensor:
+    """Half the mean squared difference from the nearest typical appearance."""
+    return 1 - (appearance @ typical.T).amax(dim=-1) / typical.shape[1]
+
+
+@torch.no_grad()
+def surprise(decoder: LayeredDecoder, prior: SlotPrior, latents: Tensor, images: Tensor) -> Tensor:
+    """The decoder can fit a new class roughly, with an appearance unlike any in training, so that counts as well."""
+    objects = decoder.shape.split(latents)[1]
+    strange = objects.presence * strangeness(objects.appearance, typical_appearances(prior, decoder.shape))
+    return worst_region(decoder.unexplained(latents, images)) + strange.amax(dim=1)

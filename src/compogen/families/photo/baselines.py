@@ -16,8 +16,8 @@ from compogen.families.photo.fitting import each
 from compogen.families.photo.readout import Readout, named
 from compogen.families.photo.replay import draw_pairs
 from compogen.families.photo.search import winners
-from compogen.families.pictures import Baseline, Examples
-from compogen.families.predictions import Prediction
+from compogen.interfaces.model import Prediction
+from compogen.interfaces.pictures import Baseline, Examples
 from compogen.support.threads import in_threads
 
 RECTANGLE_SIDES = 0.5, 0.9  # of the picture's

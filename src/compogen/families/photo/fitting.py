@@ -15,7 +15,7 @@ from compogen.families.photo.encoder import SceneEncoder
 from compogen.families.photo.foreground import fit_head, moments
 from compogen.families.photo.readout import Novelty, Readout
 from compogen.families.photo.replay import draw_pairs, replayed, steadying
-from compogen.families.pictures import Examples
+from compogen.interfaces.pictures import Examples
 from compogen.support.processes import divided_map
 from compogen.support.progress import progress
 from compogen.support.threads import in_threads

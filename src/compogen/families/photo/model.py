@@ -14,7 +14,6 @@ from torch.nn import functional
 from compogen.data.io.overlays import SHOWN_SIDE, at_side
 from compogen.data.io.pictures import Picture, as_image, as_images, reduced
 from compogen.data.store.dataset import Dataset
-from compogen.families.interface import Fields, Method, Request
 from compogen.families.photo import fitting
 from compogen.families.photo.backbone import Backbone
 from compogen.families.photo.baselines import baselines
@@ -24,8 +23,8 @@ from compogen.families.photo.decoder import Part, compose
 from compogen.families.photo.encoder import Scene, is_blank
 from compogen.families.photo.readout import Novelty, Readout, named
 from compogen.families.photo.replay import replayed
-from compogen.families.pictures import Baseline, Examples, PictureModel
-from compogen.families.predictions import Prediction
+from compogen.interfaces.model import Fields, Method, Prediction, Request
+from compogen.interfaces.pictures import Baseline, Examples, PictureModel
 from compogen.runs.folder import DataRecord
 from compogen.runs.settings import override
 from compogen.runs.stages import Stage, Stages

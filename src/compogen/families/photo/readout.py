@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from compogen.families.photo.config import ReadoutConfig
-from compogen.families.predictions import Thing
+from compogen.interfaces.model import Thing
 
 NEIGHBOURS = 3
 FEWEST_FOR_OFFSET = 10  # pictures of a class

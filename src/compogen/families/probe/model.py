@@ -14,7 +14,6 @@ from compogen.backbones.embedder import Embedder
 from compogen.data.io.overlays import SHOWN_SIDE, at_side
 from compogen.data.io.pictures import Picture, as_images
 from compogen.data.store.dataset import Dataset
-from compogen.families.interface import Fields, Method, Request
 from compogen.families.photo.batched.encoder import scene_encoder
 from compogen.families.photo.config import PhotoConfig
 from compogen.families.photo.decoder import Part
@@ -23,9 +22,9 @@ from compogen.families.photo.fitting import each, replay_pairs
 from compogen.families.photo.foreground import fit_head, moments
 from compogen.families.photo.readout import Novelty, Readout, named
 from compogen.families.photo.replay import replayed, steadying
-from compogen.families.pictures import Baseline, Examples, PictureModel
-from compogen.families.predictions import Prediction
 from compogen.families.probe.config import ProbeConfig
+from compogen.interfaces.model import Fields, Method, Prediction, Request
+from compogen.interfaces.pictures import Baseline, Examples, PictureModel
 from compogen.runs.folder import DataRecord
 from compogen.runs.settings import override
 from compogen.runs.stages import Stage, Stages

@@ -6,9 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from compogen.families.slot_vae.config import LossConfig
-from compogen.families.slot_vae.glimpse import GlimpseEncoder
-from compogen.families.slot_vae.group_encoder import GroupEncoder
+from compogen.families.slot_vae.encoders import GlimpseEncoder, GroupEncoder
+from compogen.interfaces.parts import LossConfig
 from compogen.nn.cross_attention import CrossAttentionDecoder
 from compogen.nn.protocols import Posterior
 from compogen.nn.saliency import saliency_loss

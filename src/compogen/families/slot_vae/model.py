@@ -1,7 +1,7 @@
-"""The slot VAE family."""
+"""The slot VAE family, and its presets."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from torch import Tensor, nn
@@ -9,14 +9,10 @@ from torch import Tensor, nn
 from compogen.backbones.pretrained import PretrainedBackbone
 from compogen.data.store.dataset import Dataset
 from compogen.data.store.sampling import sample
-from compogen.families.images.image_set import ImageBatch, ImageSet
-from compogen.families.images.parts import PartsModel
-from compogen.families.images.parts_config import DecoderConfig, EncoderConfig
-from compogen.families.interface import Method, Variant
-from compogen.families.slot_vae.config import PRESETS
-from compogen.families.slot_vae.glimpse import GlimpseEncoder, GlimpseShape
-from compogen.families.slot_vae.group_encoder import GroupEncoder
+from compogen.families.slot_vae.encoders import GlimpseEncoder, GlimpseShape, GroupEncoder
 from compogen.families.slot_vae.loss import slot_vae_loss
+from compogen.interfaces.model import Method, Variant
+from compogen.interfaces.parts import DecoderConfig, EncoderConfig, PartsModel
 from compogen.nn.cross_attention import CrossAttentionDecoder, CrossAttentionShape
 from compogen.nn.own_parts import OwnDecoder, OwnEncoder, Sizes
 from compogen.nn.polynomial import PolynomialDecoder
@@ -24,7 +20,82 @@ from compogen.nn.protocols import Layout
 from compogen.nn.slot_encoders import SlotAttention, SlotEncoder, TransformerSlots, leanings
 from compogen.nn.vit import PretrainedTokens, ViT
 from compogen.support.registry import is_own_name
+from compogen.training.image_set import ImageBatch, ImageSet
 from compogen.training.loop import Loss
+
+PUBLISHED_LOG_VARIANCE = -1.4  # a deviation of a half
+SMALL_TRANSFORMER = {"kind": "transformer", "stem": True}
+_VIT_SMALL = {
+    "kind": "transformer",
+    "grid": 14,
+    "width": 384,
+    "depth": 12,
+    "heads": 6,
+    "expansion": 4,
+    "slot_depth": 5,
+}
+PAPER_SIZES = {
+    "resolution": 224,
+    "dim": 64,
+    "encoder": _VIT_SMALL,
+    "readout_steps": 7500,
+    "test_images": 32_000,
+    "micro_batch": 8,
+    "theory_images": 2,
+}
+_NARROWED = {
+    "dim": 32,
+    "decoder": {"kind": "cross-attention", "hidden": 128},
+    "replay": {"steps": 1600, "reuse": 8},
+    "search": {"pixel_share": 0.25, "steps": 20, "proposals": 0},
+}
+_PRETRAINED = {
+    "encoder": {"kind": "groups", "base": "dinov2", "width": 64, "hidden": 128},
+    "training": {"steps": 1500, "learning_rate": 4e-3, "optimiser": "muon"},
+}
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "cross-attention": _NARROWED
+    | {
+        "encoder": {"kind": "glimpse", "stem": True, "width": 32, "heads": 1, "hidden": 128},
+        "training": {"steps": 5000, "learning_rate": 4e-3, "optimiser": "muon"},
+        "loss": {"kl": 5e-6, "penalty": 3e-5, "foreground": 0.01, "pixel_share": 1 / 16},
+    },
+    "transformer-vae": _NARROWED
+    | {
+        "encoder": SMALL_TRANSFORMER | {"log_variance": PUBLISHED_LOG_VARIANCE, "places": 1.0, "lean": 6.0},
+        "training": {"steps": 7000, "learning_rate": 4e-3, "warmup": 0.02, "optimiser": "muon"},
+        "loss": {"kl": 2e-6, "first_dim": 10, "penalty": 1e-4, "ramp": 0.11, "pixel_share": 1 / 16},
+    },
+    "polynomial": {
+        "dim": 24,
+        "encoder": SMALL_TRANSFORMER,
+        "decoder": {"kind": "polynomial"},
+        "loss": {"penalty": 0.01},
+    },
+    "pretrained": _PRETRAINED
+    | {
+        "decoder": {"kind": "cross-attention", "hidden": 128},
+        "loss": {"kl": 5e-6, "penalty": 2e-4, "groups": 3e-3, "pixel_share": 1 / 32},
+        "replay": {"steps": 400, "batch": 16, "real": 8, "reuse": 8},
+        "search": {"pixel_share": 1 / 16, "steps": 20, "proposals": 0},
+    },
+    "features": _PRETRAINED
+    | {
+        "resolution": 224,
+        "decoder": {"kind": "cross-attention", "target": "features", "hidden": 128, "width": 96, "head_dim": 24},
+        "loss": {"kl": 2e-4, "penalty": 5e-3, "groups": 0.1},
+        "search": {"prior_weight": 1e-3, "steps": 20, "proposals": 0},
+    },
+    "paper-g-vae": PAPER_SIZES
+    | {
+        "encoder.log_variance": PUBLISHED_LOG_VARIANCE,
+        "decoder": {"kind": "cross-attention", "hidden": 2064, "width": 180, "heads": 12, "head_dim": 43},
+        "training": {"steps": 300_000, "learning_rate": 5e-4, "warmup": 1 / 30, "final_rate": 0.1, "clip": None},
+        "loss": {"kl": 0.005, "penalty": 0.01, "error": "sum", "ramp": 1 / 30},
+    },
+}
+
 
 PUBLISHED_ENCODERS = "transformer", "slot-attention", "flat"
 MOST_GROUPED_VALUES = 2**26  # of the features that the groups encoder learns the foreground from
@@ -32,7 +103,6 @@ MOST_GROUPED_VALUES = 2**26  # of the features that the groups encoder learns th
 
 class SlotVaeModel(PartsModel):
     presets = PRESETS
-    retuned: ClassVar[Any] = {"paper-g-vae": ("encoder.grid", "encoder.log_variance")}
 
     @classmethod
     def owns(cls, config: Any) -> bool:

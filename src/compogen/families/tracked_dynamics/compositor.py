@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from compogen.families.photo.decoder import Part, without
-from compogen.families.track_table import Sighting
+from compogen.interfaces.forecasts import Sighting
 
 SMALLEST_GROWTH, LARGEST_GROWTH = 0.5, 2.0
 

@@ -4,8 +4,8 @@ from typing import Literal
 
 from pydantic import Field, NonNegativeInt
 
-from compogen.families.contrastive.loss import Contrast
 from compogen.families.photo.config import BACKBONE, PatchesConfig
+from compogen.interfaces.video_losses import Contrast
 from compogen.runs.settings import Depth, RunConfig, Section, Share, TrainingConfig, Width
 from compogen.tracking.config import TrackerConfig
 

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 from compogen.data.store.annotations import Size
-from compogen.families.footage import Followed
-from compogen.families.track_table import Sighting, TrackTable
+from compogen.interfaces.footage import Followed
+from compogen.interfaces.forecasts import Sighting, TrackTable
 from compogen.support.cache import Tensors
 from compogen.tracking.tracker import TrackedFrame
 

@@ -19,17 +19,22 @@ from compogen.data.io.images import pad_to_fit
 from compogen.data.io.pictures import reduced
 from compogen.data.store.dataset import Dataset
 from compogen.data.video.streams import Video
-from compogen.families.footage import CONTRASTIVE, Followed, FootageModel, Scene, stretches
-from compogen.families.forecasts import Forecast, OnMask, Track
-from compogen.families.interface import Fields, Method, Request
 from compogen.families.photo.backbone import Backbone
 from compogen.families.photo.config import PhotoConfig
 from compogen.families.photo.encoder import SceneEncoder
-from compogen.families.track_table import TrackTable
-from compogen.families.tracked_dynamics import following, learning, pairs
+from compogen.families.tracked_dynamics import following, pairs
 from compogen.families.tracked_dynamics.compositor import rolled_out
 from compogen.families.tracked_dynamics.config import PRESET, TrackedConfig
-from compogen.families.tracked_dynamics.dynamics import SlotDynamics
+from compogen.families.tracked_dynamics.dynamics import (
+    FEWEST_FRAMES,
+    SlotDynamics,
+    contrastive_network,
+    examples,
+    fit_both,
+)
+from compogen.interfaces.footage import CONTRASTIVE, Followed, FootageModel, Scene, stretches
+from compogen.interfaces.forecasts import Forecast, OnMask, Track, TrackTable
+from compogen.interfaces.model import Fields, Method, Request
 from compogen.runs.folder import DataRecord
 from compogen.runs.settings import override
 from compogen.runs.stages import Stage, Stages
@@ -63,7 +68,7 @@ class TrackedModel(FootageModel):
         self._encoder = SceneEncoder(Backbone(config.backbone, device), seeing)
         with seeded(config.seed):
             self.dynamics = SlotDynamics(config.context, config.horizon, config.dynamics)
-            self.network = learning.contrastive_network(self._encoder.backbone.width, config.contrastive)
+            self.network = contrastive_network(self._encoder.backbone.width, config.contrastive)
         self._both = nn.ModuleDict({"dynamics": self.dynamics, CONTRASTIVE: self.network}).to(device).eval()
 
     # From a request to a config.
@@ -72,7 +77,7 @@ class TrackedModel(FootageModel):
     def default_preset(cls, dataset: Dataset) -> str | None:
         """Actions and a user's own pairs are left to the models that use them."""
         is_plain = dataset.photos is not None and dataset.actions is None and dataset.pairs is None
-        return PRESET if is_plain and _longest(dataset) >= learning.FEWEST_FRAMES else None
+        return PRESET if is_plain and _longest(dataset) >= FEWEST_FRAMES else None
 
     @classmethod
     def configure(cls, request: Request) -> TrackedConfig:
@@ -139,7 +144,7 @@ class TrackedModel(FootageModel):
         frames = [clip for clip in frames if len(clip) > self.network.context]
         clips = [clip.tracks for clip in by_first(self.follow, dataset, frames)]
         features = self.features(map(dataset.picture, chain(*frames)))
-        learning.fit_both(self._both, clips, features, self.config, checkpoint)
+        fit_both(self._both, clips, features, self.config, checkpoint)
 
     def state(self) -> dict[str, Tensor]:
         weights = {f"model/{name}": weight for name, weight in self._both.state_dict().items()}
@@ -176,7 +181,7 @@ class TrackedModel(FootageModel):
 
     @torch.no_grad()
     def ahead(self, tracks: TrackTable) -> np.ndarray:
-        seen = torch.from_numpy(learning.examples([tracks], self.config.context, 0))
+        seen = torch.from_numpy(examples([tracks], self.config.context, 0))
         predicted = torch.cat([self.dynamics(part.to(self.device)) for part in seen.split(FRAMES_AT_ONCE)])
         return tracks.origin + tracks.side * predicted.cpu().numpy()[tracks.places]
 

@@ -12,9 +12,9 @@ import numpy as np
 from PIL import Image
 
 from compogen.data.store.dataset import Dataset
-from compogen.families.footage import Followed, Scene
-from compogen.families.track_table import TrackTable
 from compogen.families.tracked_dynamics.compositor import CutOut, cleared, pasted
+from compogen.interfaces.footage import Followed, Scene
+from compogen.interfaces.forecasts import TrackTable
 
 MOVE = 0.04  # of the frame's side: about one patch
 LEAST_TRAVEL = 0.02  # of the frame's side, from the first sight of an object to the farthest

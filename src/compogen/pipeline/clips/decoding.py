@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from compogen.data.store.dataset import Dataset
-from compogen.families.videos.model import VideoModel
+from compogen.interfaces.videos import VideoModel
 from compogen.metrics.reconstruction import mse
 from compogen.metrics.segmentation import foreground_ari
 from compogen.nn.protocols import Decoded

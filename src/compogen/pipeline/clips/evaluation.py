@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from compogen.data.store.dataset import Dataset
-from compogen.families.interface import Fields
-from compogen.families.videos.model import VideoModel
+from compogen.interfaces.model import Fields
+from compogen.interfaces.videos import VideoModel
 from compogen.metrics.codes import code_changes
 from compogen.metrics.ranking import has_collapsed
 from compogen.metrics.reconstruction import SMALLEST_LPIPS_SIDE, lpips, lpips_network, mse, psnr, ssim

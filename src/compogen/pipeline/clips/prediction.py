@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from compogen.data.store.dataset import Dataset
-from compogen.families.videos.model import VideoModel
+from compogen.interfaces.videos import VideoModel
 from compogen.metrics.ranking import CollapseWarning, Ranking, rank_predictions
 from compogen.training.clips import clip_starts, episode_lengths, read_clips
 

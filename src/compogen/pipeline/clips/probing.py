@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from compogen.data.store.dataset import ABSENT, Dataset, Pairs
-from compogen.families.videos.model import VideoModel
+from compogen.interfaces.videos import VideoModel
 from compogen.metrics.codes import code_changes
 from compogen.metrics.separability import FEWEST_PAIRS
 from compogen.metrics.similarity import Similarity, transition_similarity

@@ -3,7 +3,7 @@
 import numpy as np
 
 from compogen.data.store.dataset import Dataset
-from compogen.families.videos.model import VideoModel
+from compogen.interfaces.videos import VideoModel
 from compogen.metrics.recoverability import recoverability
 from compogen.pipeline.measures import Figures
 from compogen.training.clips import sample_frames

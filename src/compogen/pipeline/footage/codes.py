@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from compogen.data.store.dataset import Dataset
-from compogen.families.footage import FootageModel, Scene
+from compogen.interfaces.footage import FootageModel, Scene
 from compogen.metrics.separability import object_separability
 from compogen.nn.video.world_model import WorldModel
 from compogen.pipeline.clips.prediction import Rollouts

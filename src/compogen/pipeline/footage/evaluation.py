@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from compogen.data.store.dataset import Dataset
-from compogen.families.footage import CONTRASTIVE, Followed, FootageModel, stretches
+from compogen.interfaces.footage import CONTRASTIVE, Followed, FootageModel, stretches
 from compogen.metrics.separability import FEWEST_PAIRS
 from compogen.pipeline.clips.evaluation import NO_DYNAMICS, UNTRAINED, VideoFindings
 from compogen.pipeline.footage import codes, films

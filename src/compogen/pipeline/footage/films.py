@@ -8,7 +8,7 @@ from PIL import Image, ImageDraw
 from compogen.data.io.images import pad_to_fit
 from compogen.data.io.overlays import at_side, overlay
 from compogen.data.store.dataset import Dataset
-from compogen.families.footage import Followed, FootageModel, Scene
+from compogen.interfaces.footage import Followed, FootageModel, Scene
 from compogen.runs.report_content import Gallery, Strip
 
 FILM_SIDE, GALLERY_SIDE = 420, 240

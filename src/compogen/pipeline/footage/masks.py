@@ -7,7 +7,7 @@ import numpy as np
 
 from compogen.data.store.annotations import Annotation
 from compogen.data.store.dataset import Dataset
-from compogen.families.footage import Followed, FootageModel
+from compogen.interfaces.footage import Followed, FootageModel
 from compogen.metrics.blocks import fixed_blocks
 from compogen.metrics.tracks import VideoTally, unlinked
 from compogen.pipeline.measures import Figures, known_means

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from compogen.families.track_table import Paths, TrackTable
+from compogen.interfaces.forecasts import Paths, TrackTable
 from compogen.pipeline.measures import Figures, known_means
 
 

@@ -8,9 +8,8 @@ from torch import Tensor
 
 from compogen.data.store.dataset import Dataset
 from compogen.data.store.sampling import validation_frames
-from compogen.families.images.image_set import ImageSet
-from compogen.families.images.model import ImageModel
-from compogen.families.interface import Method
+from compogen.interfaces.images import ImageModel
+from compogen.interfaces.model import Method
 from compogen.metrics.blocks import central_disc, fixed_blocks, full_box
 from compogen.pipeline.frames.galleries import galleries
 from compogen.pipeline.frames.inference import stored_latents
@@ -22,6 +21,7 @@ from compogen.pipeline.measures import Findings, Measured, as_rows, image_rows, 
 from compogen.pipeline.opening import Job, ModelRun
 from compogen.runs.folder import BASELINE, Run
 from compogen.support.processes import by_first
+from compogen.training.image_set import ImageSet
 
 Inferred = tuple[Method, ImageModel, dict[str, tuple[ImageSet, Tensor]]]  # with each split's images and latents
 

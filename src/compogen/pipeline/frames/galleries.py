@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from compogen.data.store.dataset import Dataset
-from compogen.families.images.model import ImageModel
+from compogen.interfaces.images import ImageModel
 from compogen.nn.protocols import Decoded
 from compogen.pipeline.frames.scoring import Scored
 from compogen.report.colours import paint_masks

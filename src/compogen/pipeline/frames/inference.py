@@ -8,13 +8,13 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from compogen.families.images.image_set import ImageSet
-from compogen.families.images.model import ImageModel
-from compogen.families.interface import Method
+from compogen.interfaces.images import ImageModel
+from compogen.interfaces.model import Method
 from compogen.pipeline.opening import ModelRun
 from compogen.support.errors import CompogenError
 from compogen.support.processes import by_first, from_each, in_any, team
 from compogen.support.progress import progress
+from compogen.training.image_set import ImageSet
 from compogen.training.interruption import deferred_interrupts
 from compogen.training.loop import SECONDS_BETWEEN_SAVES
 from compogen.training.state import read_tensors, write_tensors

@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 
 from compogen.data.store.dataset import Dataset
-from compogen.families.images.image_set import ImageSet
-from compogen.families.images.model import ImageModel
+from compogen.interfaces.images import ImageModel
 from compogen.inversion.decoding import layout_of
 from compogen.metrics.accuracy import tally
 from compogen.pipeline.frames.regions import background_first, mask_scores
 from compogen.pipeline.measures import Measured, is_annotated
 from compogen.training.frames import to_labels
+from compogen.training.image_set import ImageSet
 
 
 @dataclass(frozen=True, kw_only=True)

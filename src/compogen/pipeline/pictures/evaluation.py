@@ -8,8 +8,8 @@ from PIL import Image
 
 from compogen.data.store.dataset import Dataset
 from compogen.data.store.sampling import MOST_VALIDATED, validation_frames
-from compogen.families.pictures import Baseline, Examples, Infer, PictureModel
-from compogen.families.predictions import Prediction
+from compogen.interfaces.model import Prediction
+from compogen.interfaces.pictures import Baseline, Examples, Infer, PictureModel
 from compogen.metrics.blocks import central_disc, fixed_blocks, full_box
 from compogen.metrics.overlap import BOX_SCORES
 from compogen.pipeline.measures import (

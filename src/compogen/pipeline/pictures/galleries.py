@@ -8,8 +8,8 @@ from PIL import Image
 from compogen.data.io.overlays import at_side, overlay, with_boxes
 from compogen.data.store.annotations import Annotation
 from compogen.data.store.dataset import Dataset, place_names
-from compogen.families.pictures import Examples, PictureModel
-from compogen.families.predictions import Prediction
+from compogen.interfaces.model import Prediction
+from compogen.interfaces.pictures import Examples, PictureModel
 from compogen.pipeline.measures import has_boxes_alone
 from compogen.pipeline.pictures.scoring import Outcome
 from compogen.runs.report_content import Gallery, Strip

@@ -7,8 +7,8 @@ import numpy as np
 
 from compogen.data.store.annotations import resized
 from compogen.data.store.dataset import ABSENT, Dataset
-from compogen.families.pictures import Examples, Infer
-from compogen.families.predictions import Prediction
+from compogen.interfaces.model import Prediction
+from compogen.interfaces.pictures import Examples, Infer
 from compogen.metrics.accuracy import Tally, tally
 from compogen.metrics.overlap import segmentation_scores
 from compogen.pipeline.measures import Measured, protocol_of

@@ -1,1 +1,0 @@
-"""Auto-encoders of video with one distributed code, with and without dynamics."""

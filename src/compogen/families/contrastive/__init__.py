@@ -1,1 +1,0 @@
-"""World models with no decoder: CWM, C-SWM and CRL."""

@@ -1,1 +1,0 @@
-"""What the families on small images share: generic training, search, replay and calibration."""

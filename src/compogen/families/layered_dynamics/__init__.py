@@ -1,1 +1,0 @@
-"""Dynamics on the slots of the layered model (ours)."""

@@ -1,0 +1,155 @@
+"""The supervised baseline of Brady et al. (section 5.1): cross-entropy on slots, matched to the unordered labels."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from compogen.data.store.dataset import Dataset
+from compogen.families.slot_vae.model import PAPER_SIZES, SMALL_TRANSFORMER, SlotVaeModel
+from compogen.interfaces.images import slot_targets
+from compogen.interfaces.model import Fields, Method, Request, Variant
+from compogen.interfaces.parts import PartsConfig
+from compogen.metrics.readout import Classes, matched_cross_entropy
+from compogen.nn.protocols import Layout
+from compogen.runs.settings import override
+from compogen.runs.stages import Stage
+from compogen.support.errors import CompogenError
+from compogen.support.shares import own_share, share_count
+from compogen.training.batches import Rows
+from compogen.training.frames import random_shift
+from compogen.training.image_set import ImageBatch, ImageSet
+from compogen.training.loop import Loss
+
+PRESETS: dict[str, Any] = {
+    "supervised": {
+        "objective": "supervised",
+        "dim": 64,
+        "encoder": SMALL_TRANSFORMER,
+        "training": {"steps": 4800, "learning_rate": 2e-3, "clip": 1.0, "optimiser": "muon"},
+    },
+    "paper-g-supervised": PAPER_SIZES
+    | {
+        "objective": "supervised",
+        "training": {"steps": 100_000, "batch": 64, "learning_rate": 1e-4, "warmup": 0, "final_rate": 1, "clip": None},
+    },
+}
+CROWDED = {"supervised": {"training.steps": 7200}}  # more objects take longer to learn
+
+
+class SupervisedModel(SlotVaeModel):
+    presets, crowded = PRESETS, CROWDED
+    reconstructs = has_masks = False
+
+    @classmethod
+    def owns(cls, config: Any) -> bool:
+        return bool(config.objective == "supervised")
+
+    @classmethod
+    def complete(cls, config: Any, request: Request) -> PartsConfig:
+        if request.dataset.labels is None:
+            raise CompogenError(
+                f"{request.dataset.path} has no labels, which {config.preset!r} needs. Import it with a labels.csv."
+            )
+        if config.augment == "copy-paste" and request.dataset.masks is None:
+            raise CompogenError(f"{request.dataset.path} has no masks, which copy-paste needs. Use --augment usual.")
+        sees_pixels = config.encoder.lora or not config.encoder.base
+        if config.preset == "supervised" and sees_pixels and "augment" not in request.settings:
+            config = override(config, {"augment": "usual"})
+        return super().complete(config, request)
+
+    @classmethod
+    def refusal(cls, config: Any, stage: Stage) -> str:
+        return f"Replay recombines a decoder's slots, and {config.preset} has no decoder. Use a slot VAE preset."
+
+    @classmethod
+    def methods(cls, config: Any) -> list[Method]:
+        return [Method("supervised", variant=cls.encoder_variant(config))]
+
+    @classmethod
+    def baseline(cls, config: Any) -> None:
+        return None
+
+    def fields(self, method: Method | None) -> Fields:
+        return super().fields(method) | {"decoder": None, "augment": self.config.augment}
+
+    def _build_decoder(self, layout: Layout | None) -> None:
+        return None
+
+    def objective(self, dataset: Dataset, images: ImageSet) -> tuple[list[nn.Module], Callable[..., Loss]]:
+        readout, targets = self.readout, slot_targets(self, dataset, images.indices)
+        assert readout is not None
+        self._fit_grouping(images)
+        augment = self.config.augment
+        paste = CopyPaste(dataset, images, self.classes) if augment == "copy-paste" else None
+
+        def loss(batch: ImageBatch, done: Tensor) -> Loss:
+            inputs, wanted = batch.inputs, targets[batch.places]
+            if paste is not None:
+                inputs, wanted = paste(inputs, batch.places, wanted)
+            logits = readout(self.encoder(inputs if augment == "off" else usual(inputs)))
+            return Loss(matched_cross_entropy(logits, wanted), {})
+
+        return [self.encoder, readout], loss
+
+    def search(self, guess: Tensor, targets: Tensor, variant: Variant) -> Tensor:
+        return guess
+
+
+# Augmentations for the supervised baseline. They draw on the device, so a step can be captured.
+SHIFT = 1 / 16  # of the side
+JITTER = 0.1  # of brightness and of contrast
+PASTED_SHARE = 0.5
+
+
+def _draws(images: Tensor, count: int) -> tuple[Tensor, ...]:
+    """That many numbers from 0 to 1 for each image, [image, 1, 1, 1] each."""
+    return own_share(torch.rand(count, len(images) * share_count(), 1, 1, 1, device=images.device).unbind())
+
+
+def usual(images: Tensor) -> Tensor:
+    """A random crop, a mirror, and a change of brightness and contrast."""
+    mirror, brightness, contrast = _draws(images, 3)
+    images = random_shift(images, max(1, round(SHIFT * max(images.shape[2:]))))
+    images = torch.where(mirror < 0.5, images.flip(3), images) * (1 + JITTER * (2 * brightness - 1))
+    grey = images.mean(dim=(1, 2, 3), keepdim=True)
+    return (grey + (images - grey) * (1 + JITTER * (2 * contrast - 1))).clamp(0, 1)
+
+
+class CopyPaste:
+    """Moves an image's objects to any training background, by their true masks. An upper reference, and no baseline."""
+
+    def __init__(self, dataset: Dataset, images: ImageSet, classes: Classes) -> None:
+        assert dataset.masks is not None and dataset.labels is not None
+        self._images, self._classes = images, classes
+        self._masks = Rows(dataset.masks, images.device, images.indices)
+        behind = dataset.labels.background[images.indices]
+        order = behind.argsort(kind="stable")
+        alike = np.roll(order, 1)[order.argsort()]
+        alike = np.where(behind[alike] == behind, alike, np.arange(len(behind)))
+        self._alike = torch.from_numpy(alike).to(images.device)  # another image of each one's background
+        self._behind = torch.from_numpy(np.where(behind < 0, classes.empty, classes.objects + behind)).to(images.device)
+
+    def __call__(self, images: Tensor, places: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        pasted, draw = _draws(images, 2)
+        hosts = (draw.flatten() * len(self._images)).long().clamp(max=len(self._images) - 1)
+        hosts = torch.where(pasted.flatten() < PASTED_SHARE, hosts, places)
+        scenes = self._ground(hosts).lerp(images, self._inside(places))
+        is_background = (targets >= self._classes.objects) & (targets < self._classes.empty)
+        targets = torch.where(is_background, self._behind[hosts][:, None], targets)
+        return torch.where(pasted < PASTED_SHARE, scenes, images), targets
+
+    def _inside(self, places: Tensor) -> Tensor:
+        return functional.interpolate((self._masks[places] > 0).float()[:, None], self._images.size, mode="area")
+
+    def _ground(self, places: Tensor) -> Tensor:
+        """With their objects painted over from like images, and with the mean colour where all have one."""
+        pixels, hidden = self._images.pixels(places), self._inside(places).ceil()
+        mean = (pixels * (1 - hidden)).sum(dim=(2, 3), keepdim=True) / (1 - hidden).sum(dim=(2, 3), keepdim=True)
+        for _ in range(2):
+            places = self._alike[places]
+            pixels, hidden = pixels.lerp(self._images.pixels(places), hidden), hidden * self._inside(places).ceil()
+        return pixels.lerp(mean.nan_to_num(0.5), hidden)

@@ -1,1 +1,0 @@
-"""The slot VAE's encoder, trained on labels and with no decoder."""

@@ -1,1 +1,0 @@
-"""A VAE with one flat latent."""
