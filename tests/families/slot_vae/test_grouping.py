@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.nn import functional
 
-from compogen.families.slot_vae.encoders import UNITS_ACROSS, GroupEncoder
+from compogen.families.slot_vae.encoders import POSITION_UNITS, GroupEncoder
 from compogen.families.slot_vae.grouping import FeatureGrouping, surprise
 
 GRID, WIDTH, WINDOW = (8, 12), 32, 0.35
@@ -69,7 +69,7 @@ def test_groups_are_the_objects(world, encoder, objects):
 
 def test_moving_an_object_changes_its_position_and_not_its_appearance(world, encoder):
     here, there = (encoder(as_image(world.scene(0, (3, *place))[0]))[0] for place in [(1, 1), (4, 7)])
-    torch.testing.assert_close((there - here)[1, :2], torch.tensor([3, 6]) * UNITS_ACROSS / 12, atol=0.02, rtol=0)
+    torch.testing.assert_close((there - here)[1, :2], torch.tensor([3, 6]) * POSITION_UNITS / 12, atol=0.02, rtol=0)
     torch.testing.assert_close(there[:, 2:], here[:, 2:], atol=0.03, rtol=0)
     other = encoder(as_image(world.scene(0, (4, 1, 1))[0]))[0]
     assert (other - here)[1, 2:].abs().max() > 0.06
