@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from compogen.nn.cross_attention import CrossAttentionDecoder
-from compogen.nn.video.world_model import WorldModel
+from compogen.nn.world_model import WorldModel
 
 # What the plain decoder's backward pass holds for a pixel, in float32.
 BYTES_A_PIXEL = 42_000

@@ -13,14 +13,10 @@ from compogen.interfaces.parts import LossConfig
 from compogen.interfaces.video_losses import Contrast, contrastive_dynamics_loss
 from compogen.metrics.readout import matched_cross_entropy
 from compogen.nn import cross_attention
+from compogen.nn.convolutions import Convolution
 from compogen.nn.cross_attention import CrossAttentionDecoder, CrossAttentionShape
-from compogen.nn.slot_encoders import SlotEncoder, TransformerSlots
-from compogen.nn.video.actions import ActionCode
-from compogen.nn.video.convolutions import Convolution
-from compogen.nn.video.dynamics import GraphDynamics
-from compogen.nn.video.smoothing import smooth
-from compogen.nn.video.world_model import WorldModel
-from compogen.nn.vit import ViT
+from compogen.nn.slot_encoders import SlotEncoder, TransformerSlots, ViT
+from compogen.nn.world_model import ActionCode, GraphDynamics, WorldModel, smooth
 from compogen.training.clips import Clips
 from compogen.training.state import seeded
 

@@ -10,7 +10,7 @@ import compogen
 from compogen.cli.main import main
 from compogen.training import batches
 from compogen.worlds import make
-from compogen.worlds.video.shapes import shapes
+from compogen.worlds.video.grid import shapes
 from compogen.worlds.video.world import write_world
 from tests.presets import IMAGE_PRESETS, VIDEO_PRESETS
 

@@ -15,7 +15,7 @@ from compogen.pipeline.opening import Job, ModelRun
 from compogen.registry import BUILT_IN, family_of, presets
 from compogen.runs.settings import flatten
 from compogen.support.registry import load_code
-from compogen.worlds.video.shapes import shapes
+from compogen.worlds.video.grid import shapes
 from compogen.worlds.video.world import write_world
 from tests.extending.conftest import forget  # noqa: F401
 from tests.families.tracked_dynamics.footage import circling, small_settings

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch import nn
 
-from compogen.nn.vit import ViT
+from compogen.nn.slot_encoders import ViT
 
 
 def test_a_block_equals_torchs_layer_in_value_and_gradient():

@@ -8,7 +8,7 @@ import pytest
 
 import compogen
 from compogen.interfaces.images import ImageModel
-from compogen.worlds.video.shapes import shapes
+from compogen.worlds.video.grid import shapes
 from compogen.worlds.video.world import write_world
 from tests.pipeline import crashing
 

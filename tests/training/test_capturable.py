@@ -13,7 +13,7 @@ from compogen.interfaces.video_config import PAPER
 from compogen.training.batches import Batches, Rows
 from compogen.training.capture import Graph
 from compogen.training.loop import Loss, Schedule, fit
-from compogen.worlds.video.shapes import shapes
+from compogen.worlds.video.grid import shapes
 from compogen.worlds.video.world import write_world
 from tests.families.tracked_dynamics.footage import circling, small_settings
 from tests.presets import IMAGE_PRESETS, VIDEO_PRESETS

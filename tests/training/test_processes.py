@@ -16,7 +16,7 @@ import compogen
 from compogen import CompogenError
 from compogen.data import import_dataset
 from compogen.runs.folder import Run
-from compogen.worlds.video.shapes import shapes
+from compogen.worlds.video.grid import shapes
 from compogen.worlds.video.world import write_world
 from tests.training import launched_jobs as jobs
 

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from compogen.data.splits.combinations import AXES, count_cells, shows_any
 from compogen.support.errors import CompogenError
-from compogen.worlds.casting import Catalogue, cast_scenes
 from compogen.worlds.layouts import LAYOUTS
+from compogen.worlds.scenes import Catalogue, cast_scenes
 
 
 @settings(max_examples=60, derandomize=True, deadline=None, database=None)

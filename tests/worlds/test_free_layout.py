@@ -4,7 +4,7 @@ from PIL import Image
 
 from compogen.support.errors import CompogenError
 from compogen.worlds import make
-from compogen.worlds.layouts import Free, Stage
+from compogen.worlds.layouts import Free, StagedScene
 
 
 @pytest.fixture(scope="module")
@@ -18,7 +18,8 @@ def stages():
 
 
 def alone(stage, place):
-    return Stage(stage.backdrop, [stage.sprites[place]], stage.centres[[place]], stage.scales[[place]]).paint()[1] > 0
+    one = StagedScene(stage.backdrop, [stage.sprites[place]], stage.centres[[place]], stage.scales[[place]])
+    return one.paint()[1] > 0
 
 
 def test_objects_overlap_by_up_to_a_third(stages):

@@ -8,7 +8,7 @@ from compogen.interfaces.model import Request
 from compogen.interfaces.video_config import PAPER, PAPER_MOVI, both_sizes, is_markov
 from compogen.interfaces.video_losses import autoencoder_loss, sequential_autoencoder_loss
 from compogen.interfaces.videos import VideoModel
-from compogen.nn.video.convolutions import ConvDecoder, FrameShape
+from compogen.nn.convolutions import ConvDecoder, FrameShape
 from compogen.training.clips import Clips
 from compogen.training.loop import Loss
 

@@ -13,9 +13,9 @@ from torch.utils.checkpoint import checkpoint
 from compogen.data.store.dataset import Dataset
 from compogen.interfaces.model import Request
 from compogen.interfaces.video_config import PAPER, PAPER_MOVI, both_sizes, is_markov, is_on_grid, typical_length
-from compogen.interfaces.video_losses import contrastive_dynamics_loss, contrastive_static_loss
+from compogen.interfaces.video_losses import NO_NEGATIVES, contrastive_dynamics_loss, contrastive_static_loss
 from compogen.interfaces.videos import VideoModel
-from compogen.nn.video.convolutions import Convolution, FrameShape, convolutions, map_shapes, normalised_mlp
+from compogen.nn.convolutions import Convolution, FrameShape, convolutions, map_shapes, normalised_mlp
 from compogen.support.errors import CompogenError
 from compogen.training.clips import Clips, clip_starts
 from compogen.training.loop import Loss
@@ -64,8 +64,7 @@ class ContrastiveModel(VideoModel):
 
     @classmethod
     def conflicts(cls, config: Any) -> dict[str, object]:
-        message = "A contrastive loss takes its negatives from other clips. Make training.batch 2 or more."
-        return {message: config.training.batch < 2}
+        return {NO_NEGATIVES: config.training.batch < 2}
 
     @classmethod
     def fitted(cls, request: Request) -> dict[str, Any]:

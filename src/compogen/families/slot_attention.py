@@ -10,10 +10,10 @@ from compogen.interfaces.model import Request
 from compogen.interfaces.video_config import PAPER, VideoConfig, both_sizes
 from compogen.interfaces.video_losses import autoencoder_loss
 from compogen.interfaces.videos import VideoModel
+from compogen.nn.convolutions import Convolution, FrameShape, Transposed, centred, convolutions, map_shapes
 from compogen.nn.mlp import mlp
 from compogen.nn.protocols import Decoded
 from compogen.nn.slot_encoders import LearnedSlotAttention, SlotAttention
-from compogen.nn.video.convolutions import Convolution, FrameShape, Transposed, centred, convolutions, map_shapes
 from compogen.runs.folder import Run
 from compogen.support.errors import CompogenError
 from compogen.training.clips import Clips

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from compogen.data.store.dataset import Dataset
 from compogen.interfaces.forecasts import Forecaster, TrackTable
-from compogen.nn.video.world_model import WorldModel
+from compogen.nn.world_model import WorldModel
 
 CONTRASTIVE = "cwm"  # the method of `FootageModel.network`
 
@@ -32,7 +32,7 @@ class Followed:
         return numbers[self.masks[frame]]
 
 
-class Scene(NamedTuple):
+class PairedFrames(NamedTuple):
     """A frame, and for each object of a cast the same frame with that one moved."""
 
     before: Image.Image
@@ -78,7 +78,7 @@ class FootageModel(Forecaster):
         """The picture, with the objects of its mask moved to each step of `boxes` [object, step, 4]."""
 
     @abstractmethod
-    def scenes(self, dataset: Dataset, clips: Sequence[Followed], hollow: bool) -> Sequence[Scene]:
+    def scenes(self, dataset: Dataset, clips: Sequence[Followed], hollow: bool) -> Sequence[PairedFrames]:
         """Pairs in which one object moves, or none if too few objects do.
 
         With `hollow` they are the same, but each outline holds the ground that its object was cut from.

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,6 +13,7 @@ from scipy import ndimage
 from compogen.data.store.annotations import Size
 from compogen.data.video.streams import Moment, Video, open_video
 from compogen.interfaces.model import Model, Prediction
+from compogen.runs.stages import Stage
 from compogen.support.arguments import plain_arguments
 from compogen.support.errors import CompogenError
 from compogen.support.files import PathLike
@@ -159,6 +160,14 @@ class Forecaster(Model):
     @abstractmethod
     def forecast(self, video: Video, actions: ArrayLike | None, on_mask: OnMask | None) -> Forecast:
         """It holds only a few frames at a time."""
+
+    @classmethod
+    def refusal(cls, config: Any, stage: Stage) -> str | None:
+        return "On videos, only the preset layered-dynamics has replay, and only ours."
+
+    def use_search(self) -> None:
+        """From now on, search every frame that is encoded."""
+        raise CompogenError("Search is for runs on images, and for layered-dynamics. Leave out --search.")
 
     def predictions(self, pictures: Iterable[Image.Image], search: bool) -> Iterator[Prediction]:
         raise CompogenError("This run was trained on videos. Give it a video file, or a folder of frames.")

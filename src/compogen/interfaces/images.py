@@ -16,7 +16,7 @@ from compogen.data.io.pictures import Picture, as_images
 from compogen.data.store.dataset import Dataset
 from compogen.data.store.sampling import sample, split_frames, validation_frames
 from compogen.interfaces.image_config import ImageConfig
-from compogen.interfaces.model import Fields, Method, Model, Prediction, Request, Settings, Thing, Variant
+from compogen.interfaces.model import Fields, Method, Model, Prediction, Request, Settings, Thing, Variant, fit_preset
 from compogen.inversion.decoding import squared_error
 from compogen.inversion.familiarity import Familiarity
 from compogen.inversion.prior import SlotPrior
@@ -34,7 +34,7 @@ from compogen.training.devices import batch_factor
 from compogen.training.feature_cache import CachedFeatures
 from compogen.training.frames import to_labels, to_tensor
 from compogen.training.image_set import MOST_ENCODED, ImageBatch, ImageSet
-from compogen.training.loop import Loss, Schedule, fit
+from compogen.training.loop import Loss
 from compogen.training.state import Checkpoint, seeded, under
 
 BATCH_PIXELS = 2**17  # inferred at once: 128 images at 32 px
@@ -164,19 +164,10 @@ class ImageModel(Model):
             self.replay(dataset, "ours" if stage == "replay" else "published", checkpoint)
             return
         config, images = self.config, self.frames(dataset, split_frames(dataset, "train"))
-        trained, loss = self.objective(dataset, images)
-        batches, title = images.batches(config.images_at_once), f"training {config.preset}"
-        micro_batches = config.training.batch // config.images_at_once
-        schedule = Schedule(**config.training.model_dump(exclude={"batch"}), micro_batches=micro_batches)
-        fit(
-            nn.ModuleList(trained),
-            lambda done: loss(batches(), done),
-            schedule,
-            batches=batches,
-            seed=config.seed,
-            title=title,
-            checkpoint=checkpoint,
-        )
+        modules, loss = self.objective(dataset, images)
+        trained = nn.ModuleList(modules)
+        batches, parts = images.batches(config.images_at_once), config.training.batch // config.images_at_once
+        fit_preset(config, trained, lambda done: loss(batches(), done), batches, checkpoint, micro_batches=parts)
 
     def objective(self, dataset: Dataset, images: ImageSet) -> tuple[list[nn.Module], Callable[..., Loss]]:
         """What is trained on those images, and its loss of a batch and the share done."""
@@ -283,7 +274,7 @@ class ImageModel(Model):
             masks = self.masks(latents) if self.has_masks else [None] * len(latents)
             unlike = self.familiarity.unlike(frames) if self.familiarity else [False] * len(latents)
             for (objects, behind), score, odd, latent, mask, frame in zip(
-                self.things(latents), scores, unlike, latents, masks, frames, strict=True
+                self._things(latents), scores, unlike, latents, masks, frames, strict=True
             ):
                 flagged = odd or (score is not None and score > self.most_surprise)
                 yield Prediction(objects, behind, score, flagged, latent.cpu().numpy(), mask, Image.fromarray(frame))
@@ -295,7 +286,7 @@ class ImageModel(Model):
             latents = self.infer(images.inputs(part), images[part], "ours" if search else None)
             yield {"slots": latents.cpu().numpy()} | ({"masks": self.masks(latents)} if self.has_masks else {})
 
-    def things(self, latents: Tensor) -> list[tuple[list[Thing], Thing | None]]:
+    def _things(self, latents: Tensor) -> list[tuple[list[Thing], Thing | None]]:
         """The named objects and background of each latent."""
         if self.readout is None:
             return [([], None) for _ in latents]

@@ -4,14 +4,14 @@ Most families start from `images.ImageModel` or `videos.VideoModel`, which fill 
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 import torch
 from PIL import Image
-from torch import Tensor
+from torch import Tensor, nn
 
 from compogen.data.io.overlays import SHOWN_SIDE, as_png, at_side, overlay
 from compogen.data.store.dataset import Dataset
@@ -21,6 +21,7 @@ from compogen.runs.stages import Stage, Stages
 from compogen.support.errors import CompogenError
 from compogen.support.processes import by_first
 from compogen.support.registry import is_own_name
+from compogen.training.loop import Loss, Schedule, fit
 from compogen.training.state import Checkpoint, read_tensors, write_tensors
 
 
@@ -90,6 +91,14 @@ def inversions(variant: Variant) -> list[Method]:
         Method("replay", REPLAY_STAGES[variant], None, variant),
         Method("replay+search", REPLAY_STAGES[variant], variant, variant),
     ]
+
+
+def fit_preset(
+    config: Any, trained: nn.Module, loss: Callable[[Tensor], Loss], batches: Any, checkpoint: Checkpoint, **more: Any
+) -> None:
+    """By the config's `training`, with any `more` fields of its `Schedule`."""
+    schedule, title = Schedule(**config.training.model_dump(exclude={"batch"}), **more), f"training {config.preset}"
+    fit(trained, loss, schedule, batches=batches, seed=config.seed, title=title, checkpoint=checkpoint)
 
 
 class Model(ABC):

@@ -13,8 +13,7 @@ from compogen.backbones.pretrained import lora_images_at_once, patch_side
 from compogen.interfaces.image_config import ImageConfig
 from compogen.interfaces.images import ImageModel
 from compogen.interfaces.model import Fields, Method, Request, Settings
-from compogen.nn.slot_encoders import FIRST_LOG_VARIANCE
-from compogen.nn.vit import FIRST_PLACES
+from compogen.nn.slot_encoders import FIRST_LOG_VARIANCE, FIRST_PLACES
 from compogen.runs.settings import MOST_SLOTS, MOST_WIDTH, Depth, PositiveShare, Section, Share, Side, Width, override
 from compogen.support.errors import unknown_name
 from compogen.support.registry import DECODERS, ENCODERS, Registry, is_own_name, registry_of

@@ -20,7 +20,6 @@ SMALLEST_SIDE = 20
 
 Padding = Annotated[int, Field(ge=0, le=128)]
 Layer = tuple[Width, Side, Side, Padding]  # channels, kernel, stride, padding
-Method = Literal["cwm", "cswm", "crl", "ae", "seq-ae", "slot-attention", "layered"]
 
 
 class VideoEncoderConfig(Section):
@@ -60,7 +59,7 @@ class VideoLossConfig(Contrast):
 class VideoConfig(RunConfig):
     kind: Literal["videos"] = "videos"
     preset: str = "cwm"
-    method: Method = "cwm"
+    method: Literal["cwm", "cswm", "crl", "ae", "seq-ae", "slot-attention", "layered"] = "cwm"
     frozen: str | None = None  # a CWM run; only a slot decoder on its code is trained
     resolution: int = Field(default=50, ge=SMALLEST_SIDE)  # longer side; larger data is scaled down to it
     slots: Slots = 6  # of C-SWM, Slot Attention and the slot decoder

@@ -7,13 +7,14 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor
 from torch.nn import functional
 
-from compogen.nn.video.world_model import WorldModel
+from compogen.nn.world_model import WorldModel
 from compogen.runs.settings import Section
 from compogen.support.shares import gathered
 from compogen.training.clips import Clips
 from compogen.training.frames import random_shift
 from compogen.training.loop import Loss
 
+NO_NEGATIVES = "A contrastive loss takes its negatives from other clips. Make training.batch 2 or more."
 SHARPNESS = 8.0  # the logit of a change that is typical of its action, and of typical length
 
 

@@ -19,7 +19,7 @@ from compogen.data.store.dataset import Dataset
 from compogen.data.video.recording import Frame
 from compogen.data.video.streams import Video
 from compogen.interfaces.forecasts import Forecast, Forecaster, OnMask, Sighting, Track, TrackTable
-from compogen.interfaces.model import Fields, Method, Request
+from compogen.interfaces.model import Fields, Method, Request, fit_preset
 from compogen.interfaces.video_config import (
     PAPER,
     PAPER_EPOCHS,
@@ -30,12 +30,16 @@ from compogen.interfaces.video_config import (
     typical_length,
 )
 from compogen.metrics.codes import as_array
-from compogen.nn.video.actions import ActionCode
-from compogen.nn.video.convolutions import ConvEncoder, Convolution, FrameShape
-from compogen.nn.video.dynamics import Dynamics, GraphDynamics, MlpDynamics, TransformerDynamics
-from compogen.nn.video.mean_frame import FromMeanFrame
-from compogen.nn.video.smoothing import smooth
-from compogen.nn.video.world_model import WorldModel
+from compogen.nn.convolutions import ConvEncoder, Convolution, FrameShape, FromMeanFrame
+from compogen.nn.world_model import (
+    ActionCode,
+    Dynamics,
+    GraphDynamics,
+    MlpDynamics,
+    TransformerDynamics,
+    WorldModel,
+    smooth,
+)
 from compogen.runs.folder import DataRecord
 from compogen.runs.settings import flatten, override
 from compogen.runs.stages import Stage, Stages
@@ -44,7 +48,7 @@ from compogen.support.errors import CompogenError
 from compogen.training.clips import Clips, clip_starts, episode_lengths, sample_frames, window_batches
 from compogen.training.devices import batch_factor
 from compogen.training.frames import frame_tensor, to_frames, to_labels
-from compogen.training.loop import Loss, Schedule, fit
+from compogen.training.loop import Loss
 from compogen.training.state import Checkpoint, seeded, under
 
 BATCH_PIXELS = 2**18  # handled at once on a CPU: about 100 frames at 50 px
@@ -252,10 +256,6 @@ class VideoModel(Forecaster):
     # What it offers.
 
     @classmethod
-    def refusal(cls, config: Any, stage: Stage) -> str | None:
-        return "On videos, only the preset layered-dynamics has replay, and only ours."
-
-    @classmethod
     def methods(cls, config: Any) -> list[Method]:
         return [Method(config.method)]
 
@@ -277,10 +277,6 @@ class VideoModel(Forecaster):
             "dynamics": self.config.dynamics.kind if self.has_dynamics else None,
         }
 
-    def use_search(self) -> None:
-        """From now on, search every frame that is encoded."""
-        raise CompogenError("Search is for runs on images, and for layered-dynamics. Leave out --search.")
-
     # Learning.
 
     @abstractmethod
@@ -295,12 +291,7 @@ class VideoModel(Forecaster):
         if isinstance(self.network.decoder, FromMeanFrame):
             self.network.decoder.mean.copy_(self.mean_frame(dataset))
         batches = window_batches(dataset, self.clip_length, self.config.training.batch, self.size, self.device)
-        self._descend(self.trained_part(), lambda _: self.loss(batches()), batches, checkpoint)
-
-    def _descend(self, trained: nn.Module, loss: Any, batches: Any, checkpoint: Checkpoint) -> None:
-        config = self.config
-        schedule, title = Schedule(**config.training.model_dump(exclude={"batch"})), f"training {config.preset}"
-        fit(trained, loss, schedule, batches=batches, seed=config.seed, title=title, checkpoint=checkpoint)
+        fit_preset(self.config, self.trained_part(), lambda _: self.loss(batches()), batches, checkpoint)
 
     def mean_frame(self, dataset: Dataset) -> Tensor:
         """Of a sample of `train`."""

@@ -6,7 +6,9 @@ Images are floats in [0, 1], shaped [batch, channel, H, W]. A latent is [batch, 
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol, Self
 
+import torch
 from torch import Tensor
+from torch.nn import functional
 
 
 class Decoded(NamedTuple):
@@ -54,6 +56,16 @@ class Layout:
     def background_first(cls, slots: int, position_dims: int) -> Self:
         """Slot 0 is the background, and the rest are objects whose first dimensions are their position."""
         return cls(("background",) + ("object",) * (slots - 1), tuple(range(position_dims)))
+
+
+def background_first(background: Tensor, *objects: Tensor) -> Tensor:
+    """A latent from the background's code [batch, dim] and the parts [batch, object, dim] of the objects' codes.
+
+    Slot 0 is the background. The two roles have separate dimensions, so that one linear readout serves all slots.
+    """
+    others = torch.cat(objects, dim=-1)
+    first = functional.pad(background[:, None], (others.shape[-1], 0))
+    return torch.cat([first, functional.pad(others, (0, background.shape[-1]))], dim=1)
 
 
 class Encoder(Protocol):

@@ -14,7 +14,7 @@ from compogen.tracking.motion import Frame, by_patch, by_pixel
 
 
 @dataclass
-class Track:
+class TrackState:
     shape: np.ndarray  # [h, w] from 0 to 1, with the parts that are hidden
     velocity: np.ndarray  # (x, y), over the scenery
     colours: np.ndarray
@@ -24,7 +24,7 @@ class Track:
     unseen: int = 0  # frames
 
     @classmethod
-    def of(cls, region: np.ndarray, foreground: Foreground) -> "Track":
+    def of(cls, region: np.ndarray, foreground: Foreground) -> "TrackState":
         cover = by_patch(region, foreground.frame.config.cell)
         velocity = np.average(foreground.frame.drift, (0, 1), cover)
         look = foreground.colours(region), _feature(cover, foreground.frame)
@@ -84,7 +84,7 @@ class Track:
 
 
 def compete(
-    tracks: dict[int, Track], foreground: Foreground, camera: np.ndarray
+    tracks: dict[int, TrackState], foreground: Foreground, camera: np.ndarray
 ) -> tuple[np.ndarray, dict[int, np.ndarray]]:
     """Move the tracks on to this frame. Gives its labels [h, w], 0 on unexpected blobs, and their swerves."""
     for track in tracks.values():

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import ndimage
 from torch import Tensor
 
-from compogen.tracking.association import Track, compete, grown
+from compogen.tracking.association import TrackState, compete, grown
 from compogen.tracking.config import TrackerConfig
 from compogen.tracking.foreground import Foreground, histogram
 
@@ -46,7 +46,7 @@ class _Linker:
     def __init__(self, config: TrackerConfig) -> None:
         self.config = config
         self.drafts: deque[Draft] = deque()
-        self._tracks: dict[int, Track] = {}
+        self._tracks: dict[int, TrackState] = {}
         self._tentative: dict[int, _Birth] = {}
         self._young: dict[int, int] = {}  # validated, with the frames of their births
         self._next_try: dict[int, int] = {}  # the frame from which a track may be tried for parts again
@@ -63,7 +63,7 @@ class _Linker:
             for piece in pieces[1:] if parent else pieces:
                 labels[piece] = self._start(piece, foreground, _Birth(index, parent))
             if parent:
-                tracks[parent] = Track.of(pieces[0], foreground)
+                tracks[parent] = TrackState.of(pieces[0], foreground)
         for parent in [name for name in tracks if index >= self._next_try.get(name, 0)]:
             self._try_parts(parent, labels, foreground, index)
         for name, swerve in swerves.items():
@@ -76,14 +76,14 @@ class _Linker:
 
     def _start(self, region: np.ndarray, foreground: Foreground, birth: _Birth) -> int:
         name = next(self._names)
-        self._tracks[name], self._tentative[name] = Track.of(region, foreground), birth
+        self._tracks[name], self._tentative[name] = TrackState.of(region, foreground), birth
         return name
 
     def _try_parts(self, parent: int, labels: np.ndarray, foreground: Foreground, index: int) -> None:
         """Objects that touch from first to last never come loose, so parts of another hue start tracks too."""
         for part in _coloured_parts(labels == parent, foreground.frame.pixels, self.config)[1:]:
             labels[part] = name = self._start(part, foreground, _Birth(index, parent))
-            self._tracks[parent] = Track.of(labels == parent, foreground)
+            self._tracks[parent] = TrackState.of(labels == parent, foreground)
             self._next_try[parent] = self._next_try[name] = index + self.config.retry
 
     def validate(self, born_by: int) -> None:
@@ -118,7 +118,7 @@ class _Linker:
     def _merge(self, name: int, whole: int) -> None:
         last = self.drafts[-1]
         if name in last.areas and whole:
-            self._tracks[whole] = Track.of(np.isin(last.labels, (name, whole)), last.foreground)
+            self._tracks[whole] = TrackState.of(np.isin(last.labels, (name, whole)), last.foreground)
         if whole in self._tracks or not whole:
             self._tracks.pop(name, None)
         self._rename({name: whole})
@@ -133,7 +133,7 @@ class _Linker:
         self._tracks = {names.get(name, name): track for name, track in self._tracks.items()}
 
 
-def _has_parted(track: Track, pieces: list[np.ndarray]) -> bool:
+def _has_parted(track: TrackState, pieces: list[np.ndarray]) -> bool:
     """Whether its pieces are objects. What a pole cuts in two loses area, and its pieces stay near."""
     if len(pieces) < 2:
         return False
@@ -249,7 +249,7 @@ def _divide(name: int, parent: int, drafts: Sequence[Draft]) -> None:
     last = drafts[-1]
     if not {name, parent} <= last.areas.keys():
         return
-    pair = {one: Track.of(last.labels == one, last.foreground) for one in (parent, name)}
+    pair = {one: TrackState.of(last.labels == one, last.foreground) for one in (parent, name)}
     for track in pair.values():
         track.velocity = -track.velocity
     for later, draft in pairwise(reversed(drafts)):

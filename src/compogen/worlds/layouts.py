@@ -1,5 +1,6 @@
 """Where a scene's objects stand, and how its background is shown. Lengths are shares of the image's side."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -9,14 +10,50 @@ from PIL import Image, ImageOps
 
 from compogen.data.importers.image_import import check_resolution
 from compogen.support.errors import CompogenError, unknown_name
-from compogen.worlds.sprite import Sprite
+
+
+class Sprite:
+    """An RGBA cut-out, trimmed and scaled so that its longer side is `side` pixels of an image."""
+
+    MARGIN = 3  # output pixels: one for the shift, and two for the filter
+
+    def __init__(self, cutout: Image.Image, side: float, resolution: int) -> None:
+        # Erasers leave nearly invisible specks, which must not count towards the object's size.
+        cutout = cutout.crop(cutout.getchannel("A").point(lambda alpha: 255 * (alpha > 8)).getbbox())
+        self.detail = 4 if resolution <= 64 else 2  # stored pixels for each output pixel
+        scale = side * self.detail / max(cutout.size)
+        width, height = (max(1, round(side * scale)) for side in cutout.size)
+        # Premultiplied, so that the colour of transparent pixels cannot bleed into the edge.
+        scaled = cutout.convert("RGBa").resize((width, height), Image.Resampling.BICUBIC)
+        self.image = ImageOps.expand(scaled, self.MARGIN * self.detail)
+        self.half_size = np.array([width, height]) / (2 * self.detail)
+
+    def draw(self, canvas: np.ndarray, mask: np.ndarray, centre: np.ndarray, number: int, scale: float = 1) -> None:
+        """Draw on a float canvas [H, W, 3] around `centre` (x, y in pixels), and write `number` into the mask.
+
+        `scale` is from 2/3 to 1: any smaller, and the margin would not cover the shift.
+        """
+        corner = (centre - scale * self.half_size).tolist()
+        left, top = (max(0, math.floor(value) - 1) for value in corner)
+        right, bottom = (min(len(canvas), math.ceil(value) + 1) for value in centre + scale * self.half_size)
+        x0, y0, x1, y1 = (
+            ((edge - origin) / scale + self.MARGIN) * self.detail
+            for edge, origin in zip((left, top, right, bottom), corner * 2, strict=True)
+        )
+        patch = self.image.resize((right - left, bottom - top), Image.Resampling.BICUBIC, (x0, y0, x1, y1))
+        pixels = np.asarray(patch, dtype=np.float32)
+        behind = canvas[top:bottom, left:right]
+        behind *= 1 - pixels[..., 3:] / 255
+        behind += pixels[..., :3]
+        mask[top:bottom, left:right][pixels[..., 3] >= 128] = number
+
 
 RESOLUTIONS = range(8, 225)
 STEP = 1 / 24  # how far an object moves between the two frames of a pair
 
 
 @dataclass(frozen=True)
-class Stage:
+class StagedScene:
     """One scene, ready to paint. Later objects are in front."""
 
     backdrop: np.ndarray  # float [H, W, 3]
@@ -33,10 +70,10 @@ class Stage:
         return np.minimum(canvas + 0.5, 255).astype(np.uint8), mask
 
 
-Stager = Callable[[Sequence[Sprite], Image.Image], Stage]
+Stager = Callable[[Sequence[Sprite], Image.Image], StagedScene]
 
 
-class Layout(ABC):
+class SceneLayout(ABC):
     name: str
     default_resolution: int
     side: float  # of the largest object
@@ -61,7 +98,7 @@ class Layout(ABC):
     def homes(self) -> np.ndarray:
         """Coordinates that an object can always step towards."""
 
-    def step(self, stage: Stage, place: int, axis: int) -> tuple[Stage, bool]:
+    def step(self, stage: StagedScene, place: int, axis: int) -> tuple[StagedScene, bool]:
         """The scene after one object has moved along an axis, and whether it went forwards."""
         homes, centres = self.homes(), stage.centres.copy()
         forwards = bool(centres[place, axis] < homes[np.abs(homes - centres[place, axis]).argmin()])
@@ -69,7 +106,7 @@ class Layout(ABC):
         return replace(stage, centres=centres), forwards
 
 
-class Anchored(Layout):
+class Anchored(SceneLayout):
     """Scenes as in Brady et al.: up to two objects in set places, on a background that never moves."""
 
     name, default_resolution, side, counts = "anchored", 32, 0.45, (1 / 4, 3 / 4)
@@ -85,13 +122,15 @@ class Anchored(Layout):
         arrangements, first_sides = rng.integers(2, size=(2, count, 1))
         jitter = rng.uniform(-self.JITTER, self.JITTER, (count, 2, 2))
         centres = iter(self.ANCHORS[arrangements, first_sides ^ [0, 1]] + jitter)
-        return lambda sprites, background: Stage(np.asarray(background, np.float32), sprites, next(centres), np.ones(2))
+        return lambda sprites, background: StagedScene(
+            np.asarray(background, np.float32), sprites, next(centres), np.ones(2)
+        )
 
     def homes(self) -> np.ndarray:
         return np.unique(self.ANCHORS)
 
 
-class Free(Layout):
+class Free(SceneLayout):
     """Objects anywhere and of many sizes, on a background that is cropped and lit anew."""
 
     name, default_resolution, side, counts = "free", 64, 0.42, (1 / 4,) * 4
@@ -107,10 +146,10 @@ class Free(Layout):
         return photograph.resize((width, height), Image.Resampling.BICUBIC)
 
     def stager(self, count: int, rng: np.random.Generator) -> Stager:
-        def stage(sprites: Sequence[Sprite], background: Image.Image) -> Stage:
+        def stage(sprites: Sequence[Sprite], background: Image.Image) -> StagedScene:
             backdrop = np.minimum(self._crop(background, rng) * self._light(rng), 255).astype(np.float32)
             scales = rng.uniform(self.SMALLEST_SCALE, 1, len(sprites))
-            return Stage(backdrop, sprites, self._places(sprites, scales, rng), scales)
+            return StagedScene(backdrop, sprites, self._places(sprites, scales, rng), scales)
 
         return stage
 
@@ -148,10 +187,10 @@ class Free(Layout):
         raise CompogenError("The objects cannot be placed without hiding each other. Use a higher --resolution.")
 
 
-LAYOUTS: dict[str, type[Layout]] = {"anchored": Anchored, "free": Free}
+LAYOUTS: dict[str, type[SceneLayout]] = {"anchored": Anchored, "free": Free}
 
 
-def choose_layout(name: str, resolution: int | None) -> Layout:
+def choose_layout(name: str, resolution: int | None) -> SceneLayout:
     if name not in LAYOUTS:
         raise unknown_name("layout", name, LAYOUTS)
     return LAYOUTS[name](resolution)

@@ -11,17 +11,16 @@ from compogen.support.arguments import plain_arguments
 from compogen.support.errors import CompogenError, unknown_name
 from compogen.support.files import PathLike, refuse_existing
 from compogen.support.registry import OWN_IMAGE_WORLDS, OWN_VIDEO_WORLDS, Factory, is_own_name, registry_of, running
-from compogen.worlds.own_images import write_own_images
-from compogen.worlds.own_videos import write_own_videos
+from compogen.worlds.own_worlds import write_own_images, write_own_videos
 from compogen.worlds.video.world import write_world
 
 # Each is like `generate(out, *, size, seed, resolution, by, layout) -> Dataset`. None means its own default.
 BUILT_IN_IMAGE_WORLDS = {"creatures": "compogen.worlds.creatures:generate"}
 # Each takes a resolution, or None, and gives a `VideoWorld`.
 BUILT_IN_VIDEO_WORLDS = {
-    "cubes": "compogen.worlds.video.cubes:cubes",
-    "shapes": "compogen.worlds.video.shapes:shapes",
-    "habitats": "compogen.worlds.video.habitats:Habitats",
+    "cubes": "compogen.worlds.video.grid:cubes",
+    "shapes": "compogen.worlds.video.grid:shapes",
+    "habitats": "compogen.worlds.video.grid:Habitats",
     "three-body": "compogen.worlds.video.three_body:ThreeBody",
     "multi-dsprites": "compogen.worlds.video.sprites:MultiSprites",
     "rigid-simple": "compogen.worlds.video.rigid:rigid_simple",

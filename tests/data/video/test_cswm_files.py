@@ -6,7 +6,7 @@ import pytest
 
 from compogen.data import import_dataset
 from compogen.data.importers.formats import cswm
-from compogen.worlds.video.shapes import COLOURS, shapes
+from compogen.worlds.video.grid import SHAPE_COLOURS, shapes
 
 h5py = pytest.importorskip("h5py")
 SAMPLES = Path(__file__).parents[4] / "shared/samples/cswm"
@@ -49,7 +49,7 @@ def test_a_grid_world_gets_pairs_from_its_evaluation_file(formats, tmp_path):
     training = {frame.tobytes() for e in dataset.splits["train"] for frame in dataset.frames[11 * e : 11 * e + 11]}
     for before, after, changed, kind in zip(*vars(dataset.pairs).values(), strict=True):
         assert before.tobytes() not in training
-        colour = list(COLOURS.values())[changed]
+        colour = list(SHAPE_COLOURS.values())[changed]
         old, new = (np.argwhere((frame == colour).all(-1)).mean(axis=0) for frame in (before, after))
         assert np.rint((new - old) / 10).tolist() == [[-1, 0], [0, 1], [1, 0], [0, -1]][kind]
     assert import_dataset(tmp_path / "in", tmp_path / "plain", actions_per_object=0).pairs is None

@@ -3,7 +3,7 @@ import torch
 
 from compogen import CompogenError
 from compogen.families.slot_attention import BroadcastDecoder
-from compogen.nn.video.convolutions import ConvDecoder, ConvEncoder, Convolution, Transposed
+from compogen.nn.convolutions import ConvDecoder, ConvEncoder, Convolution, Transposed
 
 LAYERS = [Convolution(4, 5, 3, 1), Convolution(4, 3, 2)]
 

@@ -13,10 +13,8 @@ from compogen.interfaces.video_losses import (
     contrastive_static_loss,
     sequential_autoencoder_loss,
 )
-from compogen.nn.video.actions import ActionCode
-from compogen.nn.video.convolutions import ConvDecoder, Convolution
-from compogen.nn.video.dynamics import MlpDynamics
-from compogen.nn.video.world_model import WorldModel
+from compogen.nn.convolutions import ConvDecoder, Convolution
+from compogen.nn.world_model import ActionCode, MlpDynamics, WorldModel
 from compogen.training.clips import Clips
 from compogen.training.frames import random_shift
 

@@ -2,9 +2,7 @@ import pytest
 import torch
 from torch import nn
 
-from compogen.nn.video.actions import ActionCode
-from compogen.nn.video.dynamics import GraphDynamics, MlpDynamics, TransformerDynamics
-from compogen.nn.video.world_model import WorldModel
+from compogen.nn.world_model import ActionCode, GraphDynamics, MlpDynamics, TransformerDynamics, WorldModel
 
 
 @pytest.mark.parametrize("slots", [1, 3])

@@ -1,11 +1,8 @@
 import pytest
 import torch
 
-from compogen.nn.video.actions import ActionCode
-from compogen.nn.video.convolutions import ConvEncoder, Convolution
-from compogen.nn.video.dynamics import MlpDynamics
-from compogen.nn.video.smoothing import ACTION_GAIN, smooth
-from compogen.nn.video.world_model import WorldModel
+from compogen.nn.convolutions import ConvEncoder, Convolution
+from compogen.nn.world_model import ACTION_GAIN, ActionCode, MlpDynamics, WorldModel, smooth
 
 
 @pytest.mark.parametrize(

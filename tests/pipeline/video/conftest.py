@@ -3,7 +3,7 @@ import pytest
 
 from compogen.data.store.dataset import Dataset
 from compogen.data.store.writer import create_dataset
-from compogen.worlds.video.shapes import shapes
+from compogen.worlds.video.grid import shapes
 from compogen.worlds.video.world import write_world
 
 

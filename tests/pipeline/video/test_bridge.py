@@ -11,9 +11,9 @@ from compogen import CompogenError
 from compogen.data.store.dataset import Dataset
 from compogen.families.layered.dynamics import SlotOrder, _choose_identities
 from compogen.metrics import object_separability, rank_predictions
-from compogen.nn.video.actions import ActionCode
+from compogen.nn.world_model import ActionCode
 from compogen.pipeline.clips.probing import unseen_pairs
-from compogen.worlds.video.habitats import Habitats
+from compogen.worlds.video.grid import Habitats
 from compogen.worlds.video.world import write_world
 
 SMALL = {"images": {"training.batch": 4, "replay.real": 4, "search.steps": 1, "search.proposals": 1}, "horizon": 2}

@@ -3,8 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from compogen.worlds.video.cubes import cubes
-from compogen.worlds.video.shapes import COLOURS, shapes
+from compogen.worlds.video.grid import SHAPE_COLOURS, cubes, shapes
 
 SAMPLE = Path(__file__).parents[4] / "shared/samples/cswm/shapes.h5"
 STATE = np.array([[0, 0], [0, 1], [2, 2], [4, 4], [3, 0]])
@@ -25,7 +24,7 @@ def test_walls_and_objects_block_a_move(changed, kind):
 @pytest.mark.parametrize("resolution", [20, 50, 65])
 def test_a_shape_is_in_its_cell_with_its_colour(resolution):
     canvas = shapes(resolution).draw(STATE[None])
-    for index, colour in enumerate(COLOURS.values()):
+    for index, colour in enumerate(SHAPE_COLOURS.values()):
         shown = canvas.masks[0] == index + 1
         assert np.array_equal(np.argwhere(shown).mean(axis=0) * 5 // resolution, STATE[index])
         assert (canvas.frames[0][shown] == colour).all()
@@ -39,7 +38,7 @@ def test_shapes_replays_a_real_cswm_episode_pixel_for_pixel():
         truth = np.rint(file["0/obs"][:] * 255).transpose(0, 2, 3, 1)
         actions = file["0/action"][:-1]
     world = shapes()
-    states = [np.array([np.argwhere((truth[0] == colour).all(-1))[0] // 10 for colour in COLOURS.values()])]
+    states = [np.array([np.argwhere((truth[0] == colour).all(-1))[0] // 10 for colour in SHAPE_COLOURS.values()])]
     for action in actions:
         states.append(world.step(states[-1], *divmod(action, 4)))
     assert np.array_equal(world.draw(np.stack(states)).frames, truth)

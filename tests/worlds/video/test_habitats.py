@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from compogen.worlds.video.habitats import Habitats
-from compogen.worlds.video.shapes import shapes
+from compogen.worlds.video.grid import Habitats, shapes
 from compogen.worlds.video.world import write_world
 
 

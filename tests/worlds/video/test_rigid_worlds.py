@@ -6,10 +6,8 @@ import pytest
 from scipy.spatial.distance import pdist
 
 from compogen.support.errors import CompogenError
-from compogen.worlds.video.bullet import CAMERA, Stage
-from compogen.worlds.video.rigid import STATE_NAMES, rigid_simple, rigid_varied
-from compogen.worlds.video.rigid_looks import mesh
-from compogen.worlds.video.rigid_scenes import SHAPES, Body, random_cast, throw
+from compogen.worlds.video.bodies import SHAPES, Body, mesh, random_cast, throw
+from compogen.worlds.video.rigid import CAMERA, STATE_NAMES, Simulation, rigid_simple, rigid_varied
 from compogen.worlds.video.world import one_change_pairs, write_world
 
 needs_pybullet = pytest.mark.skipif(not importlib.util.find_spec("pybullet"), reason="needs the physics extra")
@@ -20,7 +18,7 @@ def at(*position, velocity=(0, 0, 0)):
 
 
 def staged(cast, motions, resolution=16):
-    stage = Stage(resolution)
+    stage = Simulation(resolution)
     stage.set_up(cast, np.array(motions, dtype=float))
     return stage
 

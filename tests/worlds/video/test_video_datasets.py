@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 
 from compogen.support.errors import CompogenError
-from compogen.worlds.video.cubes import cubes
-from compogen.worlds.video.shapes import shapes
+from compogen.worlds.video.grid import cubes, shapes
 from compogen.worlds.video.sprites import MultiSprites
 from compogen.worlds.video.three_body import ThreeBody
 from compogen.worlds.video.world import one_change_pairs, write_world

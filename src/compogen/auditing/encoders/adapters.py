@@ -22,7 +22,7 @@ from compogen.auditing.models.predictions import Predictions
 from compogen.auditing.user_code import import_named, names_code
 from compogen.backbones.pretrained import PretrainedBackbone
 from compogen.data.store.dataset import Dataset
-from compogen.nn.vit import ViT
+from compogen.nn.slot_encoders import ViT
 from compogen.runs.encoder_record import AuditConfig
 from compogen.support.errors import CompogenError
 from compogen.support.files import PathLike

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from compogen.nn.mlp import mlp
-from compogen.nn.protocols import Decoded, Layout
+from compogen.nn.protocols import Decoded, Layout, background_first
 from compogen.nn.windows import box_means, centred, pasting
 
 # A slot starts with its row, column, scale, depth and presence. They are stored in units that make equal steps of
@@ -42,10 +42,7 @@ def on_sphere(code: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class LayeredShape:
-    """Slot 0 is the background. Dimensions are [pose, shape, texture, background], and zero outside a slot's role.
-
-    Separate dimensions for the two roles let one linear readout serve all slots.
-    """
+    """Slot 0 is the background. Dimensions are [pose, shape, texture, background], and zero outside a slot's role."""
 
     resolution: tuple[int, int]
     slots: int
@@ -83,9 +80,7 @@ class LayeredShape:
         """An absent object's appearance is zero, so that a linear readout can call its slot empty."""
         numbers = torch.stack([objects.scale * UNITS_PER_LOG_SCALE, objects.depth, objects.presence], dim=-1)
         position = objects.position * UNITS_ACROSS_WINDOW / self.window
-        others = torch.cat([position, numbers, objects.appearance * objects.presence[..., None]], dim=-1)
-        first = functional.pad(background[:, None], (self.dim - self.background_dim, 0))
-        return torch.cat([first, functional.pad(others, (0, self.background_dim))], dim=1)
+        return background_first(background, position, numbers, objects.appearance * objects.presence[..., None])
 
     def split(self, latent: Tensor) -> tuple[Tensor, Objects]:
         """The background's code, and the objects. Any real numbers give a valid scene."""

@@ -12,14 +12,14 @@ from compogen.data.store.dataset import Dataset
 from compogen.data.store.sampling import frames_of
 from compogen.families.layered.decoder import POSE_DIM
 from compogen.families.layered.model import LayeredModel
-from compogen.interfaces.model import Method, Request, inversions
+from compogen.interfaces.model import Method, Request, fit_preset, inversions
 from compogen.interfaces.parts import PartsConfig
 from compogen.interfaces.video_config import SLOTS_IF_UNKNOWN, VideoConfig, is_on_grid
 from compogen.interfaces.videos import VideoModel
 from compogen.inversion.roles import cluster
 from compogen.metrics.matching import match
-from compogen.nn.video.convolutions import FrameShape
-from compogen.nn.video.world_model import WorldModel
+from compogen.nn.convolutions import FrameShape
+from compogen.nn.world_model import WorldModel
 from compogen.runs.folder import DataRecord
 from compogen.runs.settings import override
 from compogen.runs.stages import Stage, Stages
@@ -154,7 +154,7 @@ class LayeredDynamicsModel(VideoModel):
         rows = [Rows(codes, self.device, starts, length), Rows(actions, self.device, starts, length - 1)]
         batches = Batches(rows, self.config.training.batch, lambda _, *parts: parts)
         assert self.network.dynamics is not None
-        self._descend(self.network.dynamics, lambda _: self.loss(batches()), batches, checkpoint)
+        fit_preset(self.config, self.network.dynamics, lambda _: self.loss(batches()), batches, checkpoint)
 
     def loss(self, clips: Any) -> Loss:
         """Its clips are already encoded."""

@@ -17,8 +17,7 @@ from compogen.families.layered.decoder import (
     on_sphere,
 )
 from compogen.nn.mlp import mlp
-from compogen.nn.saliency import HIDDEN, pick_peaks
-from compogen.nn.windows import centred, cut
+from compogen.nn.windows import HIDDEN, centred, cut, pick_peaks
 
 FIRST_EXCLUSION = 0.42  # in windows: how near two peaks may be until replay teaches the encoder to part objects
 # Of two slots nearer than this, or than a little over the exclusion, the second is emptied.

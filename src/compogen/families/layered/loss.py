@@ -9,8 +9,7 @@ from torch.nn import functional
 from compogen.families.layered.decoder import FIRST_SPREAD, SPREAD, LayeredDecoder, Layers, Objects, full_precision
 from compogen.families.layered.encoder import LayeredEncoder, Survey
 from compogen.interfaces.parts import LayersConfig
-from compogen.nn.saliency import saliency_loss
-from compogen.nn.windows import centred
+from compogen.nn.windows import centred, saliency_loss
 from compogen.support.shares import gathered, normal_like, own_share
 from compogen.training.loop import Loss
 

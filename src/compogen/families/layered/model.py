@@ -11,7 +11,7 @@ from compogen.data.store.sampling import split_frames
 from compogen.families.layered.decoder import LayeredDecoder, LayeredShape
 from compogen.families.layered.encoder import LayeredEncoder
 from compogen.families.layered.loss import explain, layered_loss
-from compogen.families.layered.replay import choose_course, layered_replay_loss, recombine
+from compogen.families.layered.replay import layered_replay_loss, recombine, replay_schedule
 from compogen.families.layered.search import SceneSearch, candidates, search_scenes, surprise
 from compogen.interfaces.model import Request, Variant
 from compogen.interfaces.parts import PartsConfig, PartsModel
@@ -124,9 +124,9 @@ class LayeredModel(PartsModel):
 
     def replayed_scenes(self, images: ImageSet, latents: Tensor, count: int) -> tuple[Decoded, None]:
         real = images[torch.arange(len(images))[: 4 * count]]
-        seen, course = explain(self.encoder, self.decoder, real), choose_course(self.config.layers.overlaps)
-        lesson = recombine(self.encoder, self.decoder, real, seen, count, course)
-        return Decoded(lesson.images), None
+        seen, schedule = explain(self.encoder, self.decoder, real), replay_schedule(self.config.layers.overlaps)
+        targets = recombine(self.encoder, self.decoder, real, seen, count, schedule)
+        return Decoded(targets.images), None
 
     def readout_examples(self, latents: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         """Search makes doubtful objects wholly present and moves them, so scenery must be known by its appearance."""

@@ -22,13 +22,13 @@ from compogen.families.layered.decoder import (
 from compogen.families.layered.encoder import FIRST_EXCLUSION, LayeredEncoder, Survey, near_an_earlier
 from compogen.families.layered.loss import Explanation, layered_loss, rising
 from compogen.interfaces.parts import LayersConfig
-from compogen.nn.saliency import HIDDEN
+from compogen.nn.windows import HIDDEN
 from compogen.support.shares import divided, gathered, normal_like, own_share
 from compogen.training.loop import Loss
 
 
-class Course(NamedTuple):
-    """Lengths are in windows."""
+class ReplaySchedule(NamedTuple):
+    """What replay teaches, and how firmly. Lengths are in windows."""
 
     nearest: float  # between two objects' centres
     exclusion: float  # how near two of the encoder's peaks may be by the end
@@ -41,14 +41,14 @@ class Course(NamedTuple):
     own_mistakes: bool = False  # the reader learns from the aligner's errors, and from saliency's false peaks
 
 
-APART = Course(
+APART = ReplaySchedule(
     nearest=0.3,
     exclusion=0.25,
     kept_guidance=0.3,
     weights={"peaks": 0.006, "pose": 1.0, "appearance": 0.1, "absence": 0.03, "scenery": 0.1},
 )
 # Most mistakes in crowded scenes are two objects read as one, or a camouflaged object read as absent.
-OVERLAPPING = Course(
+OVERLAPPING = ReplaySchedule(
     nearest=0.2,
     exclusion=0.18,
     kept_guidance=0.1,
@@ -61,7 +61,7 @@ OVERLAPPING = Course(
 )
 
 
-def choose_course(overlaps: bool) -> Course:
+def replay_schedule(overlaps: bool) -> ReplaySchedule:
     return OVERLAPPING if overlaps else APART
 
 
@@ -76,7 +76,9 @@ DEPTH_STEP = 2.5  # between objects, so that one clearly hides another
 BESIDE = 0.6  # in windows, the farthest that a huddled object is from its neighbour
 
 
-class Lesson(NamedTuple):
+class ReplayTargets(NamedTuple):
+    """New scenes with known answers, built from the parts of real images."""
+
     images: Tensor
     background: Tensor  # the code
     objects: Objects
@@ -85,8 +87,13 @@ class Lesson(NamedTuple):
 
 @torch.no_grad()
 def recombine(
-    encoder: LayeredEncoder, decoder: LayeredDecoder, images: Tensor, seen: Explanation, count: int, course: Course
-) -> Lesson:
+    encoder: LayeredEncoder,
+    decoder: LayeredDecoder,
+    images: Tensor,
+    seen: Explanation,
+    count: int,
+    schedule: ReplaySchedule,
+) -> ReplayTargets:
     """`count` scenes of the objects and backgrounds in `images`, with new places, sizes and textures."""
     shape = decoder.shape
     size = count, shape.trained_objects
@@ -111,28 +118,28 @@ def recombine(
     scale = (source.scale + SCALE_SPREAD * torch.randn_like(source.scale)).clamp(-LARGEST_LOG_SCALE, LARGEST_LOG_SCALE)
     reach = torch.stack([side / 2 - scale.exp() * shape.window / 3 for side in shape.resolution], dim=-1).relu()
     position = (2 * uniform(2) - 1) * reach
-    if course.huddled:
-        position = _huddle(position, shape.window, course).clamp(-reach, reach)
-    present = (uniform() < PRESENT_SHARE) & ~near_an_earlier(position, course.nearest * shape.window)
+    if schedule.huddled:
+        position = _huddle(position, shape.window, schedule).clamp(-reach, reach)
+    present = (uniform() < PRESENT_SHARE) & ~near_an_earlier(position, schedule.nearest * shape.window)
     depth = DEPTH_STEP * (uniform().argsort(dim=1) - (size[1] - 1) / 2)
     objects = Objects(position, scale, depth, present.to(scale), appearance)
     canvases = Canvases(colour, ((own.alpha - 0.2) / 0.6).clamp(0, 1), own.pattern)
     layers = decoder.layers(objects, canvases)
-    if course.most_hidden < 1:
-        objects = objects._replace(presence=objects.presence * (_visible(layers) > 1 - course.most_hidden))
+    if schedule.most_hidden < 1:
+        objects = objects._replace(presence=objects.presence * (_visible(layers) > 1 - schedule.most_hidden))
         layers = decoder.layers(objects, canvases)
 
-    emptiest, cleared = _clear_backgrounds(images, seen, math.ceil(count * course.backgrounds), course.faintest)
+    emptiest, cleared = _clear_backgrounds(images, seen, math.ceil(count * schedule.backgrounds), schedule.faintest)
     turns = torch.arange(count, device=images.device) % len(emptiest)
-    return Lesson(layers.over(cleared[turns]), seen.survey.background[emptiest[turns]], objects, layers)
+    return ReplayTargets(layers.over(cleared[turns]), seen.survey.background[emptiest[turns]], objects, layers)
 
 
-def _huddle(position: Tensor, window: float, course: Course) -> Tensor:
+def _huddle(position: Tensor, window: float, schedule: ReplaySchedule) -> Tensor:
     turn, far, chance = torch.rand(3, *position.shape[:2], device=position.device)
-    angle, distance = math.tau * turn, window * (course.nearest + (BESIDE - course.nearest) * far)
+    angle, distance = math.tau * turn, window * (schedule.nearest + (BESIDE - schedule.nearest) * far)
     beside = position.roll(1, 1) + distance[..., None] * torch.stack([angle.sin(), angle.cos()], dim=-1)
     is_second = torch.arange(position.shape[1], device=position.device) % 2 == 1
-    return torch.where(((chance < course.huddled) & is_second)[..., None], beside, position)
+    return torch.where(((chance < schedule.huddled) & is_second)[..., None], beside, position)
 
 
 def _visible(layers: Layers) -> Tensor:
@@ -159,9 +166,9 @@ def _clear_backgrounds(images: Tensor, seen: Explanation, count: int, faintest: 
     return emptiest, torch.lerp(images[emptiest], backdrop.mean[emptiest], taken)
 
 
-FADE = 0.15  # the share of replay in which its lessons take over from the foreground as the guide to objects
+FADE = 0.15  # the share of replay in which its targets take over from the foreground as the guide to objects
 OUTLINES_KNOWN = 0.3  # any earlier, classes that are still blobs would be taken for one shape
-# In a lesson, each part of the encoder starts this far from the truth: about the error of the part before it.
+# In a new scene, each part of the encoder starts this far from the truth: about the error of the part before it.
 PEAK_ERROR, POSITION_ERROR, SCALE_ERROR = 0.07, 0.025, 0.05  # the first two in windows
 POSITION_MARGIN, SCALE_MARGIN = 0.02, 0.04  # below which an error is squared
 PEAK_WIDTH = 0.8  # in cells
@@ -170,11 +177,11 @@ ASTRAY = 0.15  # in windows: an aligner that errs by more has gone to another ob
 FLANK = 0.2  # of a true peak's height, above which a cell belongs to it
 
 
-def lesson_terms(encoder: LayeredEncoder, lesson: Lesson, course: Course) -> dict[str, Tensor]:
+def replay_terms(encoder: LayeredEncoder, targets: ReplayTargets, schedule: ReplaySchedule) -> dict[str, Tensor]:
     """Each part of the encoder against its known answer. It starts from about where the part before should put it."""
-    truth, window = lesson.objects, encoder.shape.window
+    truth, window = targets.objects, encoder.shape.window
     present = truth.presence
-    survey = encoder.survey(lesson.images)
+    survey = encoder.survey(targets.images)
     distance = (encoder.centres - truth.position[:, :, None]).norm(dim=-1) / (PEAK_WIDTH * encoder.cell)
     peaks = ((-distance.square() / 2).exp() * present[..., None]).amax(dim=1)
 
@@ -189,7 +196,7 @@ def lesson_terms(encoder: LayeredEncoder, lesson: Lesson, course: Course) -> dic
     pose = pose + off(scale, truth.scale, SCALE_MARGIN) / 2
     place, size = about(truth.position, POSITION_ERROR * window), about(truth.scale, SCALE_ERROR)
     imagined: Tensor | float = 0.0
-    if course.own_mistakes:
+    if schedule.own_mistakes:
         found = ((position - truth.position).norm(dim=-1) < ASTRAY * window) & (present > 0)
         place, size = place + found[..., None] * (position - truth.position), size + found * (scale - truth.scale)
         imagined = _imagined(encoder, survey, truth, peaks) / present.shape[1]
@@ -201,7 +208,7 @@ def lesson_terms(encoder: LayeredEncoder, lesson: Lesson, course: Course) -> dic
         "pose": (pose * present).mean(),
         "appearance": ((read.appearance - truth.appearance).square().mean(dim=-1) * present).mean(),
         "absence": absence.mean() + imagined,
-        "scenery": functional.mse_loss(survey.background, lesson.background),
+        "scenery": functional.mse_loss(survey.background, targets.background),
     }
 
 
@@ -222,13 +229,13 @@ def _is_vacant(position: Tensor, truth: Objects, window: float) -> Tensor:
 def layered_replay_loss(
     encoder: LayeredEncoder, decoder: LayeredDecoder, images: Tensor, weights: LayersConfig, done: Tensor, scenes: int
 ) -> Loss:
-    course, taught = choose_course(weights.overlaps), rising(done, 0, FADE)
-    encoder.exclusion.copy_(FIRST_EXCLUSION + rising(done, FADE, FADE) * (course.exclusion - FIRST_EXCLUSION))
-    guidance, trading = 1 - taught * (1 - course.kept_guidance), rising(done, OUTLINES_KNOWN, FADE)
+    schedule, taught = replay_schedule(weights.overlaps), rising(done, 0, FADE)
+    encoder.exclusion.copy_(FIRST_EXCLUSION + rising(done, FADE, FADE) * (schedule.exclusion - FIRST_EXCLUSION))
+    guidance, trading = 1 - taught * (1 - schedule.kept_guidance), rising(done, OUTLINES_KNOWN, FADE)
     real, seen = layered_loss(encoder, decoder, images, weights, torch.ones_like(done), guidance, trading)
     with torch.no_grad():
         images, seen = gathered((images, seen))
     with full_precision(), divided(scenes):
-        terms = lesson_terms(encoder, own_share(recombine(encoder, decoder, images, seen, scenes, course)), course)
-    lessons = sum(course.weights[name] * term for name, term in terms.items())
-    return Loss(real.total + taught * lessons, real.terms | {"lessons": torch.as_tensor(lessons)})
+        terms = replay_terms(encoder, own_share(recombine(encoder, decoder, images, seen, scenes, schedule)), schedule)
+    replayed = sum(schedule.weights[name] * term for name, term in terms.items())
+    return Loss(real.total + taught * replayed, real.terms | {"lessons": torch.as_tensor(replayed)})

@@ -22,8 +22,7 @@ from compogen.inversion.descent import Descent
 from compogen.inversion.prior import SlotPrior
 from compogen.inversion.searching import LEAST_GAIN, ROUND, TIE
 from compogen.inversion.surprise import worst_region
-from compogen.nn.saliency import HIDDEN, blurred
-from compogen.nn.windows import cut
+from compogen.nn.windows import HIDDEN, blurred, cut
 
 CANDIDATE = 0.1  # an object of this presence is tried at full strength, and dropped if it does not earn its cost
 # The share of an object's pixels that stand out. The rest may look like the background, as black stripes do on gravel.

@@ -13,10 +13,9 @@ from torch.nn import functional
 from compogen.backbones.pretrained import PretrainedBackbone
 from compogen.families.slot_vae.grouping import FeatureGrouping
 from compogen.nn.mlp import mlp
-from compogen.nn.protocols import Layout, Posterior
-from compogen.nn.saliency import HIDDEN, pick_peaks, saliency_loss
+from compogen.nn.protocols import Layout, Posterior, background_first
 from compogen.nn.slot_encoders import FIRST_LOG_VARIANCE
-from compogen.nn.windows import cut
+from compogen.nn.windows import HIDDEN, cut, pick_peaks, saliency_loss
 
 # Two slots may not start closer than this share of a window.
 EXCLUSION = 0.55
@@ -27,12 +26,17 @@ POSITION_UNITS = 8.0
 POSITION_LOG_VARIANCE = -12.0
 
 
+def _posterior(background: Tensor, positions: Tensor, appearances: Tensor, saliency: Tensor | None = None) -> Posterior:
+    """The two codes hold means and then log variances. Positions are all but exact."""
+    (background, behind), (appearances, spread) = background.chunk(2, dim=-1), appearances.chunk(2, dim=-1)
+    exact = torch.full_like(positions, POSITION_LOG_VARIANCE)
+    log_variance = background_first(behind + FIRST_LOG_VARIANCE, exact, spread + FIRST_LOG_VARIANCE)
+    return Posterior(background_first(background, positions, appearances), log_variance, saliency)
+
+
 @dataclass(frozen=True)
 class GlimpseShape:
-    """Slot 0 is the background. Dimensions are [position, appearance, background], and zero outside a slot's role.
-
-    Separate dimensions for the two roles let one linear readout serve all slots.
-    """
+    """Slot 0 is the background. Dimensions are [position, appearance, background], and zero outside a slot's role."""
 
     resolution: tuple[int, int]
     slots: int
@@ -51,14 +55,6 @@ class GlimpseShape:
     @property
     def layout(self) -> Layout:
         return Layout.background_first(self.slots, position_dims=2)
-
-    def join(self, background: Tensor, positions: Tensor, appearances: Tensor) -> Tensor:
-        first = functional.pad(background[:, None], (self.dim - self.background_dim, 0))
-        others = functional.pad(torch.cat([positions, appearances], dim=-1), (0, self.background_dim))
-        return torch.cat([first, others], dim=1)
-
-    def split(self, latent: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        return latent[:, 0, -self.background_dim :], latent[:, 1:, :2], latent[:, 1:, 2 : -self.background_dim]
 
 
 def backdrop_painter(shape: GlimpseShape) -> nn.Module:
@@ -106,20 +102,15 @@ class GlimpseEncoder(nn.Module):
         rough = self._locate(saliency.flatten(1))
         positions = rough + shape.window / 4 * self.align(cut(centred, rough.detach(), shape.window).flatten(2)).tanh()
         glimpses = cut(centred, positions.detach(), shape.window).flatten(2)
-        appearances, appearance_spread = self.appearance(glimpses).chunk(2, dim=-1)
-        background, background_spread = self.background(tokens.mean(dim=(1, 2))).chunk(2, dim=-1)
-
-        mean = shape.join(background, positions / shape.pixels_per_unit, appearances)
-        exact = torch.full_like(positions, POSITION_LOG_VARIANCE)
-        log_variance = shape.join(background_spread + FIRST_LOG_VARIANCE, exact, appearance_spread + FIRST_LOG_VARIANCE)
-        return Posterior(mean, log_variance, saliency)
+        codes = self.appearance(glimpses)
+        return _posterior(self.background(tokens.mean(dim=(1, 2))), positions / shape.pixels_per_unit, codes, saliency)
 
     def forward(self, images: Tensor) -> Tensor:
         return self.posterior(images).mean
 
     def backdrop(self, latent: Tensor) -> Tensor:
         """The encoder's own guess at the image without its objects. Only training uses it."""
-        return self.painter(self.shape.split(latent)[0]) + 0.5
+        return self.painter(latent[:, 0, -self.shape.background_dim :]) + 0.5
 
     def guided(self, images: Tensor, masks: Tensor) -> tuple[Tensor, Tensor]:
         """The latent, and a loss for looking anywhere but at the objects in the decoder's `masks`."""
@@ -154,13 +145,7 @@ class GroupEncoder(nn.Module):
         weights = groups / groups.sum(dim=2, keepdim=True).clamp_min(1)
         pooled = weights @ patches
         positions = POSITION_UNITS * weights[:, 1:] @ self.grouping.centres
-        background, background_spread = self.background(pooled[:, :1]).chunk(2, dim=-1)
-        appearances, appearance_spread = self.appearance(pooled[:, 1:]).chunk(2, dim=-1)
-        exact = torch.full_like(positions, POSITION_LOG_VARIANCE)
-        return Posterior(
-            _join(background, positions, appearances),
-            _join(background_spread + FIRST_LOG_VARIANCE, exact, appearance_spread + FIRST_LOG_VARIANCE),
-        )
+        return _posterior(self.background(pooled[:, 0]), positions, self.appearance(pooled[:, 1:]))
 
     def forward(self, inputs: Tensor) -> Tensor:
         return self.posterior(inputs).mean
@@ -171,9 +156,3 @@ class GroupEncoder(nn.Module):
         wanted = functional.interpolate(groups, size, mode="bilinear").flatten(2)
         wanted = wanted if pixels is None else wanted[..., pixels]
         return -(wanted * (masks.flatten(2) + 1e-6).log()).sum(dim=1).mean()
-
-
-def _join(background: Tensor, positions: Tensor, appearances: Tensor) -> Tensor:
-    objects = torch.cat([positions, appearances], dim=2)
-    parts = functional.pad(background, (objects.shape[2], 0)), functional.pad(objects, (0, background.shape[2]))
-    return torch.cat(parts, dim=1)

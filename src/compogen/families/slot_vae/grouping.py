@@ -5,7 +5,7 @@ from scipy.cluster.vq import kmeans2
 from torch import Tensor, nn
 from torch.nn import functional
 
-from compogen.nn.saliency import pick_peaks
+from compogen.nn.windows import pick_peaks
 
 # Scenes are sorted into at most this many kinds, and fewer where a kind would have too few to average its objects away.
 MOST_KINDS, SCENES_PER_KIND = 16, 40

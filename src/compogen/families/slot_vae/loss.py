@@ -10,8 +10,8 @@ from compogen.families.slot_vae.encoders import GlimpseEncoder, GroupEncoder
 from compogen.interfaces.parts import LossConfig
 from compogen.nn.cross_attention import CrossAttentionDecoder
 from compogen.nn.protocols import Posterior
-from compogen.nn.saliency import saliency_loss
 from compogen.nn.slot_encoders import SlotEncoder
+from compogen.nn.windows import saliency_loss
 from compogen.support.shares import normal_like
 from compogen.theory import cross_slot_penalty
 from compogen.training.loop import Loss
@@ -56,10 +56,8 @@ def slot_vae_loss(
         opened, gate = opening(mean, weights.first_dim, done)
         latent, divergence = latent * gate, divergence * gate
         kl_weight = weights.first_kl + opened * (weights.kl - weights.first_kl)
-    if isinstance(encoder, GlimpseEncoder):
-        divergence = divergence[..., len(encoder.shape.layout.position) :]  # any place is as likely as any other
-    elif isinstance(encoder, GroupEncoder):
-        divergence = divergence[..., len(encoder.layout.position) :]
+    if isinstance(encoder, GlimpseEncoder | GroupEncoder):
+        divergence = divergence[..., len(encoder.layout.position) :]  # any place is as likely as any other
     kl = divergence.sum(dim=(1, 2)).mean()
 
     pixels, targets = None, images

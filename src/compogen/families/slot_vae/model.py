@@ -17,8 +17,7 @@ from compogen.nn.cross_attention import CrossAttentionDecoder, CrossAttentionSha
 from compogen.nn.own_parts import OwnDecoder, OwnEncoder, Sizes
 from compogen.nn.polynomial import PolynomialDecoder
 from compogen.nn.protocols import Layout
-from compogen.nn.slot_encoders import SlotAttention, SlotEncoder, TransformerSlots, leanings
-from compogen.nn.vit import PretrainedTokens, ViT
+from compogen.nn.slot_encoders import PretrainedTokens, SlotAttention, SlotEncoder, TransformerSlots, ViT, side_bias
 from compogen.support.registry import is_own_name
 from compogen.training.image_set import ImageBatch, ImageSet
 from compogen.training.loop import Loss
@@ -143,7 +142,7 @@ class SlotVaeModel(PartsModel):
             window = max(2, round(sizes.window * max(self.size)))
             shape = GlimpseShape(self.size, config.slots, config.dim, sizes.background_dim, window)
             return GlimpseEncoder(backbone, sizes.width, backbone.grid, shape, sizes.hidden)
-        bias = leanings(backbone.grid, config.slots, sizes.lean) if sizes.lean else None
+        bias = side_bias(backbone.grid, config.slots, sizes.lean) if sizes.lean else None
         grouping = (
             TransformerSlots(sizes.width, config.slots, sizes.slot_depth, sizes.heads, bias)
             if sizes.kind == "transformer"

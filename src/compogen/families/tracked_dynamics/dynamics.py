@@ -14,17 +14,16 @@ from torch import Tensor, nn
 from compogen.families.tracked_dynamics.config import ContrastiveConfig, SlotDynamicsConfig, TrackedConfig
 from compogen.interfaces.footage import CONTRASTIVE
 from compogen.interfaces.forecasts import TrackTable
+from compogen.interfaces.model import fit_preset
 from compogen.interfaces.video_config import DynamicsConfig
 from compogen.interfaces.video_losses import contrastive_dynamics_loss
+from compogen.nn.convolutions import ConvEncoder, Convolution
 from compogen.nn.mlp import mlp
-from compogen.nn.video.actions import ActionCode
-from compogen.nn.video.convolutions import ConvEncoder, Convolution
-from compogen.nn.video.dynamics import TransformerDynamics
-from compogen.nn.video.world_model import WorldModel
+from compogen.nn.world_model import ActionCode, TransformerDynamics, WorldModel
 from compogen.support.errors import CompogenError
 from compogen.training.batches import Batches, Rows
 from compogen.training.clips import Clips
-from compogen.training.loop import Loss, Schedule, fit
+from compogen.training.loop import Loss
 from compogen.training.state import Checkpoint
 
 NEAR = 0.1  # of the frame's side: the unit in which one slot sees another's place
@@ -151,5 +150,4 @@ def fit_both(
         contrast = contrastive_dynamics_loss(network, windows, config.contrastive.loss)
         return Loss(position + contrast.total, {"position": position} | contrast.terms)
 
-    schedule, title = Schedule(**config.training.model_dump(exclude={"batch"})), f"training {config.preset}"
-    fit(both, loss, schedule, batches=batches, seed=config.seed, title=title, checkpoint=checkpoint)
+    fit_preset(config, both, loss, batches, checkpoint)

@@ -32,9 +32,10 @@ from compogen.families.tracked_dynamics.dynamics import (
     examples,
     fit_both,
 )
-from compogen.interfaces.footage import CONTRASTIVE, Followed, FootageModel, Scene, stretches
+from compogen.interfaces.footage import CONTRASTIVE, Followed, FootageModel, PairedFrames, stretches
 from compogen.interfaces.forecasts import Forecast, OnMask, Track, TrackTable
 from compogen.interfaces.model import Fields, Method, Request
+from compogen.interfaces.video_losses import NO_NEGATIVES
 from compogen.runs.folder import DataRecord
 from compogen.runs.settings import override
 from compogen.runs.stages import Stage, Stages
@@ -98,8 +99,7 @@ class TrackedModel(FootageModel):
 
     @classmethod
     def conflicts(cls, config: Any) -> dict[str, object]:
-        message = "A contrastive loss takes its negatives from other clips. Make training.batch 2 or more."
-        return {message: config.training.batch < 2}
+        return {NO_NEGATIVES: config.training.batch < 2}
 
     @classmethod
     def complete(cls, config: Any, request: Request) -> TrackedConfig:
@@ -117,10 +117,6 @@ class TrackedModel(FootageModel):
         return config
 
     # What it offers.
-
-    @classmethod
-    def refusal(cls, config: Any, stage: Stage) -> str | None:
-        return "On videos, only the preset layered-dynamics has replay, and only ours."
 
     @classmethod
     def methods(cls, config: Any) -> list[Method]:
@@ -194,7 +190,7 @@ class TrackedModel(FootageModel):
     def composed(self, picture: Image.Image, mask: np.ndarray, boxes: np.ndarray) -> Iterator[Image.Image]:
         return rolled_out(picture, mask, boxes)
 
-    def scenes(self, dataset: Dataset, clips: Sequence[Followed], hollow: bool) -> Sequence[Scene]:
+    def scenes(self, dataset: Dataset, clips: Sequence[Followed], hollow: bool) -> Sequence[PairedFrames]:
         return pairs.scenes(dataset, clips, self.config.pairs.scenes, self.config.pairs.objects, hollow)
 
     # Answering.
@@ -212,7 +208,7 @@ class TrackedModel(FootageModel):
     def arrays(self, dataset: Dataset, frames: np.ndarray, search: bool) -> Iterator[dict[str, np.ndarray]]:
         """A frame's slots depend on its whole episode, which is therefore tracked once, and cached."""
         if search:
-            raise CompogenError("Search is for runs on images, and for layered-dynamics. Leave out --search.")
+            self.use_search()
         self.remember_pictures()
         for episode, wanted in groupby(frames.tolist(), lambda frame: bisect(dataset.offsets, frame) - 1):
             (clip,) = self.follow(dataset, [range(*dataset.offsets[episode : episode + 2].tolist())])

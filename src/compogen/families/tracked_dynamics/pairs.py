@@ -13,7 +13,7 @@ from PIL import Image
 
 from compogen.data.store.dataset import Dataset
 from compogen.families.tracked_dynamics.compositor import CutOut, cleared, pasted
-from compogen.interfaces.footage import Followed, Scene
+from compogen.interfaces.footage import Followed, PairedFrames
 from compogen.interfaces.forecasts import TrackTable
 
 MOVE = 0.04  # of the frame's side: about one patch
@@ -36,7 +36,7 @@ def cast_of(tracks: TrackTable, most: int) -> tuple[np.ndarray, int]:
 
 
 @dataclass(frozen=True)
-class Scenes(Sequence[Scene]):
+class ComposedPairs(Sequence[PairedFrames]):
     """Each is composed when it is asked for, and is the same every time."""
 
     dataset: Dataset
@@ -57,7 +57,7 @@ class Scenes(Sequence[Scene]):
         turns = rng.uniform(0, 2 * np.pi, len(cuts))
         moves = MOVE * tracks.side * np.stack([np.cos(turns), np.sin(turns)], axis=1)
         after = [pasted(ground, cuts, places + moves * alone[:, None]) for alone in np.eye(len(cuts))]
-        return Scene(pasted(ground, cuts, places), after)
+        return PairedFrames(pasted(ground, cuts, places), after)
 
     def _frame(self, frame: int) -> tuple[Image.Image, np.ndarray]:
         return self.dataset.picture(self.clip.frames[frame]), self.clip.numbered(frame)
@@ -76,8 +76,10 @@ class Scenes(Sequence[Scene]):
         return layouts[room.clip(max=1).argmax()]
 
 
-def scenes(dataset: Dataset, clips: Sequence[Followed], count: int, objects: int, hollow: bool) -> Sequence[Scene]:
+def scenes(
+    dataset: Dataset, clips: Sequence[Followed], count: int, objects: int, hollow: bool
+) -> Sequence[PairedFrames]:
     """From the clip with the best cast."""
     casts = [(*cast_of(clip.tracks, objects), clip) for clip in clips]
     cast, _, clip = max(casts, key=lambda one: (len(one[0]), one[1]))
-    return Scenes(dataset, clip, cast, count, hollow) if len(cast) > 1 else []
+    return ComposedPairs(dataset, clip, cast, count, hollow) if len(cast) > 1 else []

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from compogen.data.store.dataset import Dataset
-from compogen.interfaces.footage import FootageModel, Scene
+from compogen.interfaces.footage import FootageModel, PairedFrames
 from compogen.metrics.separability import object_separability
-from compogen.nn.video.world_model import WorldModel
+from compogen.nn.world_model import WorldModel
 from compogen.pipeline.clips.prediction import Rollouts
 from compogen.pipeline.measures import Figures
 from compogen.support.progress import progress
@@ -61,7 +61,9 @@ def ranking_scores(sets: Sequence[Rollouts]) -> Figures:
 
 
 @torch.no_grad()
-def changes(model: FootageModel, networks: Networks, scenes: Sequence[Scene], title: str) -> dict[str, np.ndarray]:
+def changes(
+    model: FootageModel, networks: Networks, scenes: Sequence[PairedFrames], title: str
+) -> dict[str, np.ndarray]:
     """By method, the absolute change in its code [scene, object, value] (Saanum et al., equation 8)."""
     found, frames = defaultdict(list), 1 + len(scenes[0].after)
     stream = model.features(picture for scene in scenes for picture in (scene.before, *scene.after))

@@ -8,7 +8,7 @@ from PIL import Image, ImageDraw
 from compogen.data.io.images import pad_to_fit
 from compogen.data.io.overlays import at_side, overlay
 from compogen.data.store.dataset import Dataset
-from compogen.interfaces.footage import Followed, FootageModel, Scene
+from compogen.interfaces.footage import Followed, FootageModel, PairedFrames
 from compogen.runs.report_content import Gallery, Strip
 
 FILM_SIDE, GALLERY_SIDE = 420, 240
@@ -64,7 +64,7 @@ def track_gallery(dataset: Dataset, clips: Sequence[Followed], horizon: int) -> 
     return Gallery(title="Tracks", text=text, strips=[strip])
 
 
-def pair_gallery(scene: Scene, control: Scene) -> Gallery:
+def pair_gallery(scene: PairedFrames, control: PairedFrames) -> Gallery:
     captions = ["before", *(f"object {number + 1} moved" for number in range(len(scene.after)))][:SHOWN]
     strips = [
         Strip.of(label, _tiles([one.before, *one.after][:SHOWN], one.before, GALLERY_SIDE), captions)

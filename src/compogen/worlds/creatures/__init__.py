@@ -10,9 +10,8 @@ from compogen.support.files import PathLike
 from compogen.worlds.creatures import land, water, winged
 from compogen.worlds.creatures.backgrounds import BACKGROUNDS
 from compogen.worlds.creatures.pen import Pen
-from compogen.worlds.layouts import choose_layout
+from compogen.worlds.layouts import Sprite, choose_layout
 from compogen.worlds.scenes import DEFAULT_SIZE, build_scenes
-from compogen.worlds.sprite import Sprite
 
 CREATURES = sorted((*land.CREATURES, *water.CREATURES, *winged.CREATURES), key=lambda draw: draw.__name__)
 

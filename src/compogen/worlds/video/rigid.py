@@ -1,12 +1,149 @@
 """Bodies thrown together on a floor. One frame does not show their velocities, so these worlds are not Markovian."""
 
+import weakref
+from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
 
-from compogen.worlds.video.bullet import Stage
-from compogen.worlds.video.rigid_scenes import FIVE_CUBES, MIXED_CAST, MOST_BODIES, TRAITS, Body, random_cast, throw
+from compogen.support.extras import require
+from compogen.worlds.video.bodies import (
+    FIVE_CUBES,
+    MATERIALS,
+    MIXED_CAST,
+    MOST_BODIES,
+    SIZES,
+    TRAITS,
+    Body,
+    mesh,
+    palette,
+    random_cast,
+    throw,
+)
+from compogen.worlds.video.stamps import shrink
 from compogen.worlds.video.world import Change, Counts, Episode, checked_resolution
+
+GRAVITY = 10
+FRAME_RATE, STEP_RATE = 12, 240
+FLOOR_FRICTION, FLOOR_RESTITUTION = 0.3, 0.5
+CAMERA = (7.5, -6.5, 5.3)
+FIELD_OF_VIEW = np.degrees(2 * np.arctan(16 / 35))  # a lens of 35 mm on a sensor of 32
+LIGHT = np.array([5.0, -1.5, 9.0])
+SUPERSAMPLING = 2
+
+
+@cache  # PyBullet never releases these lists, so fresh ones for every scene would leak gigabytes
+def _mesh_lists(shape: str, size: float) -> dict[str, list[Any]]:
+    corners, normals = mesh(shape)
+    return {
+        "vertices": (corners * size).tolist(),
+        "normals": normals.tolist(),
+        "uvs": [(0, 0)] * len(corners),  # it expects one for each vertex
+        "indices": list(range(len(corners))),
+    }
+
+
+class Simulation:
+    """A PyBullet scene: bodies above a floor, simulated and rendered on the CPU without a display."""
+
+    """Motions are [body, 10]: position, quaternion (x, y, z, w) and velocity."""
+
+    def __init__(self, resolution: int) -> None:
+        self._bullet = require("pybullet", "physics", "Simulating rigid bodies")
+        self._client = self._bullet.connect(self._bullet.DIRECT)
+        weakref.finalize(self, self._bullet.disconnect, self._client)
+        self._side = resolution * SUPERSAMPLING
+        self._bodies: list[int] = []
+        self._palette = palette([])
+
+    def _call(self, function: str, *args: Any, **kwargs: Any) -> Any:
+        return getattr(self._bullet, function)(*args, **kwargs, physicsClientId=self._client)
+
+    def set_up(self, cast: Sequence[Body], motions: np.ndarray) -> None:
+        """Start afresh, so that no cached contact carries over from an earlier scene."""
+        self._call("resetSimulation")
+        self._call("setGravity", 0, 0, -GRAVITY)
+        self._call("setPhysicsEngineParameter", fixedTimeStep=1 / STEP_RATE, deterministicOverlappingPairs=1)
+        slab = self._call("createCollisionShape", self._bullet.GEOM_BOX, halfExtents=(100, 100, 1))
+        floor = self._call("createMultiBody", 0, slab, basePosition=(0, 0, -1), useMaximalCoordinates=True)
+        self._call("changeVisualShape", floor, -1, rgbaColor=(0, 0, 0, 0))  # a flat colour is quicker to fill in
+        self._set_surface(floor, FLOOR_FRICTION, FLOOR_RESTITUTION)
+        self._bodies = [self._add(body) for body in cast]
+        self._palette = palette(cast)
+        self.place(motions)
+
+    def _add(self, body: Body) -> int:
+        size, material = SIZES[body.size], MATERIALS[body.material]
+        bullet = self._bullet
+        shape = {"cube": bullet.GEOM_BOX, "cylinder": bullet.GEOM_CYLINDER, "sphere": bullet.GEOM_SPHERE}[body.shape]
+        solid = self._call("createCollisionShape", shape, radius=size / 2, height=size, halfExtents=(size / 2,) * 3)
+        look = self._call(
+            "createVisualShape", bullet.GEOM_MESH, rgbaColor=(1, 1, 1, 1), **_mesh_lists(body.shape, size)
+        )
+        handle: int = self._call("createMultiBody", body.mass, solid, look, useMaximalCoordinates=True)
+        self._set_surface(handle, material.friction, material.restitution)
+        return handle
+
+    def _set_surface(self, handle: int, friction: float, restitution: float) -> None:
+        self._call(
+            "changeDynamics",
+            handle,
+            -1,
+            lateralFriction=friction,
+            restitution=restitution,
+            linearDamping=0,
+            angularDamping=0,
+            contactProcessingThreshold=0,  # or a body is braked just before it touches, and fails to bounce
+        )
+
+    def place(self, motions: np.ndarray) -> None:
+        for handle, motion in zip(self._bodies, motions.tolist(), strict=True):
+            self._call("resetBasePositionAndOrientation", handle, motion[:3], motion[3:7])
+            self._call("resetBaseVelocity", handle, motion[7:], (0, 0, 0))
+
+    def motions(self) -> np.ndarray:
+        poses = [self._call("getBasePositionAndOrientation", handle) for handle in self._bodies]
+        velocities = [self._call("getBaseVelocity", handle)[0] for handle in self._bodies]
+        return np.array([(*at, *turn, *velocity) for (at, turn), velocity in zip(poses, velocities, strict=True)])
+
+    def advance(self, frames: int = 1) -> None:
+        for _ in range(frames * STEP_RATE // FRAME_RATE):
+            self._call("stepSimulation")
+
+    def _picture(self, view: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """How squarely each subpixel faces the light, from 0 to 255, and which body it shows."""
+        _, _, colours, _, handles = self._call(
+            "getCameraImage",
+            self._side,
+            self._side,
+            view.T.ravel().tolist(),
+            self._bullet.computeProjectionMatrixFOV(FIELD_OF_VIEW, 1, 0.1, 200),
+            lightDirection=LIGHT.tolist(),
+            lightAmbientCoeff=0,
+            lightDiffuseCoeff=1,
+            lightSpecularCoeff=0,
+            renderer=self._bullet.ER_TINY_RENDERER,
+        )
+        shape = self._side, self._side
+        # The floor is handle 0 and the bodies follow in order, which is how masks count. Empty space is -1.
+        return np.reshape(colours, (*shape, 4))[..., 0], np.reshape(handles, shape).clip(min=0)
+
+    def render(self) -> tuple[np.ndarray, np.ndarray]:
+        """The frame and its mask.
+
+        PyBullet's CPU renderer has no materials, and its shadows break up on a large floor. So it draws white bodies,
+        which are coloured here, and then draws them flattened onto the floor along the light, which gives the shadows.
+        """
+        view = np.reshape(self._bullet.computeViewMatrix(CAMERA, (0, 0, 0), (0, 0, 1)), (4, 4)).T
+        flatten = np.eye(4)
+        flatten[:3, 2] -= 0.999 * LIGHT / LIGHT[2]  # not quite flat, so that the matrix keeps an inverse
+        light, shown = self._picture(view)
+        shadow = self._picture(view @ flatten)[1] > 0
+        light = np.where(shown > 0, light, np.where(shadow, 0, 255))
+        frame = np.rint(shrink(self._palette[shown, light], SUPERSAMPLING))
+        return frame.astype(np.uint8), shown[::SUPERSAMPLING, ::SUPERSAMPLING].astype(np.uint8)
+
 
 FRAMES = 24
 RESOLUTION = 64
@@ -20,7 +157,7 @@ class RigidWorld:
 
     def __init__(self, name: str, cast: tuple[Body, ...], varied: bool, resolution: int | None) -> None:
         self.name, self.cast, self.varied = name, cast, varied
-        self.stage = Stage(checked_resolution(resolution, RESOLUTION))
+        self.simulation = Simulation(checked_resolution(resolution, RESOLUTION))
         self.properties: dict[str, Any] = {
             "object_count": MOST_BODIES if varied else len(cast),
             "object_names": [body.name for body in cast],
@@ -36,23 +173,23 @@ class RigidWorld:
 
     def episode(self, rng: np.random.Generator, held_out: bool) -> Episode:
         cast = random_cast(rng) if self.varied else self.cast
-        self.stage.set_up(cast, throw(cast, rng))
+        self.simulation.set_up(cast, throw(cast, rng))
         moments = []
         for _ in range(FRAMES):
-            moments.append((*self.stage.render(), self._states(cast, self.stage.motions())))
-            self.stage.advance()
+            moments.append((*self.simulation.render(), self._states(cast, self.simulation.motions())))
+            self.simulation.advance()
         return Episode(*(np.stack(part) for part in zip(*moments, strict=True)))
 
     def change(self, rng: np.random.Generator, changed: int) -> Change | None:
         """One body goes a frame along its path while the others wait."""
-        self.stage.set_up(self.cast, throw(self.cast, rng))
-        self.stage.advance(int(rng.integers(FRAMES - 1)))
-        motions = np.stack([self.stage.motions()] * 2)
-        before, mask_before = self.stage.render()
-        self.stage.advance()
-        motions[1, changed] = self.stage.motions()[changed]
-        self.stage.place(motions[1])
-        after, mask_after = self.stage.render()
+        self.simulation.set_up(self.cast, throw(self.cast, rng))
+        self.simulation.advance(int(rng.integers(FRAMES - 1)))
+        motions = np.stack([self.simulation.motions()] * 2)
+        before, mask_before = self.simulation.render()
+        self.simulation.advance()
+        motions[1, changed] = self.simulation.motions()[changed]
+        self.simulation.place(motions[1])
+        after, mask_after = self.simulation.render()
         if np.array_equal(mask_before == changed + 1, mask_after == changed + 1):
             return None  # at rest, hidden or out of view
         return Change(np.stack([before, after]), np.stack([self._states(self.cast, part) for part in motions]))

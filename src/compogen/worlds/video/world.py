@@ -13,7 +13,7 @@ from compogen.support.arguments import require_between
 from compogen.support.errors import CompogenError
 from compogen.support.files import PathLike
 from compogen.support.progress import progress
-from compogen.worlds.casting import MOST_SCENES
+from compogen.worlds.scenes import MOST_SCENES
 
 TINY = 50  # below this many training episodes a dataset is a trial, and its held-out parts shrink with it
 SMALLEST_RESOLUTION, LARGEST_RESOLUTION = 16, 512

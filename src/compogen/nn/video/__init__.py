@@ -1,1 +1,0 @@
-"""Parts of world models."""
