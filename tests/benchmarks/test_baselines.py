@@ -8,7 +8,7 @@ from torch import nn
 
 from benchmarks import plain
 from compogen.families import contrastive
-from compogen.families.slot_vae.loss import slot_vae_loss
+from compogen.families.slot_vae.model import slot_vae_loss
 from compogen.interfaces.parts import LossConfig
 from compogen.interfaces.video_losses import Contrast, contrastive_dynamics_loss
 from compogen.metrics.readout import matched_cross_entropy

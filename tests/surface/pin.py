@@ -23,7 +23,7 @@ from compogen.interfaces.parts import DECODER_KINDS, ENCODER_KINDS
 from compogen.metrics.ranking import Ranking
 from compogen.metrics.separability import Separability
 from compogen.metrics.similarity import Similarity
-from compogen.pipeline.alignment import Alignment
+from compogen.pipeline.exporting import Alignment
 from compogen.registry import BUILT_IN
 from compogen.runs.encoder_record import Audit, AuditConfig, Failure, Score
 from compogen.studies.api import StudyOutcome

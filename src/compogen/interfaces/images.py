@@ -274,7 +274,7 @@ class ImageModel(Model):
             masks = self.masks(latents) if self.has_masks else [None] * len(latents)
             unlike = self.familiarity.unlike(frames) if self.familiarity else [False] * len(latents)
             for (objects, behind), score, odd, latent, mask, frame in zip(
-                self._things(latents), scores, unlike, latents, masks, frames, strict=True
+                self.things(latents), scores, unlike, latents, masks, frames, strict=True
             ):
                 flagged = odd or (score is not None and score > self.most_surprise)
                 yield Prediction(objects, behind, score, flagged, latent.cpu().numpy(), mask, Image.fromarray(frame))
@@ -286,7 +286,7 @@ class ImageModel(Model):
             latents = self.infer(images.inputs(part), images[part], "ours" if search else None)
             yield {"slots": latents.cpu().numpy()} | ({"masks": self.masks(latents)} if self.has_masks else {})
 
-    def _things(self, latents: Tensor) -> list[tuple[list[Thing], Thing | None]]:
+    def things(self, latents: Tensor) -> list[tuple[list[Thing], Thing | None]]:
         """The named objects and background of each latent."""
         if self.readout is None:
             return [([], None) for _ in latents]

@@ -169,7 +169,7 @@ def replay(
     real = method.real if isinstance(method, RoleReplay) else 0
 
     @torch.no_grad()
-    def lesson() -> list[Tensor]:
+    def compose() -> list[Tensor]:
         """Images, their latents, loss weights and, for a guided encoder, masks."""
         targets, weights = source.draw(method.batch)
         picks = torch.randint(len(images), (real,), device=getattr(images, "device", "cpu"))
@@ -183,11 +183,11 @@ def replay(
     stock: list[Tensor] = []
     if method.reuse > 1:
         with frozen(decoder), seeded(seed, source.latents.device), mixed_precision(source.latents.device):
-            stock = _stock(lesson, max(1, method.steps // method.reuse))
+            stock = _stock(compose, max(1, method.steps // method.reuse))
 
     def loss(_: Tensor) -> Loss:
         picks = torch.randint(len(stock[0]), (method.batch + real,), device=stock[0].device) if stock else None
-        shown, targets, weights, *masks = [part[picks] for part in stock] or lesson()
+        shown, targets, weights, *masks = [part[picks] for part in stock] or compose()
         latent, guidance = guided(shown, *masks) if guided and masks else (encoder(shown), 0.0)
         cost = ((latent[:, :, None] - targets[:, None]).square() * weights[:, None]).mean(dim=-1)
         return Loss(matched_cost(cost).mean() + guidance, {})
@@ -199,13 +199,13 @@ def replay(
         return fit(encoder, loss, schedule, seed=seed, title="replay", checkpoint=checkpoint)
 
 
-def _stock(lesson: Callable[[], list[Tensor]], count: int) -> list[Tensor]:
-    lessons = []
+def _stock(compose: Callable[[], list[Tensor]], count: int) -> list[Tensor]:
+    batches = []
     with progress("composing scenes", count) as advance:
         for _ in range(count):
-            lessons.append(lesson())
-            if len(lessons) == 1 and lessons[0][0].device.type == "cpu":
-                needed = 2 * count * sum(part.nbytes for part in lessons[0])  # twice, while they are joined
+            batches.append(compose())
+            if len(batches) == 1 and batches[0][0].device.type == "cpu":
+                needed = 2 * count * sum(part.nbytes for part in batches[0])  # twice, while they are joined
                 require_memory("Keeping replay's scenes", needed, "Raise its `reuse`, or lower its steps or batch.")
             advance(1)
-    return [torch.cat(parts) for parts in zip(*lessons, strict=True)]
+    return [torch.cat(parts) for parts in zip(*batches, strict=True)]

@@ -9,9 +9,8 @@ from compogen.data.store.content import warn_of_damage
 from compogen.data.store.dataset import Dataset, as_dataset
 from compogen.interfaces.model import REPLAY_STAGES, Variant
 from compogen.pipeline import stages
-from compogen.pipeline.alignment import Alignment, align_models
 from compogen.pipeline.configuring import configure
-from compogen.pipeline.exporting import export_arrays
+from compogen.pipeline.exporting import Alignment, align_models, export_arrays
 from compogen.pipeline.opening import Job, ModelRun, held, started
 from compogen.report.classifier_report import RECORDS, write_classifier_report
 from compogen.report.encoder_report import write_audit_report

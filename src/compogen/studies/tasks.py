@@ -249,8 +249,8 @@ class Align(Task):
         return self.first.data, self.first, self.second
 
     def run(self, store: Path, device: str) -> None:
-        from compogen.pipeline.alignment import align_models
         from compogen.pipeline.api import load
+        from compogen.pipeline.exporting import align_models
         from compogen.pipeline.measures import split_names
 
         first, data = store / self.folder, store / self.first.data.folder

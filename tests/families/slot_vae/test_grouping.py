@@ -4,8 +4,7 @@ import pytest
 import torch
 from torch.nn import functional
 
-from compogen.families.slot_vae.encoders import POSITION_UNITS, GroupEncoder
-from compogen.families.slot_vae.grouping import FeatureGrouping, surprise
+from compogen.families.slot_vae.encoders import POSITION_UNITS, FeatureGrouping, GroupEncoder, surprise
 
 GRID, WIDTH, WINDOW = (8, 12), 32, 0.35
 SIDE = 3  # of an object, in patches

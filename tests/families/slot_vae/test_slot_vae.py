@@ -3,11 +3,10 @@ import torch
 from torch.distributions import Normal, kl_divergence
 
 from compogen import CompogenError
-from compogen.families.slot_vae.loss import OPENING, slot_vae_loss
-from compogen.families.slot_vae.model import SlotVaeModel
+from compogen.families.slot_vae.model import OPENING, SlotVaeModel, slot_vae_loss
 from compogen.interfaces.parts import LossConfig
 from compogen.nn.protocols import Decoded, Posterior
-from compogen.nn.slot_encoders import TransformerSlots, leanings
+from compogen.nn.slot_encoders import TransformerSlots, side_bias
 from compogen.pipeline.configuring import configure
 
 
@@ -53,12 +52,12 @@ def test_narrow_slots_widen_while_their_kl_weight_changes(done, gate, weight):
 
 
 def test_one_leaning_slot_keeps_to_the_corners_and_each_other_to_a_side():
-    corners, *sides = leanings((3, 5), 5, 2**0.5).view(5, 3, 5)
+    corners, *sides = side_bias((3, 5), 5, 2**0.5).view(5, 3, 5)
     assert (corners > 0).nonzero().tolist() == [[0, 0], [0, 4], [2, 0], [2, 4]]
     assert [divmod(int(side.argmin()), 5) for side in sides] == [(0, 0), (2, 0), (2, 4), (0, 4)]
     torch.testing.assert_close(sides[0][:, 0], torch.tensor([-2.0, -1.0, 0.0]))
     assert sides[0][2, 3] == sides[0][2, 4]
-    assert leanings((3, 5), 1, 1).shape == (1, 15)
+    assert side_bias((3, 5), 1, 1).shape == (1, 15)
 
 
 def test_a_slot_does_not_see_tokens_that_its_bias_hides():

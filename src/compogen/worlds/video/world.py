@@ -7,16 +7,16 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from compogen.data.importers.image_import import check_resolution
 from compogen.data.store.dataset import ABSENT, Dataset
 from compogen.data.store.writer import create_dataset
 from compogen.support.arguments import require_between
-from compogen.support.errors import CompogenError
 from compogen.support.files import PathLike
 from compogen.support.progress import progress
 from compogen.worlds.scenes import MOST_SCENES
 
 TINY = 50  # below this many training episodes a dataset is a trial, and its held-out parts shrink with it
-SMALLEST_RESOLUTION, LARGEST_RESOLUTION = 16, 512
+RESOLUTIONS = range(16, 513)
 STREAMS = ("train", "val", "id", "pairs", "pair order", "ood")
 
 
@@ -81,14 +81,8 @@ class VideoWorld(Protocol):
 
 
 def checked_resolution(resolution: int | None, default: int) -> int:
-    if resolution is None:
-        return default
-    if not SMALLEST_RESOLUTION <= resolution <= LARGEST_RESOLUTION:
-        raise CompogenError(
-            f"Videos cannot be drawn at resolution {resolution}. "
-            f"Choose one from {SMALLEST_RESOLUTION} to {LARGEST_RESOLUTION}."
-        )
-    return resolution
+    check_resolution(resolution, RESOLUTIONS)
+    return resolution or default
 
 
 def stream(seed: int, name: str, index: int) -> np.random.Generator:
