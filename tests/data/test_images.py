@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from compogen.data import list_images, prepare_image, read_image
-from compogen.data.io.images import FILL
 from compogen.data.io.pictures import as_images
+from compogen.data.io.pixels import FILL
 from compogen.support.errors import CompogenError
 
 GREYS = np.arange(0, 240, 5, dtype=np.uint8).reshape(6, 8)

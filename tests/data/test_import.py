@@ -66,7 +66,7 @@ def test_linked_folders_are_followed_and_images_of_other_types_are_named(folder,
     (folder / "img/loop").symlink_to(folder)
     (folder / "IMG_1.DNG").touch()
     assert len(run(folder)) == len(ROWS)
-    assert "Left out 1 image of an unknown type" in capsys.readouterr().err
+    assert "Left out 1 file with a suffix that is not read (.dng)" in capsys.readouterr().err
 
 
 def test_columns_can_have_other_names(folder):

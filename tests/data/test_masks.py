@@ -72,4 +72,4 @@ def test_smoothed_and_misshapen_masks_are_refused(tmp_path):
 def test_255_is_void_beside_small_numbers_only(tmp_path, values, objects, void):
     painted(*values).save(tmp_path / "mask.png")
     annotation = read_mask(tmp_path / "mask.png", Canvas(tmp_path, (8, 8), (8, 8)), None).annotation
-    assert (len(annotation.instances), annotation.void.sum()) == (objects, void)
+    assert (len(annotation.classes), annotation.void.sum()) == (objects, void)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from compogen.support.errors import CompogenError, counted
+from compogen.support.files import legible
 
 if TYPE_CHECKING:
     from compogen.interfaces.forecasts import Forecast
@@ -70,7 +71,7 @@ def _print_list(records: Iterable[Any]) -> None:
 
 def _image_record(path: Path, found: "Prediction") -> dict[str, Any]:
     return {
-        "image": str(path),
+        "image": legible(str(path)),
         "objects": [asdict(thing) for thing in found.objects],
         "background": found.background and asdict(found.background),
         "surprise": found.surprise,
@@ -89,7 +90,7 @@ def _image_line(path: Path, found: "Prediction") -> str:
 
 def _video_record(path: Path, found: "Forecast") -> dict[str, Any]:
     return {
-        "video": str(path),
+        "video": legible(str(path)),
         "frames": len(found.latents),
         "tracks": list(map(asdict, found.tracks)),
         "rollout": list(map(asdict, found.rollout)),

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from compogen.data.io.grey_levels import GreyLevels
-from compogen.data.io.images import fitted_place, open_image, to_rgb
+from compogen.data.io.images import fitted_place, open_image, read_rgb
 from compogen.data.io.mask_folder import mask_folder
 from compogen.data.io.pictures import image_files
+from compogen.data.io.pixels import Levels
 from compogen.data.store.annotations import resized
 from compogen.data.video.finding import videos_and_pictures
 from compogen.data.video.streams import Video, is_gif, is_video_file
@@ -47,8 +47,8 @@ def predict_files(
     opened, files = ModelRun(run), image_files(paths)
     model = _model(opened, masks, coco, device)
     stored = opened.data.properties.get("grey_levels")
-    levels = GreyLevels(*stored) if stored else None
-    predictions = model.predictions((to_rgb(open_image(file), levels) for file in files), search)
+    levels = Levels(*stored) if stored else None
+    predictions = model.predictions((read_rgb(file, levels) for file in files), search)
     if not opened.data.objects:
         say(f"{run} was trained without labels, so it gives masks and no names.")
     with mask_folder(masks, coco=coco) if masks else nullcontext() as folder:

@@ -19,6 +19,13 @@ from compogen.support.progress import say
 PathLike = str | os.PathLike[str]
 NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 UNFINISHED = ".writing"
+# Python gives each byte of a file name that is not UTF-8 as a surrogate. Old archives hold Windows-1252 or Latin-1.
+STRAY_BYTES = {0xDC00 + byte: bytes([byte]).decode("cp1252", "ignore") or chr(byte) for byte in range(128, 256)}
+
+
+def legible(name: str) -> str:
+    """A file's name as text that any table, page or JSON can hold."""
+    return name if name.isascii() else name.translate(STRAY_BYTES)
 
 
 @contextmanager
@@ -54,7 +61,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 def write_atomically(path: Path, content: str | bytes) -> None:
     with replacing(path) as partial, partial.open("xb") as file:
-        file.write(content.encode() if isinstance(content, str) else content)
+        file.write(legible(content).encode() if isinstance(content, str) else content)
         file.flush()
         os.fsync(file.fileno())
 

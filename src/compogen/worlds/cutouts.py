@@ -7,7 +7,8 @@ from typing import TypeVar
 
 from PIL import Image
 
-from compogen.data.io.images import list_images, open_image, read_image
+from compogen.data.io.images import list_images, open_image, read_image, say_unread_images, walk_files
+from compogen.data.io.pixels import to_rgb
 from compogen.data.store.dataset import Dataset
 from compogen.support.arguments import plain_arguments
 from compogen.support.errors import CompogenError
@@ -62,6 +63,7 @@ def compose(
 
 
 def _images_in(folder: Path, recursive: bool) -> list[Path]:
+    say_unread_images(walk_files(Path(folder)))
     if not (paths := list_images(folder, recursive)):
         raise CompogenError(f"{folder} holds no images. Give a folder with one image file for each class.")
     return paths
@@ -95,6 +97,8 @@ def _unique(named: list[tuple[Key, Path]]) -> dict[Key, Path]:
 
 def _read_cutout(path: Path) -> Image.Image:
     cutout = open_image(path).convert("RGBA")
+    colours = to_rgb(cutout.convert("RGB"))  # by its colour profile
+    cutout = Image.merge("RGBA", (*colours.split(), cutout.getchannel("A")))
     levels = cutout.getchannel("A").histogram()
     if not any(levels[:128]):
         raise CompogenError(

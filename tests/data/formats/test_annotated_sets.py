@@ -1,6 +1,9 @@
 import base64
 import io
 import json
+import os
+import sys
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -211,10 +214,12 @@ def test_older_labelme_keeps_voc_masks_in_png_folders(run):
     assert [one.classes for one in data.annotations] == [("dog",), ("dog",)]
 
 
-def test_yolo_lines_with_a_track_or_four_corners(run, capsys):
+def test_yolo_lines_with_a_track_or_four_corners(run):
     data = run(each("a b", ("{}.jpg", None)) | {"a.txt": f"{LINE} 7", "b.txt": "0 .5 0 1 .5 .5 1 0 .5"})
     assert data.annotations[0].instances.sum() == 12 * 8 and data.annotations[0].boxed == (0,)
-    assert "1 image had polygons of four corners" in capsys.readouterr().err
+    assert data.annotations[1].instances.sum() == 24 * 16 / 2 and not data.annotations[1].boxed
+    oriented = run({"a.txt": "0 .5 .25 .75 .5 .5 .75 .25 .5"})
+    assert areas(oriented) == [[12 * 8], [24 * 16]] and oriented.masks is None
 
 
 def test_labelme_paints_an_object_over_an_ignored_region(run):
@@ -226,3 +231,145 @@ def test_labelme_paints_an_object_over_an_ignored_region(run):
 def test_roboflows_tables_are_named_as_unread(run, capsys):
     run(each("train/a train/b", ("{}.jpg", None)) | {"train/_annotations.csv": "filename,xmin\na.jpg,1"})
     assert "may hold annotations went unread" in capsys.readouterr().err
+
+
+CORNER = [2, 2, 6, 2, 6, 6, 10, 6, 10, 10, 2, 10]  # a square of 8 less a quarter, so 48 pixels
+PAIRS = np.reshape(CORNER, (-1, 2)).tolist()
+
+
+def coco(*annotations, size=(16, 24), **category):
+    images = [{"id": 1, "file_name": "a.jpg", "height": size[0], "width": size[1]}]
+    listed = [{"image_id": 1, "category_id": 1} | one for one in annotations]
+    return {"images": images, "annotations": listed, "categories": [{"id": 1, "name": "cat"} | category]}
+
+
+def areas(data):
+    return [one.instances.sum(axis=(1, 2)).tolist() for one in data.annotations]
+
+
+@pytest.mark.parametrize("outline", [CORNER, PAIRS, [PAIRS], [np.divide(PAIRS, [24, 16]).ravel().tolist()]])
+def test_coco_polygons_may_be_flat_paired_or_relative(run, outline):
+    data = run(
+        {"a.jpg": None, "all.json": coco({"segmentation": outline, "bbox": [2, 2, 8, 8]}, {"bbox": [0, 0, 3, 2]})}
+    )
+    assert areas(data) == [[48, 6]] and data.annotations[0].boxed == (1,)
+
+
+def test_relative_boxes(run):
+    assert areas(run({"a.jpg": None, "all.json": coco({"bbox": [0.25, 0.25, 0.5, 0.5]})})) == [[96]]
+    with pytest.raises(CompogenError, match="not their centres"):
+        run({"all.json": coco({"bbox": [0.75, 0.75, 0.5, 0.5]})})
+    assert areas(run({"a.xml": XML.replace(">3<", ">0.25<").replace(">10<", ">0.75<")}, format="voc")) == [[96]]
+
+
+@pytest.mark.parametrize(("group", "objects"), [("common-objects", [24]), ("animal", [])])
+def test_supervisions_crowds_are_objects(run, group, objects):
+    ring = {"segmentation": {"size": [16, 24], "counts": [0, 24, 360]}, "iscrowd": 1}
+    data = run({"a.jpg": None, "all.json": coco(ring, supercategory=group)})
+    assert areas(data) == [objects] and data.annotations[0].crowd.sum() == 24 - sum(objects)
+
+
+def test_a_long_polygon_is_drawn_and_a_scribble_refused(run):
+    circle = (7 * np.exp(2j * np.pi * np.linspace(0, 1, 30_000)) + 8 + 8j).view(float).round(3).tolist()
+    assert areas(run({"a.jpg": None, "all.json": coco({"segmentation": [circle]})})) == [[pytest.approx(154, abs=4)]]
+    with pytest.raises(CompogenError, match="polygon of 300,000 points"):
+        run({"all.json": coco({"segmentation": [[0, 0, 24, 16] * 150_000]})})
+
+
+def test_many_annotations_are_never_held_as_pixels(run):
+    boxes = ({"bbox": [n, n, 9, 9]} for n in range(200))
+    files = {"a.jpg": Image.new("RGB", (1000, 600)), "all.json": coco(*boxes, size=(600, 1000))}
+    tracemalloc.start()
+    preview_sheet(data := run(files))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert data.annotations.counts.tolist() == [200] and peak < 200 * 600 * 1000 / 3
+
+
+@pytest.mark.parametrize("point", ["<x{n}>{x}</x{n}><y{n}>{y}</y{n}>", "<pt><x>{x}</x><y>{y}</y></pt>"])
+def test_voc_polygons_are_outlines(run, point):
+    points = "".join(point.format(n=n, x=x, y=y) for n, (x, y) in enumerate(PAIRS, start=1))
+    data = run({"a.jpg": None, "a.xml": XML.replace(BOX, f"{BOX}<polygon>{points}</polygon>")})
+    assert areas(data) == [[48]] and not data.annotations[0].boxed
+
+
+@pytest.mark.parametrize(("task", "mask"), [("Segmentation", MASK), ("Main", MASK.point(lambda one: 255 * bool(one)))])
+def test_voc_sub_folders_keep_their_masks_and_split(run, task, mask):
+    files = each("mon/a mon/b fri/a", ("JPEGImages/{}.jpg", None), ("SegmentationObject/{}.png", mask))
+    data = run(files | {f"ImageSets/{task}/train.txt": "mon/a\nmon\\b.jpg", f"ImageSets/{task}/val.txt": "fri/a"})
+    assert sources(data, "id") == ["JPEGImages/fri/a.jpg"] and areas(data) == [[136]] * 3
+
+
+SQUARE = {"shapes": [{"label": "cat", "points": PAIRS}]}
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"a.xml": XML.replace("<size>", "<filename>a.png</filename><size>")},
+        {"a.png.xml": XML},
+        {"a.json": SQUARE | {"imagePath": "a.png"}},
+    ],
+)
+def test_an_annotation_goes_to_the_one_image_that_it_names(run, capsys, files):
+    assert run({"a.jpg": None, "a.png": None} | files).sources == ["a.png"]
+    assert "Left out 1 image with no" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("folder", "files"),
+    [
+        ("images", {"boxes/a.xml": XML}),
+        ("images", {"labels/a.txt": LINE}),
+        ("images", {"annotations/trimaps/a.png": MASK}),
+        ("JPEGImages", {"SegmentationObject/a.png": MASK}),
+    ],
+)
+def test_an_annotation_that_fits_two_images_is_refused(run, folder, files):
+    with pytest.raises(CompogenError, match=r"fits both .*a\.jpg and .*a\.png"):
+        run({f"{folder}/a.jpg": None, f"{folder}/a.png": None} | files)
+
+
+@pytest.mark.parametrize(
+    ("name", "header", "line"),
+    [
+        ("metadata.csv", "file_name,label\n", "{}.jpg,{}\n"),
+        ("metadata.jsonl", "", '{{"file_name":"{}.jpg","label":"{}"}}\n'),
+    ],
+)
+def test_the_hubs_metadata_gives_labels_and_its_folders_the_split(run, name, header, line):
+    files = each("train/0 train/1 train/2 train/3 test/0 test/1", ("{}.jpg", None))
+    for split, labels in ("train", "fox owl fox owl"), ("test", "owl fox"):
+        files[f"{split}/{name}"] = header + "".join(line.format(*row) for row in enumerate(labels.split()))
+    data = run(files)
+    assert data.labels.object_names == ("fox", "owl") and sources(data, "id") == ["test/0.jpg", "test/1.jpg"]
+    assert data.labels.objects[:, 0].tolist() == [1, 0, 0, 1, 0, 1]
+
+
+@pytest.mark.parametrize(("ground", "thing"), [(0, 255), (1, 0)])
+def test_davis_masks_in_black_and_white_with_a_palette(run, ground, thing):
+    mask = Image.fromarray(np.where(np.array(MASK), thing, ground).astype(np.uint8))
+    mask.putpalette([255 * (index == thing) for index in range(256) for _ in "rgb"])
+    data = run(each("00000 00001", ("JPEGImages/dog/{}.jpg", None), ("Annotations/dog/{}.png", mask)))
+    assert areas(data) == [[136], [136]] and not data.annotations[0].void.any()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_names_in_latin_1_are_read_as_such(run):
+    data = run(each("a b", (os.fsdecode(b"caf\xe9/{}.jpg"), None), (os.fsdecode(b"caf\xe8/{}.jpg"), None)))
+    assert data.labels.object_names == ("cafè", "café") and data.sources[-1] == "café/b.jpg"
+    assert run({"labels.csv": "filename\ncafé/a.jpg\n"}).sources == ["café/a.jpg"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such long paths")
+def test_folders_nest_deeper_than_python_recurses(run, tmp_path, save_photo):
+    folders = [tmp_path / "in" / ("d/" * depth) for depth in range(1101)]
+    for folder in folders:
+        folder.mkdir()
+    file = save_photo(folders[-1] / "a.jpg")
+    try:
+        assert run({}).sources == ["d/" * 1100 + "a.jpg"]
+    finally:  # pytest could not remove them
+        file.unlink()
+        for folder in reversed(folders):
+            folder.rmdir()

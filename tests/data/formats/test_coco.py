@@ -8,7 +8,7 @@ from PIL import Image
 from pycocotools import mask as coco
 
 from compogen.data import import_dataset, summarise
-from compogen.data.store.annotations import Annotation, decode_annotation, encode_annotation, to_runs
+from compogen.data.store.annotations import Annotation, PackedAnnotation, to_runs
 from compogen.support.errors import CompogenError
 
 quick = settings(max_examples=50, derandomize=True, deadline=None, database=None)
@@ -142,8 +142,8 @@ def test_any_wrong_field_is_harmless_or_named(tmp_path_factory, save_photo, data
 @given(st.integers(0, 10**6), st.integers(0, 3), st.integers(1, 6), st.integers(1, 6), st.floats(0, 1))
 def test_annotations_survive_storage(seed, count, height, width, density):
     masks = np.random.default_rng(seed).random((count + 2, height, width)) < density
-    stored = encode_annotation(Annotation(masks[2:], ("猫",) * count, masks[0], masks[1]))
-    read = decode_annotation(stored, (height, width))
+    stored = PackedAnnotation.of(Annotation(masks[2:], ("猫",) * count, masks[0], masks[1])).encode()
+    read = PackedAnnotation.decode(stored, (height, width)).unpacked()
     assert np.array_equal([read.crowd, read.void, *read.instances], masks) and read.classes == ("猫",) * count
 
 

@@ -47,3 +47,13 @@ def test_four_layouts_hold_the_same_boxes(tmp_path):
     assert found["coco"] == found["labelme"] == found["darknet"]
     # These were converted from VOC as if it counted from 0.
     assert [(*names, np.add(box, [1, 1, 0, 0]).tolist()) for *names, box in found["voc"]] == found["coco"]
+
+
+@pytest.mark.skipif(not SAMPLES.exists(), reason="the samples are not here")
+@pytest.mark.parametrize(
+    ("name", "count", "areas"),
+    [("holes-as-crowds", 12, [588, 1184]), ("flat-polygons", 10, [588, 972]), ("voc-polygons", 10, [972, 588])],
+)
+def test_reported_outlines_have_their_areas(tmp_path, name, count, areas):
+    data = import_dataset(SAMPLES / "reported" / name / "in", tmp_path / "out")
+    assert [one.instances.sum(axis=(1, 2)).tolist() for one in data.annotations] == [areas] * count

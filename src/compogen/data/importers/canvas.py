@@ -4,10 +4,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import Image
 
+from compogen.data.io.images import TURNS, file_and_page, open_image, pages
 from compogen.data.store.annotations import Size, resized, same_shape
-from compogen.support.errors import CompogenError
+from compogen.support.errors import CompogenError, counted
 
 QUARTER_TURNS = range(5, 9)
 
@@ -40,6 +41,13 @@ class Canvas:
             )
         return self.orientation if self.drawn_on == "stored" else 1
 
+    def open_mask(self, file: Path) -> Image.Image:
+        """A stack of images has a stack of masks, page for page."""
+        stack, page = file_and_page(self.file)
+        if len(masks := pages(file)) != (count := len(pages(stack))):
+            raise CompogenError(f"{stack} has {counted(count, 'page')}, and {file} has {len(masks)}. Give each a mask.")
+        return open_image(masks[(page or 1) - 1])
+
     def fitted(self, mask: np.ndarray) -> np.ndarray:
         """A mask [H, W] over the whole picture, upright and at `size`."""
         return resized(turned(mask, self.turn_needed((len(mask), mask.shape[1]))), self.size)
@@ -50,8 +58,4 @@ def swapped(size: Size, orientation: int) -> Size:
 
 
 def turned(mask: np.ndarray, orientation: int) -> np.ndarray:
-    if orientation == 1:
-        return mask
-    image = Image.fromarray(mask)
-    image.getexif()[ExifTags.Base.Orientation] = orientation
-    return np.array(ImageOps.exif_transpose(image))
+    return mask if orientation == 1 else np.array(Image.fromarray(mask).transpose(TURNS[orientation]))

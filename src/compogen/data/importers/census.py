@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from compogen.data.store.annotations import Annotation
+from compogen.data.store.annotations import PackedAnnotation
 from compogen.support.errors import counted
 
 
@@ -14,7 +14,7 @@ class Census:
     has_void: bool = False
     classes: set[str] = field(default_factory=set)
 
-    def add(self, annotation: Annotation) -> None:
+    def add(self, annotation: PackedAnnotation) -> None:
         self.boxes += len(annotation.boxed)
         self.outlines += len(annotation.classes) - len(annotation.boxed)
         self.crowded += bool(annotation.crowd.any())

@@ -15,16 +15,16 @@ from compogen.data.importers.census import Census
 from compogen.data.importers.listing import Listing, Marked
 from compogen.data.importers.request import Request
 from compogen.data.importers.unreadable import UnreadableError, refusal, without_unreadable
-from compogen.data.io.grey_levels import GreyLevels
 from compogen.data.io.images import (
-    grey_levels,
+    deep_levels,
     longer_side,
     natural_key,
     open_image,
     prepare_image,
     read_header,
-    to_rgb,
+    read_rgb,
 )
+from compogen.data.io.pixels import Levels
 from compogen.data.splits.assigning import Split, complete_split, ready_split
 from compogen.data.store.annotations import Size
 from compogen.data.store.dataset import SPLITS
@@ -46,6 +46,7 @@ def check_resolution(resolution: int | None, allowed: range = RESOLUTIONS) -> No
 
 
 def store_listing(listing: Listing, request: Request) -> None:
+    listing = listing.paged()
     if request.skip_unreadable:
         listing = without_unreadable(listing, partial(_read, listing, request))
     try:
@@ -95,10 +96,10 @@ def _store(listing: Listing, request: Request) -> None:
 
 
 def _read(
-    listing: Listing, request: Request, row: int, keep_photos: bool = True, levels: GreyLevels | None = None
+    listing: Listing, request: Request, row: int, keep_photos: bool = True, levels: Levels | None = None
 ) -> tuple[Image.Image, Canvas, Marked | None]:
     content = listing.content(row)
-    image = to_rgb(open_image(content), levels)
+    image = read_rgb(content, levels)
     upright = image.height, image.width
     size = stored_size(image) if keep_photos else upright
     orientation = read_header(content).orientation if listing.annotate else 1  # it decodes a PNG once more
@@ -106,13 +107,13 @@ def _read(
     return image, canvas, listing.annotate(row, canvas) if listing.annotate else None
 
 
-def _shared_levels(listing: Listing) -> GreyLevels | None:
-    """One scale for all deep grey images, so that they stay comparable."""
-    if not (found := list(filter(None, _of_each(listing, lambda row: grey_levels(listing.content(row)))))):
+def _shared_levels(listing: Listing) -> Levels | None:
+    """One scale for all images of over 8 bits, so that they stay comparable."""
+    if not (found := list(filter(None, _of_each(listing, lambda row: deep_levels(listing.content(row)))))):
         return None
-    levels = reduce(GreyLevels.joined, found)
+    levels = reduce(Levels.joined, found)
     say(
-        f"{counted(len(found), 'image has', 'images have')} more than 8 bits of grey. "
+        f"{counted(len(found), 'image has', 'images have')} more than 8 bits. "
         f"One scale serves them all: {levels.black:.10g} is black, and {levels.white:.10g} is white."
     )
     return levels

@@ -9,7 +9,7 @@ from compogen.data.importers.image_import import check_resolution, store_listing
 from compogen.data.importers.label_table import Columns
 from compogen.data.importers.listing import Listing
 from compogen.data.importers.request import Request
-from compogen.data.io.images import SUFFIXES
+from compogen.data.io.images import SUFFIXES, say_unread_images
 from compogen.data.io.parquet import ParquetRows, store_parquet
 from compogen.data.store.dataset import Dataset
 from compogen.data.video.importer import check_video_options, store_videos
@@ -93,6 +93,7 @@ def import_dataset(
     request = Request(
         path, Path(out), kind, columns, resolution, seed, *video_options, VIDEO_FILES, format, skip_unreadable, drawn_on
     )
+    say_unread_images(request.files if path.is_dir() else [])
     if (reader := find_reader(request)) is None:
         raise _unclaimed(path)
     if reader.KIND == "videos":

@@ -10,8 +10,9 @@ import numpy as np
 
 from compogen.data.importers.canvas import Canvas
 from compogen.data.importers.spellings import first_few, number_names
+from compogen.data.io.images import pages
 from compogen.data.splits.split_checks import Where
-from compogen.data.store.annotations import Annotation
+from compogen.data.store.annotations import Annotation, PackedAnnotation
 from compogen.data.store.dataset import ABSENT, Labels
 from compogen.support.errors import counted
 from compogen.support.progress import say
@@ -29,8 +30,12 @@ SPLIT_WORDS = {
 
 @dataclass(frozen=True)
 class Marked:
-    annotation: Annotation
+    annotation: PackedAnnotation
     numbers: Sequence[int] | None = None  # each instance's value in `Dataset.masks`, if not 1, 2, ...
+
+    @classmethod
+    def of(cls, annotation: Annotation, numbers: Sequence[int] | None = None) -> "Marked":
+        return cls(PackedAnnotation.of(annotation), numbers)
 
 
 Annotate = Callable[[int, Canvas], Marked]  # from a row
@@ -53,6 +58,14 @@ class Listing:
     def content(self, row: int) -> Path | BinaryIO:
         file = self.images[row]
         return self.embedded[file]() if file in self.embedded else file
+
+    def paged(self) -> "Listing":
+        """With a row for each page of a TIFF."""
+        found = [(row, page) for row, file in enumerate(self.images) for page in pages(file)]
+        if len(found) == len(self.images):
+            return self
+        say(f"Each page of a TIFF is an image of its own, which makes {counted(len(found), 'image')}.")
+        return replace(self.only([row for row, _ in found]), images=[page for _, page in found])
 
     def only(self, rows: list[int]) -> "Listing":
         labels, annotate, splits = self.labels, self.annotate, self.splits

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from compogen.data.importers.listing import say_left_out
-from compogen.data.io.images import UNREAD_SUFFIXES, list_images, open_image, walk_files
+from compogen.data.io.images import list_images, open_image, walk_files
 from compogen.data.io.mask_folder import is_mask_folder
 from compogen.support.errors import CompogenError, counted
 from compogen.support.progress import say
@@ -22,11 +22,9 @@ FILES_TRIED = 4
 
 def find_images(folder: Path) -> list[Path]:
     """The pictures in and under a folder, in natural order. What is left out is said."""
-    unread = sorted(file for file in walk_files(folder) if file.suffix.lower() in UNREAD_SUFFIXES)
-    say_left_out(unread, "of an unknown type (use PNG or JPEG)")
     found = list_images(folder, recursive=True)
-    inner = {folder / parent for file in found for parent in file.relative_to(folder).parents[:-1]}
-    for masks in sorted(filter(is_mask_folder, inner)):
+    indexed = {file.parent for file in walk_files(folder) if file.name == "index.csv"} - {folder}
+    for masks in sorted(filter(is_mask_folder, indexed)):
         say(f"Left out {masks}, which holds masks.")
         found = [file for file in found if masks not in file.parents]
     if not found:

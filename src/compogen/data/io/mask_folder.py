@@ -12,9 +12,10 @@ import numpy as np
 from PIL import Image
 
 from compogen.data.io.coco_export import coco_annotation, coco_content
+from compogen.data.io.images import file_and_page
 from compogen.data.io.overlays import overlay
 from compogen.data.io.tables import FORMULA, label_key, write_table
-from compogen.support.files import new_folder, write_json
+from compogen.support.files import legible, new_folder, write_json
 
 Write = Callable[[np.ndarray, Image.Image | None], None]
 Entry = tuple[dict[str, object], dict[str, Any], list[dict[str, Any]]]  # a row, and what COCO says of its picture
@@ -36,7 +37,8 @@ class MaskFolder:
 
     def reserve(self, source: str) -> Write:
         """The next picture's name and row. What it returns does the rest of `add`, and may run in any thread."""
-        return self._reserve(source, self._free_name(Path(source).stem))
+        file, page = file_and_page(Path(source))
+        return self._reserve(source, self._free_name(file.stem + f"-page{page}" * bool(page)))
 
     def subfolder(self, stem: str) -> Path:
         """A new one, for the files of one video."""
@@ -52,7 +54,7 @@ class MaskFolder:
         return write
 
     def _reserve(self, source: str, name: str) -> Write:
-        shown = source.encode(errors="surrogateescape").decode(errors="replace")
+        shown = legible(source)
         self._rows.append({"input": _cell(shown), "mask": _cell(f"{name}.png")})
         self._images.append({"file_name": shown})
         self._annotations.append([])
@@ -75,7 +77,7 @@ class MaskFolder:
 
     def _free_name(self, stem: str) -> str:
         """Names differ in more than case, which some file systems ignore."""
-        stem = stem.encode(errors="ignore")[:LONGEST_STEM].decode(errors="ignore") or "image"
+        stem = legible(stem).encode()[:LONGEST_STEM].decode(errors="ignore") or "image"
         name = stem
         while label_key(name) in self._taken:
             name += f"-{len(self._rows)}"

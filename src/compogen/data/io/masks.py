@@ -9,7 +9,6 @@ from PIL import Image
 
 from compogen.data.importers.canvas import Canvas, swapped, turned
 from compogen.data.importers.listing import Marked
-from compogen.data.io.images import open_image
 from compogen.data.store.annotations import Annotation, resized
 from compogen.support.errors import CompogenError, blaming, counted
 
@@ -23,7 +22,7 @@ def read_mask(path: Path, canvas: Canvas, names: Mapping[int, str] | None) -> Ma
 
     `names` holds the classes in the object columns that are filled, by their number from 1. It is None without labels.
     """
-    mask = open_image(path)
+    mask = canvas.open_mask(path)
     with blaming(str(path)):
         orientation = canvas.turn_needed((mask.height, mask.width))
     size = swapped(canvas.size, orientation)
@@ -35,7 +34,7 @@ def read_mask(path: Path, canvas: Canvas, names: Mapping[int, str] | None) -> Ma
     numbered, void = (turned(resized(part, size), orientation) for part in (numbered, void))
     numbers = np.unique(numbered[numbered > 0]).tolist()
     classes = tuple(names[number] if names else "" for number in numbers)
-    return Marked(replace(Annotation.from_labels(numbered, void), classes=classes), numbers)
+    return Marked.of(replace(Annotation.from_labels(numbered, void), classes=classes), numbers)
 
 
 def _marks_void(codes: np.ndarray) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from compogen.data.io.finding import find_images
-from compogen.data.io.images import longer_side, read_image, upright_rgb
+from compogen.data.io.images import longer_side, pages, read_image, say_unread_images, upright_rgb, walk_files
 from compogen.data.io.pixels import as_pixels
 from compogen.data.store.photos import LONGEST_SIDE
 from compogen.support.errors import CompogenError
@@ -27,9 +27,9 @@ def image_files(paths: Sequence[Path]) -> list[Path]:
         raise CompogenError("No images were given.")
     files = []
     for path in paths:
-        if not path.exists():
-            raise CompogenError(f"{path} does not exist. Check its name.")
-        files += find_images(path) if path.is_dir() else [path]
+        if path.is_dir():
+            say_unread_images(walk_files(path))
+        files += (page for file in (find_images(path) if path.is_dir() else [path]) for page in pages(file))
     for file in files:
         longer_side(file)
     return files

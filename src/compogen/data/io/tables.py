@@ -14,7 +14,7 @@ from pathlib import Path
 from compogen.data.io import spreadsheets
 from compogen.data.io.text_files import read_text
 from compogen.support.errors import CompogenError, unknown_name
-from compogen.support.files import write_atomically
+from compogen.support.files import legible, write_atomically
 from compogen.support.progress import say
 
 MOST_BYTES = 256 * 2**20
@@ -29,7 +29,7 @@ FENCE = re.compile(r"```|~~~")  # of Markdown, which comes along when a table is
 
 def tidy(text: str) -> str:
     """The text with one spelling of each accent, and single spaces between words only."""
-    return " ".join(unicodedata.normalize("NFC", re.sub("[\u200b\ufeff]", "", text)).split())
+    return " ".join(unicodedata.normalize("NFC", re.sub("[\u200b\ufeff]", "", legible(text))).split())
 
 
 def label_key(text: str) -> str:

@@ -115,19 +115,42 @@ def from_runs(runs: Sequence[int], size: Size) -> np.ndarray:
     return np.repeat(np.arange(len(runs)) % 2 == 1, runs).reshape(size)
 
 
-def encode_annotation(annotation: Annotation) -> bytes:
-    record = {
-        "classes": annotation.classes,
-        "instances": [to_runs(instance) for instance in annotation.instances],
-        "crowd": to_runs(annotation.crowd),
-        "void": to_runs(annotation.void),
-    } | {name: values for name in OPTIONAL if (values := getattr(annotation, name))}
-    return json.dumps(record, separators=(",", ":")).encode()
+@dataclass(frozen=True, eq=False)
+class PackedAnnotation:
+    """An `Annotation` whose instances are run lengths. As pixels, 2,000 of them take 2 GB."""
 
+    runs: Sequence[list[int]]
+    classes: tuple[str, ...]
+    crowd: np.ndarray
+    void: np.ndarray
+    boxed: tuple[int, ...] = ()
+    numbers: tuple[int, ...] = ()
 
-def decode_annotation(content: bytes, size: Size) -> Annotation:
-    record = json.loads(content)
-    instances = np.array([from_runs(runs, size) for runs in record["instances"]]).reshape(-1, *size)
-    crowd, void = from_runs(record["crowd"], size), from_runs(record["void"], size)
-    optional = {name: tuple(record.get(name, ())) for name in OPTIONAL}
-    return Annotation(instances, record["classes"], crowd, void, **optional)
+    @classmethod
+    def of(cls, own: Annotation) -> "PackedAnnotation":
+        return cls(list(map(to_runs, own.instances)), own.classes, own.crowd, own.void, own.boxed, own.numbers)
+
+    def unpacked(self, size: Size | None = None) -> Annotation:
+        own: Size = (len(self.void), self.void.shape[1])
+        size = size or own
+        instances = np.empty((len(self.runs), *size), dtype=bool)
+        for index, runs in enumerate(self.runs):
+            instances[index] = resized(from_runs(runs, own), size)
+        crowd, void = resized(self.crowd, size), resized(self.void, size)
+        return Annotation(instances, self.classes, crowd, void, boxed=self.boxed, numbers=self.numbers)
+
+    def encode(self) -> bytes:
+        record = {
+            "classes": self.classes,
+            "instances": self.runs,
+            "crowd": to_runs(self.crowd),
+            "void": to_runs(self.void),
+        } | {name: values for name in OPTIONAL if (values := getattr(self, name))}
+        return json.dumps(record, separators=(",", ":")).encode()
+
+    @classmethod
+    def decode(cls, content: bytes, size: Size) -> "PackedAnnotation":
+        record = json.loads(content)
+        crowd, void = from_runs(record["crowd"], size), from_runs(record["void"], size)
+        optional = {name: tuple(record.get(name, ())) for name in OPTIONAL}
+        return cls(record["instances"], tuple(record["classes"]), crowd, void, **optional)

@@ -6,7 +6,7 @@ from PIL import Image
 from compogen.data.importers.listing import Marked
 from compogen.data.io.images import fitted_place
 from compogen.data.io.masks import MOST_OBJECTS
-from compogen.data.store.annotations import Size, resized
+from compogen.data.store.annotations import Size
 
 
 def frame_masks(marked: Marked | None, image: Image.Image, size: Size) -> tuple[np.ndarray | None, np.ndarray]:
@@ -16,12 +16,12 @@ def frame_masks(marked: Marked | None, image: Image.Image, size: Size) -> tuple[
     ignored[rows, columns] = False
     if marked is None:
         return None, ignored
-    annotation, inner = marked.annotation.outlined(), (rows.stop - rows.start, columns.stop - columns.start)
-    instances = resized(annotation.instances, inner)
+    annotation = marked.annotation.unpacked((rows.stop - rows.start, columns.stop - columns.start)).outlined()
+    instances = annotation.instances
     numbers = marked.numbers or range(1, len(instances) + 1)
     mask = np.zeros(size, dtype=np.int64)
     for index in np.argsort(-instances.sum(axis=(1, 2)), kind="stable"):
         mask[rows, columns][instances[index]] = numbers[index]
-    ignored[rows, columns] = resized(annotation.void | annotation.crowd, inner)
+    ignored[rows, columns] = annotation.void | annotation.crowd
     ignored |= mask > MOST_OBJECTS
     return np.where(ignored, 0, mask).astype(np.uint8), ignored

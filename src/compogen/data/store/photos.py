@@ -1,7 +1,8 @@
 """Photographs and their annotations as a dataset keeps them: encoded, end to end, and decoded one at a time."""
 
 import io
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -9,11 +10,12 @@ import numpy as np
 from PIL import Image
 
 from compogen.data.io.images import open_image, read_header
-from compogen.data.store.annotations import Annotation, Size, decode_annotation
+from compogen.data.store.annotations import Annotation, PackedAnnotation, Size
 from compogen.data.store.soundness import damaged
 from compogen.support.errors import CompogenError
 
 LONGEST_SIDE = 1024
+JPEG_MARKER = re.compile(rb"\xff([\xc0-\xcf\xd9-\xfe])")  # the end, or one that starts a segment
 Item = TypeVar("Item")
 
 
@@ -23,13 +25,44 @@ def stored_size(image: Image.Image) -> Size:
 
 
 def encode_photo(image: Image.Image, file: Path | None = None) -> bytes:
-    """The bytes to store for an upright RGB image: those of its `file`, where they need no change."""
+    """The bytes to store for an upright RGB image: its `file` less all metadata, where it needs no other change."""
     height, width = stored_size(image)
     if file is not None and image.size == (width, height) and read_header(file).is_plain:
-        return file.read_bytes()
+        original = file.read_bytes()
+        return b"".join(_png_chunks(original) if original.startswith(b"\x89PNG") else _jpeg_segments(original))
     content = io.BytesIO()
     image.resize((width, height), Image.Resampling.LANCZOS).save(content, "JPEG", quality=95, subsampling=0)
     return content.getvalue()
+
+
+def _png_chunks(content: bytes) -> Iterator[bytes]:
+    """Those that the pixels need."""
+    start, kind = 8, b""
+    yield content[:start]
+    while start < len(content) and kind != b"IEND":
+        kind, end = content[start + 4 : start + 8], start + 12 + int.from_bytes(content[start : start + 4])
+        if kind in (b"IHDR", b"IDAT", b"IEND"):
+            yield content[start:end]
+        start = end
+
+
+def _jpeg_segments(content: bytes) -> Iterator[bytes]:
+    """Those that the pixels need. JFIF's and Adobe's say how colours are coded, so their first bytes are kept."""
+    yield b"\xff\xd8"
+    marker = JPEG_MARKER.search(content)
+    while marker and (kind := marker[1][0]) != 0xD9:  # after the end come second images, and phones' videos
+        start, body = marker.start(), marker.end() + 2
+        end = marker.end() + max(2, int.from_bytes(content[marker.end() : body]))
+        marker = JPEG_MARKER.search(content, end)
+        if kind == 0xDA:  # a scan, whose pixels reach to the next marker
+            yield content[start : marker.start() if marker else None]
+        elif kind < 0xE0:
+            yield content[start:end]
+        elif kind == 0xE0 and content.startswith(b"JFIF\0", body) and end - body >= 14:
+            yield b"\xff\xe0\0\x10" + content[body : body + 12] + b"\0\0"  # a thumbnail of 0 x 0
+        elif kind == 0xEE and content.startswith(b"Adobe", body) and end - body >= 12:
+            yield b"\xff\xee\0\x0e" + content[body : body + 12]
+    yield b"\xff\xd9"
 
 
 class _Records(Generic[Item]):
@@ -47,11 +80,14 @@ class _Records(Generic[Item]):
         return (self[index] for index in range(len(self)))
 
     def __getitem__(self, index: int) -> Item:
+        return self._read(index, self._decode)
+
+    def _read(self, index: int, decode: Callable[[bytes, Size], Item]) -> Item:
         index = range(len(self))[index]
         content = self._bytes[self._offsets[index] : self._offsets[index + 1]].tobytes()
         height, width = self.sizes[index].tolist()
         try:
-            return self._decode(content, (height, width))
+            return decode(content, (height, width))
         except (CompogenError, ValueError, KeyError, TypeError) as error:
             raise damaged(self._folder, f"{self.name} {index} in {self.name}_bytes.npy cannot be read") from error
 
@@ -68,6 +104,7 @@ class Photos(_Records[Image.Image]):
         image = open_image(io.BytesIO(content))
         if (image.height, image.width) != size or image.mode != "RGB":
             raise ValueError("not the image that was stored")
+        image.info.clear()  # older datasets hold colour profiles, which their frames and runs were made without
         return image
 
 
@@ -81,4 +118,8 @@ class Annotations(_Records[Annotation]):
         self.counts: np.ndarray = arrays["annotation_counts"]
 
     def _decode(self, content: bytes, size: Size) -> Annotation:
-        return decode_annotation(content, size)
+        return PackedAnnotation.decode(content, size).unpacked()
+
+    def fitted(self, index: int, size: Size) -> Annotation:
+        """At another size, without holding all its instances at their own."""
+        return self._read(index, lambda content, own: PackedAnnotation.decode(content, own).unpacked(size))

@@ -60,8 +60,9 @@ def _photo_rows(dataset: Dataset, episodes: np.ndarray) -> list[np.ndarray]:
 
 
 def _photo_tile(dataset: Dataset, index: int) -> Image.Image:
-    photo, annotation = dataset.picture(index), dataset.annotation(index)
+    photo, stored = dataset.picture(index), dataset.annotations
     photo.thumbnail((PHOTO_TILE, PHOTO_TILE))
+    annotation = dataset.annotation(index) if stored is None else stored.fitted(index, (photo.height, photo.width))
     tile = Image.new("RGB", (PHOTO_TILE, PHOTO_TILE + CAPTION), "white")
     tile.paste(photo if annotation is None else with_boxes(_overlay(photo, annotation), annotation))
     caption = ", ".join(dict.fromkeys(filter(None, annotation.classes))) if annotation else ""

@@ -7,20 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from compogen.data.store.annotations import Annotation, Size, encode_annotation
+from compogen.data.store.annotations import PackedAnnotation, Size
 from compogen.data.store.content import content_hash
 from compogen.data.store.dataset import ABSENT, Labels, write_splits
 from compogen.data.store.soundness import FORMAT_2_LAYOUTS
 from compogen.support.checksums import record_all
 from compogen.support.errors import CompogenError
-from compogen.support.files import PathLike, new_folder, write_json
+from compogen.support.files import PathLike, legible, new_folder, write_json
 from compogen.support.growing_array import GrowingArray
 from compogen.support.version import VERSION
 
 
 def _valid_text(value: Any) -> Any:
-    """Old archives unpack to file names that are not UTF-8, which JSON cannot hold."""
-    return value.encode(errors="surrogateescape").decode(errors="replace") if isinstance(value, str) else value
+    return legible(value) if isinstance(value, str) else value
 
 
 class DatasetWriter:
@@ -71,14 +70,14 @@ class DatasetWriter:
         self.add_frames(image[None], mask, ignored=ignored)
         self.end_episode()
 
-    def add_photo(self, content: bytes, size: Size, annotation: Annotation | None = None) -> None:
+    def add_photo(self, content: bytes, size: Size, annotation: PackedAnnotation | None = None) -> None:
         """Keep the photograph of the last frame: an upright RGB JPEG or PNG of `size`."""
         self._append_record("photo", content)
         self._append("photo_sizes", np.array([size], dtype=np.int32))
         if annotation is not None:
             if annotation.void.shape != size:
                 raise ValueError(f"the annotation is {annotation.void.shape}, and its photograph is {size}")
-            self._append_record("annotation", encode_annotation(annotation))
+            self._append_record("annotation", annotation.encode())
             self._append("annotation_counts", np.array([len(annotation.classes)], dtype=np.int32))
 
     def _append_record(self, name: str, content: bytes) -> None:

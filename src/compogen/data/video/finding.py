@@ -8,7 +8,7 @@ from typing import Literal
 from PIL import Image
 
 from compogen.data.importers.formats.folders import MASK_FOLDERS
-from compogen.data.io.images import list_images, natural_key, walk_files
+from compogen.data.io.images import list_images, natural_key, say_unread_images, walk_files
 from compogen.data.io.mask_folder import is_mask_folder
 from compogen.data.io.pictures import Picture, as_image, each, image_files, listed
 from compogen.data.video.movies import ASSUMED_RATE
@@ -56,6 +56,7 @@ def _in_folder(top: Path, kind: Kind | None) -> list[Video | Picture]:
             clips.append(folder)
     if not clips and not movies:
         return list(image_files([top]))
+    say_unread_images(files)
     if clips and kind is None:
         say(f"Took {counted(len(clips), 'folder')}, such as {clips[0]}, for video. If not, give --kind images.")
     if masks:

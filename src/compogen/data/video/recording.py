@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from compogen.data.io.images import fitted_place, pad_to_fit, prepare_image
-from compogen.data.store.annotations import Annotation, Size, resized, tracked
+from compogen.data.store.annotations import PackedAnnotation, Size, resized, tracked
 from compogen.support.errors import CompogenError
 
 
@@ -46,12 +46,12 @@ class Frame:
         """Of the objects in its mask."""
         return set() if self.mask is None else set(np.flatnonzero(self.mask.histogram()).tolist()) - {0}
 
-    def annotation(self, size: Size, classes: Mapping[int, str]) -> Annotation | None:
+    def annotation(self, size: Size, classes: Mapping[int, str]) -> PackedAnnotation | None:
         if self.mask is None:
             return None
         void = None if self.void is None else resized(self.void, size)
         tracks = tracked(resized(np.asarray(self.mask), size), void)
-        return replace(tracks, classes=tuple(classes.get(number, "") for number in tracks.numbers))
+        return replace(PackedAnnotation.of(tracks), classes=tuple(classes.get(number, "") for number in tracks.numbers))
 
 
 @dataclass(frozen=True)
@@ -84,6 +84,8 @@ class Source:
 
 def index_mask(image: Image.Image, origin: str) -> Image.Image:
     """A grey image whose values are object numbers. A palette's indices count, and its colours do not."""
+    if image.mode == "P" and (image.getpalette() or [])[:3] == [255] * 3 and image.getextrema() == (0, 1):
+        image = image.convert("L").point(lambda level: level > 127)  # black and white, which a program has reordered
     values = np.atleast_3d(np.asarray(image.getchannel(0) if image.mode in ("LA", "PA") else image))[..., :3]
     if (values != values[..., :1]).any() or values.min() < 0 or values.max() > 255:
         raise CompogenError(

@@ -7,7 +7,7 @@ import numpy as np
 
 from compogen.data.importers.image_import import LARGEST_KEPT_SIDE, SMALLEST_PHOTO_SIDE
 from compogen.data.splits.time_splits import Parts
-from compogen.data.store.annotations import Annotation, Size
+from compogen.data.store.annotations import PackedAnnotation, Size
 from compogen.data.store.dataset import ABSENT
 from compogen.data.store.photos import encode_photo, stored_size
 from compogen.data.store.writer import DatasetWriter
@@ -36,7 +36,7 @@ class _Prepared:
     mask: np.ndarray | None
     state: np.ndarray | None
     ignored: np.ndarray | None
-    photo: tuple[bytes, Size, Annotation | None] | None
+    photo: tuple[bytes, Size, PackedAnnotation | None] | None
     numbers: set[int]
 
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from PIL import Image, ImageSequence
 
-from compogen.data.io.grey_levels import GreyLevels
-from compogen.data.io.images import FILL, grey_levels, list_images, open_image, pad_to_fit, to_rgb, upright_rgb
+from compogen.data.io.images import deep_levels, list_images, open_image, pad_to_fit, read_rgb, upright_rgb
+from compogen.data.io.pixels import FILL, Levels
 from compogen.data.store.annotations import Size
 from compogen.data.video import movies
 from compogen.data.video.sequences import frames_and_masks, show_motion
@@ -85,9 +85,9 @@ def is_gif(path: Path) -> bool:
 
 
 def read_frames(files: Sequence[Path]) -> Iterator[Image.Image]:
-    """Frames of deep grey share one scale, or they would flicker."""
-    levels = grey_levels(files[0]) and reduce(GreyLevels.joined, filter(None, map(grey_levels, files)))
-    return (to_rgb(open_image(file), levels) for file in files)
+    """Frames of over 8 bits share one scale, or they would flicker."""
+    levels = deep_levels(files[0]) and reduce(Levels.joined, filter(None, map(deep_levels, files)))
+    return (read_rgb(file, levels) for file in files)
 
 
 def _open_folder(folder: Path) -> Video:

@@ -1,7 +1,8 @@
 """What the layouts with annotation files share: which file belongs to which picture, and the data's own split."""
 
+import filecmp
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -31,19 +32,49 @@ def mentions(file: Path, *patterns: str) -> bool:
     return all(re.search(pattern, text) for pattern in patterns)
 
 
-def paired(root: Path, pictures: Sequence[Path], files: Sequence[Path]) -> dict[Path, Path]:
-    """For each picture, the file of its name that lies beside it, or at its place in a folder of annotations."""
+def paired(root: Path, images: Sequence[Path], files: Sequence[Path], by_name: bool = False) -> dict[Path, Path]:
+    """For each image, the file of its name that lies beside it, or at its place in a folder of annotations."""
 
-    def place(file: Path) -> tuple[str, ...]:
-        folders = map(label_key, file.relative_to(root).parts[:-1])
-        return *(name for name in folders if not KIND_FOLDER.fullmatch(name)), label_key(file.stem)
+    def place(file: Path, name: str) -> tuple[str, ...]:
+        folders = map(label_key, () if by_name else file.relative_to(root).parts[:-1])
+        return *(name for name in folders if not KIND_FOLDER.fullmatch(name)), label_key(name)
 
-    by_place = {place(file): file for file in files}
-    if pairs := {picture: by_place[key] for picture in pictures if (key := place(picture)) in by_place}:
-        return pairs
-    # The folders have names of the user's own, so only the files' names are left, where they are unique.
-    uses, by_stem = Counter(file.stem for file in (*pictures, *files)), {file.stem: file for file in files}
-    return {picture: by_stem[stem] for picture in pictures if uses[stem := picture.stem] == 2 and stem in by_stem}
+    by_place, pairs = defaultdict(list), {}
+    for file in files:
+        by_place[place(file, file.stem)].append(file)
+    for image in images:
+        if found := by_place.get(place(image, image.name)) or by_place.get(place(image, image.stem)):  # a.jpg.xml first
+            found = [file for file in found if file.stem == image.stem] or found
+            if not _are_copies(found):
+                raise CompogenError(f"{found[0]} and {found[-1]} both annotate {image}. Keep one of them.")
+            pairs[image] = found[0]
+    if not pairs:  # the folders have names of the user's own, so only the files' names are left, where they are unique
+        uses, by_stem = Counter(file.stem for file in files), {file.stem: file for file in files}
+        homes = Counter(stem for _, stem in {(image.parent, image.stem) for image in images})
+        pairs = {image: by_stem[image.stem] for image in images if uses[image.stem] == homes[image.stem] == 1}
+    return one_each(pairs)
+
+
+def one_each(pairs: Mapping[Path, Path]) -> dict[Path, Path]:
+    """Where `a.jpg` and `a.png` both take one annotation, it goes to the image that it names."""
+    takers, kept = defaultdict(list), {}
+    for image, file in pairs.items():
+        takers[file].append(image)
+    for file, images in takers.items():
+        own = [image for image in images if image.stem == file.stem] or images
+        if len(own) > 1:
+            own = [image for image in own if mentions(file, rf'(?i){re.escape(image.suffix)}\s*["<]')] or own
+        if not _are_copies(own):
+            raise CompogenError(
+                f"{file} fits both {own[0]} and {own[-1]}, and does not say which it annotates. "
+                "Rename or remove the other image."
+            )
+        kept[own[0]] = file
+    return kept
+
+
+def _are_copies(files: Sequence[Path]) -> bool:
+    return all(filecmp.cmp(files[0], other, shallow=False) for other in files[1:])
 
 
 def say_unpaired(pictures: Iterable[Path], files: Iterable[Path], pairs: Mapping[Path, Path], kind: str) -> None:

@@ -81,8 +81,6 @@ def read(request: Request) -> Listing:
     instances = [instance for entry in entries for instance in entry.instances]
     if not (is_annotated := any(one.segmentation or one.bbox for one in instances)):
         say("Warning: these files hold no boxes or outlines, so the photographs are imported alone.")
-    if painted := sum(one.is_painted for one in instances):
-        say(f"CVAT marks every mask as a crowd, so these are read as {counted(painted, 'object')}.")
     return Listing(
         path if path.is_dir() else _root(path),
         [entry.file for entry in entries],

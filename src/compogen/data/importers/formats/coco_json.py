@@ -1,17 +1,19 @@
 """The fields of a COCO instances file, and the pixels of its polygons and run lengths."""
 
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Annotated
 
 import numpy as np
 from pycocotools import mask as coco_masks
-from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, NonNegativeInt, PositiveInt
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, FiniteFloat, NonNegativeInt, PositiveInt
 
 from compogen.data.importers.formats.shapes import Shape, decode_mask, enclosing
 from compogen.data.io.text_files import read_fields
 from compogen.data.store.annotations import Size, from_runs
-from compogen.support.errors import CompogenError
+from compogen.support.errors import CompogenError, counted
+from compogen.support.progress import say
 
 
 class _Fields(BaseModel):
@@ -32,6 +34,7 @@ class Picture(_Fields):
 class Category(_Fields):
     id: str
     name: str
+    supercategory: object = None
 
 
 class Runs(_Fields):
@@ -46,33 +49,44 @@ class Attributes(_Fields):
     rotation: FiniteFloat = 0
 
 
+def _as_parts(outline: object) -> object:
+    """Tools also write one polygon as [x, y, ...] or [[x, y], ...], several as such pairs, and runs in a list."""
+    if not isinstance(outline, list) or not outline:
+        return outline
+    if isinstance(outline[0], dict) and len(outline) == 1:
+        return outline[0]
+    if not isinstance(outline[0], list):
+        return [outline]
+    parts = [outline] if all(map(_is_pair, outline)) else outline
+    return [list(chain(*part)) if isinstance(part, list) and all(map(_is_pair, part)) else part for part in parts]
+
+
+def _is_pair(point: object) -> bool:
+    return isinstance(point, list) and len(point) == 2
+
+
 class Instance(_Fields):
     image_id: str
     category_id: str = ""
-    segmentation: list[list[FiniteFloat]] | Runs | None = None
+    segmentation: Annotated[list[list[FiniteFloat]] | Runs | None, BeforeValidator(_as_parts)] = None
     bbox: Annotated[list[FiniteFloat], Field(max_length=4)] | None = None
     iscrowd: bool = False
     attributes: Attributes | object = Field(None, union_mode="left_to_right")  # other tools put anything here
 
     @property
-    def _cvat(self) -> Attributes | None:
+    def cvat(self) -> Attributes | None:
         own = self.attributes
         return own if isinstance(own, Attributes) and own.occluded is not None else None
-
-    @property
-    def is_painted(self) -> bool:
-        """CVAT sets `iscrowd` on every mask, to say that it is in run lengths."""
-        return self.iscrowd and isinstance(self.segmentation, Runs) and self._cvat is not None
 
     def shape(self, name: str) -> Shape:
         outline, box = self.segmentation, None
         if self.bbox and len(self.bbox) == 4:
             left, top, width, height = self.bbox
-            box = enclosing((left, top, left + width, top + height), self._cvat.rotation if self._cvat else 0)
+            box = enclosing((left, top, left + width, top + height), self.cvat.rotation if self.cvat else 0)
         # pycocotools would take two points for a box.
         polygons = [points for points in outline if len(points) >= 6] if isinstance(outline, list) else []
         bitmaps = [partial(_pixels, outline)] if isinstance(outline, Runs) else []
-        return Shape(name, box, polygons, bitmaps, "crowd" if self.iscrowd and not self.is_painted else "object")
+        return Shape(name, box, polygons, bitmaps, "crowd" if self.iscrowd else "object")
 
 
 class Instances(_Fields):
@@ -83,7 +97,16 @@ class Instances(_Fields):
 
 def read_instances(path: Path) -> Instances:
     remedy = "Give JSON with the lists images, annotations and categories."
-    return read_fields(path, Instances, "a COCO instances file", remedy)
+    content = read_fields(path, Instances, "a COCO instances file", remedy)
+    # CVAT and supervision set `iscrowd` only to say that a mask is in run lengths. Each leaves its own mark.
+    is_supervision = [one.supercategory for one in content.categories[:1]] == ["common-objects"]
+    runs = (one for one in content.annotations if one.iscrowd and isinstance(one.segmentation, Runs))
+    if objects := [one for one in runs if is_supervision or one.cvat]:
+        tool = "supervision marks masks with holes or several parts" if is_supervision else "CVAT marks every mask"
+        say(f"{tool} as a crowd, so those of {path.name} are read as {counted(len(objects), 'object')}.")
+    for one in objects:
+        one.iscrowd = False
+    return content
 
 
 def _pixels(runs: Runs, size: Size) -> np.ndarray:

@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image
 from pydantic import BaseModel, ValidationError
 
+from compogen.data.importers.formats.annotated_sets import one_each
 from compogen.data.importers.request import Request
 from compogen.data.io.images import SUFFIXES, natural_key, open_image
 from compogen.data.io.masks import SMALL_NUMBER, VOID
@@ -157,23 +158,26 @@ def _only_introduces(clip: _Clip, objects: Iterable[_Object]) -> bool:
     return None in clip.masks and {file.stem for file in clip.masks if file} == firsts
 
 
-def _is_binary(masks: Sequence[Path]) -> bool:
-    """Whether its masks without a palette show one object as 255, rather than numbers with 255 as void."""
-    values: set[int] = set()
+def _binary_modes(masks: Sequence[Path]) -> set[str]:
+    """The modes in which the clip's masks show one object as 255, rather than numbers with 255 as void."""
+    values: dict[bool, set[int]] = {True: set(), False: set()}  # by whether they have a palette
+    modes = set()
     for file in masks:
-        if (image := open_image(file)).mode not in ("P", "1"):
-            values |= set(np.flatnonzero(index_mask(image, str(file)).histogram()).tolist())
-        if VOID in values and max(values - {VOID}, default=0) > 2 * SMALL_NUMBER:
+        modes.add(mode := (image := open_image(file)).mode)
+        own = values[mode == "P"]
+        own |= set(np.flatnonzero(index_mask(image, str(file)).histogram()).tolist())
+        if mode != "P" and VOID in own and max(own - {VOID}, default=0) > 2 * SMALL_NUMBER:
             raise CompogenError(
                 f"{file} has greys between black and white, as smoothing leaves. "
                 "Save masks with 0 and 255 alone, or with the objects' numbers from 1."
             )
-    return values <= {0, VOID}
+    return {mode for mode in modes if values[mode == "P"] <= {0, VOID}}
 
 
 def _frames(clip: _Clip, only_introduces: bool) -> Iterator[Frame]:
     masks = [file for file in clip.masks if file]
-    is_binary, incomplete = _is_binary(masks), masks[1:] if only_introduces else []
+    one_each({frame: mask for frame, mask in zip(clip.frames, clip.masks, strict=True) if mask})
+    binary, incomplete = _binary_modes(masks), masks[1:] if only_introduces else []
     for picture, file, mask_file in zip(read_frames(clip.frames), clip.frames, clip.masks, strict=True):
         numbers = np.full((picture.height, picture.width), VOID, dtype=np.uint8)
         if mask_file:
@@ -181,7 +185,7 @@ def _frames(clip: _Clip, only_introduces: bool) -> Iterator[Frame]:
             if not same_shape(mask.size, picture.size):
                 raise CompogenError(f"{mask_file} is {mask.size} and {file} is {picture.size}. Give them one shape.")
             numbers = np.asarray(index_mask(mask, str(mask_file)))
-            if is_binary and mask.mode != "P":
+            if mask.mode in binary:
                 numbers = np.minimum(numbers, 1)
         void = (numbers == VOID) | ((numbers == 0) & (mask_file in incomplete))
         numbered = Image.fromarray(numbers * ~void).resize(picture.size, Image.Resampling.NEAREST)

@@ -12,6 +12,7 @@ from compogen.data.importers.listing import SPLIT_WORDS, Listing, counting, one_
 from compogen.data.importers.request import Request
 from compogen.data.importers.spellings import MOST_CLASSES, first_few
 from compogen.data.io.finding import find_images, say_unread_annotations
+from compogen.data.io.images import pages
 from compogen.data.video.sequences import frames_and_masks, kubric_layers, numbered_as_videos, show_motion
 from compogen.data.video.streams import is_frame_folder, is_gif
 from compogen.support.errors import CompogenError, counted
@@ -38,12 +39,14 @@ class _Entry:
 
 
 def claims(request: Request) -> bool:
-    return request.path.is_dir()
+    return request.path.is_dir() or len(pages(request.path)) > 1
 
 
 def read(request: Request) -> Listing:
     path = request.path
     refuse_columns(path, request.columns)
+    if path.is_file():
+        return Listing(path.parent, [path], lambda _: str(path))
     entries = _with_splits(path, _without_masks(path, _without_layers(find_images(path))))
     if videos := sorted(file for files in request.survey.videos.values() for file in files if not is_gif(file)):
         say(f"Left out {counted(len(videos), 'video')}, such as {videos[0]}. --kind videos reads those instead.")
@@ -66,7 +69,8 @@ def read(request: Request) -> Listing:
         reading = f"its folders are read as {classes} of one object an image: {first_few(labels.object_names)}"
     else:
         reading = f"its images are imported without labels{doubt}"
-    tables = [file for file in request.ending(*TABLE_SUFFIXES) if file.parent == path and file.suffix != ".txt"]
+    tables = [file for file in request.ending(*TABLE_SUFFIXES) if file.suffix != ".txt"]
+    tables.sort(key=lambda file: len(file.parts))
     hint = f" To take labels from {tables[0].name}, import {tables[0]} instead." if tables else ""
     say(f"{path} has no labels.csv, so {reading}.{hint}")
     say_unread_annotations(path, [entry.file for entry in entries])
@@ -104,9 +108,9 @@ def _without_layers(images: list[Path]) -> list[Path]:
 def _entry(path: Path, file: Path, classes: Collection[Path]) -> _Entry:
     """`classes` are folders that name no split, whatever they seem. They are relative, and in lower case."""
     folders = file.relative_to(path).parts[:-1]
-    places = (Path(*map(str.lower, folders[: depth + 1])) for depth in range(len(folders)))
-    matches = (None if place in classes else SPLIT_FOLDER.fullmatch(place.name) for place in places)
-    named = [match and SPLIT_WORDS[match[1]] for match in matches]
+    names = [name.lower() for name in folders]
+    matches = enumerate(map(SPLIT_FOLDER.fullmatch, names), start=1)
+    named = [match and Path(*names[:depth]) not in classes and SPLIT_WORDS[match[1]] for depth, match in matches]
     for split in ("test", "val", "train"):  # `train` is also a class of vehicle, so it yields
         if split in named:
             place = named.index(split)

@@ -22,7 +22,7 @@ from compogen.data.importers.formats.annotated_sets import (
     say_unpaired,
     some,
 )
-from compogen.data.importers.formats.shapes import Shape, marked
+from compogen.data.importers.formats.shapes import Shape, around, marked
 from compogen.data.importers.label_table import refuse_columns
 from compogen.data.importers.listing import Listing, Marked
 from compogen.data.importers.request import Request
@@ -130,11 +130,10 @@ def _marked(file: Path, canvas: Canvas) -> Marked:
 
 
 def _shape(file: Path, name: str, parts: Sequence[_Drawing]) -> Shape:
-    corners = np.array([point for part in parts for point in part.points])
-    (left, top), (right, bottom) = corners.min(axis=0), corners.max(axis=0)
-    polygons = [_polygon(part) for part in parts if part.kind not in ("rectangle", "mask")]
+    box = around([value for part in parts for point in part.points for value in point])
+    polygons = [_polygon(part) for part in parts if part.kind in ("polygon", "circle")]
     bitmaps = [partial(_bitmap, file, part) for part in parts if part.kind == "mask"]
-    return Shape(name, (left, top, right, bottom), polygons, bitmaps, ROLES.get(name, "object"))
+    return Shape(name, box, polygons, bitmaps, ROLES.get(name, "object"))
 
 
 def _polygon(drawing: _Drawing) -> list[float]:

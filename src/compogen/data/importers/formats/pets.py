@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from compogen.data.importers.canvas import Canvas
+from compogen.data.importers.formats.annotated_sets import paired
 from compogen.data.importers.label_table import refuse_columns
 from compogen.data.importers.listing import Listing, Marked, counting, one_object_labels, say_left_out
 from compogen.data.importers.request import Request
@@ -40,10 +41,10 @@ def read(request: Request) -> Listing:
     refuse_columns(path, request.columns)
     say(f"{path} is read as Oxford Pets: the breed is the file's name, and the trimap's outline is void.")
     pictures, masks = _folders(path) or (path, path)
-    trimaps, found = {file.stem: file for file in list_images(masks)}, list_images(pictures)
-    if not (images := [file for file in found if file.stem in trimaps]):
+    found = list_images(pictures)
+    if not (images := list(trimaps := paired(path, found, list_images(masks), by_name=True))):
         raise CompogenError(f"No picture in {pictures} has a trimap of its name. Unpack both archives here.")
-    say_left_out([file for file in found if file.stem not in trimaps], "with no trimap")
+    say_left_out([file for file in found if file not in trimaps], "with no trimap")
 
     lists = [file for name in LISTS if (file := masks.parent / name).is_file()]
     split_of = {stem: LISTS[file.name] for file in lists for stem in _stems(file)}
@@ -53,11 +54,11 @@ def read(request: Request) -> Listing:
     breeds = [re.sub(r"_[0-9]+$", "", file.stem) for file in images]
 
     def annotate(row: int, canvas: Canvas) -> Marked:
-        trimap = canvas.fitted(_read_trimap(trimaps[images[row].stem]))
+        trimap = canvas.fitted(_read_trimap(trimaps[images[row]]))
         animals, size = (trimap == ANIMAL)[None][: int(ANIMAL in trimap)], canvas.size
         if not len(animals):
             canvas.remarks.append("{images} had a trimap that marks no animal, and so no mask score, such as {file}.")
-        return Marked(Annotation(animals, (breeds[row],) * len(animals), np.zeros(size, dtype=bool), trimap == VOID))
+        return Marked.of(Annotation(animals, (breeds[row],) * len(animals), np.zeros(size, dtype=bool), trimap == VOID))
 
     splits = [split_of.get(file.stem, "train") for file in images] if split_of else None
     labels = one_object_labels(path, breeds)

@@ -9,6 +9,7 @@ from compogen.data.importers.formats import (
     davis,
     folders,
     frame_folders,
+    hub,
     kubric,
     labelme,
     movi,
@@ -54,6 +55,7 @@ READERS: dict[str, Reader] = {
     "cswm": cswm,
     "movi": movi,
     "video-files": video_files,
+    "hub": hub,
     "frame-folders": frame_folders,
     "folders": folders,
 }

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +23,7 @@ from compogen.data.importers.label_table import refuse_columns
 from compogen.data.importers.listing import Listing, Marked
 from compogen.data.importers.request import Request
 from compogen.data.io.finding import find_images
-from compogen.data.io.images import SUFFIXES, natural_key, open_image
+from compogen.data.io.images import SUFFIXES, open_image
 from compogen.data.io.masks import MOST_OBJECTS, VOID, mask_codes
 from compogen.data.io.tables import MOST_BYTES, tidy
 from compogen.data.io.text_files import read_text
@@ -38,10 +38,16 @@ GREY = 0x010101
 LISTS = {"trainval": "train", "train": "train", "val": "val", "validation": "val", "test": "test"}
 
 
-def _pictures_in(request: Request, folder: str) -> list[Path]:
-    names = folder, f"{folder}png"  # older LabelMe keeps arrays under the plain name
-    found = (file for file in request.files if file.suffix.lower() in SUFFIXES and file.parent.name.lower() in names)
-    return sorted(found, key=natural_key)
+def _pictures_in(request: Request, kind: str) -> list[Path]:
+    home = cache(partial(_home, request.path, kind))
+    return [file for file in request.ending(*SUFFIXES) if home(file.parent)]
+
+
+def _home(root: Path, kind: str, folder: Path) -> Path | None:
+    """The folder of this kind, such as `JPEGImages`, that `folder` is or lies under."""
+    names = kind, f"{kind}png"  # older LabelMe keeps arrays under the plain name
+    above = (folder, *folder.parents)[: len(folder.parts) - len(root.parts) + 1]
+    return next((one for one in above if one.name.lower() in names), None)
 
 
 def _masks(request: Request) -> list[Path]:
@@ -60,23 +66,27 @@ def read(request: Request) -> Listing:
     refuse_columns(path, request.columns)
     if masks := _masks(request):
         return _with_masks(request, masks)
-    say(f"{path} is read as VOC, with a box for each object. Difficult objects count, and parts do not.")
+    say(f"{path} is read as VOC, with a box or polygon for each object. Difficult objects count, and parts do not.")
     pictures = _pictures_in(request, "jpegimages") or find_images(path)
     boxes = paired(path, pictures, documents)
     say_unpaired(pictures, documents, boxes, "XML file")
     return annotated_listing(
-        path, _splits(path, list(boxes), "Main"), lambda picture, canvas: marked(*read_objects(boxes[picture]), canvas)
+        path,
+        _splits(path, list(boxes), "Main", "Segmentation", ""),
+        lambda picture, canvas: marked(*read_objects(boxes[picture]), canvas),
     )
 
 
 def _with_masks(request: Request, files: Sequence[Path]) -> Listing:
-    path, pictures, folder = request.path, _pictures_in(request, "jpegimages"), files[0].parent
+    path, pictures = request.path, _pictures_in(request, "jpegimages")
+    has_instances = bool(_home(path, "segmentationobject", files[0].parent))
+    kind = "SegmentationObject" if has_instances else "SegmentationClass"
+    are_binary = all(map(_is_binary, files))
     masks = paired(path, pictures, files)
     class_masks = paired(path, pictures, _pictures_in(request, "segmentationclass"))
     documents = paired(path, pictures, request.ending(".xml"))
-    has_instances = folder.name.lower().startswith("segmentationobject")
     say(
-        f"{path} is read as VOC, with the masks in {folder.name}, where 255 is void."
+        f"{path} is read as VOC, with the masks in {kind}, where 255 is {'the object' if are_binary else 'void'}."
         + " All objects of a class count as one." * (not has_instances)
         + " For the boxes of its XML files instead, add --format voc-boxes." * bool(documents)
     )
@@ -84,9 +94,12 @@ def _with_masks(request: Request, files: Sequence[Path]) -> Listing:
     class_names = cache(_class_names)
 
     def annotate(picture: Path, canvas: Canvas) -> Marked:
-        names = class_names(masks[picture].parent.parent) if picture in class_masks else {}
+        home = _home(path, kind.lower(), masks[picture].parent)
+        names = class_names(home.parent) if home and picture in class_masks else {}
         numbers = _read_numbers(masks[picture], canvas, names)
         kinds = _read_numbers(class_masks[picture], canvas, names) if picture in class_masks else np.zeros_like(numbers)
+        if are_binary:
+            numbers, kinds = (np.where(values == VOID, 1, values) for values in (numbers, kinds))
         void = (numbers == VOID) | (kinds == VOID)
         if len(values := np.setdiff1d(numbers[~void], [0])) > MOST_OBJECTS:
             raise CompogenError(f"{masks[picture]} has {len(values):,} values. Save masks as PNG without smoothing.")
@@ -97,15 +110,24 @@ def _with_masks(request: Request, files: Sequence[Path]) -> Listing:
         else:
             commonest = (_commonest(kinds[instance]) for instance in annotation.instances)
             classes = [names.get(kind, str(kind)) if kind else "" for kind in commonest]
-        return Marked(replace(annotation, classes=tuple(classes)))
+        return Marked.of(replace(annotation, classes=tuple(classes)))
 
-    listing = annotated_listing(path, _splits(path, list(masks), "Segmentation"), annotate)
+    listing = annotated_listing(path, _splits(path, list(masks), "Segmentation", "Main", ""), annotate)
     return replace(listing, properties={"protocol": "spot"})
+
+
+def _is_binary(file: Path) -> bool:
+    """Whether it is black and white alone. VOC's own palette shows void in cream."""
+    try:
+        colours = open_image(file).convert("RGB").getcolors(2)
+    except CompogenError:
+        return True  # whoever reads it says so
+    return colours is not None and {colour for _, colour in colours} <= {(0, 0, 0), (VOID,) * 3}
 
 
 def _read_numbers(file: Path, canvas: Canvas, names: Mapping[int, str]) -> np.ndarray:
     """Indices or grey levels as they are, and colours as negative numbers, so that blue is not 255."""
-    mask = open_image(file)
+    mask = canvas.open_mask(file)
     codes = mask_codes(mask)
     if mask.mode in ("RGB", "RGBA") and not np.array_equal(codes, np.asarray(mask)[..., 0]):
         codes = -codes
@@ -135,10 +157,20 @@ def _class_names(folder: Path) -> dict[int, str]:
     return names
 
 
-def _splits(path: Path, pictures: Sequence[Path], task: str) -> dict[Path, str | None]:
+def _splits(path: Path, pictures: Sequence[Path], *tasks: str) -> dict[Path, str | None]:
+    """By the lists of the first task that has any. A line is a path from `JPEGImages`, with or without its suffix."""
+
     @cache
     def listed(folder: Path) -> Mapping[str, str]:
-        files = {file.stem.lower(): file for file in (folder / "ImageSets" / task).glob("*.txt")}
-        return {stem: split for name, split in LISTS.items() if name in files for stem in _lines(files[name])}
+        found = ({file.stem.lower(): file for file in (folder / "ImageSets" / task).glob("*.txt")} for task in tasks)
+        files = next((own for own in found if own.keys() & LISTS), {})
+        lines = ((line, split) for name, split in LISTS.items() if name in files for line in _lines(files[name]))
+        return {line.replace("\\", "/"): split for line, split in lines}
 
-    return {file: listed(file.parent.parent).get(file.stem) or folder_split(path, file) for file in pictures}
+    def split_of(file: Path) -> str | None:
+        home = _home(path, "jpegimages", file.parent) or file.parent
+        lists, name = listed(home.parent), file.relative_to(home)
+        keys = (tidy(key) for key in (name.with_suffix("").as_posix(), name.as_posix(), file.stem))
+        return next(filter(None, map(lists.get, keys)), None) or folder_split(path, file)
+
+    return {file: split_of(file) for file in pictures}

@@ -1,12 +1,22 @@
 """Reads YOLO and Darknet: for each picture a text file, with a line for each box or polygon."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
+
 from compogen.data.importers.canvas import Canvas
-from compogen.data.importers.formats.annotated_sets import annotated_listing, folder_split, mentions, say_strays, some
-from compogen.data.importers.formats.shapes import Shape, marked
+from compogen.data.importers.formats.annotated_sets import (
+    annotated_listing,
+    folder_split,
+    mentions,
+    one_each,
+    say_strays,
+    some,
+)
+from compogen.data.importers.formats.shapes import MARGIN, Shape, around, marked
 from compogen.data.importers.formats.yolo_settings import SETTINGS_SUFFIXES, Settings, listed_pictures, read_settings
 from compogen.data.importers.label_table import refuse_columns
 from compogen.data.importers.listing import Listing, Marked, say_left_out
@@ -21,7 +31,6 @@ from compogen.support.progress import say
 KIND = "images"
 FIRST_LINE = r"\A\s*[0-9][0-9.]*(?:[ \t]+[-+0-9.,eE]+){4}"
 PICTURE_FOLDERS = "images", "jpegimages"
-MARGIN = 0.5  # by which a coordinate may leave the picture, before it is taken for one in pixels
 
 
 def _label_file(picture: Path) -> Path | None:
@@ -53,9 +62,11 @@ def read(request: Request) -> Listing:
         known = {picture.resolve() for picture in given}
         say_left_out([file for file in request.ending(*SUFFIXES) if file.resolve() not in known], "that no split names")
 
-    labels = {picture: file for picture in given if (file := _label_file(picture))}
-    if not labels:
+    takers = {picture: file for picture in given if (file := _label_file(picture))}
+    if not (labels := one_each(takers)):
         raise CompogenError(f"No picture of {path} has a text file of its name, beside it or in the folder labels.")
+    say_left_out([picture for picture in takers if picture not in labels], "that copy another with the same label file")
+    given = {picture: split for picture, split in given.items() if picture in labels or picture not in takers}
     annotated = {given[picture] for picture in labels} | {"train"}
     say_left_out([picture for picture in given if given[picture] not in annotated], "of a split with no label files")
     given = {picture: split for picture, split in given.items() if split in annotated}
@@ -63,18 +74,31 @@ def read(request: Request) -> Listing:
     folders = {file.resolve().parent for picture, file in labels.items() if "labels" in file.parts[-3:]}
     say_strays((file for file in in_labels if file.parent in folders), map(Path.resolve, labels.values()), "label file")
 
+    if are_boxes := _are_oriented_boxes(labels.values(), settings):
+        say("Its polygons are all oriented boxes, so each becomes the upright box around it.")
+
     def annotate(picture: Path, canvas: Canvas) -> Marked:
         if picture not in labels:
             canvas.remarks.append("{images} had no label file, which means no objects, such as {file}.")
         shapes = _shapes(labels[picture], settings) if picture in labels else []
-        if shapes and all(len(shape.polygons) == 1 and len(shape.polygons[0]) == 8 for shape in shapes):
-            canvas.remarks.append(
-                "{images} had polygons of four corners alone, such as {file}. If those are oriented boxes, "
-                "scores of masks still take them for outlines."
-            )
+        if are_boxes:
+            shapes = [Shape(one.name, around(one.polygons[0])) if one.polygons else one for one in shapes]
         return marked(shapes, None, canvas, is_relative=True)
 
     return annotated_listing(root, given, annotate)
+
+
+def _are_oriented_boxes(files: Iterable[Path], settings: Settings) -> bool:
+    """They are written as polygons. In relative coordinates a turned rectangle is a parallelogram."""
+    count = 0
+    with suppress(CompogenError):  # the file is listed with the other unreadable ones
+        for shape in (shape for file in files for shape in _shapes(file, settings)):
+            corners = np.reshape(shape.polygons, (-1, 2))
+            is_inside = ((corners > 0) & (corners < 1)).all()  # others may be clipped
+            if len(corners) != 4 or (is_inside and np.abs(corners[::2].sum(0) - corners[1::2].sum(0)).max() > 0.005):
+                return False
+            count += 1
+    return count > 0
 
 
 def _shapes(file: Path, settings: Settings) -> list[Shape]:
