@@ -104,17 +104,20 @@ def test_commands_that_need_a_model_say_that_an_audit_has_none(run, command, cap
         compogen.load(run)
 
 
-def test_a_repeated_command_refits_only_an_encoder_that_changed(data, here, capsys, monkeypatch):
+def test_a_repeated_command_fits_nothing_again_and_replaces_nothing(data, here, capsys, monkeypatch):
     monkeypatch.setattr("compogen.auditing.api.write_audit_report", lambda *_: None)  # drawing is slow
     command = ["audit", "codes.npy", "--data", str(data.path), "--out", "run", *QUICK]
     fitted = []
-    for seed in (0, 0, 1):
+    for seed in (0, 0):
         np.save("codes.npy", np.random.default_rng(seed).normal(size=(len(data), 4)))
         main(command)
         printed = capsys.readouterr()
         fitted.append("linear head" in printed.err)
         assert "accuracy/objects" in printed.out
-    assert fitted == [True, False, True]
+    assert fitted == [True, False]
+    earlier = (here / "run/audit-1.json").read_text()
+    np.save("codes.npy", np.ones((len(data), 4)))
+    assert "with other features" in refused(capsys, *command) and (here / "run/audit-1.json").read_text() == earlier
     assert "seed: 0 -> 1" in refused(capsys, *command, "--seed", "1")
 
 

@@ -13,8 +13,11 @@ def test_a_classifier_runs_tunes_and_saves_on_the_card_as_on_the_cpu(float32, sc
     model = nn.Sequential(*body, nn.Flatten(), nn.Linear(8, 3))
     pictures, close = [scenes.picture(index) for index in range(4)], {"atol": 1e-4, "rtol": 1e-4}
     cpu, card = (open_classifier(model, scenes, torch.device(name), size=16) for name in ("cpu", "cuda"))
-    assert card.fingerprint == cpu.fingerprint and model[0].weight.is_cpu
+    assert model[0].weight.is_cpu
     torch.testing.assert_close(list(in_threads(card, [pictures])), [cpu(pictures)], **close)
+
+    wrapped = open_classifier(model.eval().forward, scenes, torch.device("cuda"), size=16)
+    torch.testing.assert_close(wrapped(pictures).logits, cpu(pictures).logits, **close)
 
     tuned = adapted(card, card.layer)
     images = tuned.prepare(pictures)

@@ -63,7 +63,7 @@ def test_any_bytes_give_a_table_or_a_message(tmp_path_factory, content, with_hea
         ('filename,object1\na.png,"cat\nb.png,dog\n', "line 2 cannot be read"),
         ("filename,object1,Object 1\na.png,cat,dog\n", "2 columns called 'object1'"),
         ("filename,objetc1\na.png,cat\n", "Did you mean 'objetc1'"),
-        ("filename" + ",a" * 1000 + "\na.png\n", "limit is 1,000"),
+        ("filename" + ",a" * 2000 + "\na.png\n", "limit is 2,000"),
     ],
 )
 def test_an_ambiguous_table_names_its_fault(tmp_path, text, message):

@@ -21,7 +21,7 @@ calls:
   compogen align: [first, second, /, '*', data=None, json=False, device='auto', code=()]
   compogen audit: [encoders, /, '*', data, out, features='auto', grid=None, train_images=None, val_images=None,
     test_images=None, pairs=None, steps=None, seed=0, device='auto', role='auto', classes=None, masks=None, swapped_images=None,
-    size=None, normalisation=None, backbone=None, max_gap=None]
+    size=None, normalisation=None, channels=None, crop=None, backbone=None, max_gap=None]
   compogen cache: ['*', clear=False]
   compogen data compose: ['*', objects, backgrounds, out, layout='anchored', size=12000, seed=0, resolution=None,
     by='background']
@@ -43,8 +43,8 @@ calls:
   compogen predict: [run, images, /, '*', json=False, masks=None, no_search=False, device='auto', coco=False, actions=None,
     code=()]
   compogen repair: [model, /, '*', data, out, classes=None, masks=None, lora=False, steps=None, scenes=None, no_baselines=False,
-    train_images=None, val_images=None, test_images=None, size=None, normalisation=None, backbone=None, seed=0,
-    device='auto']
+    train_images=None, val_images=None, test_images=None, size=None, normalisation=None, channels=None, crop=None,
+    backbone=None, seed=0, device='auto']
   compogen replay: [run, /, '*', variant='ours', data=None, device='auto', code=()]
   compogen report: [runs, /, '*', out=None, code=()]
   compogen segment: [images, /, '*', out, slots=7, kind=None, cutouts=False, coco=False, fast=False, backbone='facebook/dinov2-with-registers-small',
@@ -143,6 +143,7 @@ names:
   compogen: [CompogenError, ImageModel, PhotoModel, ReplayedPictures, Sizes, TrackedModel, VideoModel, __version__,
     align, audit, audit_encoder, compare_audits, demo, evaluate, export, learn, load, make_report, register_decoder,
     register_encoder, register_family, repair, replay_run, segment, study, train, verify]
+  'compogen audit: channels': [bgr, rgb]
   'compogen audit: features': [auto, flat, patches, slots]
   'compogen audit: masks': [found, own]
   'compogen audit: role': [auto, classifier, encoder]
@@ -155,6 +156,7 @@ names:
   'compogen data replay: masks': [found, own]
   'compogen data split: by': [background, object, texture]
   'compogen eval: variant': [ours, published]
+  'compogen repair: channels': [bgr, rgb]
   'compogen repair: masks': [found, own]
   'compogen replay: variant': [ours, published]
   'compogen segment: kind': [images, videos]
@@ -249,8 +251,18 @@ names:
   settings for tracked: [backbone, context, contrastive.channels, contrastive.context, contrastive.dim, contrastive.grid,
     contrastive.hidden, contrastive.loss.anchor, contrastive.loss.inverse, contrastive.loss.margin, contrastive.loss.scale,
     contrastive.loss.shift, dynamics.dropout, dynamics.width, horizon, kind, pairs.objects, pairs.scenes, patches.fewest,
-    patches.most, patches.side, preset, seed, slots, test_frames, train_frames, training.batch, training.clip, training.final_rate,
-    training.learning_rate, training.optimiser, training.steps, training.warmup]
+    patches.most, patches.side, preset, seed, slots, test_frames, tracker.around, tracker.background_odds, tracker.blur,
+    tracker.camera_gain, tracker.camera_slack, tracker.camera_stride, tracker.cell, tracker.chance_match, tracker.claim,
+    tracker.colour_noise, tracker.colour_odds, tracker.colour_steps, tracker.colour_weight, tracker.compared, tracker.crowded_rate,
+    tracker.cut_likeness, tracker.dark, tracker.edge, tracker.even_guess, tracker.faintest_peak, tracker.feature_weight,
+    tracker.flow_noise, tracker.gap, tracker.grey_noise, tracker.head_odds, tracker.hue_bins, tracker.hue_spread,
+    tracker.intact, tracker.kept_behind, tracker.least_gain, tracker.lively, tracker.look_rate, tracker.memory,
+    tracker.mismatch, tracker.off_shape, tracker.patience, tracker.price, tracker.proof, tracker.retry, tracker.ridge,
+    tracker.rim_odds, tracker.salience_sharpness, tracker.same_colours, tracker.shade_bins, tracker.shape_rate,
+    tracker.shrinking, tracker.slide, tracker.smallest_part, tracker.smallest_piece, tracker.still_background, tracker.stray,
+    tracker.surest_match, tracker.swerve, tracker.tentative, tracker.thinnest_part, tracker.unseen_colours, tracker.velocity_rate,
+    tracker.vivid, tracker.widest_share, train_frames, training.batch, training.clip, training.final_rate, training.learning_rate,
+    training.optimiser, training.steps, training.warmup]
   'settings for tracked: contrastive.loss.anchor': [prediction, state]
   'settings for tracked: kind': [tracked]
   'settings for tracked: training.optimiser': [adam, muon]

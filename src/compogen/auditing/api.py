@@ -4,8 +4,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, get_args
 
-from torch import nn
-
 from compogen.auditing.classifiers.api import audit_classifier
 from compogen.auditing.encoders.adapters import Encoder, name_of, open_encoder
 from compogen.auditing.encoders.auditor import Auditor
@@ -76,13 +74,13 @@ def audit(
         encoders: Encoders as `audit_encoder` takes them, or one classifier as `repair` takes it, or its predictions.
             `(module, transform)` needs the `role`.
         data: A labelled dataset, or its folder.
-        out: The run folder. The same call resumes it.
+        out: The run folder. The same call resumes it, and one with other weights is refused.
         seed: Seeds the samples, and the heads or the swapped backgrounds.
         settings: Changes to that command's options, such as `{"test_images": 500}`.
         device: auto, cpu, cuda or mps.
         role: "classifier" to test the model's own outputs, or "encoder" to fit a head on its features. By default it
             is a classifier if it plainly is one of this data.
-        classes: The class of each of a classifier's outputs, by its name or number, where the names differ.
+        classes: A list of the names of a classifier's outputs, or a dictionary of each output's class, or their file.
 
     Returns:
         For each model: the `verdict`, the `gap`, and `score(split, metric, method)`. A classifier's also says whether
@@ -142,7 +140,7 @@ def _listed(models: Any, is_classifier: bool) -> list[Any]:
     """A pair is two encoders, unless it is known to be a classifier and its transform."""
     if not isinstance(models, list | tuple):
         return [models]
-    is_pair = isinstance(models, tuple) and len(models) in (2, 3) and isinstance(models[0], nn.Module)
+    is_pair = isinstance(models, tuple) and len(models) in (2, 3) and callable(models[0])
     if is_pair and (is_classifier or (len(models) == 3 and isinstance(models[2], list | tuple | Mapping))):
         return [models]
     return list(models)

@@ -4,9 +4,13 @@ import importlib
 import inspect
 import re
 import sys
+from collections.abc import Callable
 from functools import reduce
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
 
 from compogen.support.errors import CompogenError
 from compogen.training.state import seeded
@@ -58,3 +62,26 @@ def is_factory(found: Any) -> bool:
         return inspect.isclass(found)
     parameters = inspect.signature(found).parameters.values()
     return all(part.default is not part.empty or part.kind is part.VAR_KEYWORD for part in parameters)
+
+
+def on_its_own_device(function: Callable[[Tensor], Any]) -> Callable[[Tensor], Any]:
+    """A model inside a function cannot be moved, so it gets the images on the CPU if it fails on them elsewhere."""
+    needs_cpu = False
+
+    def call(images: Tensor) -> Any:
+        nonlocal needs_cpu
+        if needs_cpu or images.is_cpu:
+            return function(images.cpu())
+        try:
+            return function(images)
+        except torch.OutOfMemoryError:
+            raise
+        except (RuntimeError, TypeError) as error:
+            try:
+                output = function(images.cpu())
+            except (RuntimeError, TypeError):
+                raise error from None
+            needs_cpu = True
+            return output
+
+    return call

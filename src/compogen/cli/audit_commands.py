@@ -29,6 +29,8 @@ def audit(
     swapped_images: int | None = None,
     size: int | None = None,
     normalisation: str | None = None,
+    channels: Literal["rgb", "bgr"] | None = None,
+    crop: float | None = None,
     backbone: str | None = None,
     max_gap: float | None = None,
 ) -> None:
@@ -50,11 +52,14 @@ def audit(
         seed: Seeds the swapped backgrounds, or the heads and the untrained encoders.
         device: auto, cpu, cuda or mps.
         role: classifier tests the model's own outputs, and encoder fits a new head on its features.
-        classes: A table, JSON or YAML file that gives a classifier's outputs their classes, where the names differ.
+        classes: A file with the name of each output on a line, or a table, JSON or YAML file of outputs' classes.
         masks: own uses the data's masks to swap backgrounds. By default the objects are found.
         swapped_images: The most test images whose backgrounds are swapped, or 0 for none. By default 300.
-        size: The side of the input, for a classifier that does not declare it. By default 224.
-        normalisation: Likewise: imagenet, clip, half, none, bytes, or three means and three deviations with commas.
+        size: The side of a classifier's input. This and the next three overrule what the model declares. Where
+            neither says, labelled images decide between the usual choices.
+        normalisation: imagenet, clip, half, none, bytes, caffe, or three means and three deviations with commas.
+        channels: The order of the colours.
+        crop: The central share of the shorter side that is kept, such as 0.875, or 0 to stretch the whole image.
         backbone: The DINOv2 that finds the objects, as a Hub name or a folder.
         max_gap: Exit with status 3 if the accuracy lost to context is above this share, such as 0.1, or unmeasured.
     """
@@ -67,6 +72,7 @@ def audit(
     settings = _given(train_images=train_images, val_images=val_images, test_images=test_images, pairs=pairs)
     settings |= _given(features=None if features == "auto" else features, grid=grid, steps=steps, masks=masks)
     settings |= _given(swapped_images=swapped_images, size=size, normalisation=normalisation, backbone=backbone)
+    settings |= _given(channels=channels, crop=crop)
     audits = compogen.audit(
         encoders, data, out, seed=seed, settings=settings, device=device, role=role, classes=classes
     )
@@ -95,6 +101,8 @@ def repair(
     test_images: int | None = None,
     size: int | None = None,
     normalisation: str | None = None,
+    channels: Literal["rgb", "bgr"] | None = None,
+    crop: float | None = None,
     backbone: str | None = None,
     seed: int = 0,
     device: str = "auto",
@@ -105,7 +113,7 @@ def repair(
         model: A Hub name, a folder, module:callable, or an .onnx file. It is never changed.
         data: A dataset with one class a picture.
         out: The run folder. The same command resumes it.
-        classes: A table, JSON or YAML file that gives the model's outputs their classes, where the names differ.
+        classes: A file with the name of each output on a line, or a table, JSON or YAML file of outputs' classes.
         masks: own uses the data's masks. By default the objects are found.
         lora: Also try tuning the last third of the network through LoRA.
         steps: Of LoRA. By default 150.
@@ -114,8 +122,11 @@ def repair(
         train_images: The most images of train to fit on. By default 4,000.
         val_images: The most images of val that choose the settings. By default 240.
         test_images: The most images scored in each of id and ood. By default 2,000.
-        size: The side of the input, for a model that does not declare it. By default 224.
-        normalisation: Likewise: imagenet, clip, half, none, bytes, or three means and three deviations with commas.
+        size: The side of a classifier's input. This and the next three overrule what the model declares. Where
+            neither says, labelled images decide between the usual choices.
+        normalisation: imagenet, clip, half, none, bytes, caffe, or three means and three deviations with commas.
+        channels: The order of the colours.
+        crop: The central share of the shorter side that is kept, such as 0.875, or 0 to stretch the whole image.
         backbone: The DINOv2 that finds the objects, as a Hub name or a folder.
         seed: Seeds the replayed scenes.
         device: auto, cpu, cuda or mps.
@@ -124,7 +135,7 @@ def repair(
 
     settings = _given(train_images=train_images, val_images=val_images, test_images=test_images, scenes=scenes)
     settings |= _given(masks=masks, lora=lora, steps=steps, size=size, normalisation=normalisation, backbone=backbone)
-    settings["baselines"] = not no_baselines
+    settings |= _given(channels=channels, crop=crop, baselines=not no_baselines)
     done = compogen.repair(model, data, out, classes=classes, seed=seed, settings=settings, device=device)
     print(findings_text(done), f"Report: {out / 'report.html'}", sep="\n\n")
 

@@ -16,6 +16,7 @@ TITLES = {
     ("accuracy", "test"): "accuracy",
     ("accuracy", "id"): "  on seen combinations",
     ("accuracy", "ood"): "  on unseen or rare ones",
+    (record.TOP_1, "test"): "top-1 over all outputs",
     (record.BALANCED, "test"): "mean over classes",
     (record.WORST_GROUP, "test"): "worst group",
     (record.GROUP_GAP, "test"): "gap between a class's groups",

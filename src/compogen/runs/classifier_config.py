@@ -16,8 +16,12 @@ class ClassifierConfig(Section):
     seed: Seed = 0
     masks: Literal["found", "own"] = "found"
     backbone: str  # the DINOv2 that finds masks and sorts backgrounds
-    size: int | None = Field(default=None, ge=1, le=4096)  # of the input, where the model declares none
+    weights: str = ""  # a hash of the model's, its preprocessing and how its outputs match the classes
+    # The next four overrule the model's own preprocessing.
+    size: int | None = Field(default=None, ge=1, le=4096)
     normalisation: str | None = None
+    channels: Literal["rgb", "bgr"] | None = None
+    crop: float | None = Field(default=None, ge=0, le=1)  # the central share of the shorter side; 0 stretches it all
     test_images: int = Field(default=2000, ge=2, le=MOST_IMAGES)  # scored in each split; a larger one is sampled
 
 
@@ -28,7 +32,6 @@ class ContextConfig(ClassifierConfig):
 
 class RepairConfig(ClassifierConfig):
     kind: Literal["repair"] = "repair"
-    weights: str = ""  # a hash of the model's, its preprocessing and how its outputs match the classes
     train_images: int = Field(default=4000, ge=4, le=MOST_IMAGES)
     val_images: int = Field(default=240, ge=4, le=MOST_IMAGES)
     scenes: int = Field(default=1200, ge=4, le=MOST_IMAGES)  # replayed, and as many for the random-paste baseline

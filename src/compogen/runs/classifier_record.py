@@ -17,6 +17,7 @@ TOLERANCE = 0.05  # a gap is an alarm when its whole interval lies above this
 UNSURE = 0.2  # and one whose interval reaches this is no all-clear
 GROUP, CLASS = "accuracy/group/", "accuracy/class/"
 WORST_GROUP, BALANCED = "accuracy/worst-group", "accuracy/balanced"
+TOP_1 = "accuracy/top-1"  # over all outputs, where `accuracy` chooses among the data's classes
 CONTEXT_GAP, GROUP_GAP = "context-gap", "group-gap"
 UNEDITED, OWN, OTHER = "context/unedited", "context/own-background", "context/other-background"
 OBJECT_ALONE, BACKGROUND_ALONE = "context/object-alone", "context/background-alone"
@@ -129,6 +130,11 @@ class ClassifierAudit(Findings):
     def _evidence(self) -> list[str]:
         found = {score.metric: score for score in self.scores if (score.method, score.split) == ("classifier", "test")}
         sentences = [f"Its accuracy is {found['accuracy'].value:.1%}."]
+        if top := found.get(TOP_1):
+            sentences = [
+                f"Its accuracy is {found['accuracy'].value:.1%} when it chooses among the data's classes, and its "
+                f"top-1 accuracy over all its outputs is {top.value:.1%}."
+            ]
         if worst := found.get(WORST_GROUP):
             sentences.append(f"Its worst group, {worst.about[0]}, is at {worst.value:.1%}.")
         if gap := found.get(GROUP_GAP):
@@ -153,7 +159,8 @@ class Repair(Findings):
         sentences = [self.choice]
         worst = WORST_GROUP, "test", "The worst group"
         seen, unseen = ("accuracy", "id", "Seen combinations"), ("accuracy", "ood", "Unseen combinations")
-        for metric, split, title in (worst, ("accuracy", "test", "Test accuracy"), seen, unseen):
+        top = TOP_1, "test", "Top-1 accuracy over all outputs"
+        for metric, split, title in (worst, ("accuracy", "test", "Test accuracy"), top, seen, unseen):
             before, after = self.score(split, metric), self.score(split, metric, "repaired")
             if before and after:
                 change = f"{before.value:.1%} before, {after.value:.1%} after" if self.changed else f"{after.value:.1%}"

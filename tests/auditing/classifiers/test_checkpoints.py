@@ -3,10 +3,13 @@ import json
 import pytest
 import torch
 import transformers
+from PIL import Image
 
 from compogen import CompogenError
+from compogen.auditing.encoders.adapters import open_encoder
 from compogen.auditing.models.lora import adapted
 from compogen.auditing.models.opening import is_classifier
+from compogen.runs.encoder_record import AuditConfig
 
 TOKENS = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "image_size": 32, "patch_size": 8}
 SIZES = {
@@ -59,13 +62,42 @@ def test_lora_is_merged_into_a_plain_checkpoint(family, tmp_path, opened, pictur
     agree(loaded["model"](model.prepare(pictures)).logits, model(model.prepare(pictures)))
 
 
-def test_without_a_processor_the_assumption_is_stated(tmp_path, opened):
+def test_without_a_processor_nothing_is_taken_for_declared(tmp_path, opened, pets):
     saved(tmp_path, "ViT", ("LABEL_0", "LABEL_1"), processor=None)
-    assumed, given = opened(tmp_path), opened(tmp_path, normalisation="half")
-    assert "32 x 32" in assumed.preprocessing and "does not declare the normalisation" in assumed.preprocessing
-    assert "mean 0.5" in given.preprocessing and "assumed" not in given.preprocessing
-    assert assumed.fingerprint != given.fingerprint
-    assert assumed.output_names is None
+    guessed, given = opened(tmp_path), opened(tmp_path, normalisation="half")
+    assert guessed.prepare.undeclared == ("channels", "normalisation", "crop") and guessed.output_names is None
+    assert "32 x 32, in RGB, with mean 0.5" in given.prepare.description
+    assert guessed.fingerprint != given.fingerprint
+    with pytest.raises(CompogenError, match="does not declare how its images are normalised"):
+        open_encoder(tmp_path, pets, AuditConfig(), torch.device("cpu"))
+
+
+def test_mobilevit_gets_its_channels_reversed(tmp_path, opened, pictures):
+    config = transformers.MobileViTConfig(hidden_sizes=[8] * 3, neck_hidden_sizes=[8] * 7, image_size=64)
+    (model := transformers.MobileViTForImageClassification(config).eval()).save_pretrained(tmp_path)
+    processor = {"feature_extractor_type": "MobileViTFeatureExtractor", "size": 72, "crop_size": 64}
+    (tmp_path / "preprocessor_config.json").write_text(json.dumps(processor))
+    classifier, red = opened(tmp_path), Image.new("RGB", (80, 80), "red")
+    assert classifier.prepare(red)[:, 0, 0].tolist() == [0, 0, 1]
+    torch.testing.assert_close(classifier([red]).logits, model(classifier.prepare(red)[None]).logits)
+    assert opened(tmp_path, size=96).prepare(red)[:, 90, 90].tolist() == [0, 0, 1]
+
+
+def test_an_option_overrules_one_part_of_a_processor(tmp_path, opened, pictures):
+    saved(tmp_path)
+    own, same, given = (opened(tmp_path, **one).prepare for one in ({}, {"channels": "rgb"}, {"normalisation": "none"}))
+    assert (same(pictures[4]) - own(pictures[4])).abs().mean() < 0.03
+    torch.testing.assert_close(given(pictures[4]), same(pictures[4]) * 0.5 + 0.2, atol=1e-4, rtol=0)
+
+
+def test_the_settings_of_a_checkpoint_are_part_of_it(tmp_path, opened):
+    saved(tmp_path)
+    first, config = opened(tmp_path), json.loads((tmp_path / "config.json").read_text())
+    changes = {"hidden_act": "gelu", "problem_type": "multi_label_classification"}
+    (tmp_path / "config.json").write_text(json.dumps(config | changes))
+    second = opened(tmp_path)
+    assert first.is_identified and first.fingerprint != second.fingerprint
+    assert second.is_multi_label and not first.is_multi_label
 
 
 def test_a_nested_config_cannot_choose_a_kernel(tmp_path, opened):

@@ -15,12 +15,12 @@ def outputs_of(match):
     [
         (("Water_Bird", "land-bird"), ("landbird", "waterbird"), [[1], [0]], "by name."),
         (IMAGENET, ("002.Pug", "tabby_cat"), [[2], [0]], "002.Pug is 'pug, pug-dog'"),
-        (IMAGENET, ("crane", "cardigan", "welsh corgi"), [[3, 4], [6], [5]], "3 outputs stand for no class"),
+        (IMAGENET, ("crane", "cardigan", "welsh corgi"), [[3, 4], [6], [5]], "3 outputs stand for no class: 'tabby"),
         (("A+", "A-", "-1", "1"), ("1", "-1", "a-", "a+"), [[3], [2], [1], [0]], "by name"),
         (("not dog", "dog"), ("dog", "cat"), [[1], [0]], "cat is 'not dog'"),
-        (None, ("cat", "dog"), [[0], [1]], "in the order of the classes: 0 is cat, 1 is dog"),
-        (None, ("1", "0"), [[1], [0]], "by name"),
-        (("0", "1"), ("cat", "dog"), [[0], [1]], "in the order"),
+        (None, ("cat", "dog"), [[0], [1]], "taken as cat, dog"),
+        (None, ("1", "0"), [[1], [0]], "taken as 0, 1"),
+        (("0", "1"), ("cat", "dog"), [[0], [1]], "taken as"),
     ],
 )
 def test_outputs_are_matched_and_the_note_says_how(names, classes, expected, note):
@@ -54,9 +54,20 @@ def test_a_mapping_chooses_among_namesakes():
 
 def test_a_mapping_overrides_names_and_owns_up_to_what_it_cannot_find(tmp_path):
     (tmp_path / "map.yml").write_text("yes: no\nno: yes\nmabye: no")
-    match = match_classes(("no", "yes"), 2, ("no", "yes"), tmp_path / "map.yml")
+    match = match_classes(("no", "yes"), 2, ("no", "yes"), tmp_path / "map.yml", knows_every_output=False)
     assert outputs_of(match) == [[1], [0]]
-    assert "'mabye', which the model does not have" in match.note
+    assert "'mabye', which the table never predicts" in match.note
+    with pytest.raises(CompogenError, match="does not have: 'mabye'"):
+        match_classes(("no", "yes"), 2, ("no", "yes"), tmp_path / "map.yml")
+
+
+@pytest.mark.parametrize(
+    ("file", "content"), [(None, ["bee", "Ant"]), ("a.json", '["bee", "ant"]'), ("a.txt", "bee\nant\n")]
+)
+def test_a_list_names_the_outputs(file, content, tmp_path):
+    if file:
+        (tmp_path / file).write_text(content)
+    assert outputs_of(match_classes(None, 2, ("ant", "bee"), tmp_path / file if file else content)) == [[1], [0]]
 
 
 @pytest.mark.parametrize(
@@ -66,6 +77,8 @@ def test_a_mapping_overrides_names_and_owns_up_to_what_it_cannot_find(tmp_path):
         (("cat", "bee"), 2, None, "these of the data's classes: 'dog'"),
         (("cat, dog", "bee"), 2, None, "both 'cat' and 'dog'"),
         (None, 1000, None, "1,000 outputs without names"),
+        (None, 2, ["cat", "dog", "cow"], "2 outputs, and the list has 3 names"),
+        (None, 2, 3, "given as 3"),
         (None, 2, {0: "cat"}, "these of the data's classes: 'dog'"),
         (None, 2, {0: "cat", 1: "dgo"}, "no class 'dgo'"),
         (None, 2, {"cat": [0, 1], "dog": [1]}, "both 'cat' and 'dog'"),

@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 from compogen import CompogenError
 from compogen.auditing.models.lora import adapted
@@ -94,6 +95,25 @@ def test_metadata_gives_names_and_normalisation(names, tmp_path, opened, picture
     classifier = opened(write(tmp_path / "own.onnx", metadata={"names": names, "mean": "[0.5]", "std": "0.25"}))
     assert classifier.output_names == ("dog", "cat")
     torch.testing.assert_close(classifier(pictures).features, 4 * colours(pictures) - 2)
+
+
+@pytest.mark.parametrize(
+    ("metadata", "given", "expected"),
+    [
+        ({"Image.BitmapPixelFormat": "Bgr8", "Image.NominalPixelRange": "NominalRange_0_255"}, {}, [0, 51, 255]),
+        ({"Image.BitmapPixelFormat": "Rgb8", "Image.NominalPixelRange": "Normalized_1_1"}, {}, [1, -0.6, -1]),
+        ({"author": "Ultralytics", "imgsz": "[8, 8]"}, {}, [1, 0.2, 0]),
+        ({"author": "Ultralytics"}, {"normalisation": "bytes", "channels": "bgr"}, [0, 51, 255]),
+        ({"mean": "127.5", "std": "127.5"}, {"channels": "rgb"}, [1, -0.6, -1]),
+    ],
+)
+def test_onnxs_and_ultralytics_metadata_are_followed(metadata, given, expected, tmp_path, opened):
+    classifier = opened(write(tmp_path / "own.onnx", metadata=metadata), **given)
+    image = Image.new("RGB", (48, 16), (255, 51, 0))
+    if "author" in metadata:  # which sees only the central square
+        image.paste("blue", (0, 0, 12, 16))
+    assert classifier([image]).features[0].tolist() == pytest.approx(expected, abs=1e-3)
+    assert not {"normalisation", "channels"} & set(classifier.prepare.undeclared)
 
 
 def test_an_export_from_transformers_keeps_the_settings_beside_it(tmp_path, opened, pictures):

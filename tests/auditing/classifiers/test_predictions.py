@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 
@@ -30,12 +31,18 @@ def winners(predictions, indices):
         "file;width;dog;cat|cat/1.png;9;0,7;0,3|dog/1.png;9;20%;80%|Zoë.png;9;0;1",
         ",file,logit_1,logit_0|0,cat/1.png,-1,-2|1,dog/1.png,-inf,0|2,Zoë.png,3,4e1",
         "file,cat_prob,dog_prob,confidence|cat/1.png,.1,.9,.9|dog/1.png,.6,.4,.6|Zoë.png,1,0,1",
+        "filename,index_0,index_1,prob_0,prob_1|cat/1.png,1,0,.9,.1|dog/1.png,0,1,.6,.4|Zoë.png,0,1,.7,.3",
+        "filename,label_0,label_1,prob_0,prob_1|cat/1.png,dog,cat,.9,.1|dog/1.png,cat,dog,.6,.4|Zoë.png,cat,dog,1,0",
+        "filename,pred_1,pred_2,score_1,score_2|cat/1.png,1,0,.9,.1|dog/1.png,0,1,.6,.4|Zoë.png,0,1,.7,.3",
+        "filename,label_0,label_1,prob_0,prob_1|cat/1.png,0,1,.1,.9|dog/1.png,1,0,.6,.4|Zoë.png,1,0,.7,.3",
+        "filename,pred_0,pred_1|cat/1.png,0,1|dog/1.png,1,0|Zoë.png,1,0",
+        "filename,index,prob|cat/1.png,1,.9|dog/1.png,0,.6|Zoë.png,0,.7",
     ],
 )
 def test_tables_as_people_save_them_say_the_same(text, table):
     predictions = table(text)
     assert winners(predictions, [2, 0, 1]) == [0, 1, 0]
-    assert predictions.covers([0, 1, 2]) and not predictions.covers([0, 3])
+    assert predictions.covered(np.arange(4)).tolist() == [0, 1, 2]
     with pytest.raises(CompogenError, match=r"no row for 1 of the 2 images to score: 'dog/rex.png'"):
         predictions.logits([0, 3])
 

@@ -12,7 +12,8 @@ from torch import nn
 from compogen import CompogenError
 from compogen.auditing.models.lora import adapted
 from compogen.auditing.models.opening import is_classifier
-from compogen.auditing.models.preprocessing import Given
+from compogen.auditing.models.preprocessing import Stated
+from compogen.auditing.user_code import on_its_own_device
 
 FACTORY = """
 import numpy as np, torch
@@ -90,8 +91,51 @@ def test_the_callers_module_and_files_are_left_alone(opened, pictures, another, 
     classifier.save(tmp_path, another(classifier.layer))
     torch.testing.assert_close(model.state_dict(), before, atol=0, rtol=0)
     assert all(part.training for part in model.modules()) and all(part.requires_grad for part in model.parameters())
-    with pytest.raises(CompogenError, match="already exists"):
+    (tmp_path / "README.md").write_text("mine")
+    written = {file: file.read_bytes() for file in tmp_path.iterdir()}
+    with pytest.raises(CompogenError, match="already exists, with other content"):
         classifier.save(tmp_path, classifier.layer)
+    assert {file: file.read_bytes() for file in tmp_path.iterdir()} == written
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.parametrize("kind", ["script", "trace", "freeze"])
+def test_torchscript_runs_and_takes_a_new_layer(kind, opened, pets, pictures, another, agree, tmp_path):
+    model, images = network(2, nn.Softmax(1)).eval(), torch.stack([small(picture) for picture in pictures])
+    script = torch.jit.trace(model, images) if kind == "trace" else torch.jit.script(model)
+    (torch.jit.freeze(script) if kind == "freeze" else script).save(tmp_path / "own.pt")
+    classifier = opened((script := torch.jit.load(tmp_path / "own.pt"), small))
+    for _ in range(3):  # TorchScript optimises a graph after its first calls
+        logits, features = classifier(pictures)
+        agree(logits, model(images).log())
+    if kind != "freeze":  # which has no layers left
+        layer = another(classifier.layer)
+        exec(classifier.save(tmp_path / "new", layer), {"model": script})
+        agree(script(images).log(), layer.logits(features))
+        assert is_classifier(script, pets)
+
+
+def test_a_function_gets_its_images_where_its_model_is():
+    class OnCard:
+        is_cpu = False
+
+        def cpu(self):
+            return torch.ones(1, 2)
+
+    call = on_its_own_device(nn.Softmax(1).forward)
+    call_numpy = on_its_own_device(lambda images: torch.mul(images, 2).numpy())
+    assert call(torch.zeros(1, 2)).tolist() == [[0.5, 0.5]]
+    assert [call_numpy(OnCard()).tolist() for _ in range(2)] == [[[2, 2]]] * 2
+
+
+def test_a_function_of_a_model_in_training_mode_is_refused(opened):
+    model = nn.Sequential(nn.Conv2d(3, 2, 1), nn.BatchNorm2d(2), nn.AdaptiveAvgPool2d(1), nn.Flatten())
+    with pytest.raises(CompogenError, match="training mode"):
+        opened((model.forward, small))
+
+
+def test_a_network_of_one_size_gets_it(opened):
+    assert opened(nn.Sequential(nn.Flatten(), nn.Linear(3 * 28 * 28, 2))).prepare.transform.size == (28, 28)
 
 
 def test_the_fingerprint_ignores_only_the_last_layer(opened):
@@ -167,6 +211,8 @@ def test_timms_settings_are_followed(mode, resized, box, opened, pictures):
     model.pretrained_cfg |= {"mean": (0, 0, 0), "std": (0.5, 0.25, 1)}
     expected = np.array(picture.resize(resized, Image.Resampling.BICUBIC).crop(box)) / 255 / (0.5, 0.25, 1)
     np.testing.assert_allclose(opened(model).prepare(picture).permute(1, 2, 0), expected, atol=1e-6)
+    given = opened(model, size=8, normalisation="none", channels="bgr", crop=0).prepare(picture).permute(1, 2, 0)
+    np.testing.assert_allclose(given, np.array(picture.resize((8, 8), 3))[..., ::-1] / 255, atol=1e-6)
 
 
 def test_given_preprocessing_serves_a_model_that_declares_none(opened):
@@ -175,13 +221,15 @@ def test_given_preprocessing_serves_a_model_that_declares_none(opened):
     assert prepared.shape == (3, 8, 12) and prepared[:, 0, 0].tolist() == [2, 1, 0]
     grey = opened(nn.Sequential(nn.Conv2d(1, 3, 1), network()), normalisation="bytes")
     torch.testing.assert_close(grey.prepare(white), torch.full((1, 224, 224), 255.0))
-    assert "does not declare the size, so" in grey.preprocessing
+    assert grey.prepare.undeclared == ("size", "crop")
+    with pytest.raises(CompogenError, match="Leave out --size"):
+        opened((network(), small), size=8)
 
 
 @pytest.mark.parametrize(("size", "normalisation"), [(0, None), ((1, 2, 3), None), (8, "imagnet"), (8, [[0.5], [0]])])
 def test_bad_preprocessing_is_refused(size, normalisation):
     with pytest.raises(CompogenError, match=r"The (size|normalisation) is"):
-        Given.read(size, normalisation)
+        Stated.read(size, normalisation)
 
 
 @pytest.mark.parametrize(

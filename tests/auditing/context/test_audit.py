@@ -67,7 +67,10 @@ def test_the_threshold_sets_the_exit_status(biased, without_groups, tmp_path, ca
     run(biased, table := table_of(biased, tmp_path / "saved.csv", [[1, 0.8], [1, 1]]), "run")
     assert "worst group" in capsys.readouterr().out
     table_of(biased, table, [[1, 0.7], [1, 1]])
-    for data, name, message in ((biased, "run", "0.300 is above"), (without_groups, "other", "No gap could be")):
+    with pytest.raises(SystemExit, match="1"):
+        run(biased, table, "run")
+    assert "weights: " in capsys.readouterr().err
+    for data, name, message in ((biased, "next", "0.300 is above"), (without_groups, "other", "No gap could be")):
         with pytest.raises(SystemExit, match="3"):
             run(data, table, name)
         assert message in capsys.readouterr().err
@@ -87,7 +90,8 @@ def test_an_edit_to_the_users_code_is_seen(palette, biased, tmp_path):
 
     Swapped.__name__ = type(model).__name__
     found = [
-        compogen.audit((one, *rest), biased, tmp_path / "run", settings=settings)[0] for one in (model, Swapped(1, 0))
+        compogen.audit((one, *rest), biased, tmp_path / name, settings=settings)[0]
+        for name, one in (("run", model), ("next", Swapped(1, 0)))
     ]
     assert [one.score().value for one in found] == [1, 0]
 
@@ -123,6 +127,7 @@ def test_a_resnet_is_audited_as_an_encoder_on_request(biased, tmp_path):
 
 def test_a_module_with_an_output_for_each_class_is_a_classifier(biased, tmp_path):
     model, settings = nn.Sequential(nn.Flatten(), nn.Linear(3 * 224 * 224, 2)), {"test_images": 4}
+    settings |= {"size": 224, "normalisation": "none", "channels": "rgb", "crop": 0}
     with pytest.raises(CompogenError, match="--backbone DIR"):
         compogen.audit(model, biased, tmp_path / "run", settings=settings | {"backbone": tmp_path})
     assert not (tmp_path / "run").exists()

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -7,6 +9,7 @@ from sklearn.linear_model import LogisticRegression
 import compogen
 from compogen import CompogenError
 from compogen.auditing.classifiers import viewer
+from compogen.auditing.models import factories
 from compogen.auditing.models.interface import Layer
 from compogen.auditing.repair.refitting import Examples, Refitter
 
@@ -59,6 +62,19 @@ def test_a_val_with_balanced_groups_hides_no_shortcut(palette, imported, own_mas
     assert worst(done := compogen.repair(palette(1, 1), data, tmp_path / "run", settings=settings), "repaired") == 1
     (card := tmp_path / "run/model/README.md").write_text("mine")
     assert compogen.repair(palette(1, 1), data, tmp_path / "run", settings=settings) == done and card.exists()
+    (tmp_path / "run/findings.json").unlink()
+    assert compogen.repair(palette(1, 1), data, tmp_path / "run", settings=settings) == done and card.exists()
+
+
+def test_a_multi_label_model_keeps_the_meaning_of_its_sigmoids(palette, biased, own_masks, tmp_path):
+    model, transform, names = palette(1, 1)
+    model.fc.bias.data -= 4  # a softmax cannot see this, and would leave it
+    model = torch.nn.Sequential(model, torch.nn.Sigmoid())
+    settings = own_masks | SMALL | {"baselines": False}
+    exec(compogen.repair((model, transform, names), biased, tmp_path, settings=settings).loading, {"model": model})
+    indices = biased.splits["ood"]
+    present = model(torch.stack([transform(biased.picture(index)) for index in indices])) > 0.5
+    assert present.tolist() == np.eye(2, dtype=bool)[biased.labels.objects[indices, 0]].tolist()
 
 
 def test_a_stopped_repair_goes_on_where_it_was(palette, biased, own_masks, tmp_path, monkeypatch):
@@ -71,6 +87,9 @@ def test_a_stopped_repair_goes_on_where_it_was(palette, biased, own_masks, tmp_p
         return render(scene, *rest)
 
     monkeypatch.setattr(viewer, "render", counted)
+    monkeypatch.setattr(
+        factories, "open_network", partial(factories.open_network, architecture="known, as a checkpoint's")
+    )
     with pytest.raises(KeyboardInterrupt):
         compogen.repair(palette(1, 1), biased, tmp_path / "run", settings=settings)
     unfinished, first = drawn[136], len(drawn)  # the first of its batch of 8
@@ -132,4 +151,6 @@ def test_outputs_of_one_class_keep_their_order_and_those_of_none_their_rows(exam
     (layer,) = Refitter(original, members).layers(examples, [0.1])
     before, after = (one.logits(examples.features) for one in (original, layer))
     torch.testing.assert_close((after[:, 0] - after[:, 1], after[:, 4]), (before[:, 0] - before[:, 1], before[:, 4]))
+    weights = torch.tensor(examples.weights).float()
+    torch.testing.assert_close(*(weights @ one[:, :4].logsumexp(dim=1) for one in (before, after)))
     assert (viewer.by_class(after, members).argmax(dim=1).numpy() == examples.classes).mean() > 0.55

@@ -1,5 +1,6 @@
 """From a user's request to the audit or the repair of a classifier."""
 
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
@@ -9,7 +10,8 @@ import torch
 
 from compogen.auditing.classifiers.context import audit_answers, audit_context
 from compogen.auditing.classifiers.labelled import Labelled
-from compogen.auditing.classifiers.viewer import Viewer, by_class
+from compogen.auditing.classifiers.undeclared import with_best_order, with_best_preprocessing
+from compogen.auditing.classifiers.viewer import Viewer, by_class, logits_of, real
 from compogen.auditing.models.classes import ClassMapping, Match, match_classes
 from compogen.auditing.models.interface import Classifier
 from compogen.auditing.models.lora import adapted
@@ -17,6 +19,7 @@ from compogen.auditing.models.opening import open_classifier
 from compogen.auditing.models.predictions import Predictions
 from compogen.auditing.recombining.cutting import Cutter, backbone_name
 from compogen.auditing.repair.repairing import check_repairable, run_repair
+from compogen.data.importers.spellings import first_few
 from compogen.data.store.content import warn_of_damage
 from compogen.data.store.dataset import Dataset, as_dataset
 from compogen.report.classifier_report import write_classifier_report
@@ -44,15 +47,20 @@ def audit_classifier(
     device: torch.device,
 ) -> ClassifierAudit:
     config = _config(ContextConfig, settings)
-    data, classifier, match = _open(model, dataset, out, classes, config, device)
-    config, notes = config.model_copy(update={"classifier": classifier.name}), [classifier.preprocessing, match.note]
+    data, classifier, match, notes = _open(model, dataset, out, classes, config, device)
+    config = config.model_copy(update={"classifier": classifier.name, "weights": _weights(classifier, match)})
     if isinstance(classifier, Predictions):
-        audit = audit_answers(_table_answers(classifier, match, data.test), data, config, [match.note, NO_PICTURES])
+        audit = _audit_table(classifier, match, data, config, notes, is_mapped=classes is not None)
     else:
-        viewer = Viewer(classifier, match.members, Cutter(dataset, config.masks, config.backbone, device))
+        viewer = Viewer(classifier, match.members, Cutter(data.dataset, config.masks, config.backbone, device))
     with start_run(out, config, dataset) as run:
         if not isinstance(classifier, Predictions):
             audit = audit_context(viewer, data, config, notes)
+        # The user's code may have changed in a way that shows only now.
+        if (run.path / FILE).exists() and ClassifierAudit.read(run.path).scores != audit.scores:
+            raise CompogenError(
+                f"{out} holds an earlier audit, in which the model answered otherwise. Choose another --out."
+            )
         _store(audit, run)
     return audit
 
@@ -77,7 +85,7 @@ def repair(
             `(module, transform, class names)`.
         data: A dataset with one class a picture, or its folder.
         out: The run folder. The same call resumes it.
-        classes: The class of each of the model's outputs, by its name or number, where the names differ. Or its file.
+        classes: A list of the names of the model's outputs, or a dictionary of each output's class, or their file.
         seed: Seeds the replayed scenes.
         settings: Changes to that command's options, such as `{"lora": True, "masks": "own"}`.
         device: auto, cpu, cuda or mps.
@@ -91,7 +99,7 @@ def repair(
     """
     config, chosen = _config(RepairConfig, {"seed": seed, **(settings or {})}), choose_device(device)
     dataset = as_dataset(data)
-    labelled, classifier, match = _open(model, dataset, out, classes, config, chosen)
+    labelled, classifier, match, notes = _open(model, dataset, out, classes, config, chosen)
     if isinstance(classifier, Predictions):
         raise CompogenError(f"{classifier.name} is a table of predictions, and a repair needs the model itself.")
     if (layer := classifier.layer) is None:
@@ -99,21 +107,21 @@ def repair(
     if config.lora:
         adapted(classifier, layer)  # fails now if it cannot be tuned, before any work is done
     check_repairable(labelled, layer)
-    weights = cache_key(classifier.fingerprint, *(part.numpy().tobytes() for part in (*layer, match.members)))
-    config = config.model_copy(update={"classifier": classifier.name, "weights": weights[:16]})
-    viewer = Viewer(classifier, match.members, Cutter(dataset, config.masks, config.backbone, chosen))
+    config = config.model_copy(update={"classifier": classifier.name, "weights": _weights(classifier, match)})
+    viewer = Viewer(classifier, match.members, Cutter(labelled.dataset, config.masks, config.backbone, chosen))
     with start_run(out, config, dataset) as run:
         if (run.path / FILE).exists() and (run.path / MODEL).exists():  # the user may have added to that folder
             done = Repair.read(run.path)
         else:
-            done = run_repair(viewer, labelled, config, run, [classifier.preprocessing, match.note])
+            done = run_repair(viewer, labelled, config, run, notes)
         _store(done, run)
     return done
 
 
 def _config(schema: type[ConfigT], settings: Mapping[str, Any]) -> ConfigT:
     config = override(schema.model_validate({"backbone": backbone_name(None)}), settings)
-    return config.model_copy(update={"backbone": backbone_name(config.backbone)})
+    named = {"normalisation": "none"} if str(settings.get("normalisation")) == "none" else {}  # which is not None
+    return config.model_copy(update={"backbone": backbone_name(config.backbone)} | named)
 
 
 def _open(
@@ -123,26 +131,54 @@ def _open(
     classes: ClassMapping | None,
     config: ClassifierConfig,
     device: torch.device,
-) -> tuple[Labelled, Classifier | Predictions, Match]:
+) -> tuple[Labelled, Classifier | Predictions, Match, list[str]]:
     data = Labelled(dataset, config.test_images)
     refuse_foreign(Path(out))
     warn_of_damage(dataset)
-    classifier = open_classifier(model, dataset, device, size=config.size, normalisation=config.normalisation)
+    given = config.model_dump(include={"size", "normalisation", "channels", "crop"})
+    classifier = open_classifier(model, data.dataset, device, **given)
+    is_whole = not isinstance(classifier, Predictions) or classifier.has_scores
     try:
-        match = match_classes(classifier.output_names, classifier.outputs, data.names, classes)
+        match = match_classes(classifier.output_names, classifier.outputs, data.names, classes, is_whole)
     except CompogenError as error:
         hint = " That is --classes FILE. `audit --role encoder` fits a new head on its features instead."
         raise CompogenError(f"{error}{hint * (classes is None)}") from error
-    say(f"{classifier.name}: {classifier.preprocessing} {match.note}")
-    return data, classifier, match
+    if isinstance(classifier, Predictions):
+        match, note = with_best_order(match, data, classifier.logits, classifier.covered), NO_PICTURES
+    else:
+        network, note = with_best_preprocessing(classifier, data, match)
+        match = with_best_order(match, data, lambda some: logits_of(network, data.dataset, "outputs", real(some)))
+        classifier = network
+    say(f"{classifier.name}: {note} {match.note}")
+    return data, classifier, match, [note, match.note]
 
 
-def _table_answers(table: Predictions, match: Match, indices: np.ndarray) -> np.ndarray:
-    """A row that names only an output of no class leaves the classes tied, and is wrong for every one."""
-    logits = table.logits(indices)
-    matched = logits[:, match.members.any(dim=0)]
-    is_tied = (matched.amax(dim=1) == matched.amin(dim=1)) & (logits.amax(dim=1) > matched.amax(dim=1))
-    return torch.where(is_tied, -1, by_class(logits, match.members).argmax(dim=1)).numpy()
+def _weights(classifier: Classifier | Predictions, match: Match) -> str:
+    """A run stores it, so that another model never takes its folder."""
+    layer = () if isinstance(classifier, Predictions) else classifier.layer or ()
+    return cache_key(classifier.fingerprint, *(part.numpy().tobytes() for part in (*layer, match.members)))[:16]
+
+
+def _audit_table(
+    table: Predictions, match: Match, data: Labelled, config: ContextConfig, notes: list[str], is_mapped: bool
+) -> ClassifierAudit:
+    logits = table.logits(data.test)
+    answers = by_class(logits, match.members).argmax(dim=1).numpy()
+    if table.has_scores:
+        return audit_answers(answers, data.top_1("classifier", logits, match.members), data, config, notes)
+    winners = logits.argmax(dim=1)
+    is_stray = ~match.members.any(dim=0)[winners].numpy()
+    if strays := Counter(winners[is_stray].tolist()).most_common():
+        names = table.output_names or range(table.outputs)
+        listed = first_few([f"{names[output]!r} ({count:,} times)" for output, count in strays])
+        absent = [repr(data.names[kind]) for kind in np.setdiff1d(data.classes[data.test], answers[~is_stray])]
+        if absent and not is_mapped:
+            raise CompogenError(
+                f"{table.name} never predicts {first_few(absent)}, and predicts labels that match no class: {listed}. "
+                "Correct them, or give --classes a mapping from the table's labels to the data's classes."
+            )
+        notes = [*notes, f"These predicted labels match no class, and count as mistakes: {listed}."]
+    return audit_answers(np.where(is_stray, -1, answers), [], data, config, notes)
 
 
 def _store(findings: Findings, run: Run) -> None:

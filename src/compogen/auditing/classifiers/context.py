@@ -6,7 +6,7 @@ from compogen.auditing.classifiers.galleries import conditions_gallery, leaning_
 from compogen.auditing.classifiers.labelled import Labelled
 from compogen.auditing.classifiers.shortcuts import Kinds, find_leanings
 from compogen.auditing.classifiers.swaps import Swaps, usual_backgrounds
-from compogen.auditing.classifiers.viewer import Viewer, real
+from compogen.auditing.classifiers.viewer import Viewer, logits_of, real
 from compogen.auditing.recombining.sampling import even_sample
 from compogen.auditing.recombining.scenes import Scene
 from compogen.runs import classifier_record as record
@@ -16,9 +16,11 @@ from compogen.runs.classifier_record import ClassifierAudit, Measure
 MOST_UNUSABLE = 0.3
 
 
-def audit_answers(answers: np.ndarray, data: Labelled, config: ContextConfig, notes: list[str]) -> ClassifierAudit:
+def audit_answers(
+    answers: np.ndarray, top_1: list[Measure], data: Labelled, config: ContextConfig, notes: list[str]
+) -> ClassifierAudit:
     """What the classes given to `data.test` can show."""
-    scores = data.scores("classifier", answers) + data.scores("majority", data.commonest())
+    scores = data.scores("classifier", answers) + top_1 + data.scores("majority", data.commonest())
     scores = [score for score in scores if (score.method, score.metric) != ("majority", record.GROUP_GAP)]
     if (data.backgrounds < 0).all():
         notes = [*notes, "The data has no background labels, so there are no groups."]
@@ -26,8 +28,9 @@ def audit_answers(answers: np.ndarray, data: Labelled, config: ContextConfig, no
 
 
 def audit_context(viewer: Viewer, data: Labelled, config: ContextConfig, notes: list[str]) -> ClassifierAudit:
-    answers = viewer.answers("test pictures", real(data.test))
-    audit = audit_answers(answers, data, config, notes)
+    logits = logits_of(viewer.classifier, data.dataset, "test images", real(data.test))
+    answers = viewer.classes(logits)
+    audit = audit_answers(answers, data.top_1("classifier", logits, viewer.members), data, config, notes)
     if not config.swapped_images:
         return audit
     cutter, chosen = viewer.cutter, even_sample(data.test, data.classes, config.swapped_images)

@@ -1,12 +1,18 @@
 """Data with one class a picture, and how a classifier's answers on it are scored."""
 
+from dataclasses import replace
+
 import numpy as np
+from PIL import Image
+from torch import Tensor
 
 from compogen.auditing.recombining.sampling import kinds_of
+from compogen.data.store.annotations import Annotation
 from compogen.data.store.dataset import Dataset, Labels
 from compogen.metrics.intervals import Estimate, mean_interval, widest_gap, wilson
+from compogen.metrics.padding import unpadded_place
 from compogen.pipeline.measures import scored_images
-from compogen.runs.classifier_record import BALANCED, CLASS, GROUP, GROUP_GAP, TOLERANCE, WORST_GROUP, Measure
+from compogen.runs.classifier_record import BALANCED, CLASS, GROUP, GROUP_GAP, TOLERANCE, TOP_1, WORST_GROUP, Measure
 from compogen.support.errors import CompogenError
 
 
@@ -14,6 +20,30 @@ def balancing(kinds: np.ndarray) -> np.ndarray:
     """Weights that sum to 1, by which every kind counts alike."""
     _, places, counts = np.unique(kinds, return_inverse=True, return_counts=True)
     return 1 / (len(counts) * counts[places])
+
+
+class _Unpadded(Dataset):
+    def __init__(self, dataset: Dataset) -> None:
+        vars(self).update(vars(dataset))
+        self.manifest = dataset.manifest | {
+            "content_hash": f"{dataset.manifest['content_hash']} unpadded"
+        }  # for caches
+
+    def picture(self, index: int) -> Image.Image:
+        return Image.fromarray(np.array(self.frames[index][unpadded_place(self.frames[index])]))
+
+    def annotation(self, index: int) -> Annotation | None:
+        if (whole := super().annotation(index)) is None:
+            return None
+        inside = ..., *unpadded_place(self.frames[index])
+        return replace(whole, instances=whole.instances[inside], crowd=whole.crowd[inside], void=whole.void[inside])
+
+
+def unpadded(dataset: Dataset) -> Dataset:
+    """The data with small images in their own shapes. An import fits those of several sizes into one grey square."""
+    height, width, channels = dataset.frames.shape[1:]
+    is_fitted = "imported" in dataset.manifest["provenance"] and (height, channels) == (width, 3)
+    return _Unpadded(dataset) if is_fitted and dataset.photos is None and dataset.annotations is None else dataset
 
 
 class Labelled:
@@ -27,7 +57,7 @@ class Labelled:
                 f"{others:,} pictures of {dataset.path} have several objects or none, and a classifier gives each one "
                 "class. Import them with one label each."
             )
-        self.dataset, self.names, self.classes = dataset, labels.object_names, kinds_of(dataset)
+        self.dataset, self.names, self.classes = unpadded(dataset), labels.object_names, kinds_of(dataset)
         self.labels, self.backgrounds = labels, np.asarray(labels.background)
         if len(shown := np.unique(self.classes)) < 2:
             raise CompogenError(
@@ -46,6 +76,12 @@ class Labelled:
     def commonest(self) -> np.ndarray:
         """The answers to `test` of a model that ignores the picture."""
         return np.full(len(self.test), np.bincount(self.classes[self.dataset.splits["train"]], minlength=1).argmax())
+
+    def top_1(self, method: str, logits: Tensor, members: Tensor) -> list[Measure]:
+        """How often the highest of all outputs is of the right class, where there are more outputs than classes."""
+        hits = members.numpy()[self.classes[self.test], logits.argmax(dim=1).numpy()]
+        found = Measure.of(method, "test", TOP_1, mean_interval(hits, self._weights), len(hits))
+        return [found] * (members.shape[1] > len(members))
 
     def scores(self, method: str, answers: np.ndarray) -> list[Measure]:
         """Of the classes given to `test`."""

@@ -1,6 +1,7 @@
-"""Shows scenes to a classifier. What it computes is cached a few pictures at a time, so stopped work goes on."""
+"""Shows scenes to a classifier. Unless that is the user's code, its outputs are cached, so stopped work goes on."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import numpy as np
@@ -29,11 +30,12 @@ def real(indices: np.ndarray) -> list[Scene]:
 
 
 def look(
-    classifier: Classifier, dataset: Dataset, title: str, scenes: Sequence[Scene], cutter: Cutter | None = None
+    classifier: Classifier, dataset: Dataset, title: str | None, scenes: Sequence[Scene], cutter: Cutter | None = None
 ) -> Tensor:
     """What the last layer is given [scene, dim], or the logits of a model in which none was found."""
     batches = [tuple(scenes[start : start + BATCH]) for start in range(0, len(scenes), BATCH)]
     sources, parts = (RECIPE, classifier.fingerprint, dataset.manifest["content_hash"]), []
+    folder = cache_folder() / "classifiers" if classifier.is_identified else None
 
     def features(batch: tuple[Scene, ...]) -> Tensor:
         def compute() -> Tensors:
@@ -41,13 +43,20 @@ def look(
             return {"features": logits if features is None else features}
 
         masks = cutter.fingerprint if cutter and any(one.kind not in ("real", "rectangle") for one in batch) else None
-        return cached(cache_folder() / "classifiers", cache_key(*sources, masks, batch), compute)["features"]
+        return cached(folder, cache_key(*sources, masks, batch), compute)["features"]
 
-    with progress(title, len(scenes)) as advance:
-        for part in in_threads(features, batches):
+    with progress(title, len(scenes)) if title else nullcontext(lambda _: None) as advance:
+        for part in in_threads(features, batches) if classifier.takes_threads else map(features, batches):
             parts.append(part)
             advance(len(part))
     return torch.cat(parts)
+
+
+def logits_of(
+    classifier: Classifier, dataset: Dataset, title: str | None, scenes: Sequence[Scene], cutter: Cutter | None = None
+) -> Tensor:
+    features = look(classifier, dataset, title, scenes, cutter)
+    return features if classifier.layer is None else classifier.layer.logits(features)
 
 
 class Viewer(NamedTuple):
@@ -63,8 +72,7 @@ class Viewer(NamedTuple):
 
     def answers(self, title: str, scenes: Sequence[Scene]) -> np.ndarray:
         """The class that the classifier gives each."""
-        features, layer = self.features(title, scenes), self.classifier.layer
-        return self.classes(features if layer is None else layer.logits(features))
+        return self.classes(logits_of(self.classifier, self.cutter.dataset, title, scenes, self.cutter))
 
     def classes(self, logits: Tensor) -> np.ndarray:
         return by_class(logits, self.members).argmax(dim=1).numpy()

@@ -5,6 +5,7 @@ import math
 import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -15,15 +16,18 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
+from compogen.auditing.classifiers.labelled import unpadded
 from compogen.auditing.classifiers.viewer import look, real
 from compogen.auditing.models.interface import Classifier
 from compogen.auditing.models.opening import ARRAY_SUFFIXES, PICKLE_SUFFIXES, is_no_backbone, open_classifier
 from compogen.auditing.models.predictions import Predictions
-from compogen.auditing.user_code import import_named, names_code
+from compogen.auditing.user_code import import_named, names_code, on_its_own_device
+from compogen.backbones.hub_files import loading, read_settings
 from compogen.backbones.pretrained import PretrainedBackbone
 from compogen.data.store.dataset import Dataset
 from compogen.nn.slot_encoders import ViT
 from compogen.runs.encoder_record import AuditConfig
+from compogen.support.cache import Tensors, cache_folder, cache_key, cached
 from compogen.support.errors import CompogenError
 from compogen.support.files import PathLike
 from compogen.support.progress import progress
@@ -84,9 +88,13 @@ class Called:
             raise CompogenError(f"{self.name} gives features of several shapes, {sorted(shapes)}. Give one shape.")
         return torch.cat(parts)
 
+    @cached_property
+    def _callable(self) -> Callable[[Tensor], Any]:
+        return self.encoder if isinstance(self.encoder, nn.Module) else on_its_own_device(self.encoder)
+
     def _call(self, images: Tensor) -> Tensor:
         try:
-            output = self.encoder(images)
+            output = self._callable(images)
         except Exception as error:  # the user's code may raise anything
             raise CompogenError(
                 f"{self.name} failed with {error!r}. "
@@ -136,8 +144,32 @@ class Pretrained:
     backbone: PretrainedBackbone
 
     def of_frames(self, dataset: Dataset, indices: np.ndarray) -> Tensor:
-        cached = CachedFeatures(self.backbone, dataset, indices)
-        return torch.cat([cached[indices[at : at + BATCH]].half().cpu() for at in range(0, len(indices), BATCH)])
+        if dataset.photos is None:
+            stored = CachedFeatures(self.backbone, dataset, indices)
+            return torch.cat([stored[indices[at : at + BATCH]].half().cpu() for at in range(0, len(indices), BATCH)])
+        parts = []
+        with progress("features", len(indices)) as advance:
+            for index in indices.tolist():
+                parts.append(self._of_photo(dataset.picture(index)))
+                advance(1)
+        return torch.stack(parts)
+
+    @torch.no_grad()
+    def _of_photo(self, photo: Image.Image) -> Tensor:
+        """Its frame is only a small, padded copy."""
+        height, width = (side * self.backbone.patch for side in self.backbone.grid)
+        pixels = np.array(photo.resize((width, height), Image.Resampling.BICUBIC))
+
+        def compute() -> Tensors:
+            return {
+                "patches": self.backbone(to_tensor(pixels[None], (height, width), self.backbone.mean.device))[0]
+                .half()
+                .cpu()
+                .contiguous()
+            }
+
+        key = cache_key("patches", self.backbone.fingerprint, pixels.tobytes())
+        return cached(cache_folder() / "classifiers", key, compute)["patches"]
 
     def of_pairs(self, dataset: Dataset, indices: np.ndarray) -> tuple[Tensor, Tensor]:
         return Called(self.name, self.backbone, self.backbone.mean.device).of_pairs(dataset, indices)
@@ -155,7 +187,7 @@ class BelowHead:
     classifier: Classifier
 
     def of_frames(self, dataset: Dataset, indices: np.ndarray) -> Tensor:
-        return look(self.classifier, dataset, "features", real(indices))
+        return look(self.classifier, unpadded(dataset), "features", real(indices))
 
     def of_pairs(self, dataset: Dataset, indices: np.ndarray) -> tuple[Tensor, Tensor]:
         assert dataset.pairs is not None
@@ -217,6 +249,10 @@ class Saved:
         if len(self._pairs) == 1 or any(part.shape[1:] != self._frames.shape[1:] for part in self._pairs):
             raise CompogenError(f"{name} needs both {' and '.join(PAIRS)}, with rows like the images', or neither.")
 
+    @property
+    def pair_bytes(self) -> bytes:
+        return b"".join(_rows(part, np.arange(len(part))).numpy().tobytes() for part in self._pairs)
+
     def _check(self, array: Any, rows: int, what: str) -> None:
         if array.ndim < 2 or len(array) != rows:
             raise CompogenError(
@@ -259,6 +295,10 @@ def _rows(array: np.ndarray | Tensor, indices: np.ndarray) -> Tensor:
 
 
 Encoder = PathLike | Callable[[Tensor], Any]
+UNDECLARED = (
+    "does not declare how its images are normalised, and an encoder's features cannot tell. Put its "
+    "preprocessor_config.json beside it, or give a function that normalises the images and calls it as module:callable."
+)
 OTHER_FORMS = (
     "Any other encoder can be audited as module:callable, or as embeddings in a .npy, .npz or .safetensors file."
 )
@@ -288,11 +328,18 @@ def open_encoder(encoder: Encoder, dataset: Dataset, config: AuditConfig, device
             raise CompogenError(f"{name} holds predictions, and no features. Audit it alone, with --role classifier.")
         if classifier.layer is None:
             raise CompogenError(classifier.why_no_layer)
+        if "normalisation" in classifier.prepare.undeclared:
+            raise CompogenError(f"{name} {UNDECLARED}")
         return BelowHead(name, classifier)
     try:
-        return Pretrained(name, PretrainedBackbone(name, patch_grid(dataset.resolution, config.grid)).to(device))
+        backbone = PretrainedBackbone(name, patch_grid(dataset.resolution, config.grid)).to(device)
     except CompogenError as error:
         raise CompogenError(f"{error} {OTHER_FORMS}") from error
+    if backbone.family.model_class == "ViTModel":  # which models of many makers share
+        with loading(name):
+            if not read_settings(backbone.name, "preprocessor_config.json", optional=True):
+                raise CompogenError(f"{name} {UNDECLARED}")
+    return Pretrained(name, backbone)
 
 
 def _import_encoder(name: str, seed: int, device: torch.device) -> Callable[[Tensor], Any]:

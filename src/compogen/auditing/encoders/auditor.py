@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from compogen.auditing.classifiers.labelled import balancing, group_scores
-from compogen.auditing.encoders.adapters import FeatureSource, Pretrained, stand_in
+from compogen.auditing.encoders.adapters import FeatureSource, Pretrained, Saved, stand_in
 from compogen.auditing.encoders.heads import LabelledFeatures, fit_namer, task_of
 from compogen.data.splits.combinations import cells, count_cells, shows_any
 from compogen.data.splits.coverage import coverage
@@ -75,12 +75,16 @@ class Auditor:
         return as_tokens(raw, kind, source.name), kind
 
     def audit(self, source: FeatureSource, earlier: Audit | None = None) -> Audit:
-        """`earlier` is returned as it is if the encoder still gives the features that it was made from."""
+        """`earlier` is returned as it is if the encoder still gives the same features, and is never replaced."""
         say(f"Auditing {source.name}")
         indices = np.concatenate(list(self.parts.values()))
         features, kind = self._features(source, indices)
-        fingerprint = hashlib.sha256(features.contiguous().numpy().data).hexdigest()[:16]
-        if earlier and earlier.fingerprint == fingerprint:
+        digest = hashlib.sha256(features.contiguous().numpy().data)
+        digest.update(source.pair_bytes if isinstance(source, Saved) else b"")
+        fingerprint = digest.hexdigest()[:16]
+        if earlier and earlier.fingerprint != fingerprint:
+            raise CompogenError(f"The run holds an audit of {source.name} with other features. Choose another --out.")
+        if earlier:
             return earlier
         say(f"Its features are taken as {kind}, {features.shape[1]} x {features.shape[2]} for each image.")
         fit, named = self._name(features, kind)

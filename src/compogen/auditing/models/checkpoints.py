@@ -1,7 +1,9 @@
 """A transformers image classifier, from the Hub or a folder. Its files are read as data, and none of them is run."""
 
+import json
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,10 +14,13 @@ from PIL import Image
 
 from compogen.auditing.models.interface import NOT_A_CLASSIFIER
 from compogen.auditing.models.networks import Network, open_network
-from compogen.auditing.models.preprocessing import Given, Preprocessing, read_size
+from compogen.auditing.models.preprocessing import STRETCHED, Preprocessing, Stated, read_size
 from compogen.backbones.hub_files import architecture, loading, quietly, read_settings, read_weights, with_weights
 from compogen.support.errors import CompogenError
 
+MULTI_LABEL = "multi_label_classification"
+# The features do not depend on these settings, so two heads on one network share them in the cache.
+ONLY_OF_HEAD = {"id2label", "label2id", "problem_type", "architectures", "dtype", "_name_or_path"}
 TASKS = {"ObjectDetection": "a detector", "Segmentation": "a segmenter", "DepthEstimation": "a depth model"}
 
 
@@ -44,7 +49,7 @@ def refusal(name: str, stored: dict[str, Any]) -> str | None:
     return None
 
 
-def open_checkpoint(name: str, given: Given, examples: Sequence[Image.Image], device: torch.device) -> Network:
+def open_checkpoint(name: str, given: Stated, examples: Sequence[Image.Image], device: torch.device) -> Network:
     with loading(name) as transformers:
         stored = read_settings(name, "config.json")
         if why := refusal(name, stored):
@@ -65,17 +70,24 @@ def open_checkpoint(name: str, given: Given, examples: Sequence[Image.Image], de
         config = architecture(model_class.config_class, stored)
         model = with_weights(name, model_class, config, read_weights(name, trusted=False))
         processor = read_processor(name)
+    grey = getattr(config, "num_channels", 3) == 1
     if processor is None:
-        side = getattr(config, "image_size", None)
-        own = Given(read_size(side) if side and not given.size else None)
-        prepare = given.preprocessing(own, grey=getattr(config, "num_channels", 3) == 1)
+        side = getattr(getattr(config, "vision_config", config), "image_size", None)
+        prepare = given.over(Stated(read_size(side) if side else None)).preprocessing(grey)
     else:
-        given.is_unused_by(name)
-        prepare = processing(processor, grey=getattr(config, "num_channels", 3) == 1)
+        prepare = processing(processor, given, grey)
     model.to(memory_format=torch.channels_last)  # convolutions are faster so
-    return open_network(
-        name, model, prepare, config.id2label, partial(_write, processor), examples, device, is_fixed=True
+    settings = f"{class_name} {json.dumps(_below_head(config.to_dict()), sort_keys=True, default=str)}"
+    network = open_network(
+        name, model, prepare, config.id2label, partial(_write, processor), examples, device, settings
     )
+    declared = stored.get("problem_type") == MULTI_LABEL
+    return replace(network, reading=replace(network.reading, declares_multi_label=declared))
+
+
+def _below_head(settings: dict[Any, Any]) -> dict[Any, Any]:
+    kept = ((key, value) for key, value in settings.items() if key not in ONLY_OF_HEAD)
+    return {key: _below_head(value) if isinstance(value, dict) else value for key, value in kept}
 
 
 def read_processor(name: str) -> Any:
@@ -105,14 +117,27 @@ def _usual_processor(model_type: Any) -> str | None:
     return next(filter(None, kinds.values() if isinstance(kinds, dict) else kinds), None)
 
 
-def processing(processor: Any, grey: bool = False) -> Preprocessing:
+def processing(processor: Any, given: Stated, grey: bool) -> Preprocessing:
+    """The processor, or if the user overrules a part of it, the usual steps with what it does otherwise."""
+
     def transform(picture: Image.Image) -> Any:
         if grey:  # transformers takes no picture without an axis of channels
             return processor(np.array(picture.convert("L"))[..., None], input_data_format="channels_last")
         return processor(picture)
 
     kind = type(processor).__name__.removesuffix("Pil")
-    return Preprocessing(transform, f"Pictures go through the model's own {kind}.")
+    prepare = Preprocessing(transform, f"Images go through the model's own {kind}.", processor.to_json_string())
+    if not any(given):
+        return prepare
+    black, white, red = (prepare(Image.new("RGB", (64, 64), colour)) for colour in ("black", "white", "red"))
+    low, high, reds = (part[:, part.shape[1] // 2, part.shape[2] // 2] for part in (black, white, red))
+    normalisation = tuple((-low / (high - low)).tolist()), tuple((1 / (high - low)).tolist())
+    # How much of a wide image it keeps shows at the left edge of a ramp from black to white.
+    ramp = prepare(Image.linear_gradient("L").transpose(Image.Transpose.ROTATE_90).resize((512, 256)))
+    cut = float((ramp[0, ramp.shape[1] // 2, 0] - low[0]) / (high - low)[0])
+    crop = STRETCHED if cut < 0.2 else (min(1.0, round(2 - 4 * cut, 2)), "center")
+    own = Stated(read_size(list(black.shape[1:])), normalisation, "bgr" if reds[0] == low[0] else "rgb", crop)
+    return given.over(own).preprocessing(grey, Image.Resampling(getattr(processor, "resample", 2)))
 
 
 def _write(processor: Any, network: Network, scratch: Path, folder: Path) -> str:

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
@@ -12,21 +13,26 @@ import torch
 from torch import Tensor
 
 from compogen.data.importers.spellings import first_few
+from compogen.data.io.images import natural_key
 from compogen.data.io.tables import DELIMITERS, has_columns, label_key, read_table, tidy
 from compogen.data.io.text_files import read_text
 from compogen.data.io.yaml_files import MOST_YAML_BYTES, read_yaml
+from compogen.support.arguments import plain
 from compogen.support.errors import CompogenError, counted, unknown_name
 from compogen.support.files import PathLike
 from compogen.support.progress import say
 
-ClassMapping = Mapping[Any, Any] | PathLike
+ClassMapping = Mapping[Any, Any] | Sequence[str] | PathLike
 COLUMNS = ("output", "class")
-MAPPING_HINT = "Give a mapping from the model's outputs, by name or by number from 0, to the data's classes."
+MAPPING_HINT = (
+    "Give a list of its outputs' names, or a mapping from its outputs, by name or number, to the data's classes."
+)
 
 
 class Match(NamedTuple):
     members: Tensor  # bool [class, output]. Each class has an output or several, and no output has two classes.
     note: str  # tells the user how they were matched
+    orders: Sequence[Tensor] = ()  # for outputs without names: `members` under each usual order of the classes
 
 
 def tidy_names(model: str, names: Any, width: int | None = None) -> tuple[str, ...] | None:
@@ -77,26 +83,33 @@ def named_outputs(output_names: Sequence[str], wanted: Sequence[str]) -> list[li
 
 
 def match_classes(
-    output_names: Sequence[str] | None, outputs: int, class_names: Sequence[str], mapping: ClassMapping | None = None
+    output_names: Sequence[str] | None,
+    outputs: int,
+    class_names: Sequence[str],
+    mapping: ClassMapping | None = None,
+    knows_every_output: bool = True,
 ) -> Match:
-    """By `mapping`, then by name, and by order only where the model has no names."""
-    numbers = list(map(str, range(outputs)))
-    if output_names is None or list(output_names) == numbers:
-        output_names = numbers if set(numbers) == set(class_names) else None
+    """By `mapping`, then by name, and by order only where the model has no names.
+
+    A table of predicted classes does not know every output, since it shows only those that ever won.
+    """
     members, notes = torch.zeros(len(class_names), outputs, dtype=torch.bool), []
-    if mapping is not None:
-        notes += _apply(read_mapping(mapping, class_names), output_names, class_names, members)
+    given = None if mapping is None else read_mapping(mapping, class_names)
+    if output_names is not None and list(output_names) == list(map(str, range(outputs))):
+        output_names = None  # numbers may be placeholders even where the classes are called so
+    if isinstance(given, tuple) and output_names is not None and not knows_every_output:
+        raise CompogenError("The table names its classes, so a list of names cannot stand for them. Give a mapping.")
+    if isinstance(given, tuple):
+        given = (f"not {given[0]}", *given) if len(given) == 1 else given
+        if len(given) < outputs or (knows_every_output and len(given) > outputs):
+            raise CompogenError(f"The model has {outputs:,} outputs, and the list has {len(given):,} names for them.")
+        output_names, members = given, torch.zeros(len(class_names), len(given), dtype=torch.bool)
+    elif given is not None:
+        notes += _apply(given, output_names, class_names, members, knows_every_output)
     if output_names is not None:
         notes += _match_names(output_names, class_names, members)
-    elif mapping is None:
-        if outputs != len(class_names):
-            raise CompogenError(
-                f"The model has {counted(outputs, 'output')} without names, and the data has "
-                f"{counted(len(class_names), 'class', 'classes')}. {MAPPING_HINT}"
-            )
-        members.fill_diagonal_(True)
-        order = first_few([f"{number} is {name}" for number, name in enumerate(class_names)])
-        notes.append(f"The model's outputs have no names, so they are taken in the order of the classes: {order}.")
+    elif given is None:
+        return _by_order(outputs, class_names)
     if missing := [repr(name) for name, row in zip(class_names, members, strict=True) if not row.any()]:
         have = f" Its outputs are {first_few(list(map(repr, output_names)))}." if output_names else ""
         which = "any of the data's classes" if len(missing) == len(class_names) else "these of the data's classes"
@@ -107,9 +120,32 @@ def match_classes(
             f"The output {output_names[output] if output_names else output!r} would stand for both {both}. "
             "Give a mapping in which it has one class."
         )
-    if spare := int((~members.any(0)).sum()):
-        notes.append(f"{counted(spare, 'output stands', 'outputs stand')} for no class.")
-    return Match(members, " ".join(notes))
+    if spare := (~members.any(0)).nonzero()[:, 0].tolist():
+        listed = first_few([repr(output_names[output] if output_names else output) for output in spare], 5)
+        notes.append(f"{counted(len(spare), 'output stands', 'outputs stand')} for no class: {listed}.")
+    return Match(members[:, :outputs], " ".join(notes))
+
+
+def _by_order(outputs: int, class_names: Sequence[str]) -> Match:
+    """Ours and timm's order puts 2 before 10, and ignores case. torchvision, Keras and scikit-learn sort plain text."""
+    if outputs != len(class_names):
+        raise CompogenError(
+            f"The model has {counted(outputs, 'output')} without names, and the data has "
+            f"{counted(len(class_names), 'class', 'classes')}. {MAPPING_HINT}"
+        )
+    natural = sorted(class_names, key=natural_key)
+    usual = [natural if all(name.isdecimal() for name in class_names) else class_names, natural, sorted(class_names)]
+    orders = [
+        torch.tensor([[name == output for output in order] for name in class_names])
+        for order in dict.fromkeys(map(tuple, usual))
+    ]
+    return Match(
+        orders[0], f"The model's outputs have no names, and are taken as {in_order(orders[0], class_names)}.", orders
+    )
+
+
+def in_order(members: Tensor, class_names: Sequence[str]) -> str:
+    return first_few([class_names[row] for row in members.int().argmax(0).tolist()], 12)
 
 
 def _match_names(output_names: Sequence[str], class_names: Sequence[str], members: Tensor) -> list[str]:
@@ -137,7 +173,11 @@ def _match_names(output_names: Sequence[str], class_names: Sequence[str], member
 
 
 def _apply(
-    pairs: list[tuple[str, str]], output_names: Sequence[str] | None, class_names: Sequence[str], members: Tensor
+    pairs: list[tuple[str, str]],
+    output_names: Sequence[str] | None,
+    class_names: Sequence[str],
+    members: Tensor,
+    knows_every_output: bool,
 ) -> list[str]:
     unknown = []
     sides = [[bool(_lookup(pair[side], class_names, 0)) for pair in pairs] for side in (0, 1)]
@@ -154,11 +194,12 @@ def _apply(
     if not members.any():
         have = first_few(list(map(repr, output_names))) if output_names else f"0 to {members.shape[1] - 1}"
         raise CompogenError(f"The mapping names none of the model's outputs, which are {have}. {MAPPING_HINT}")
+    if unknown and knows_every_output:
+        raise CompogenError(
+            f"The mapping names outputs that the model does not have: {first_few(unknown)}. Correct it."
+        )
     notes = [f"The mapping gives {counted(int(members.any(0).sum()), 'output')} a class."]
-    if unknown:  # no error, since a table of predicted classes shows only the outputs that ever won
-        notes.append(f"It also names {first_few(unknown)}, which the model does not have.")
-        say(f"Warning: the mapping names outputs that the model does not have: {first_few(unknown)}.")
-    return notes
+    return notes + [f"It also names {first_few(unknown)}, which the table never predicts."] * bool(unknown)
 
 
 def _lookup(key: str, names: Sequence[str], count: int) -> list[int]:
@@ -169,13 +210,20 @@ def _lookup(key: str, names: Sequence[str], count: int) -> list[int]:
     return [int(number[1])] if number and int(number[1]) < count else []
 
 
-def read_mapping(mapping: ClassMapping, class_names: Sequence[str]) -> list[tuple[str, str]]:
-    """(output, class) pairs, from `{output: class}`, `{class: [outputs]}`, or a file of either or of two columns."""
-    if not isinstance(mapping, Mapping):
+def read_mapping(mapping: Any, class_names: Sequence[str]) -> list[tuple[str, str]] | tuple[str, ...]:
+    """A tuple of the outputs' names, or (output, class) pairs from `{output: class}` or `{class: [outputs]}`.
+
+    A file holds any of those, or two columns, or a name on each line.
+    """
+    if isinstance(mapping, str | os.PathLike):
         path = Path(mapping)
         if path.suffix.lower() not in (".json", ".yaml", ".yml"):
             return _read_pairs(path, class_names)
         mapping = _read_json(path) if path.suffix.lower() == ".json" else read_yaml(path)
+    if not isinstance(mapping := plain(mapping), Mapping):
+        if not isinstance(mapping, list | tuple) or not all(isinstance(name, str | int) for name in mapping):
+            raise CompogenError(f"The classes are given as {mapping!r:.80}. {MAPPING_HINT}")
+        return tuple(tidy(str(name)) for name in mapping)
     pairs = []
     for key, value in mapping.items():
         if isinstance(value, list | tuple | set | range):
@@ -188,7 +236,7 @@ def read_mapping(mapping: ClassMapping, class_names: Sequence[str]) -> list[tupl
     return pairs
 
 
-def _read_pairs(path: Path, class_names: Sequence[str]) -> list[tuple[str, str]]:
+def _read_pairs(path: Path, class_names: Sequence[str]) -> list[tuple[str, str]] | tuple[str, ...]:
     """The columns `output` and `class`, or else the only two, with or without a header."""
     if has_columns(path, COLUMNS):
         table = read_table(path, COLUMNS)
@@ -198,16 +246,13 @@ def _read_pairs(path: Path, class_names: Sequence[str]) -> list[tuple[str, str]]
         readings = (filter(any, csv.reader(lines, delimiter=mark, skipinitialspace=True)) for mark in DELIMITERS[::-1])
         rows = next((found for found in map(list, readings) if {len(row) for row in found} == {2}), [])
         if not rows:
-            raise CompogenError(f"{path} should have two columns, `output` and `class`. {MAPPING_HINT}")
+            return tuple(filter(None, map(tidy, lines)))
         rows = rows if any(_lookup(cell, class_names, 0) for cell in rows[0]) else rows[1:]
     return [(output.strip(), name.strip()) for output, name in rows if name.strip()]
 
 
-def _read_json(path: Path) -> Mapping[str, Any]:
+def _read_json(path: Path) -> Any:
     try:
-        found = json.loads(read_text(path, "JSON", MOST_YAML_BYTES))
+        return json.loads(read_text(path, "JSON", MOST_YAML_BYTES))
     except (ValueError, RecursionError) as error:
         raise CompogenError(f"{path} cannot be read as JSON: {error}") from error
-    if not isinstance(found, dict):
-        raise CompogenError(f'{path} should hold an object such as {{"tabby": "cat"}}. {MAPPING_HINT}')
-    return found

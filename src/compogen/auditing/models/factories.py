@@ -13,9 +13,8 @@ from torch import Tensor, nn
 
 from compogen.auditing.models.interface import NOT_A_CLASSIFIER
 from compogen.auditing.models.networks import Network, open_network
-from compogen.auditing.models.preprocessing import Given, Preprocessing, Resize, read_size
-from compogen.auditing.user_code import import_named, is_factory
-from compogen.backbones.pretrained import IMAGENET
+from compogen.auditing.models.preprocessing import Preprocessing, Stated, read_size
+from compogen.auditing.user_code import import_named, is_factory, on_its_own_device
 from compogen.support.errors import CompogenError
 from compogen.training.state import seeded
 
@@ -72,13 +71,14 @@ def _timm_settings(model: Any) -> Mapping[str, Any]:
 class _Function(nn.Module):
     def __init__(self, function: Callable[[Tensor], Any]) -> None:
         super().__init__()
-        self.call = lambda images: function(images)  # a copy of this module must not copy what the function holds
+        self.call = on_its_own_device(function)  # a closure, so a copy of this module does not copy what it holds
 
     def forward(self, images: Tensor) -> Any:
         return self.call(images)
 
 
-def open_made(made: Made, given: Given, examples: Sequence[Image.Image], device: torch.device) -> Network:
+@torch.no_grad()  # or a copy of TorchScript would be a step in a graph
+def open_made(made: Made, given: Stated, examples: Sequence[Image.Image], device: torch.device) -> Network:
     if getattr(made.model, "main_input_name", None) == "input_ids":
         raise CompogenError(f"{made.name} is a model of text. {NOT_A_CLASSIFIER}")
     try:
@@ -90,29 +90,27 @@ def open_made(made: Made, given: Given, examples: Sequence[Image.Image], device:
         ) from error
     unbiased = {name for name, part in module.named_modules() if isinstance(part, nn.Linear) and part.bias is None}
     write = partial(_write, made.recipe, unbiased)
-    return open_network(made.name, module, _preprocessing(made, module, given), made.names, write, examples, device)
+    prepare, is_module = _preprocessing(made, module, given), isinstance(made.model, nn.Module)
+    return open_network(made.name, module, prepare, made.names, write, examples, device, takes_threads=is_module)
 
 
-def _preprocessing(made: Made, module: nn.Module, given: Given) -> Preprocessing:
+def _preprocessing(made: Made, module: nn.Module, given: Stated) -> Preprocessing:
     if made.transform is not None:
-        given.is_unused_by(made.name)
-        return Preprocessing(made.transform, "Pictures go through the model's own transform.")
-    first = next((part for part in module.modules() if isinstance(part, nn.Conv2d)), None)
-    grey = first is not None and first.in_channels == 1
+        if flags := [f"--{field}" for field, value in given._asdict().items() if value]:
+            raise CompogenError(f"{made.name} comes with its own transform. Leave out {' and '.join(flags)}, or that.")
+        return Preprocessing(made.transform, "Images go through the model's own transform.", None)
+    first = next((weight for weight in module.parameters() if weight.ndim == 4), None)
+    grey = first is not None and first.shape[1] == 1
     if "input_size" not in (stored := _timm_settings(made.model)):
-        return given.preprocessing(grey=grey)
-    given.is_unused_by(made.name)
-    mean, deviation = tuple(stored.get("mean") or IMAGENET[0]), tuple(stored.get("std") or IMAGENET[1])
-    if grey:
-        mean, deviation = (sum(mean) / len(mean),), (sum(deviation) / len(deviation),)
-    resize = Resize(
+        return given.preprocessing(grey)
+    own = Stated(
         read_size(stored["input_size"][-2:]),
-        (mean, deviation),
-        stored.get("crop_pct") or 0.875,
-        stored.get("crop_mode") or "center",
-        Image.Resampling.__members__.get(str(stored.get("interpolation")).upper(), Image.Resampling.BICUBIC),
+        (tuple(stored["mean"]), tuple(stored["std"])) if stored.get("mean") and stored.get("std") else None,
+        "rgb",
+        (stored.get("crop_pct") or 0.875, stored.get("crop_mode") or "center"),
     )
-    return Preprocessing(resize, f"Pictures are {resize}, as the model's pretrained_cfg says.")
+    resampling = Image.Resampling.__members__.get(str(stored.get("interpolation")).upper(), Image.Resampling.BICUBIC)
+    return given.over(own).preprocessing(grey, resampling)
 
 
 def _write(recipe: str, unbiased: set[str], network: Network, scratch: Path, folder: Path) -> str:

@@ -10,6 +10,7 @@ from compogen.backbones.kernels import accelerate
 from compogen.support.errors import CompogenError
 
 
+@torch.no_grad()
 def twin(module: nn.Module) -> nn.Module:
     """A copy that shares the weights."""
     return copy.deepcopy(module, {id(weight): weight for weight in [*module.parameters(), *module.buffers()]})

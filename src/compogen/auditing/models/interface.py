@@ -1,8 +1,11 @@
 """What the audit and the repair need of a classifier, and how a network's outputs become logits."""
 
-from collections.abc import Mapping, Sequence
+import filecmp
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
@@ -10,7 +13,9 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from compogen.auditing.models.preprocessing import Preprocessing
 from compogen.support.errors import CompogenError
+from compogen.support.files import needing_room
 
 
 class Outputs(NamedTuple):
@@ -42,8 +47,11 @@ class Classifier(Protocol):
     def output_names(self) -> tuple[str, ...] | None: ...
 
     @property
-    def preprocessing(self) -> str:
-        """A sentence that says how pictures are prepared, and who decided that."""
+    def prepare(self) -> Preprocessing: ...
+
+    @property
+    def is_multi_label(self) -> bool:
+        """Whether each output is a probability of its own, through a sigmoid."""
 
     @property
     def layer(self) -> Layer | None: ...
@@ -56,11 +64,34 @@ class Classifier(Protocol):
     def fingerprint(self) -> str:
         """Of the preprocessing and of every weight but `layer`, so two heads on one network share their features."""
 
-    def __call__(self, pictures: Sequence[Image.Image]) -> Outputs:
-        """Several threads may call it at once."""
+    @property
+    def is_identified(self) -> bool:
+        """Whether `fingerprint` covers all that its features depend on. With the user's code, nothing can."""
+
+    @property
+    def takes_threads(self) -> bool:
+        """Whether several threads may call it at once."""
+
+    def __call__(self, images: Sequence[Image.Image]) -> Outputs: ...
+
+    def prepared_by(self, prepare: Preprocessing) -> "Classifier": ...
 
     def save(self, folder: Path, layer: Layer) -> str:
-        """Write the model with that last layer to a new folder. Returns Python that loads it without compogen."""
+        """Add the model with that last layer to a folder. Returns Python that loads it without compogen."""
+
+
+@contextmanager
+def adding_to(folder: Path) -> Iterator[Path]:
+    """Yield a scratch folder whose files then join those of `folder`, of which none is changed or removed."""
+    with needing_room(folder), TemporaryDirectory(prefix=f".{folder.name}.", dir=folder.parent) as scratch:
+        yield Path(scratch)
+        places = {file: folder / file.name for file in Path(scratch).iterdir()}
+        for file, place in places.items():
+            if place.exists() and not filecmp.cmp(file, place, shallow=False):
+                raise CompogenError(f"{place} already exists, with other content. Move it away, and run this again.")
+        folder.mkdir(exist_ok=True)
+        for file, place in places.items():
+            file.replace(place)
 
 
 Ending = Literal["logits", "softmax", "sigmoid"]
@@ -78,6 +109,7 @@ class Reading:
     width: int
     ending: Ending
     own_layer: Layer | None
+    declares_multi_label: bool = False  # although it returns logits
 
     @property
     def outputs(self) -> int:
@@ -128,6 +160,10 @@ class HasReading:
     @property
     def outputs(self) -> int:
         return self.reading.outputs
+
+    @property
+    def is_multi_label(self) -> bool:
+        return self.reading.width > 1 and (self.reading.ending == "sigmoid" or self.reading.declares_multi_label)
 
     @property
     def layer(self) -> Layer | None:

@@ -3,6 +3,7 @@
 import hashlib
 import threading
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -11,13 +12,15 @@ from typing import Any
 import torch
 from PIL import Image
 from torch import Tensor, nn
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from compogen.auditing.models.classes import tidy_names
 from compogen.auditing.models.folding import accelerated, folded, twin
-from compogen.auditing.models.interface import HasReading, Layer, Outputs, Reading, find_reading, scores_in
+from compogen.auditing.models.interface import HasReading, Layer, Outputs, Reading, adding_to, find_reading, scores_in
 from compogen.auditing.models.preprocessing import Preprocessing, noise_picture
+from compogen.support.cache import cache_key
 from compogen.support.errors import CompogenError
-from compogen.support.files import new_folder
+from compogen.support.threads import in_threads
 
 # Given the classifier, the folder to fill and the name that it will have. Returns the Python that loads it.
 Writer = Callable[["Network", Path, Path], str]
@@ -36,24 +39,32 @@ class Network(HasReading):
     write: Writer
     head: str | None  # the last layer's name in `module`
     below: tuple[str, ...]  # the other linear and convolutional layers, in the order in which they run
-    identity: bytes  # what the outputs depend on besides weights
+    identity: bytes  # what the outputs depend on besides weights and preprocessing, as far as that can be known
+    is_identified: bool
+    takes_threads: bool
     _thread: threading.local = field(default_factory=threading.local, init=False)
 
     @property
-    def preprocessing(self) -> str:
-        return self.prepare.sentence
+    def fingerprint(self) -> str:
+        return cache_key(self._digest, self.prepare.fingerprint)[:16]
 
     @cached_property
-    def fingerprint(self) -> str:
+    def _digest(self) -> bytes:
         digest = hashlib.sha256(self.identity)
         for name, part in self.module.named_modules():
             if name != self.head:
                 digest.update(type(part).__name__.encode())
                 for weight in [*part.parameters(recurse=False), *part.buffers(recurse=False)]:
                     digest.update(weight.cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
-        return digest.hexdigest()[:16]
+        return digest.digest()
+
+    def prepared_by(self, prepare: Preprocessing) -> "Network":
+        other = replace(self, prepare=prepare)
+        vars(other).update(_fast=self._fast, _digest=self._digest, _thread=self._thread)  # they take time and memory
+        return other
 
     @cached_property
+    @torch.no_grad()
     def _fast(self) -> nn.Module:
         batch = self.prepare(noise_picture())[None].to(self.device)
 
@@ -80,21 +91,37 @@ class Network(HasReading):
         """With another last layer, and with other `weights` for the layers of those names."""
         own, module = self.reading.as_own(layer), twin(self.module)
         assert self.head is not None
+        parts = dict(module.named_modules())
         for name, weight in {**(weights or {}), self.head: own.weight}.items():
-            module.get_submodule(name).weight = nn.Parameter(weight.to(self.device), requires_grad=False)
-        module.get_submodule(self.head).bias = nn.Parameter(own.bias.to(self.device), requires_grad=False)
+            parts[name].weight = nn.Parameter(weight.to(self.device), requires_grad=False)
+        parts[self.head].bias = nn.Parameter(own.bias.to(self.device), requires_grad=False)
         return replace(self, module=module, reading=replace(self.reading, own_layer=own))
 
     def save(self, folder: Path, layer: Layer) -> str:
         changed = self.changed(layer)
-        with new_folder(folder) as scratch:
+        with adding_to(folder) as scratch:
             return self.write(changed, scratch, folder.absolute())
+
+
+class _Products(TorchDispatchMode):
+    """Keeps what some weights are multiplied with. TorchScript's layers take no hooks."""
+
+    def __init__(self, names: dict[int, str], inputs: dict[str, Tensor]) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.names, self.inputs = names, inputs  # `names` is by the weight's address
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch.ops.aten.addmm.default and (name := self.names.get(args[2].data_ptr())) is not None:
+            self.inputs[name] = args[1]
+        return func(*args, **(kwargs or {}))
 
 
 def run(name: str, module: nn.Module, batch: Tensor, watched: Iterable[str]) -> tuple[Any, dict[str, Tensor]]:
     """The output, and the input of each `watched` layer that ran, in that order. No other thread may use `module`."""
     inputs: dict[str, Tensor] = {}
-    names = {module.get_submodule(layer): layer for layer in watched}
+    parts: dict[str, Any] = dict(module.named_modules())
+    names = {parts[layer]: layer for layer in watched}
+    scripted = {part.weight.data_ptr(): names.pop(part) for part in list(names) if _is_scripted_linear(part)}
 
     def keep(layer: nn.Module, arguments: tuple[Any, ...]) -> None:
         if arguments:
@@ -103,7 +130,8 @@ def run(name: str, module: nn.Module, batch: Tensor, watched: Iterable[str]) -> 
 
     hooks = [layer.register_forward_pre_hook(keep) for layer in names]
     try:
-        return module(batch), inputs
+        with _Products(scripted, inputs) if scripted else nullcontext():
+            return module(batch), inputs
     except torch.OutOfMemoryError:
         raise
     except Exception as error:  # the user's code may raise anything
@@ -132,18 +160,26 @@ def open_network(
     write: Writer,
     examples: Sequence[Image.Image],
     device: torch.device,
-    is_fixed: bool = False,
+    architecture: str | None = None,
+    takes_threads: bool = True,
 ) -> Network:
     """Takes `module` for its own, and learns how it ends from its outputs for the `examples`.
 
-    Unless its code `is_fixed`, what it does to noise is part of its fingerprint, since the user may edit that code.
+    Where no `architecture` says all that its code does, it is known by those outputs too, and nothing is cached.
     """
-    module.to(device).float().eval()
+    module.to(device).float()
+    for part in module.modules():
+        if getattr(part, "training", False):  # frozen TorchScript has no mode
+            part.eval()
     for weight in module.parameters():
         weight.requires_grad_(False)
-    identity = prepare.fingerprint
+    prepare = prepare.at_working_size(
+        lambda one: run(name, module, _batches(one, examples, device)[0], ()), examples[0].size[::-1]
+    )
+    prepare.fingerprint  # noqa: B018  # refuses a random one
     batch = _batches(prepare, examples, device)[0]
-    layers = {layer: part for layer, part in module.named_modules() if isinstance(part, nn.Linear | nn.Conv2d)}
+    parts = module.named_modules()
+    layers = {key: part for key, part in parts if isinstance(part, nn.Linear | nn.Conv2d) or _is_scripted_linear(part)}
     output, inputs = run(name, module, batch, layers)
     scores = scores_in(name, output, len(batch))
     reading, head = find_reading(name, scores, None, None), None
@@ -153,20 +189,39 @@ def open_network(
             if found.layer is not None:
                 reading, head = found, layer
                 break
-    if head is None or not is_fixed:
-        output, taken = run(name, module, prepare(noise_picture())[None].to(device), [] if head is None else [head])
-        sample = scores_in(name, output, 1) if head is None else taken[head].float().cpu()
-        # Few, so that rounding rarely tips one.
-        sums = torch.stack([part.sum() for part in sample.flatten().tensor_split(4)])
-        identity += sums.bfloat16().float().numpy().tobytes()
+
+    def sample(images: Tensor) -> Tensor:
+        output, taken = run(name, module, images, [] if head is None else [head])
+        return scores_in(name, output, len(images)) if head is None else taken[head].float().cpu()
+
+    if architecture is None and len(batch) > 1:
+        alone = scores_in(name, run(name, module, batch[:1], ())[0], 1)
+        if (alone - scores[:1]).abs().max() > 1e-3 + 0.02 * scores.abs().max():
+            raise CompogenError(
+                f"{name} gives one image other scores in another batch, as a model in training mode does. Call "
+                "eval() on the model, or give the module itself."
+            )
+    # One thread gives the same numbers on any count of cores.
+    identity = (
+        torch.cat(list(in_threads(sample, [batch]))).numpy().tobytes()
+        if architecture is None
+        else architecture.encode()
+    )
     below = tuple(layer for layer in inputs if layer != head)
-    names = tidy_names(name, names, reading.width)
-    return Network(name, module, device, prepare, reading, names, write, head, below, identity)
+    names, threads = tidy_names(name, names, reading.width), takes_threads and device.type != "mps"
+    return Network(
+        name, module, device, prepare, reading, names, write, head, below, identity, bool(architecture), threads
+    )
 
 
-def _plain_layer(part: nn.Module) -> Layer | None:
+def _is_scripted_linear(part: nn.Module) -> bool:
+    """One without a bias could not be given one."""
+    return getattr(part, "original_name", None) == "Linear" and getattr(part, "bias", None) is not None
+
+
+def _plain_layer(part: Any) -> Layer | None:
     """A weight that is computed from others, as under weight normalisation, could not be written back."""
-    if not isinstance(part, nn.Linear) or not isinstance(part.weight, nn.Parameter):
+    if not (_is_scripted_linear(part) or (isinstance(part, nn.Linear) and isinstance(part.weight, nn.Parameter))):
         return None
     bias = torch.zeros(len(part.weight)) if part.bias is None else part.bias
     return Layer(part.weight.detach().cpu().clone(), bias.detach().cpu().clone())

@@ -4,8 +4,7 @@ import ast
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,7 @@ from PIL import Image
 from torch import Tensor
 
 from compogen.auditing.models import onnx_graphs
-from compogen.auditing.models.checkpoints import processing, read_processor
+from compogen.auditing.models.checkpoints import MULTI_LABEL, processing, read_processor
 from compogen.auditing.models.classes import tidy_names
 from compogen.auditing.models.interface import (
     NOT_A_CLASSIFIER,
@@ -23,24 +22,31 @@ from compogen.auditing.models.interface import (
     Layer,
     Outputs,
     Reading,
+    adding_to,
     find_reading,
     scores_in,
 )
 from compogen.auditing.models.preprocessing import (
     NORMALISATIONS,
-    Given,
     Preprocessing,
-    read_normalisation,
+    Stated,
     read_size,
 )
+from compogen.support.cache import cache_key
 from compogen.support.errors import CompogenError, blaming
 from compogen.support.extras import require
-from compogen.support.files import new_folder, read_json
+from compogen.support.files import read_json
 
 INPUT_TYPES = {1: np.float32, 2: np.uint8, 10: np.float16, 11: np.float64}  # by their numbers in ONNX
 FLOAT_TYPES = (1, 10, 11)
 NAME_KEYS = ("names", "classes", "class_names", "labels", "id2label", "categories")
 COMPANIONS = ("config.json", "preprocessor_config.json")  # of a model that was exported from transformers
+PIXEL_RANGES = {  # of `Image.NominalPixelRange` in ONNX's own metadata
+    "nominalrange_0_255": NORMALISATIONS["bytes"],
+    "normalized_0_1": NORMALISATIONS["none"],
+    "normalized_1_1": NORMALISATIONS["half"],
+    "nominalrange_16_235": ((-16 / 219,) * 3, (1 / 219,) * 3),
+}
 LARGEST_BATCH = 1024
 FILE = "model.onnx"
 
@@ -86,14 +92,19 @@ class OnnxClassifier(HasReading):
     reading: Reading
     output_names: tuple[str, ...] | None
     companions: dict[str, bytes]
+    digest: str  # of the graph below the last layer
+    is_identified = takes_threads = True
 
     @property
-    def preprocessing(self) -> str:
-        return self.run.prepare.sentence
+    def prepare(self) -> Preprocessing:
+        return self.run.prepare
 
-    @cached_property
+    @property
     def fingerprint(self) -> str:
-        return onnx_graphs.fingerprint(self.model, self.head, self.run.prepare.fingerprint)
+        return cache_key(self.digest, self.prepare.fingerprint)[:16]
+
+    def prepared_by(self, prepare: Preprocessing) -> "OnnxClassifier":
+        return replace(self, run=replace(self.run, prepare=prepare))
 
     def __call__(self, pictures: Sequence[Image.Image]) -> Outputs:
         return self.reading(*self.run(pictures))
@@ -102,7 +113,7 @@ class OnnxClassifier(HasReading):
         own = self.reading.as_own(layer)
         assert self.head is not None
         files = self.companions | {FILE: onnx_graphs.with_layer(self.model, self.head, own).SerializeToString()}
-        with new_folder(folder) as scratch:
+        with adding_to(folder) as scratch:
             for file, content in files.items():
                 (scratch / file).write_bytes(content)
         return f"import onnxruntime\nmodel = onnxruntime.InferenceSession({str(folder.absolute() / FILE)!r})"
@@ -116,7 +127,7 @@ def _failing(message: str) -> Iterator[None]:
         raise CompogenError(f"{message}: {' '.join(str(error).split())[:300]}") from error
 
 
-def open_onnx(path: Path, given: Given, examples: Sequence[Image.Image], device: torch.device) -> OnnxClassifier:
+def open_onnx(path: Path, given: Stated, examples: Sequence[Image.Image], device: torch.device) -> OnnxClassifier:
     onnx, runtime = (require(module, "onnx", "Opening an ONNX file") for module in ("onnx", "onnxruntime"))
     name = str(path)
     if not path.is_file():
@@ -130,15 +141,17 @@ def open_onnx(path: Path, given: Given, examples: Sequence[Image.Image], device:
         session = _start(runtime, model, wanted, device)
     metadata = {entry.key.lower(): entry.value for entry in model.metadata_props}
     exported = _exported_from(path)
-    prepare = _preprocessing(name, taken, metadata, exported, given)
-    run = Session(name, session, taken, wanted, prepare)
+    run = Session(name, session, taken, wanted, _preprocessing(name, taken, metadata, exported, given))
+    working = run.prepare.at_working_size(lambda one: replace(run, prepare=one)(examples), examples[0].size[::-1])
+    run, config = replace(run, prepare=working), read_json(exported / "config.json") if exported else {}
     reading = find_reading(name, *run(examples), None if head is None else head.layer)
-    names = next((_listed(metadata[key]) for key in NAME_KEYS if key in metadata), None)
+    reading = replace(reading, declares_multi_label=config.get("problem_type") == MULTI_LABEL)
+    names = next((_listed(metadata[key]) for key in NAME_KEYS if key in metadata), config.get("id2label"))
     files = [exported / file for file in COMPANIONS if (exported / file).is_file()] if exported else []
-    if names is None and exported:
-        names = read_json(exported / "config.json").get("id2label")
     names, companions = tidy_names(name, names, reading.width), {file.name: file.read_bytes() for file in files}
-    return OnnxClassifier(name, model, None if reading.layer is None else head, run, reading, names, companions)
+    head = None if reading.layer is None else head
+    digest = onnx_graphs.fingerprint(model, head, output)
+    return OnnxClassifier(name, model, head, run, reading, names, companions, digest)
 
 
 def _start(runtime: Any, model: Any, wanted: list[str], device: torch.device) -> Any:
@@ -202,19 +215,26 @@ def _exported_from(path: Path) -> Path | None:
 
 
 def _preprocessing(
-    name: str, taken: Input, metadata: dict[str, str], exported: Path | None, given: Given
+    name: str, taken: Input, metadata: dict[str, str], exported: Path | None, given: Stated
 ) -> Preprocessing:
+    """What the input's type and shape fix comes first, then what the user says, and then what the file does."""
+    fixed = Stated(taken.size and read_size(taken.size), NORMALISATIONS["bytes"] if taken.dtype is np.uint8 else None)
+    if fixed.size and given.size not in (None, fixed.size):
+        raise CompogenError(f"{name} takes only images of {fixed.size[0]} x {fixed.size[1]}. Leave the size out.")
+    if fixed.normalisation and given.normalisation not in (None, fixed.normalisation):
+        raise CompogenError(f"{name} takes only bytes from 0 to 255. Leave the normalisation out.")
     if exported and (processor := read_processor(str(exported.absolute()))) is not None:
-        given.is_unused_by(name)
-        return processing(processor, taken.grey)
-    normalisation = NORMALISATIONS["bytes"] if taken.dtype is np.uint8 else None
+        return processing(processor, given, taken.grey)
     mean, deviation = (metadata.get(key, metadata.get(f"image_{key}")) for key in ("mean", "std"))
-    if normalisation is None and mean and deviation and not given.normalisation:
-        with blaming(f"In the metadata of {name}"):
-            normalisation = read_normalisation(f"{mean} {deviation}")
-    if taken.size and given.size not in (None, taken.size):
-        raise CompogenError(f"{name} takes only images of {taken.size[0]} x {taken.size[1]}. Leave the size out.")
-    return given.preprocessing(Given(taken.size and read_size(taken.size), normalisation), taken.grey)
+    layout = metadata.get("image.bitmappixelformat", "").lower()[:3]
+    pixel_range = PIXEL_RANGES.get(metadata.get("image.nominalpixelrange", "").lower())
+    own = Stated(None, pixel_range, layout if layout in ("rgb", "bgr") else None)
+    with blaming(f"In the metadata of {name}"):
+        if mean and deviation and not given.normalisation:
+            own = Stated.read(normalisation=f"{mean} {deviation}").over(own)
+        if metadata.get("author", "").lower() == "ultralytics":
+            own = own.over(Stated.read(_listed(metadata.get("imgsz", "[224]")), "none", "rgb", crop=1))
+    return fixed.over(given).over(own).preprocessing(taken.grey)
 
 
 def _listed(text: str) -> Any:

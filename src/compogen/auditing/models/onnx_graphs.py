@@ -82,8 +82,10 @@ def _only_of_head(model: Any, head: Head | None) -> set[str]:
     return own
 
 
-def fingerprint(model: Any, head: Head | None, preprocessing: bytes) -> str:
-    digest, own = hashlib.sha256(preprocessing), _only_of_head(model, head)
+def fingerprint(model: Any, head: Head | None, output: str) -> str:
+    digest, own = hashlib.sha256((head.features if head else output).encode()), _only_of_head(model, head)
+    for part in [*model.opset_import, *model.functions, *model.graph.sparse_initializer]:
+        digest.update(part.SerializeToString())
     for node in model.graph.node:
         if not own.intersection(node.output):
             digest.update(node.SerializeToString())

@@ -1,7 +1,6 @@
 """From what the user typed to a classifier."""
 
 import os
-from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,7 @@ from compogen.auditing.models.factories import make, open_made
 from compogen.auditing.models.interface import Classifier
 from compogen.auditing.models.onnx_files import open_onnx
 from compogen.auditing.models.predictions import Predictions
-from compogen.auditing.models.preprocessing import Given, noise_picture
+from compogen.auditing.models.preprocessing import Stated, noise_picture
 from compogen.auditing.user_code import names_code
 from compogen.backbones.hub_files import could_be_checkpoint, loading, read_settings
 from compogen.backbones.pretrained import FAMILIES, SHORT_NAMES
@@ -88,7 +87,12 @@ def _last_width(model: Any) -> int | None:
     """The outputs of its last module with weights, if that is a linear layer."""
     modules = model.modules() if isinstance(model, torch.nn.Module) else ()
     weighted = [part for part in modules if list(part.parameters(recurse=False))]
-    return weighted[-1].out_features if weighted and isinstance(weighted[-1], torch.nn.Linear) else None
+    last: Any = weighted[-1] if weighted else None
+    return (
+        len(last.weight)
+        if isinstance(last, torch.nn.Linear) or getattr(last, "original_name", "") == "Linear"
+        else None
+    )
 
 
 def _fits(declared: Any, width: int | None, dataset: Dataset) -> bool:
@@ -105,22 +109,17 @@ def _fits(declared: Any, width: int | None, dataset: Dataset) -> bool:
 
 
 def open_classifier(
-    model: PathLike | Any,
-    dataset: Dataset,
-    device: torch.device,
-    *,
-    size: int | Sequence[int] | None = None,
-    normalisation: str | Sequence[Any] | None = None,
+    model: PathLike | Any, dataset: Dataset, device: torch.device, **preprocessing: Any
 ) -> Classifier | Predictions:
-    """Open a model and try it on a few pictures. `size` and `normalisation` serve where it declares none."""
-    model, given = _plain(model), Given.read(size, normalisation)
+    """Open a model and try it on a few images. The `preprocessing`, as `Stated.read` takes it, overrules its own."""
+    model, given = _plain(model), Stated.read(**preprocessing)
     source = _source(model)
     if source == "table":
         return Predictions(Path(model), dataset)
     if source == "weights":
         raise CompogenError(
             f"{model} holds arrays or a pickle, and no network that can be opened without running code. Load it in a "
-            "function of yours that returns the model, and give that as file.py:function."
+            "function of yours that returns the model, as with torch.jit.load, and give that as file.py:function."
         )
     if source == "unknown":
         raise CompogenError(f"{model!r} {'is of no known kind' if Path(model).exists() else 'does not exist'}. {FORMS}")

@@ -14,6 +14,7 @@ from compogen.auditing.models.interface import LEAST_PROBABILITY, as_logits, end
 from compogen.data.importers.spellings import MOST_CLASSES, first_few
 from compogen.data.io.tables import Table, column_key, label_key, read_table, tidy
 from compogen.data.store.dataset import Dataset
+from compogen.support.cache import cache_key
 from compogen.support.errors import CompogenError, counted
 from compogen.support.progress import say
 
@@ -28,6 +29,11 @@ PREDICTED_COLUMNS = (
 NOT_SCORES = ("", "label", "class", "target", "y", "y_true", "index", "img_id", "split", "place", "group", "confidence")
 SCORE_WORD = "(?:probability|proba|prob|p|score|logit|pred|output)s?"
 SCORE_HEADER = re.compile(rf"{SCORE_WORD}(?:[ _.:(\[-]+|(?=\d))(.+?)[)\]]?|(.+?)[ _.:-]+{SCORE_WORD}", re.IGNORECASE)
+# The best of the top k, as timm's inference.py and others head it. The scores beside it are in the same order.
+RANKED_COLUMNS = (
+    "index_0", "label_0", "class_0", "pred_0", "index_1", "label_1", "class_1", "pred_1", "top1", "top1_label",
+    "top1_class", "top1_index",
+)  # fmt: skip
 NO_VALUE = ("", "nan", "#n/a", "n/a", "na", "null")
 
 
@@ -36,8 +42,6 @@ class Predictions:
 
     Where only the class is given, its logit is 0 and all others tie far below.
     """
-
-    preprocessing = "The predictions were made elsewhere."
 
     def __init__(self, path: Path, dataset: Dataset) -> None:
         self.name = str(path)
@@ -50,7 +54,11 @@ class Predictions:
             say(f"{counted(len(unmatched), 'row')} of {path} name no image of the data, such as {unmatched[0]!r}.")
         kept = np.flatnonzero(images >= 0)
         table = Table(path, table.headers, [table.rows[row] for row in kept], [table.lines[row] for row in kept])
-        self._logits, self.output_names = _read(table, dataset.labels.object_names if dataset.labels else ())
+        classes = dataset.labels.object_names if dataset.labels else ()
+        # A predicted class is the model's own decision, so it comes before scores.
+        column = next(filter(table.has, PREDICTED_COLUMNS), None) or _ranked_column(table)
+        self._logits, self.output_names = _read(table, column, classes)
+        self.has_scores = column is None
         self.outputs = self._logits.shape[1]
         self._rows = np.full(len(sources), -1)
         for row, image in enumerate(images[kept]):
@@ -62,9 +70,13 @@ class Predictions:
         first = {source: image for image, source in reversed(list(enumerate(sources)))}
         self._rows = self._rows[[first[source] for source in sources]]  # the data may list a file twice
 
-    def covers(self, indices: Sequence[int] | np.ndarray) -> bool:
-        """Whether each of these images has a row."""
-        return bool((self._rows[np.asarray(indices, dtype=int)] >= 0).all())
+    @property
+    def fingerprint(self) -> str:
+        return cache_key(self._logits.numpy().tobytes(), self._rows.tobytes(), self.output_names)
+
+    def covered(self, indices: np.ndarray) -> np.ndarray:
+        """Those of these images that have a row."""
+        return indices[self._rows[indices] >= 0]
 
     def logits(self, indices: Sequence[int] | np.ndarray) -> Tensor:
         """Float32 [image, output]."""
@@ -121,9 +133,20 @@ def _number(cell: str) -> float | None:
         return None
 
 
-def _read(table: Table, classes: Sequence[str]) -> tuple[Tensor, tuple[str, ...] | None]:
-    """A predicted class is the model's own decision, so it comes before scores."""
-    column = next((column for column in PREDICTED_COLUMNS if table.has(column)), None)
+def _ranked_column(table: Table) -> str | None:
+    """Columns such as `pred_0` may hold scores too, and `label_0` one-hot labels, so the cells decide."""
+    numbered = [table.column(header) for header in table.headers if re.fullmatch(rf"(?i){SCORE_WORD}[ _]?\d+", header)]
+    scores = np.array([[_number(cell) for cell in column] for column in numbered], dtype=float)
+    scores = scores[(scores != scores.round()).any(axis=1)] if numbered else scores
+    for column in filter(table.has, RANKED_COLUMNS):
+        numbers = list(map(_number, table.column(column)))
+        if all(number is None or number.is_integer() for number in numbers):
+            is_ranked = len(scores) > 0 and bool((np.diff(scores, axis=0) <= 0).all())
+            return column if is_ranked or None in numbers or re.match("index|top", column) else None
+    return "index" if table.has("index") and table.has("prob") else None  # timm's top 1
+
+
+def _read(table: Table, column: str | None, classes: Sequence[str]) -> tuple[Tensor, tuple[str, ...] | None]:
     if column is None:
         return _scores(table, _score_columns(table, classes))
     cells = list(map(tidy, table.filled(column)))
@@ -133,11 +156,14 @@ def _read(table: Table, classes: Sequence[str]) -> tuple[Tensor, tuple[str, ...]
         if cell not in known and label_key(cell) in NO_VALUE:
             raise CompogenError(f"{table.where(cells.index(cell))} predicts {cell}, which is no class. Predict again.")
     numbers = {cell: number for cell in distinct if (number := _number(cell)) is not None}
-    if len(known) < len(distinct) and len(numbers) == len(distinct):
+    # Where the classes are called 0, 1, 2, ..., a predicted 2 may be a name or an output's number.
+    is_numbered = set(classes) == set(map(str, range(len(classes))))
+    if (len(known) < len(distinct) or is_numbered) and len(numbers) == len(distinct):
         if not all(number.is_integer() for number in numbers.values()):
             return _scores(table, {column: "LABEL_0"})
         cells = [str(int(numbers[cell])) for cell in cells]
-        if not set(cells) <= set(classes) and all(0 <= number < MOST_CLASSES for number in numbers.values()):
+        is_index = is_numbered or str(column).startswith("index") or not set(cells) <= set(classes)
+        if is_index and all(0 <= number < MOST_CLASSES for number in numbers.values()):
             return _one_hot(list(map(int, cells)), max(len(classes), int(max(numbers.values())) + 1)), None
         known = set(cells) & set(classes)
     spellings = {label_key(cell): cell for cell in sorted(set(cells))}
@@ -165,15 +191,17 @@ def _score_columns(table: Table, classes: Sequence[str]) -> dict[str, str]:
     for style in sorted(styles.values(), key=len, reverse=True):
         if len(style) > 1 or any(named_outputs(list(style.values()), classes)):
             return style
-    named = named_outputs(table.headers, classes)
-    if named and all(named):
-        return {table.headers[index]: table.headers[index] for found in named for index in found}
     reserved = set(map(column_key, FILE_COLUMNS + NOT_SCORES))
     numeric = [
         header
         for header, *cells in zip(table.headers, *table.rows, strict=True)
         if column_key(header) not in reserved and any(_number(cell) is not None for cell in cells)
     ]
+    named = named_outputs(table.headers, classes)
+    if named and all(named):  # other columns are outputs too if they all add up to 1
+        totals = sum(np.array([_number(cell) for cell in table.column(header)], dtype=float) for header in numeric)
+        if not np.allclose(totals, 1, atol=0.02):
+            return {table.headers[index]: table.headers[index] for found in named for index in found}
     if len(numeric) < 2 and not any(named_outputs(numeric, classes)):
         raise CompogenError(
             f"{table.path} has no predictions among its columns, {first_few(table.headers)}. Call the predicted class "

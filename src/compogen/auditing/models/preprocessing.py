@@ -3,7 +3,10 @@
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,9 +16,7 @@ from torch import Tensor
 
 from compogen.backbones.pretrained import CLIP, HALF, IMAGENET, Normalisation
 from compogen.support.errors import CompogenError
-from compogen.support.progress import say
 
-DEFAULT_SIDE = 224
 LONGEST_SIDE = 4096
 NORMALISATIONS: dict[str, Normalisation] = {
     "imagenet": IMAGENET,
@@ -23,34 +24,68 @@ NORMALISATIONS: dict[str, Normalisation] = {
     "half": HALF,  # -1 to 1
     "none": ((0.0,) * 3, (1.0,) * 3),  # 0 to 1
     "bytes": ((0.0,) * 3, (1 / 255,) * 3),  # 0 to 255
+    "caffe": ((0.4076, 0.458, 0.485), (1 / 255,) * 3),  # 0 to 255, less ImageNet's mean blue, green and red
 }
+Crop = tuple[float, str]  # timm's `crop_pct` and `crop_mode`
+STRETCHED: Crop = 1.0, "squash"
+# What is tried where a model does not say, the commonest first.
+USUAL: dict[str, list[Any]] = {
+    "size": [(224, 224)],
+    "channels": ["rgb", "bgr"],
+    "normalisation": list(NORMALISATIONS.values()),
+    "crop": [STRETCHED, (0.875, "center")],
+}
+OTHER_SIDES = 32, 28, 64, 96, 128, 256, 299, 384  # for a network that fails at the usual size
 
 
 @dataclass(frozen=True)
 class Preprocessing:
     transform: Callable[[Image.Image], Any]
-    sentence: str
+    description: str
+    settings: str | None  # all that it depends on, or None for the user's code
+    undeclared: tuple[str, ...] = ()  # the fields of a `Resize` that are only a guess
 
-    def __call__(self, picture: Image.Image) -> Tensor:
-        """The input for one picture, without a batch axis."""
+    @classmethod
+    def of(cls, resize: "Resize", undeclared: tuple[str, ...] = ()) -> "Preprocessing":
+        return cls(resize, f"Images are {resize}.", repr(resize), undeclared)
+
+    def __call__(self, image: Image.Image) -> Tensor:
+        """The input for one image, without a batch axis."""
         try:
-            prepared = self.transform(picture.convert("RGB"))  # a copy, which the transform may change
+            prepared = self.transform(image.convert("RGB"))  # a copy, which the transform may change
             if isinstance(prepared, Mapping):  # from one of transformers' processors
                 prepared = prepared["pixel_values"][0]
-            values = torch.as_tensor(prepared)
+            # An array whose channels were reversed has negative strides, which torch refuses.
+            values = torch.as_tensor(prepared.copy() if isinstance(prepared, np.ndarray) else prepared)
         except Exception as error:  # the user's code may raise anything
             raise CompogenError(
                 f"The model's preprocessing failed with {error!r}. It must turn a PIL image into a tensor."
             ) from error
         return values.float() if values.is_floating_point() else values
 
-    @property
+    @cached_property
     def fingerprint(self) -> bytes:
-        """A transform can be any code, so it is known by what it does to one picture."""
         prepared = self(noise_picture())
-        if any(not torch.equal(self(noise_picture()), prepared) for _ in range(7)):
+        if self.settings is None and any(not torch.equal(self(noise_picture()), prepared) for _ in range(7)):
             raise CompogenError("The model's preprocessing is random. Give the one for evaluation, not for training.")
-        return str(prepared.shape).encode() + prepared.numpy().tobytes()
+        return f"{self.settings} {prepared.shape}".encode() + prepared.numpy().tobytes()
+
+    def alternatives(self, own_size: tuple[int, int] | None) -> list["Preprocessing"]:
+        """Every usual way to fill in what is undeclared. Small images may also be meant to keep their `own_size`."""
+        assert isinstance(self.transform, Resize)
+        usual = USUAL | {"size": list(dict.fromkeys([self.transform.size, own_size or self.transform.size]))}
+        choices = product(*(usual[field] for field in self.undeclared))
+        return [self.of(replace(self.transform, **dict(zip(self.undeclared, one, strict=True)))) for one in choices]
+
+    def at_working_size(self, trial: Callable[["Preprocessing"], object], own_size: tuple[int, int]) -> "Preprocessing":
+        """With a size that `trial` takes, if the size is undeclared and there is one."""
+        if "size" in self.undeclared:
+            assert isinstance(self.transform, Resize)
+            for size in [self.transform.size, own_size, *zip(OTHER_SIDES, OTHER_SIDES, strict=True)]:
+                with suppress(CompogenError):
+                    trial(resized := self.of(replace(self.transform, size=size), self.undeclared))
+                    return resized
+        return self
 
 
 def noise_picture() -> Image.Image:
@@ -59,61 +94,81 @@ def noise_picture() -> Image.Image:
 
 @dataclass(frozen=True)
 class Resize:
-    """The usual steps. One mean stands for a grey input. `crop` and `mode` are timm's `crop_pct` and `crop_mode`."""
+    """The usual steps. The normalisation is of the channels in the order in which the network takes them."""
 
     size: tuple[int, int]
     normalisation: Normalisation
-    crop: float = 1.0
-    mode: str = "squash"
+    channels: str
+    crop: Crop
+    grey: bool = False
     resampling: Image.Resampling = Image.Resampling.BILINEAR
 
-    def __call__(self, picture: Image.Image) -> Tensor:
+    def __call__(self, image: Image.Image) -> Tensor:
         mean, deviation = (torch.tensor(part).view(-1, 1, 1) for part in self.normalisation)
-        height, width = (math.floor(side / self.crop) for side in self.size)
-        if self.mode != "squash":
-            ratio = (max if self.mode == "center" else min)(height / picture.height, width / picture.width)
-            height, width = (max(1, int(side * ratio + 1e-6)) for side in (picture.height, picture.width))
-        resized = (picture if len(mean) == 3 else picture.convert("L")).resize((width, height), self.resampling)
-        canvas = Image.new(resized.mode, self.size[::-1], tuple(round(255 * part) for part in self.normalisation[0]))
-        canvas.paste(resized, (-round((width - self.size[1]) / 2), -round((height - self.size[0]) / 2)))
-        pixels = torch.from_numpy(np.atleast_3d(np.array(canvas))).permute(2, 0, 1)
-        return (pixels / 255 - mean) / deviation
+        if self.grey:
+            image, mean, deviation = image.convert("L"), mean.mean(0, keepdim=True), deviation.mean(0, keepdim=True)
+        elif self.channels == "bgr":
+            image = Image.merge("RGB", image.split()[::-1])
+        share, mode = self.crop
+        height, width = (math.floor(side / share) for side in self.size)
+        if mode != "squash":
+            ratio = (max if mode == "center" else min)(height / image.height, width / image.width)
+            height, width = (max(1, int(side * ratio + 1e-6)) for side in (image.height, image.width))
+        canvas = Image.new(image.mode, self.size[::-1], tuple((255 * mean).round().int().flatten().tolist()))
+        corner = -round((width - self.size[1]) / 2), -round((height - self.size[0]) / 2)
+        canvas.paste(image.resize((width, height), self.resampling), corner)
+        return (torch.from_numpy(np.atleast_3d(np.array(canvas))).permute(2, 0, 1) / 255 - mean) / deviation
 
     def __str__(self) -> str:
-        how = {"center": "resized and centre-cropped", "border": "resized and padded"}.get(self.mode, "resized")
+        how = {"center": f"resized and centre-cropped ({self.crop[0]:g})", "border": "resized and padded"}
         mean, deviation = (", ".join(f"{value:.3g}" for value in part) for part in self.normalisation)
-        return f"{how} to {self.size[0]} x {self.size[1]}, with mean {mean} and deviation {deviation}"
+        return (
+            f"{how.get(self.crop[1], 'resized')} to {self.size[0]} x {self.size[1]}, in "
+            f"{'grey' if self.grey else self.channels.upper()}, with mean {mean} and deviation {deviation}"
+        )
+
+    def flag(self, field: str) -> str:
+        """The option that asks for this value of an undeclared field."""
+        names = {values: name for name, values in NORMALISATIONS.items()}
+        crop = 0 if self.crop == STRETCHED else self.crop[0]
+        values = {"size": self.size[0], "normalisation": names.get(self.normalisation), "crop": crop}
+        return f"--{field} {values.get(field, self.channels)}"
 
 
-class Given(NamedTuple):
-    """What the user says of a model that does not declare its preprocessing."""
+class Stated(NamedTuple):
+    """What the user, or the model, says of its preprocessing."""
 
     size: tuple[int, int] | None = None
     normalisation: Normalisation | None = None
+    channels: str | None = None
+    crop: Crop | None = None
 
     @classmethod
-    def read(cls, size: int | Sequence[int] | None, normalisation: str | Sequence[Any] | None) -> "Given":
+    def read(
+        cls,
+        size: int | Sequence[int] | None = None,
+        normalisation: str | Sequence[Any] | None = None,
+        channels: str | None = None,
+        crop: float | None = None,
+    ) -> "Stated":
         return cls(
-            None if size is None else read_size(size), read_normalisation(normalisation) if normalisation else None
+            None if size is None else read_size(size),
+            read_normalisation(normalisation) if normalisation else None,
+            channels,
+            None if crop is None else (crop, "center") if crop else STRETCHED,
         )
 
-    def is_unused_by(self, name: str) -> None:
-        if any(self):
-            say(f"{name} has its own preprocessing, which is used in place of the given size and normalisation.")
+    def over(self, other: "Stated") -> "Stated":
+        return Stated(*(mine or theirs for mine, theirs in zip(self, other, strict=True)))  # type: ignore[arg-type]
 
-    def preprocessing(self, own: "Given | None" = None, grey: bool = False) -> Preprocessing:
-        """`own` is the part that the model does declare."""
-        own = own or Given()
-        size = own.size or self.size or (DEFAULT_SIDE, DEFAULT_SIDE)
-        mean, deviation = own.normalisation or self.normalisation or IMAGENET
-        if grey:
-            mean, deviation = (float(np.mean(mean)),), (float(np.mean(deviation)),)
-        resize = Resize(size, (mean, deviation))
-        assumed = " and the ".join(
-            field for field, *parts in zip(self._fields, own, self, strict=True) if not any(parts)
+    def preprocessing(
+        self, grey: bool = False, resampling: Image.Resampling = Image.Resampling.BILINEAR
+    ) -> Preprocessing:
+        stated = self._asdict() | ({"channels": "rgb"} if grey else {})
+        resize = Resize(
+            **{field: stated[field] or USUAL[field][0] for field in USUAL}, grey=grey, resampling=resampling
         )
-        doubt = f" The model does not declare the {assumed}, so compogen's default is assumed." if assumed else ""
-        return Preprocessing(resize, f"Pictures are {resize}.{doubt}")
+        return Preprocessing.of(resize, tuple(field for field in USUAL if not stated[field]))
 
 
 def read_size(size: Any) -> tuple[int, int]:
@@ -124,17 +179,18 @@ def read_size(size: Any) -> tuple[int, int]:
 
 
 def read_normalisation(given: str | Sequence[Any]) -> Normalisation:
-    """A name, or the means and then the deviations, of pixels from 0 to 1."""
+    """A name, or the means and then the deviations, of pixels from 0 to 1 or to 255."""
     if isinstance(given, str) and given.lower() in NORMALISATIONS:
         return NORMALISATIONS[given.lower()]
     try:
         numbers = re.findall(r"[^\s,;()\[\]]+", given) if isinstance(given, str) else given
-        mean, deviation = np.broadcast_to(np.array(numbers, dtype=float).reshape(2, -1), (2, 3)).tolist()
+        values = np.array(numbers, dtype=float).reshape(2, -1)
+        mean, deviation = np.broadcast_to(values / (255 if values.max() > 1 else 1), (2, 3)).tolist()
         if not all(0 <= value <= 1 for value in mean + deviation) or 0 in deviation:
             raise ValueError
     except (ValueError, TypeError):
         raise CompogenError(
             f"The normalisation is {given!r}. Give one of {', '.join(NORMALISATIONS)}, or three means and then three "
-            "deviations, of pixels that run from 0 to 1."
+            "deviations, of pixels that run from 0 to 1 or to 255."
         ) from None
     return tuple(mean), tuple(deviation)

@@ -30,6 +30,7 @@ class Refitter(NamedTuple):
 
     original: Layer
     members: Tensor  # bool [class, output]
+    is_multi_label: bool = False  # then each class is fitted against the rest, as its sigmoid is read on its own
 
     def layers(self, examples: Examples, decays: Sequence[float], nuisance: Tensor | None = None) -> Iterator[Layer]:
         """One for each weight decay, strongest first. A decay is in units of the features' mean variance.
@@ -44,13 +45,14 @@ class Refitter(NamedTuple):
         spreads, axes = (torch.zeros(()), None) if nuisance is None else torch.linalg.eigh(nuisance)
         centred = centred if axes is None else centred @ axes
         rest = by_class(self._rest().logits(examples.features), self.members)
-        folds = _folds(examples)
+        folds = [] if self.is_multi_label else _folds(examples)
         fits = [Layer(torch.zeros(len(self.members), len(centre)), torch.zeros(len(self.members)))] * (1 + len(folds))
         for decay in sorted(decays, reverse=True):
             penalty = decay * variance + spreads.clamp(min=0)
             shares = [weights, *(weights * ~fold for fold in folds)]
             fits = [
-                _descend(centred, classes, share, rest, penalty, fit) for share, fit in zip(shares, fits, strict=True)
+                _descend(centred, classes, share, rest, penalty, fit, self.is_multi_label)
+                for share, fit in zip(shares, fits, strict=True)
             ]
             rows, bias = fits[0]
             if folds:
@@ -58,18 +60,31 @@ class Refitter(NamedTuple):
                 sharpness, offsets = _calibration(torch.as_tensor(held_out), rest, examples)
                 rows, bias = sharpness * rows, sharpness * bias + offsets
             rows = rows if axes is None else rows @ axes.T
-            yield self._joined(Layer(rows, bias - rows @ centre))
+            yield self._joined(Layer(rows, bias - rows @ centre), examples.features, weights)
 
     def _rest(self) -> Layer:
         """Each output less the mean of its class's."""
         spread, shares = self.members.float().T, functional.normalize(self.members.float(), p=1)
         return Layer(*(part - spread @ (shares @ part) for part in self.original))
 
-    def _joined(self, fitted: Layer) -> Layer:
-        """The classes keep their mean level, which is what outputs of no class are compared with."""
+    def _joined(self, fitted: Layer, features: Tensor, weights: Tensor) -> Layer:
+        """Under a softmax, the classes keep their level, which is what outputs of no class are compared with."""
         spread, shares = self.members.float().T, functional.normalize(self.members.float(), p=1)
+        if self.is_multi_label:
+            return Layer(*(rest + spread @ new for rest, new in zip(self._rest(), fitted, strict=True)))
         parts = zip(self._rest(), fitted, self.original, strict=True)
-        return Layer(*(rest + spread @ (new - new.mean(0) + (shares @ old).mean(0)) for rest, new, old in parts))
+        joined = Layer(*(rest + spread @ (new - new.mean(0) + (shares @ old).mean(0)) for rest, new, old in parts))
+        used = self.members.any(dim=0)
+        before, after = (weights @ one.logits(features)[:, used].logsumexp(dim=1) for one in (self.original, joined))
+        return joined if used.all() else Layer(joined.weight, joined.bias + used * (before - after))
+
+
+def misfits(logits: Tensor, classes: Tensor, is_multi_label: bool) -> Tensor:
+    """Each example's cross-entropy, from its logits [example, class]."""
+    if not is_multi_label:
+        return functional.cross_entropy(logits, classes, reduction="none")
+    targets = functional.one_hot(classes, logits.shape[1]).to(logits)
+    return functional.binary_cross_entropy_with_logits(logits, targets, reduction="none").sum(dim=1)
 
 
 def _folds(examples: Examples) -> list[Tensor]:
@@ -103,14 +118,22 @@ def _minimise(loss: Callable[[], Tensor], *values: Tensor) -> None:
         value.requires_grad_(False)
 
 
-def _descend(features: Tensor, classes: Tensor, weights: Tensor, rest: Tensor, penalty: Tensor, start: Layer) -> Layer:
+def _descend(
+    features: Tensor,
+    classes: Tensor,
+    weights: Tensor,
+    rest: Tensor,
+    penalty: Tensor,
+    start: Layer,
+    is_multi_label: bool,
+) -> Layer:
     weights = weights / weights.sum()
     scale = (penalty + weights @ features.square() / 10).rsqrt()  # about the curvature, which speeds it up
     free, bias = start.weight / scale, start.bias.clone()
 
     def loss() -> Tensor:
         logits = ((free * scale) @ features.T).T + bias + rest
-        misfit = weights @ functional.cross_entropy(logits, classes, reduction="none")
+        misfit = weights @ misfits(logits, classes, is_multi_label)
         return misfit + (penalty * (free * scale).square()).sum() / 2
 
     _minimise(loss, free, bias)

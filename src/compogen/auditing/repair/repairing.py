@@ -1,6 +1,5 @@
 """The repair of a classifier: its last layer refitted on real and replayed pictures, beside the baselines."""
 
-import shutil
 from dataclasses import dataclass
 
 import numpy as np
@@ -77,7 +76,7 @@ def run_repair(viewer: Viewer, data: Labelled, config: RepairConfig, run: Run, n
     assert original is not None
     train = even_sample(splits["train"], data.classes, max(config.train_images, len(data.names)))
     val = even_sample(splits["val"], data.classes, config.val_images)
-    refitter, judge = Refitter(original, viewer.members), Judge(viewer, data, val)
+    refitter, judge = Refitter(original, viewer.members, viewer.classifier.is_multi_label), Judge(viewer, data, val)
     replayed = draw_scenes("varied", _objects(viewer, data, train, config), data.classes, config.scenes, config.seed)
     seen = viewer.features("train", real(train))
     lessons = _lessons("replay", viewer, data, train, seen, replayed)
@@ -109,15 +108,17 @@ def run_repair(viewer: Viewer, data: Labelled, config: RepairConfig, run: Run, n
         else:
             notes.append("There is no DFR: it needs val to show each class on every labelled background.")
     test = viewer.features("test pictures", real(data.test))
-    answers = {method: viewer.classes(one.logits(test)) for method, one in layers.items()}
+    logits = {method: one.logits(test) for method, one in layers.items()}
     test = test if repaired is viewer else repaired.features("test pictures, after LoRA", real(data.test))
-    answers |= {"repaired": viewer.classes(layer.logits(test)), "majority": data.commonest()}
+    logits["repaired"] = layer.logits(test)
+    answers = {method: viewer.classes(one) for method, one in logits.items()} | {"majority": data.commonest()}
+    scores = [score for method, given in answers.items() for score in data.scores(method, given)]
+    scores += [score for method, one in logits.items() for score in data.top_1(method, one, viewer.members)]
     changes = change_galleries(viewer, data, answers["classifier"], answers["repaired"])
 
-    shutil.rmtree(run.path / MODEL, ignore_errors=True)  # left by a stop between writing it and the findings
     return Repair(
         config=config,
-        scores=[score for method, given in answers.items() for score in data.scores(method, given)],
+        scores=scores,
         notes=notes,
         galleries=[replay_gallery(viewer, replayed), *changes],
         changed=not reason,
@@ -143,7 +144,6 @@ def _doubts(viewer: Viewer, data: Labelled, replayed: list[Scene]) -> list[str]:
     doubts = {
         f"No object was replayed for {first_few(missing)}.": bool(missing),
         f"Each class met few backgrounds. Try --scenes {wanted}.": len(replayed) < wanted,
-        "Scores sum the probabilities of each class's outputs, and ignore outputs of no class. Read the repaired model "
-        "in the same way, since its highest single output was not scored.": viewer.members.shape[1] > len(data.names),
+        "The model is multi-label, so each class was refitted against the rest.": viewer.classifier.is_multi_label,
     }
     return [doubt for doubt, applies in doubts.items() if applies]

@@ -4,13 +4,12 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from compogen.auditing.classifiers.viewer import Viewer, by_class
 from compogen.auditing.models.interface import Classifier, Layer
 from compogen.auditing.models.lora import adapted
 from compogen.auditing.recombining.scenes import Scene
-from compogen.auditing.repair.refitting import Examples
+from compogen.auditing.repair.refitting import Examples, misfits
 from compogen.runs.classifier_config import RepairConfig
 from compogen.runs.folder import Run
 from compogen.training.loop import Loss, Schedule, fit
@@ -33,7 +32,8 @@ def tuned(
     def loss(_: Tensor) -> Loss:
         drawn = torch.multinomial(chances, BATCH, replacement=True)
         logits = model(model.prepare([viewer.picture(scenes[place]) for place in drawn.tolist()]))
-        return Loss(functional.cross_entropy(by_class(logits, viewer.members), targets[drawn].to(logits.device)), {})
+        truth = targets[drawn].to(logits.device)
+        return Loss(misfits(by_class(logits, viewer.members), truth, viewer.classifier.is_multi_label).mean(), {})
 
     def work(checkpoint: Checkpoint) -> None:
         schedule = Schedule(config.steps, LEARNING_RATE, clip=1.0)

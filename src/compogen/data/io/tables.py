@@ -18,7 +18,7 @@ from compogen.support.files import legible, write_atomically
 from compogen.support.progress import say
 
 MOST_BYTES = 256 * 2**20
-MOST_COLUMNS = 1000
+MOST_COLUMNS = 2000  # a score for each of ImageNet's classes fits
 MOST_LINES = 5_000_000
 MOST_CELLS = 50_000_000  # short rows are filled up, so a small file can make a large table
 MOST_TITLE_LINES = 50
