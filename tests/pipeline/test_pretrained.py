@@ -10,7 +10,7 @@ import compogen
 from compogen import CompogenError
 from compogen.backbones.pretrained import PretrainedBackbone
 from compogen.pipeline.configuring import configure
-from compogen.support.cache import cache_folder
+from compogen.support.cache import cache_files, cache_folder
 from compogen.training.feature_cache import CachedFeatures
 from compogen.training.frames import to_tensor
 from tests.damage import flip
@@ -73,6 +73,7 @@ def test_cached_features_equal_fresh_ones_and_are_computed_once(dino, checkpoint
     torch.manual_seed(1)
     other = CachedFeatures(PretrainedBackbone(checkpoint("Dinov2"), (4, 4)), scenes, frames)
     assert not torch.allclose(other[frames], fresh, atol=0.1)
+    assert set(cache_files()) == set(cache_folder().glob("features/*/*"))
 
 
 def test_lora_changes_and_the_base_does_not_and_is_not_stored(dino, scenes, tiny, tmp_path, monkeypatch):

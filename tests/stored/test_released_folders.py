@@ -3,6 +3,8 @@
 import csv
 import shutil
 
+import pytest
+
 import compogen
 from tests.stored import cases
 from tests.stored.comparing import assert_includes, assert_same_rows, config, rows, weights
@@ -12,6 +14,15 @@ def test_a_stored_audit_is_reported_and_compared(copied, blank_figures):
     run = copied("audit")
     for page in compogen.make_report(run), compogen.compare_audits([run]):
         assert all(name in page.read_text("utf-8") for name in ("pixels", "backbone"))
+
+
+def test_a_comparison_replaces_an_earlier_one_and_no_other_page(copied, tmp_path, blank_figures):
+    run, page = copied("audit"), tmp_path / "index.html"
+    assert compogen.compare_audits([run], page) == compogen.compare_audits([run], page)
+    page.write_text("mine")
+    with pytest.raises(compogen.CompogenError, match="compogen did not write it"):
+        compogen.compare_audits([run], page)
+    assert page.read_text() == "mine"
 
 
 def test_an_audit_finds_what_it_found(release, tmp_path, blank_figures):

@@ -44,8 +44,6 @@ def test_every_output_shows_seeds_means_and_missing_runs_with_text_as_text(plan,
         figures={"../$\\nonsense$": {"metrics": "rsa"}, "None": {"metrics": "typo", "models": "=1+1"}},
     )
     results = results_of(planned, lambda cell: (value := scores[cell.model][cell.seed]) and {"rsa": value, "x": -1e-7})
-    (tmp_path / "figures").mkdir()
-    (tmp_path / "figures" / "3-dropped.pdf").touch()
     page = write_outputs(planned, results, tmp_path).read_text(encoding="utf-8")
 
     rows = [row for row in read_csv(tmp_path / "results.csv") if row["train_size"] == "5"]
@@ -72,6 +70,11 @@ def test_every_output_shows_seeds_means_and_missing_runs_with_text_as_text(plan,
     drawn = texts(charts(planned, summarise(results))[0])
     assert {"=1+1", "_$x_1$", "50%, test", "../$\\nonsense$"} <= drawn
     assert any(text.startswith("Missing: _$x_1$ at 5 (2 of 3)") and "<script>" in text for text in drawn)
+
+    (copy := pdf.with_name("1-for-the-paper.pdf")).write_bytes(pdf.read_bytes())
+    renamed = plan(models={"cwm": {"preset": "cwm"}}, data={"d": {"world": "cubes"}}, figures={"B": {"metrics": "rsa"}})
+    write_outputs(renamed, results_of(renamed, lambda cell: {"rsa": 1}), tmp_path)
+    assert set(pdf.parent.iterdir()) == {copy, pdf.with_name("1-b.pdf")}
 
 
 def test_best_of_marks_the_highest_mean_and_keeps_every_cell(plan):

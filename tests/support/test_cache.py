@@ -7,7 +7,7 @@ import compogen
 from compogen import CompogenError
 from compogen.cli.main import main
 from compogen.data import import_dataset
-from compogen.support.cache import cache_folder, cache_key, cached, stored_bytes
+from compogen.support.cache import cache_files, cache_folder, cache_key, cached
 from tests.damage import flip
 
 
@@ -37,10 +37,22 @@ def test_a_cache_that_cannot_be_written_says_how_to_move_it(tmp_path, monkeypatc
 
 
 def test_the_command_gives_the_size_and_clears_only_what_is_its_own(capsys):
-    cached(cache_folder() / "photographs", "ab", lambda: {"values": torch.zeros(500_000)})
-    (cache_folder() / "thesis.tex").write_text("mine")
+    root, key = cache_folder(), cache_key("another program's")
+    for part in "photographs", "classifiers":
+        cached(root / part, cache_key(part), lambda: {"values": torch.zeros(250_000)})
+    users = (
+        "thesis.tex",
+        "photographs/2024/cat.jpg",
+        "tracks/a.gpx",
+        "features/a/lock",
+        f"x/{key[:2]}/{key}.safetensors",
+    )
+    for name in users:
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_bytes(bytes(1_000_000))
     main(["cache", "--clear"])
-    assert ": 2 MB" in capsys.readouterr().out and [path.name for path in cache_folder().iterdir()] == ["thesis.tex"]
+    assert ": 2 MB" in capsys.readouterr().out and not (root / "classifiers").exists()
+    assert {path for path in root.rglob("*") if path.is_file()} == {root / name for name in users}
 
 
 def test_a_run_that_would_fill_the_disk_is_refused_before_it_encodes(snapshots, small_photo, tmp_path, monkeypatch):
@@ -48,4 +60,4 @@ def test_a_run_that_would_fill_the_disk_is_refused_before_it_encodes(snapshots, 
     monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=100_000))
     with pytest.raises(CompogenError, match="cache --clear"):
         compogen.train("photo", data, tmp_path / "run", settings=small_photo)
-    assert not stored_bytes(cache_folder())
+    assert not cache_files()

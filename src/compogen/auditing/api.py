@@ -132,6 +132,8 @@ def compare_audits(runs: Sequence[PathLike], out: PathLike | None = None) -> Pat
     page = opened[0].path / COMPARISON if out is None else Path(out)
     if page.suffix.lower() not in (".html", ".htm"):
         raise CompogenError(f"{page} is to be a web page. End its name with .html.")
+    if page.exists() and not (page.is_file() and "· compogen</title>".encode() in page.read_bytes()):
+        raise CompogenError(f"{page} already exists, and compogen did not write it. Choose another --out.")
     page.parent.mkdir(parents=True, exist_ok=True)
     return write_audit_report(opened, page)
 

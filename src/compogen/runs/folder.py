@@ -23,6 +23,7 @@ from compogen.support.files import (
     exclusive,
     needing_room,
     read_json,
+    visible_names,
     write_atomically,
     write_json,
 )
@@ -185,9 +186,9 @@ def _locked(path: Path) -> Iterator[None]:
 
 def refuse_foreign(out: Path) -> None:
     """A run may go where there is nothing, or an earlier run to resume."""
-    if not out.exists() or (out / "config.yaml").exists():
-        return
-    if not out.is_dir() or any(entry.name != DEMO_DATA and entry.name[0] != "." for entry in out.iterdir()):
+    if (out / "config.yaml").exists():
+        Run(out)  # before anything is written, since a user's project may have a file of that name
+    elif out.exists() and (not out.is_dir() or visible_names(out) - {DEMO_DATA}):
         raise CompogenError(f"{out} already exists and is not a compogen run. Choose another --out.")
 
 

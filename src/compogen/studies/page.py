@@ -1,6 +1,7 @@
 """Writes a study's folder: the CSV files, the LaTeX table, the PDF figures and one offline page."""
 
 import io
+import os
 import re
 from collections import Counter
 from pathlib import Path
@@ -34,13 +35,15 @@ def write_outputs(plan: Plan, results: list[Result], folder: Path) -> Path:
             # TrueType fonts, because journals refuse Type 3. No date, so that the same results give the same file.
             with style(), matplotlib.rc_context({"pdf.fonttype": 42}):
                 figure, buffer = chart_figure(chart), io.BytesIO()
-                figure.savefig(buffer, format="pdf", bbox_inches="tight", metadata={"CreationDate": None})
+                metadata = {"CreationDate": None, "Creator": f"compogen {name}"}
+                figure.savefig(buffer, format="pdf", bbox_inches="tight", metadata=metadata)
                 section["picture"] = panel(chart.title, "", figure)
             write_atomically(folder / "figures" / name, buffer.getvalue())
             written.add(name)
         sections.append(section)
     for old in (folder / "figures").glob("[0-9]*.pdf"):
-        if old.name not in written:
+        # A user's own file, or renamed copy of ours, does not hold its name.
+        if old.name not in written and os.fsencode(f"(compogen {old.name})") in old.read_bytes():
             old.unlink()
 
     return write_page(

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import shutil
 from collections.abc import Callable
 from contextlib import suppress
@@ -10,10 +11,15 @@ from pathlib import Path
 from torch import Tensor
 
 from compogen.support.errors import CompogenError
-from compogen.support.tensor_files import DamagedTensors, load_checked, save_checked
+from compogen.support.tensor_files import DamagedTensors, is_checked, load_checked, save_checked
 
 Tensors = dict[str, Tensor]
-PARTS = "photographs", "classifiers", "features", "tracks"  # its folders
+# COMPOGEN_CACHE may name a folder that also holds a user's files, so ours are known by their whole paths.
+ENTRY = re.compile(r"[^/]+/(..)/\1[0-9a-f]{30}\.safetensors")
+OTHERS = re.compile(
+    r"[^/]+/(..)/\.\1[0-9a-f]{30}\.safetensors\.[0-9a-f]{8}\.writing"
+    r"|features/[0-9a-f]{16}-\d+x\d+-\w+-\d+x\d+/(rows\.float16|checksums\.uint32|lock)"
+)
 
 
 def cache_folder() -> Path:
@@ -21,20 +27,22 @@ def cache_folder() -> Path:
     return Path(chosen) if chosen else Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "compogen"
 
 
-def stored_bytes(folder: Path) -> int:
-    """What its files take on disk, which for a sparse one is less than its length."""
-    total = 0
-    for path in folder.rglob("*"):
+def cache_files() -> dict[Path, int]:
+    """The files that compogen wrote, with what each takes on disk, which for a sparse one is less than its length."""
+    root, sizes = cache_folder(), {}
+    for path in root.glob("*/*/*"):
+        name = path.relative_to(root).as_posix()
         with suppress(OSError):  # another command may be replacing it
-            found = path.stat()
-            total += min(found.st_size, 512 * getattr(found, "st_blocks", found.st_size)) if path.is_file() else 0
-    return total
+            if OTHERS.fullmatch(name) or (ENTRY.fullmatch(name) and is_checked(path)):
+                found = path.stat()
+                sizes[path] = min(found.st_size, 512 * getattr(found, "st_blocks", found.st_size))
+    return sizes
 
 
 def require_room(folder: Path, needed: float) -> None:
     """Before work that would keep that many bytes there. What the folder holds already may be that very work."""
     free = shutil.disk_usage(next(one for one in (folder, *folder.absolute().parents) if one.exists())).free
-    if needed > free and needed > free + stored_bytes(folder):
+    if needed > free and needed > free + sum(size for at, size in cache_files().items() if folder in at.parents):
         raise CompogenError(
             f"The cache {folder} needs about {needed / 1e9:,.2f} GB, and its disk has {free / 1e9:,.2f} GB free. Make "
             "room, as with `compogen cache --clear`, set COMPOGEN_CACHE to another folder, or use fewer pictures."

@@ -19,6 +19,8 @@ from compogen.support.progress import say
 PathLike = str | os.PathLike[str]
 NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 UNFINISHED = ".writing"
+TOKEN = "[0-9a-f]" * 8  # matches the random part of a scratch name
+LAST = "manifest.json", "index.csv", "labels.csv"  # whoever finds one of these takes its folder to be whole
 # Python gives each byte of a file name that is not UTF-8 as a surrogate. Old archives hold Windows-1252 or Latin-1.
 STRAY_BYTES = {0xDC00 + byte: bytes([byte]).decode("cp1252", "ignore") or chr(byte) for byte in range(128, 256)}
 
@@ -68,7 +70,7 @@ def write_atomically(path: Path, content: str | bytes) -> None:
 
 def clear_unfinished(folder: Path) -> None:
     """Remove what killed writers left in and under `folder`. Nothing else may be writing there."""
-    for path in folder.rglob(f".*{UNFINISHED}"):
+    for path in folder.rglob(f".*.{TOKEN}{UNFINISHED}"):
         if not path.is_dir():
             path.unlink(missing_ok=True)
 
@@ -109,35 +111,67 @@ def say_if_held(lock_file: Path, guarded: Path) -> None:
         say(f"Waiting for another command, which is working in {guarded}.")
 
 
+def visible_names(folder: Path) -> set[str]:
+    """Hidden files do not make a folder somebody's work, and nor does what a new volume comes with."""
+    return {entry.name for entry in folder.iterdir() if entry.name[0] != "."} - {"lost+found"}
+
+
 def refuse_existing(path: Path) -> None:
     """An empty folder may be filled; anything else at `path` is somebody's work."""
-    if path.exists() and not (path.is_dir() and not any(path.iterdir())):
+    if path.exists() and (not path.is_dir() or visible_names(path)):
         raise CompogenError(f"{path} already exists. Choose another output, or remove it first.")
+
+
+def work_path(out: Path, ending: str) -> Path:
+    """A hidden place for work towards `out`. It is inside one that exists, whose parent may be read-only."""
+    target = out.resolve()
+    return target / f".compogen.{ending}" if target.is_dir() else target.with_name(f".{target.name}.{ending}")
 
 
 @contextmanager
 def new_folder(path: Path) -> Iterator[Path]:
-    """Yield a scratch folder that becomes `path` on success and vanishes on failure. Close its files first."""
+    """Yield a scratch folder whose files are at `path` on success and vanish on failure. Close them first.
+
+    An empty folder at `path` is filled and never replaced: it may be private, shared or a mount point.
+    """
     refuse_existing(path)
-    target = path.resolve()
+    lock_file, was_held = work_path(path, "lock"), False
     with needing_room(path):
-        target.parent.mkdir(parents=True, exist_ok=True)
+        lock_file.parent.mkdir(parents=True, exist_ok=True)
     # A new name each time, so that two writers never share one, even as the lock's file is removed between them.
-    partial = target.with_name(f".{target.name}.{secrets.token_hex(4)}.partial")
-    lock_file, was_held = target.with_name(f".{target.name}.lock"), False
+    partial = lock_file.with_suffix(f".{secrets.token_hex(4)}.partial")
     try:
         with exclusive(lock_file, path):
             was_held = True
-            for abandoned in target.parent.glob(f".{glob.escape(target.name)}.{'[0-9a-f]' * 8}.partial"):
+            for abandoned in lock_file.parent.glob(f"{glob.escape(lock_file.stem)}.{TOKEN}.partial"):
                 shutil.rmtree(abandoned, ignore_errors=True)
             partial.mkdir()
-            yield partial
-            refuse_existing(path)
-            if target.exists():
-                target.rmdir()
-            partial.rename(target)
+            try:
+                yield partial
+            except BaseException:
+                shutil.rmtree(partial, ignore_errors=True)
+                raise
+            _publish(partial, path.resolve())
     finally:
-        shutil.rmtree(partial, ignore_errors=True)
         if was_held:
             with suppress(OSError):  # Windows refuses while anyone has it open
                 lock_file.unlink()
+
+
+def _publish(partial: Path, target: Path) -> None:
+    """It first takes a name that no later command clears away, so that finished work is kept whatever happens."""
+    finished = partial.rename(partial.with_name(f"{target.name}-finished{partial.suffixes[-2]}"))
+    try:
+        if not target.exists():
+            finished.rename(target)
+            return
+        names = sorted((entry.name for entry in finished.iterdir()), key=LAST.__contains__)
+        if taken := [name for name in names if os.path.lexists(target / name)]:
+            raise FileExistsError(f"{taken[0]} has appeared there meanwhile")
+        for name in names:
+            shutil.move(finished / name, target / name)
+        finished.rmdir()
+    except OSError as error:
+        raise CompogenError(
+            f"The work is finished, and is in {finished}. It cannot go to {target}: {error}."
+        ) from error

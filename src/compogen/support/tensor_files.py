@@ -46,6 +46,12 @@ def save_checked(path: Path, tensors: Mapping[str, Tensor], notes: Mapping[str, 
     write_atomically(path, head.replace(BLANK.encode(), _checksum(head, body).encode(), 1) + body)
 
 
+def is_checked(path: Path) -> bool:
+    """Whether it starts as a file from `save_checked` does."""
+    with path.open("rb") as file:
+        return file.read(64)[8:].startswith(f'{{"{NOTES}":{{"sha256":'.encode())
+
+
 def load_checked(path: Path) -> tuple[dict[str, Tensor], dict[str, str], bool]:
     """The tensors, the notes, and whether there was a checksum: the first release stored none."""
     content = path.read_bytes()

@@ -17,6 +17,10 @@ def in_threads(
     work: Callable[[Item], Result], items: Iterable[Item], workers: int | None = None
 ) -> Generator[Result, None, None]:
     """`map` without gradients, by default on as many threads as torch may use. The caller's thread reads `items`."""
+    if torch.backends.mps.is_available():
+        # Torch crashes when two threads use Apple's GPU, and a user's function may use it whatever device was chosen.
+        yield from map(torch.no_grad()(work), items)
+        return
     threads = torch.get_num_threads()
     work, workers = torch.no_grad()(work), workers or min(threads, MOST_WORKERS)
     waiting: deque[Future[Result]] = deque()

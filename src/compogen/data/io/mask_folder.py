@@ -119,10 +119,10 @@ def is_mask_folder(folder: Path) -> bool:
 
 
 def _cutout(picture: Image.Image, region: np.ndarray) -> Image.Image:
-    alpha = Image.fromarray(region)
-    cut = picture.crop(alpha.getbbox())
-    cut.putalpha(alpha.crop(alpha.getbbox()))
-    return cut
+    """Transparent pixels are black, or the background could be read from them."""
+    box = (alpha := Image.fromarray(region)).getbbox()
+    cut = picture.crop(box).convert("RGBA")
+    return Image.composite(cut, Image.new("RGBA", cut.size), alpha.crop(box))
 
 
 @contextmanager

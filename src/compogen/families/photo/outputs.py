@@ -13,7 +13,7 @@ from PIL import Image
 from compogen.data.io.mask_folder import MaskFolder
 from compogen.families.photo.encoder import Scene, SceneEncoder
 from compogen.support.cache import Tensors, cached
-from compogen.support.files import new_folder
+from compogen.support.files import new_folder, work_path
 from compogen.support.processes import by_first, from_each, team
 
 WORTH_KEEPING = 100  # pictures, after a failure
@@ -38,7 +38,7 @@ def shared_mask_folder(out: Path, cutouts: bool, coco: bool) -> Iterator[MaskFol
 
 
 def resume_folder(out: Path) -> Path:
-    return out.resolve().with_name(f".{out.resolve().name}.resume")
+    return work_path(out, "resume")
 
 
 @contextmanager
