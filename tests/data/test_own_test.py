@@ -4,7 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from compogen.data import Labels, coverage, describe, import_dataset, split
-from compogen.data.splits.assigning import complete_split
+from compogen.data.splits.assigning import own_split
+from compogen.data.splits.twins import Twins
 
 
 @settings(max_examples=60, derandomize=True, deadline=None, database=None)
@@ -20,7 +21,7 @@ def test_test_images_are_divided_by_rarity_and_never_trained_on(seed, things, pl
     )
     marked = {name: np.flatnonzero(names == name) for name in ("train", "val", "id", "ood", "test")}
 
-    made = complete_split(labels, marked, str, seed)
+    made = own_split(labels, marked, str, seed)(Twins(len(labels.objects)))
     parts = made.parts
     assert made.rule["has_test"] and sorted(np.concatenate(list(parts.values()))) == list(range(count))
     assert np.array_equal(np.union1d(parts["id"], parts["ood"]), marked["test"])

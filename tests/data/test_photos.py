@@ -31,7 +31,7 @@ def test_odd_photographs_are_kept_upright_in_their_own_shape(tmp_path, save_phot
     assert "1 image had to be scaled" in said and "2 images may be too small" in said and "g-blank.png" in said
     assert "padded" not in said and "fitted" not in said
     small = import_dataset(tmp_path / "in", tmp_path / "small", resolution=32)
-    assert (small.photos, small.ignored, small.manifest["format"], data.manifest["format"]) == (None, None, 1, 2)
+    assert (small.photos, small.ignored, small.manifest["format"]) == (None, None, 2)
 
 
 def test_one_photograph(tmp_path, save_photo, capsys):
@@ -63,9 +63,9 @@ def test_void_is_left_out_at_any_size(tmp_path, save_photo, scale):
     assert (summarise(data)["objects"], summarise(data)["photos"]) == (2, scale > 1)
 
 
-def test_small_masks_without_void_stay_in_format_1(tmp_path, save_photo):
+def test_small_masks_without_void_need_no_ignored_array(tmp_path, save_photo):
     data, mask = outlined(tmp_path, save_photo, 1, outline=0)
-    assert (data.manifest["format"], data.ignored) == (1, None) and np.array_equal(data.masks[0], mask)
+    assert data.ignored is None and np.array_equal(data.masks[0], mask)
     assert not (data.path / "ignored.npy").exists()
 
 

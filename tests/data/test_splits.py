@@ -6,8 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from compogen.data import Labels
-from compogen.data.splits.assigning import complete_split, ready_split, split_by, split_by_combinations
+from compogen.data.splits.assigning import own_split, ready_split, split_by, split_by_combinations
 from compogen.data.splits.hold_out import parse_combination, read_combinations
+from compogen.data.splits.twins import Twins
 from compogen.support.errors import CompogenError
 
 
@@ -118,7 +119,7 @@ def test_an_object_with_one_background_keeps_it():
 @pytest.mark.parametrize("count", [1, 2, 3, 10])
 def test_tiny_data_is_split_at_random_and_keeps_every_image(count):
     labels = labels_of([(index % 3, -1, 0, -1, index % 2) for index in range(count)])
-    for split in (ready_split(labels, count), ready_split(None, count)):
+    for split in (ready_split(labels, Twins(count)), ready_split(None, Twins(count))):
         assert sorted(np.concatenate(list(split.parts.values()))) == list(range(count))
         assert len(split.parts["train"])
 
@@ -131,7 +132,7 @@ def given_split(changes=()):
     for episodes, name in changes:
         names[episodes] = name
     parts = {name: np.flatnonzero(names == name) for name in ("train", "val", "id", "ood")}
-    return parts, complete_split(EVERY, parts, lambda episode: f"row {episode}")
+    return parts, own_split(EVERY, parts, lambda episode: f"row {episode}")(Twins(len(EVERY.objects)))
 
 
 def test_a_given_split_is_kept_and_completed_from_train():

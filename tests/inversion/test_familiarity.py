@@ -5,10 +5,9 @@ import pytest
 import torch
 from PIL import Image
 
-from compogen.data.io.images import prepare_image
+from compogen.data.io.images import prepare_image, unpadded_place
 from compogen.inversion.familiarity import Familiarity
 from compogen.inversion.surprise import most_surprise
-from compogen.metrics.padding import unpadded_place
 
 
 def test_unseen_combinations_are_familiar_however_they_are_padded_and_noise_is_not(scenes):

@@ -36,7 +36,7 @@ calls:
   compogen data split: [data, /, '*', by=None, hold_out=(), hold_out_file=None, seed=0, restore=None, export=None]
   compogen demo: ['*', out, world='creatures', preset=None, seed=0, steps=None, config=None, device='auto', settings=None,
     code=()]
-  compogen eval: [run, /, '*', variant='ours', data=None, device='auto', code=()]
+  compogen eval: [run, /, '*', variant='ours', data=None, device='auto', protocol=None, code=()]
   compogen export: [run, /, '*', out, split=None, search=False, data=None, device='auto', code=()]
   compogen learn: [data, /, '*', out, preset=None, seed=0, steps=None, config=None, device='auto', settings=None,
     code=()]
@@ -74,7 +74,7 @@ calls:
   compogen.data.summarise: [dataset]
   compogen.data.write_preview: [dataset, path=None]
   compogen.demo: [out, '*', world='creatures', preset=None, seed=0, steps=None, settings=None, device='auto']
-  compogen.evaluate: [run, '*', variant='ours', data=None, device='auto']
+  compogen.evaluate: [run, '*', variant='ours', data=None, device='auto', protocol=None]
   compogen.export: [run, out, '*', split=None, search=False, data=None, device='auto']
   compogen.inversion.Decoded: [values, masks=None, penalty=None]
   compogen.inversion.EntropySearch: [readout=None, steps=300, learning_rate=0.001, entropy_weight=10.0]
@@ -155,6 +155,7 @@ names:
   'compogen data make: layout': [anchored, free]
   'compogen data replay: masks': [found, own]
   'compogen data split: by': [background, object, texture]
+  'compogen eval: protocol': [spot, whole]
   'compogen eval: variant': [ours, published]
   'compogen repair: channels': [bgr, rgb]
   'compogen repair: masks': [found, own]
@@ -168,6 +169,7 @@ names:
     prepare_image, preview_sheet, read_image, split, summarise, write_preview]
   'compogen.data.import_dataset: drawn_on': [stored, upright]
   'compogen.data.import_dataset: kind': [images, videos]
+  'compogen.evaluate: protocol': [spot, whole]
   'compogen.evaluate: variant': [ours, published]
   compogen.inversion: [Decoded, EntropySearch, Layout, PooledReplay, PriorSearch, RoleReplay, SearchResult, SlotPrior,
     replay, search]

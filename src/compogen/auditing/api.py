@@ -9,7 +9,8 @@ from compogen.auditing.encoders.adapters import Encoder, name_of, open_encoder
 from compogen.auditing.encoders.auditor import Auditor
 from compogen.auditing.models.classes import ClassMapping
 from compogen.auditing.models.opening import is_classifier
-from compogen.data.store.dataset import Dataset, as_dataset
+from compogen.data.splits.scorable import for_audit
+from compogen.data.store.dataset import Dataset
 from compogen.report.encoder_report import read_audits, write_audit_report
 from compogen.runs.classifier_config import ContextConfig
 from compogen.runs.encoder_record import Audit, AuditConfig, audit_file
@@ -50,7 +51,7 @@ def audit_encoder(
         >>> compogen.audit_encoder("facebook/dinov2-small", "data/creatures").verdict
     """
     config, chosen = _config((), seed, settings), choose_device(device)
-    dataset = as_dataset(data)
+    dataset = for_audit(data)
     auditor, source = Auditor(dataset, config, chosen), open_encoder(encoder, dataset, config, chosen)
     auditor.check(source)
     return auditor.audit(source)
@@ -93,7 +94,7 @@ def audit(
     listed = _listed(encoders, role == "classifier" or classes is not None)
     if not listed:
         raise CompogenError("Name at least one encoder, such as facebook/dinov2-small.")
-    dataset, chosen = as_dataset(data), choose_device(device)
+    dataset, chosen = for_audit(data), choose_device(device)
     if role == "auto" and (Path(out) / "config.yaml").exists() and Run(out).kind == "audit":
         role = "encoder"  # as it was when the run was begun
     if _is_classifier(listed, dataset, role, classes is not None, set(settings or ())):

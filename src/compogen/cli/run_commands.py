@@ -128,7 +128,12 @@ def replay(
 
 
 def evaluate(
-    run: Path, /, variant: Literal["ours", "published"] = "ours", data: Path | None = None, device: str = "auto"
+    run: Path,
+    /,
+    variant: Literal["ours", "published"] = "ours",
+    data: Path | None = None,
+    device: str = "auto",
+    protocol: Literal["whole", "spot"] | None = None,
 ) -> None:
     """Score a run, and write its results.json and report.html.
 
@@ -137,8 +142,10 @@ def evaluate(
         variant: `published` adds the search of Brady et al., which is much slower.
         data: Where the run's dataset is, if it has moved.
         device: auto, cpu, cuda or mps.
+        protocol: Score masks on the whole image, which is the default, or on its central square, as papers on COCO
+            and VOC do.
     """
-    _print_results(run, compogen.evaluate(run, variant=variant, data=data, device=device))
+    _print_results(run, compogen.evaluate(run, variant=variant, data=data, device=device, protocol=protocol))
 
 
 def export(

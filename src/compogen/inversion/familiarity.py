@@ -13,7 +13,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from compogen.metrics.padding import unpadded_place
+from compogen.data.io.images import unpadded_place
 
 SIDE = 64  # a picture of twice this or more is shrunk
 LAGS = 1, 2, 4, 8

@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from compogen.data.store.content import warn_of_damage
-from compogen.data.store.dataset import Dataset, as_dataset
+from compogen.data.splits.scorable import scorable
+from compogen.data.store.dataset import Dataset
 from compogen.interfaces.model import REPLAY_STAGES, Variant
+from compogen.metrics.overlap import PROTOCOLS
 from compogen.pipeline import stages
 from compogen.pipeline.configuring import configure
 from compogen.pipeline.exporting import Alignment, align_models, export_arrays
@@ -39,7 +40,7 @@ def _started(
     device: str,
 ) -> Iterator[Job]:
     with together(device) as own_device:
-        dataset = as_dataset(data)
+        dataset = scorable(data)
         if not len(dataset.splits["train"]):
             raise CompogenError(f"{dataset.path} has nothing in `train`. Split it with `compogen data split`.")
         if not dataset.is_video and not len(dataset.splits["val"]):  # an import of a few images leaves it so
@@ -56,13 +57,14 @@ def _reopened(run: PathLike, variant: str, data: PathLike | Dataset | None, devi
         raise unknown_name("variant", variant, REPLAY_STAGES)
     with together(device) as own_device:
         opened = ModelRun(run)
-        job = Job(opened, opened.dataset(data), choose_device(own_device))
+        job = Job(opened, scorable(opened.dataset(data)), choose_device(own_device))
         with held(opened.locked(), opened.config, job.dataset):
-            by_first(warn_of_damage, job.dataset)
+            by_first(job.dataset.list_left_out, opened.path)
             yield job
 
 
-def _score(job: Job, variant: Variant) -> list[Row]:
+def _score(job: Job, variant: Variant, protocol: str | None = None) -> list[Row]:
+    job.dataset.protocol = protocol or job.run.data.properties.get("protocol", "whole")
     rows = stages.score(job, variant)
     by_first(write_report, job.run)
     return rows
@@ -178,7 +180,12 @@ def replay_run(
 
 @plain_arguments
 def evaluate(
-    run: PathLike, *, variant: Variant = "ours", data: PathLike | Dataset | None = None, device: str = "auto"
+    run: PathLike,
+    *,
+    variant: Variant = "ours",
+    data: PathLike | Dataset | None = None,
+    device: str = "auto",
+    protocol: Literal["whole", "spot"] | None = None,
 ) -> list[Row]:
     """Score a run, write `results.json` and `report.html`, and return the rows as `learn` does.
 
@@ -187,12 +194,19 @@ def evaluate(
         variant: `published` also scores the search of Brady et al., which is much slower.
         data: Where the run's dataset is, if it has moved.
         device: auto, cpu, cuda or mps.
+        protocol: How masks of images are scored: on the `whole` image, or on its central square as SPOT and most
+            papers on COCO and VOC do (`spot`). The default is `whole`, unless an earlier compogen scored it by `spot`.
 
     Example:
         >>> rows = compogen.evaluate("runs/vae")
     """
+    if protocol not in (None, *PROTOCOLS):
+        raise unknown_name("protocol", protocol, PROTOCOLS)
     with _reopened(run, variant, data, device) as job:
-        return _score(job, variant)
+        if protocol == "spot" and job.dataset.is_video:
+            raise CompogenError("Videos are scored on whole frames. Leave out --protocol.")
+        by_first(job.run.refuse_unfinished)
+        return _score(job, variant, protocol)
 
 
 @plain_arguments
@@ -228,7 +242,7 @@ def align(
     Example:
         >>> compogen.align("runs/cwm", "runs/cswm").rsa
     """
-    dataset = Run(first).dataset() if data is None else as_dataset(data)
+    dataset = scorable(Run(first).dataset() if data is None else data)
     channels = [Run(first).data.channels, Run(second).data.channels, dataset.frames.shape[3]]
     if len(set(channels)) > 1:
         raise CompogenError(f"The two runs and {dataset.path} have {channels} channels. Compare runs on one world.")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from compogen.data.store.content import warn_of_damage
+from compogen.data.store.content import refuse_damage
 from compogen.data.store.dataset import Dataset
 from compogen.data.store.sampling import chosen_episodes, frames_of
 from compogen.interfaces.model import Model
@@ -22,7 +22,7 @@ from compogen.training.clips import sample_frames
 def export_arrays(model: Model, dataset: Dataset, out: Path, split: str | None, search: bool) -> None:
     frames = frames_of(dataset, chosen_episodes(dataset, split))
     with new_folder(out) as folder, ExitStack() as files, progress("exporting", len(frames)) as advance:
-        warn_of_damage(dataset)
+        refuse_damage(dataset)
         arrays: dict[str, GrowingArray] = {}
         for batch in chain([{"indices": frames}], model.arrays(dataset, frames, search)):
             for name, rows in batch.items():

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from compogen.data.splits.scorable import Scorable
 from compogen.data.store.dataset import ABSENT, Dataset
 from compogen.data.store.sampling import sample
 from compogen.interfaces.model import Fields
@@ -71,7 +72,7 @@ def has_boxes_alone(dataset: Dataset) -> bool:
 
 
 def protocol_of(dataset: Dataset) -> str:
-    return str(dataset.manifest["properties"].get("protocol", "whole"))
+    return dataset.protocol if isinstance(dataset, Scorable) else "whole"
 
 
 def as_rows(method: str, split: str, figures: Figures, fields: Fields) -> list[Row]:

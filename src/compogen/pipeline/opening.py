@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, get_args
 
 import torch
 
+from compogen.data.splits.scorable import Scorable
 from compogen.data.store.dataset import Dataset
 from compogen.interfaces.model import Method
 from compogen.registry import families, family_of
@@ -48,9 +49,19 @@ class ModelRun(Run):
         """The model after `stage`; by default, after our replay if that has run."""
         if stage is not None and stage not in get_args(Stage):
             raise unknown_name("stage", stage, get_args(Stage))
+        if stage is None:
+            self.refuse_unfinished()
         model = self.untrained(device)
         model.read(self, stage or ("replay" if self.has("replay") else "train"))
         return model
+
+    def refuse_unfinished(self) -> None:
+        """Its first stage alone would answer, and worse than the model that was asked for."""
+        if self.has("train") and self.awaits("replay"):
+            raise CompogenError(
+                f"{self.path} has not finished its replay stage. Run the same command again, or `compogen replay` on "
+                'it. `compogen.load(run, stage="train")` gives the model from before replay.'
+            )
 
     def methods(self, published: bool) -> list[Method]:
         """Those that its finished stages allow. Published ones stay once they have been asked for."""
@@ -63,7 +74,7 @@ class Job(NamedTuple):
     """A run that no other command can write meanwhile."""
 
     run: ModelRun
-    dataset: Dataset
+    dataset: Scorable
     device: torch.device
 
 
@@ -82,6 +93,6 @@ def held(lock: AbstractContextManager[object], config: RunConfig, dataset: Datas
 
 
 @contextmanager
-def started(out: PathLike, config: RunConfig, dataset: Dataset, device: torch.device) -> Iterator[Job]:
+def started(out: PathLike, config: RunConfig, dataset: Scorable, device: torch.device) -> Iterator[Job]:
     with held(start_run(out, config, dataset), config, dataset):
         yield Job(ModelRun(out), dataset, device)

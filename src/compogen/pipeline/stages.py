@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from compogen.data.splits.coverage import coverage
+from compogen.data.splits.scorable import LEFT_OUT
 from compogen.interfaces.model import Variant
 from compogen.pipeline.clips.evaluation import evaluate_clips
 from compogen.pipeline.configuring import configure
@@ -41,8 +42,10 @@ def fit(job: Job, stage: Stage) -> None:
 def learn(job: Job, steps: int | None) -> None:
     """Train the run's model, replay it if it can be, and train any supervised baseline beside it."""
     run, dataset, device = job
+    if replays := run.family.refusal(run.config, "replay") is None:
+        by_first(run.promise, "replay")
     fit(job, "train")
-    if run.family.refusal(run.config, "replay") is None:
+    if replays:
         fit(job, "replay")
     if dataset.labels is None or not (baseline := run.family.baseline(run.config)):
         return
@@ -58,6 +61,8 @@ def score(job: Job, variant: Variant) -> list[Row]:
     if variant not in job.run.family.variants:
         say(f"The preset {job.run.config.preset} has no {variant} search, so its usual methods are scored.")
     found, grid = SCORERS[job.run.family.sees](job, variant == "published"), coverage(job.dataset)
+    found.warnings[:0] = filter(None, [job.dataset.why_no_score])
+    found.notes += [f"{job.dataset.note} {LEFT_OUT} lists them."] * bool(job.dataset.left_out)
     shown = {name: value for name, value in vars(found).items() if name in ReportContent.model_fields}
     sizes = {split: len(indices) for split, indices in job.dataset.splits.items()}
     content = ReportContent(sizes=sizes, coverage=Grid.of(grid) if grid else None, **shown)

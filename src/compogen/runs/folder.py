@@ -11,7 +11,7 @@ import yaml
 from pydantic import BaseModel, StrictFloat, StrictInt, StrictStr, ValidationError
 
 from compogen.data.io.yaml_files import read_yaml
-from compogen.data.store.content import warn_of_damage
+from compogen.data.splits.scorable import LEFT_OUT, Scorable
 from compogen.data.store.dataset import Dataset
 from compogen.runs.settings import Section, differences, explain
 from compogen.runs.stages import Row, Stages
@@ -48,7 +48,7 @@ class DataRecord(Section):
     channels: int
     objects: tuple[str, ...]
     backgrounds: tuple[str, ...]
-    properties: dict[str, Any]
+    properties: dict[str, Any]  # in a run that a release began, also the `protocol` that it is scored by
     action_values: int = 0  # the length of a continuous action
 
     @classmethod
@@ -63,7 +63,7 @@ class DataRecord(Section):
             channels=dataset.frames.shape[3],
             objects=labels.object_names if labels else (),
             backgrounds=labels.background_names if labels else (),
-            properties=dataset.manifest["properties"],
+            properties={name: value for name, value in dataset.manifest["properties"].items() if name != "protocol"},
             action_values=0 if dataset.actions is None or dataset.actions.ndim < 2 else dataset.actions.shape[1],
         )
 
@@ -117,7 +117,7 @@ class Run(Stages):
     def has_work(self) -> bool:
         """One that failed before it saved anything has none, so other settings lose nothing."""
         names, inner = contents(self.path)
-        return names != ["config.yaml"] or any(folder.name != DEMO_DATA for folder in inner)
+        return set(names) - {LEFT_OUT} != {"config.yaml"} or any(folder.name != DEMO_DATA for folder in inner)
 
     def locked(self) -> AbstractContextManager[None]:
         return _locked(self.path)
@@ -221,5 +221,6 @@ def start_run(out: PathLike, config: Section, dataset: Dataset) -> Iterator[Run]
                 f"{path} holds a run with other settings. Choose another --out. To resume it, give each of these its "
                 f"stored value, which stands before the arrow, as in --NAME VALUE:{listing}"
             )
-        warn_of_damage(dataset)
+        if isinstance(dataset, Scorable):
+            dataset.list_left_out(path)
         yield run

@@ -37,12 +37,23 @@ class Stages:
     def has(self, stage: Stage) -> bool:
         return self.weights(stage).exists()
 
+    def promise(self, stage: Stage) -> None:
+        """Note that a command will do this stage, so that the run counts as unfinished until it has."""
+        if not self.has(stage):
+            write_atomically(self.path / f".{stage}.pending", "")
+
+    def awaits(self, stage: Stage) -> bool:
+        signs = f".{stage}.pending", f"{stage}.resume.safetensors"
+        return not self.has(stage) and any((self.path / name).exists() for name in signs)
+
     def once(self, stage: Stage, work: Callable[[Checkpoint], None]) -> None:
         """Do `work`, which ends by writing the stage's weights, unless they are there. Its checkpoint also logs."""
         checkpoint = Checkpoint(self.path / f"{stage}.resume.safetensors", partial(self.write_log, stage))
         if not by_first(self.has, stage):
+            by_first(self.promise, stage)
             work(checkpoint)
         by_first(checkpoint.remove)
+        by_first(partial((self.path / f".{stage}.pending").unlink, missing_ok=True))
 
     def log(self) -> list[Row]:
         path = self.path / "log.jsonl"

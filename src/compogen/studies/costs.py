@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from compogen.data.splits.scorable import scorable
 from compogen.data.store.dataset import Dataset
 from compogen.data.store.sampling import sample
 from compogen.pipeline.opening import ModelRun
@@ -46,6 +47,7 @@ def cost_rows(path: Path, trained: Path, dataset: Dataset, rows: list[Row], devi
     run = ModelRun(path)
     if run.family.sees != "frames" or not rows:
         return []
+    dataset = scorable(dataset)
     split = "ood" if len(dataset.splits["ood"]) else "test"
     scored = sample(dataset.splits["ood" if split == "ood" else "id"], run.config.test_images)
     ledger = _ledger(path) | {"train": _ledger(trained).get("train")}

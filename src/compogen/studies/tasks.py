@@ -15,6 +15,7 @@ from typing import Any, Literal
 import numpy as np
 
 from compogen.data.splits.assigning import own_test, split_by
+from compogen.data.splits.twins import twins_of
 from compogen.data.store.content import array_files
 from compogen.data.store.dataset import Dataset, write_splits
 from compogen.support.checksums import recording
@@ -115,7 +116,7 @@ class View(Task):
         parts, rule = dict(dataset.splits), dataset.split_rule
         if self.by is not None:
             assert dataset.labels is not None
-            split = split_by(dataset.labels, self.by, self.seed, own_test(dataset))
+            split = split_by(dataset.labels, self.by, self.seed, own_test(dataset), twins_of(dataset))
             parts, rule = split.parts, split.rule
         if self.train_size is not None:
             if self.train_size > len(parts["train"]):
@@ -138,6 +139,8 @@ class View(Task):
                 write_json(view / "manifest.json", dataset.manifest)
                 if dataset.sources is not None:
                     write_json(view / "sources.json", dataset.sources, indent=None)
+                if origins := dataset.origins:
+                    write_json(view / "origins.json", origins, indent=None)
                 write_splits(view, parts, rule)
 
 

@@ -33,5 +33,6 @@ class GrowingArray:
     def finish(self) -> None:
         self.file.seek(0)
         self.file.write(npy_header(self.dtype, self.shape))
+        self.file.seek(0, os.SEEK_END)
         self.file.flush()
         os.fsync(self.file.fileno())  # or a machine that stops could leave a whole-looking array of zeros

@@ -56,7 +56,7 @@ def test_polygons_runs_crowds_and_overlaps(tmp_path, save_photo):
     assert [len(part) for part in data.splits.values()] == [9, 1, 3, 0] and data.has_test
     assert (data.labels, data.manifest["properties"], summarise(data)["objects"]) == (
         None,
-        {"protocol": "spot", "annotated_classes": ["person", "toothbrush"]},
+        {"annotated_classes": ["person", "toothbrush"]},
         22,
     )
     assert data.masks[0, 32, 20] == 1 and data.ignored[0, 12, 60]  # the smaller is in front; the crowd

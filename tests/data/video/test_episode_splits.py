@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from compogen.data.splits.episodes import named_split, split_episodes
+from compogen.data.splits.twins import Twins
 
 
 @settings(max_examples=200, derandomize=True, deadline=None, database=None)
@@ -13,7 +14,7 @@ from compogen.data.splits.episodes import named_split, split_episodes
 def test_splits_share_out_every_episode_and_never_train_on_a_held_out_video(videos):
     clips, named = zip(*videos, strict=True)
     origin = np.repeat(np.arange(len(videos)), clips)
-    splits = split_episodes(origin, named, seed=0)
+    splits = split_episodes(origin, named, 0, Twins(len(origin)))
     assert sorted(np.concatenate(list(splits.values()))) == list(range(len(origin)))
     assert len(splits["train"])
     assert len(splits["id"]) or len(origin) == 1
@@ -25,7 +26,7 @@ def test_splits_share_out_every_episode_and_never_train_on_a_held_out_video(vide
 
 @pytest.mark.parametrize(("count", "sizes"), [(3, [1, 1, 1]), (100, [80, 10, 10]), (20_000, [18_000, 1000, 1000])])
 def test_a_tenth_is_held_out_twice_up_to_a_thousand(count, sizes):
-    assert [len(part) for part in split_episodes(np.arange(count), [None] * count, 0).values()] == sizes
+    assert [len(part) for part in split_episodes(np.arange(count), [None] * count, 0, Twins(count)).values()] == sizes
 
 
 def test_only_folders_and_files_of_many_episodes_name_a_split():

@@ -91,8 +91,10 @@ def test_clips_of_one_long_video_leave_a_gap_too(formats, tmp_path):
     ],
 )
 def test_time_supplies_only_what_whole_videos_cannot(lengths, expected, formats, tmp_path):
-    for name, length in lengths.items():
-        formats.folder(tmp_path / "in" / name, counting(length))
+    for number, (name, length) in enumerate(lengths.items()):
+        frames = counting(length)
+        frames[:, -1] = 100 * number  # or they would be copies of one video
+        formats.folder(tmp_path / "in" / name, frames)
     assert times(import_dataset(tmp_path / "in", tmp_path / "data", kind="videos")) == expected
 
 

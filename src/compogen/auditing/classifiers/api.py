@@ -20,8 +20,8 @@ from compogen.auditing.models.predictions import Predictions
 from compogen.auditing.recombining.cutting import Cutter, backbone_name
 from compogen.auditing.repair.repairing import check_repairable, run_repair
 from compogen.data.importers.spellings import first_few
-from compogen.data.store.content import warn_of_damage
-from compogen.data.store.dataset import Dataset, as_dataset
+from compogen.data.splits.scorable import for_audit
+from compogen.data.store.dataset import Dataset
 from compogen.report.classifier_report import write_classifier_report
 from compogen.runs.classifier_config import ClassifierConfig, ContextConfig, RepairConfig
 from compogen.runs.classifier_record import FILE, MODEL, ClassifierAudit, Findings, Repair
@@ -98,7 +98,7 @@ def repair(
         >>> done.score("test", "accuracy/worst-group", "repaired").value
     """
     config, chosen = _config(RepairConfig, {"seed": seed, **(settings or {})}), choose_device(device)
-    dataset = as_dataset(data)
+    dataset = for_audit(data)
     labelled, classifier, match, notes = _open(model, dataset, out, classes, config, chosen)
     if isinstance(classifier, Predictions):
         raise CompogenError(f"{classifier.name} is a table of predictions, and a repair needs the model itself.")
@@ -134,7 +134,6 @@ def _open(
 ) -> tuple[Labelled, Classifier | Predictions, Match, list[str]]:
     data = Labelled(dataset, config.test_images)
     refuse_foreign(Path(out))
-    warn_of_damage(dataset)
     given = config.model_dump(include={"size", "normalisation", "channels", "crop"})
     classifier = open_classifier(model, data.dataset, device, **given)
     is_whole = not isinstance(classifier, Predictions) or classifier.has_scores

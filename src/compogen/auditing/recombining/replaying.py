@@ -15,6 +15,7 @@ from compogen.auditing.recombining.cutting import Cutter, backbone_name, usable
 from compogen.auditing.recombining.sampling import even_sample, kinds_of
 from compogen.auditing.recombining.scenes import Scene, recombine
 from compogen.data.io.tables import write_table
+from compogen.data.store.content import refuse_damage
 from compogen.data.store.dataset import Dataset
 from compogen.families.photo.replay import Pairing
 from compogen.pipeline.opening import ModelRun
@@ -75,6 +76,7 @@ class ReplayedPictures(torch_data.Dataset[tuple[Any, Any]]):
     ) -> None:
         asked = override(_Request(), {"size": size, "seed": seed, "masks": masks, "train_images": train_images})
         dataset, run = _open(source)
+        refuse_damage(dataset)
         if dataset.is_video:
             raise CompogenError(f"{dataset.path} holds videos, and only still pictures are recombined.")
         self._path, self._seed, self._transform = dataset.path.resolve(), asked.seed, transform or _central_square

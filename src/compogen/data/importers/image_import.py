@@ -25,7 +25,8 @@ from compogen.data.io.images import (
     read_rgb,
 )
 from compogen.data.io.pixels import Levels
-from compogen.data.splits.assigning import Split, complete_split, ready_split
+from compogen.data.splits.assigning import Split, own_split, ready_split
+from compogen.data.splits.twins import Twins
 from compogen.data.store.annotations import Size
 from compogen.data.store.dataset import SPLITS
 from compogen.data.store.flattening import frame_masks
@@ -56,7 +57,7 @@ def store_listing(listing: Listing, request: Request) -> None:
 
 
 def _store(listing: Listing, request: Request) -> None:
-    split = _split(listing, request.seed)
+    make_split = _split(listing, request.seed)
     size, keep_photos = _sizes(listing, request.resolution)
     levels, census = _shared_levels(listing), Census()
     provenance = {"source": "import"} | request.provenance(listing.provenance)
@@ -78,7 +79,7 @@ def _store(listing: Listing, request: Request) -> None:
                 remarks[remark].append(canvas.file)
             advance(1)
         if not keep_photos and not census.has_void:
-            writer.discard("ignored")  # so that such data stays in format 1
+            writer.discard("ignored")  # padding alone is known from the pixels
         if listing.labels is not None:
             writer.set_labels(listing.labels)
         elif census.classes:
@@ -86,9 +87,9 @@ def _store(listing: Listing, request: Request) -> None:
         writer.properties |= listing.properties | ({"grey_levels": list(levels)} if levels else {})
         if census.boxes and not census.outlines:
             writer.discard("masks")
-            writer.properties.pop("protocol", None)  # boxes are scored on the whole picture
+        twins = writer.set_sources([_source(file, listing.root) for file in listing.images], listing.origins)
+        split = make_split(twins)
         writer.set_splits(split.parts, split.rule)
-        writer.set_sources([_source(file, listing.root) for file in listing.images])
     for remark, files in remarks.items():
         say(remark.format(images=counted(len(files), "image"), file=files[0]))
     if listing.annotate:
@@ -119,11 +120,11 @@ def _shared_levels(listing: Listing) -> Levels | None:
     return levels
 
 
-def _split(listing: Listing, seed: int) -> Split:
+def _split(listing: Listing, seed: int) -> Callable[[Twins], Split]:
     if listing.splits is None:
-        return ready_split(listing.labels, len(listing.images), seed)
+        return partial(ready_split, listing.labels, seed=seed)
     given = {name: np.flatnonzero(np.array(listing.splits) == name) for name in (*SPLITS, "test")}
-    return complete_split(listing.labels, given, listing.where, seed, listing.split_by)
+    return own_split(listing.labels, given, listing.where, seed, listing.split_by)
 
 
 def _sizes(listing: Listing, resolution: int | None) -> tuple[Size, bool]:

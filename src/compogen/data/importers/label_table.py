@@ -21,6 +21,8 @@ from compogen.support.progress import say
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
 TABLE_SUFFIXES = (*TEXT_SUFFIXES, *spreadsheets.SUFFIXES)
 MOST_PLACES = 64
+ORIGINS = "object_from", "background_from"  # the columns that `data replay` writes
+OWN_COLUMNS = "filename", "mask", "split", "episode", *ORIGINS
 
 
 @dataclass(frozen=True)
@@ -63,9 +65,7 @@ def read_labels(table: Table, columns: Columns) -> Labels:
 
 def listing_of(table: Table, columns: Columns) -> Listing:
     objects, textures, background = _label_columns(table, columns)
-    known = {
-        column_key(name) for name in ("filename", "mask", "split", "episode", *objects, *textures, background) if name
-    }
+    known = {column_key(name) for name in (*OWN_COLUMNS, *objects, *textures, background) if name}
     unused = [header for header in table.headers if header and column_key(header) not in known]
     images = table.files("filename")
     refuse_repeats(table, images)
@@ -80,7 +80,9 @@ def listing_of(table: Table, columns: Columns) -> Listing:
     has_masks, has_splits = (table.has(name) and any(table.column(name)) for name in ("mask", "split"))
     annotate = _mask_reader(table.files("mask"), labels) if has_masks else None
     splits = split_names(table, table.filled("split"), SPLIT_WORDS) if has_splits else None
-    return Listing(table.path.parent, images, table.where, labels, annotate, splits)
+    cells = zip(*(table.column(name) for name in ORIGINS if table.has(name)), strict=True)
+    origins = [list(filter(None, names)) for names in cells]
+    return Listing(table.path.parent, images, table.where, labels, annotate, splits, origins=origins)
 
 
 def say_unlisted(table: Table, images: Sequence[Path], masks: Sequence[Path] = ()) -> None:

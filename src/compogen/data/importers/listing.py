@@ -50,6 +50,7 @@ class Listing:
     annotate: Annotate | None = None
     splits: Sequence[str] | None = None  # for each image: train, val, id, ood or test
     split_by: str = "table"  # what gave them
+    origins: Sequence[Sequence[str]] = ()  # for each replayed scene, the files that it was composed from
     keep_photos: bool | None = None  # None leaves it to the images' size
     properties: dict[str, Any] = field(default_factory=dict)
     provenance: dict[str, Any] = field(default_factory=dict)  # beyond what every import records
@@ -77,6 +78,7 @@ class Listing:
             labels=labels and replace(labels, **arrays),
             annotate=None if annotate is None else lambda row, canvas: annotate(rows[row], canvas),
             splits=splits and [splits[row] for row in rows],
+            origins=self.origins and [self.origins[row] for row in rows],
         )
 
 

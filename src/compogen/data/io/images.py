@@ -310,3 +310,17 @@ def fitted_place(own: tuple[int, int], size: tuple[int, int]) -> tuple[slice, sl
     height, width = (max(1, round(side * scale)) for side in own)
     top, left = (size[0] - height) // 2, (size[1] - width) // 2
     return slice(top, top + height), slice(left, left + width)
+
+
+def unpadded_place(frame: np.ndarray) -> tuple[slice, slice]:
+    """The same from the pixels of a uint8 frame [H, W, C], where the image's own size is not known."""
+    place = [slice(0, side) for side in frame.shape[:2]]
+    if tuple(frame[-1, -1, -3:]) != FILL:
+        return place[0], place[1]
+    filled = (frame[..., -3] == FILL[0]) & (frame[..., -2] == FILL[1]) & (frame[..., -1] == FILL[2])
+    margins = [(int(line.argmin()), int(line[::-1].argmin())) for line in (filled.all(axis=1), filled.all(axis=0))]
+    for axis, (before, after) in enumerate(margins):
+        # Padding is even, and on two sides only. Anything else is a grey background.
+        if abs(before - after) <= 1 and not any(margins[1 - axis]):
+            place[axis] = slice(before, filled.shape[axis] - after)
+    return place[0], place[1]

@@ -95,7 +95,7 @@ def _decode(shard: Path, row: int, content: object) -> Image.Image:
 
 
 def store_parquet(found: ParquetRows, request: Request) -> None:
-    split, wanted, sources = ready_split(found.labels, len(found.rows), request.seed), set(found.rows), []
+    wanted, sources = set(found.rows), []
     size = None if request.resolution is None else (request.resolution, request.resolution)
     provenance = {"source": "import"} | request.provenance(found.provenance)
     with create_dataset(request.out, provenance) as writer, progress("Importing images", len(wanted)) as advance:
@@ -107,8 +107,8 @@ def store_parquet(found: ParquetRows, request: Request) -> None:
                 sources.append(f"{shard.name}#{row}")
                 advance(1)
         writer.set_labels(found.labels)
+        split = ready_split(found.labels, writer.set_sources(sources), request.seed)
         writer.set_splits(split.parts, split.rule)
-        writer.set_sources(sources)
 
 
 def _natural_size(first: Image.Image) -> tuple[int, int]:

@@ -1,7 +1,8 @@
 """Divides labelled images into train, val, id and ood."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,8 @@ from compogen.data.splits.split_checks import (
     familiar_ood,
     fitting_axes,
 )
-from compogen.data.store.dataset import Dataset, Labels
+from compogen.data.splits.twins import Twins
+from compogen.data.store.dataset import SPLITS, Dataset, Labels
 from compogen.support.errors import CompogenError, counted
 from compogen.support.progress import say
 
@@ -56,7 +58,9 @@ def _test_rule(labels: Labels | None, test: np.ndarray | None) -> dict[str, bool
     return {} if test is None else {"has_test": True, "rare_is_ood": bool(labels and labels.background_names)}
 
 
-def split_by(labels: Labels, by: str, seed: int = 0, test: np.ndarray | None = None) -> Split:
+def split_by(
+    labels: Labels, by: str, seed: int = 0, test: np.ndarray | None = None, twins: Twins | None = None
+) -> Split:
     """A split of Brady et al., by `background`, `texture` or `object`. `test` is from `own_test`."""
     if by == "object" and AXES[by] not in possible_axes(labels):
         raise CompogenError(
@@ -68,7 +72,8 @@ def split_by(labels: Labels, by: str, seed: int = 0, test: np.ndarray | None = N
     while True:
         held = draw_held_out(by, labels, rng)
         try:
-            parts = _hold_out(labels, shows_any(labels, held.axes, held.grid), [held.axes], rng, remedy, test)
+            ood = shows_any(labels, held.axes, held.grid)
+            parts = _hold_out(labels, ood, [held.axes], rng, remedy, test, twins or Twins(len(ood)))
             return Split(parts, {"by": by, **held.description, "seed": seed} | _test_rule(labels, test))
         except CompogenError:
             # Where the data lacks some combinations, one draw can fail and the next succeed.
@@ -77,27 +82,31 @@ def split_by(labels: Labels, by: str, seed: int = 0, test: np.ndarray | None = N
 
 
 def split_by_combinations(
-    labels: Labels, combinations: Sequence[Combination], seed: int = 0, test: np.ndarray | None = None
+    labels: Labels,
+    combinations: Sequence[Combination],
+    seed: int = 0,
+    test: np.ndarray | None = None,
+    twins: Twins | None = None,
 ) -> Split:
     """Hold out every image that shows one of the user's combinations."""
     ood = np.zeros(len(labels.objects), dtype=bool)
     for combination in combinations:
         ood |= combination.shown_in(labels)
     axes = list(dict.fromkeys(combination.axes for combination in combinations))
-    parts = _hold_out(labels, ood, axes, seeded(seed), "Hold out fewer combinations.", test)
+    parts = _hold_out(labels, ood, axes, seeded(seed), "Hold out fewer combinations.", test, twins or Twins(len(ood)))
     held_out = [combination.names for combination in combinations]
     rule = {"by": "combinations", "axes": list(axes[0]), "held_out": held_out, "seed": seed}
     return Split(parts, rule | _test_rule(labels, test))
 
 
-def ready_split(labels: Labels | None, count: int, seed: int = 0) -> Split:
+def ready_split(labels: Labels | None, twins: Twins, seed: int = 0) -> Split:
     """A split by background where the labels allow one, and otherwise a random one. Says which."""
-    rng = seeded(seed)
+    rng, count = seeded(seed), len(twins.groups)
     reason = "there are no labels" if labels is None else "there are no background labels"
     if labels is not None and labels.background_names:
         reason = "these images are too few or too uneven for a split by background"
         try:
-            split = split_by(labels, "background", seed)
+            split = split_by(labels, "background", seed, twins=twins)
         except CompogenError:
             pass
         else:
@@ -105,12 +114,16 @@ def ready_split(labels: Labels | None, count: int, seed: int = 0) -> Split:
                 say("Split by background: each background is seen with half of the objects, and the rest is ood.")
                 return split
     say(f"Split at random into train, val and id, with nothing held out, because {reason}.")
-    parts = _cut_as_far_as_possible(labels, np.arange(count), SHARES, possible_axes(labels)[:1] if labels else [], rng)
-    return Split(parts, {"by": "random", "seed": seed})
+    axes = possible_axes(labels)[:1] if labels else []
+    return Split(
+        _cut_as_far_as_possible(labels, np.arange(count), SHARES, axes, rng, twins), {"by": "random", "seed": seed}
+    )
 
 
-def complete_split(labels: Labels | None, given: Splits, where: Where, seed: int = 0, by: str = "table") -> Split:
-    """Check the user's own split, and cut from `train` whichever of `val` and `id` it lacks.
+def own_split(
+    labels: Labels | None, given: Splits, where: Where, seed: int = 0, by: str = "table"
+) -> Callable[[Twins], Split]:
+    """Check the user's own split before any image is read. The result cuts a missing `val` or `id` from `train`.
 
     `given` may have a `test`, which is divided into `id` and `ood`. No `id` is cut then.
     """
@@ -128,8 +141,15 @@ def complete_split(labels: Labels | None, given: Splits, where: Where, seed: int
         rule["axes"] = axes and list(axes)
         if len(familiar_ood(labels, marked)):
             rule["rare_is_ood"] = True
+    return partial(_completed, labels, Split(parts, rule), test, [axes] if axes else [], seeded(seed))
+
+
+def _completed(
+    labels: Labels | None, given: Split, test: np.ndarray, axes: Sequence[Axes], rng: np.random.Generator, twins: Twins
+) -> Split:
+    parts = dict(given.parts)
     missing = [name for name in (["val"] if len(test) else SHARES) if not len(parts[name])]
-    parts |= _cut_as_far_as_possible(labels, parts["train"], missing, [axes] if axes else [], seeded(seed))
+    parts |= _cut_as_far_as_possible(labels, parts["train"], missing, axes, rng, twins)
     for name in missing:
         if len(parts[name]):
             say(f"No image is given as {name}, so {counted(len(parts[name]), 'is', 'are')} taken from train.")
@@ -140,7 +160,9 @@ def complete_split(labels: Labels | None, given: Splits, where: Where, seed: int
             say(f"Test images are id, or ood ({len(rare):,}) where train seldom or never shows their combination.")
         else:
             say("The test images are taken as id, and never trained on.")
-    return Split(parts, rule)
+    if leaked := int((twins.among(np.concatenate([parts[name] for name in SPLITS[1:]]), parts["train"]) >= 0).sum()):
+        say(f"{counted(leaked, 'held-out image has', 'held-out images have')} a twin in train, and will not be scored.")
+    return Split(parts, given.rule)
 
 
 def _hold_out(
@@ -150,6 +172,7 @@ def _hold_out(
     rng: np.random.Generator,
     remedy: str,
     test: np.ndarray | None,
+    twins: Twins,
 ) -> dict[str, np.ndarray]:
     """With a `test`, `id` and `ood` are those images alone, and others with a held-out combination are in no split."""
     if not (ood if test is None else ood[test]).any():
@@ -157,42 +180,66 @@ def _hold_out(
         raise CompogenError(f"No {kind} shows a held-out combination. Add images, or choose another split.")
     seen = np.flatnonzero(~ood) if test is None else np.setdiff1d(np.flatnonzero(~ood), test)
     check_values_seen(labels, seen, remedy)
-    parts = _cut(labels, seen, SHARES if test is None else ["val"], axes, rng)
+    # A held-out image whose twin has a seen combination is scored only if that twin is not trained on.
+    tied = np.flatnonzero(ood)[twins.among(np.flatnonzero(ood), seen) >= 0] if test is None else seen[:0]
+    cut = _cut(labels, seen, SHARES if test is None else ["val"], axes, rng, twins, tied)
+    parts = {name: np.setdiff1d(part, tied) for name, part in cut.items()}
     if not all(map(len, parts.values())):
         raise CompogenError(
             f"Only {counted(len(seen), 'image shows', 'images show')} seen combinations, and what training needs "
             "leaves val or id empty. Add more images of each combination, or hold out fewer."
         )
     if test is None:
-        return parts | {"ood": np.flatnonzero(ood)}
+        held = np.flatnonzero(ood)
+        if not len(held := held[twins.among(held, np.r_[parts["train"], parts["val"]]) < 0]):
+            raise CompogenError("Every image with a held-out combination has a twin in train. Add other images.")
+        return parts | {"ood": held}
     is_new = (ood | shows_rare(labels, parts["train"]))[test]
     return parts | {"id": test[~is_new], "ood": test[is_new]}
 
 
 def _cut_as_far_as_possible(
-    labels: Labels | None, episodes: np.ndarray, names: Iterable[str], axes: Sequence[Axes], rng: np.random.Generator
+    labels: Labels | None,
+    episodes: np.ndarray,
+    names: Iterable[str],
+    axes: Sequence[Axes],
+    rng: np.random.Generator,
+    twins: Twins,
 ) -> dict[str, np.ndarray]:
-    parts = _cut(labels, episodes, names, axes, rng)
+    parts = _cut(labels, episodes, names, axes, rng, twins, episodes[:0])
+    sizes = np.bincount(twins.groups[episodes])
+    if len(parts) > 1 and (grouped := int(sizes[sizes > 1].sum())):
+        say(f"{grouped:,} images are copies, neighbouring frames or edits of one another. Such twins stay together.")
+    if lost := len(episodes) - sum(map(len, parts.values())):
+        say(f"{counted(lost, 'image is', 'images are')} in no split, to keep twins from falling into two of them.")
     for name in (name for name, part in parts.items() if not len(part)):
-        say(f"Warning: {name} is empty, as training needs every image to see each combination once. Add more images.")
+        cause = "each combination once" + ", and twins stay together" * bool(sizes.max() > 1)
+        say(f"Warning: {name} is empty, as training needs every image to see {cause}. Add more images.")
     return parts
 
 
 def _cut(
-    labels: Labels | None, episodes: np.ndarray, names: Iterable[str], axes: Sequence[Axes], rng: np.random.Generator
+    labels: Labels | None,
+    episodes: np.ndarray,
+    names: Iterable[str],
+    axes: Sequence[Axes],
+    rng: np.random.Generator,
+    twins: Twins,
+    tied: np.ndarray,
 ) -> dict[str, np.ndarray]:
-    """Cut the named parts from `episodes`. The rest is `train`, and shows every value and cell that they do."""
+    """Cut the named parts from `episodes` and `tied`. The rest is `train`, with every value and cell of `episodes`."""
     order = rng.permutation(episodes)
+    order = order[np.argsort(twins.places[order], kind="stable")]  # a video's start is kept, so its end can be cut off
     needed = np.arange(len(order)) == 0
     if labels is not None:
         for shown in [values_of(labels, kind) for kind in KINDS] + [cells(labels, pair) for pair in axes]:
             values, firsts = np.unique(shown[order], return_index=True)
             needed[firsts[values >= 0] // shown.shape[1]] = True
-    spare = order[~needed]
-    wanted = {name: max(1, round(SHARES[name] * len(order))) for name in names}
+    spare = np.r_[order[~needed], tied]
+    wanted = {name: max(1, round(SHARES[name] * (len(order) + len(tied)))) for name in names}
     scale = min(1, len(spare) / max(1, sum(wanted.values())))
     parts = {}
     for name, count in wanted.items():
-        count = max(1, int(count * scale))
-        parts[name], spare = np.sort(spare[:count]), spare[count:]
-    return {"train": np.sort(np.concatenate([order[needed], spare])), **parts}
+        part, spare = twins.take(spare, order[needed], max(1, int(count * scale)))
+        parts[name] = np.sort(part)
+    return {"train": np.sort(np.r_[order[needed], spare]), **parts}

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
+from compogen.data.splits.twins import Twins
+
 WORDS = {
     "train": "train",
     "training": "train",
@@ -37,19 +39,20 @@ def given_splits(named: Sequence[str | None]) -> list[str]:
     return ["id" if name == scored else name or "train" for name in named]
 
 
-def split_episodes(videos: np.ndarray, named: Sequence[str | None], seed: int) -> dict[str, np.ndarray]:
+def split_episodes(videos: np.ndarray, named: Sequence[str | None], seed: int, twins: Twins) -> dict[str, np.ndarray]:
     """`videos[e]` is the video that episode e was cut from, and `named[v]` the split that the user gave video v."""
     split = np.array(given_splits(named), dtype=object)[videos]
     training = np.flatnonzero(split == "train")
-    # Clips of one video are alike, so they stay together. With too few videos for that, the last clips are held out.
-    whole = np.unique(videos[training])
-    if len(whole) >= FEWEST_TO_SPLIT:
-        units, order = videos, np.random.default_rng(seed).permutation(whole)
+    # The clips of a video and of its copies stay together. With too few videos for that, the last clips are held out.
+    links = [*enumerate(videos.tolist()), *enumerate((-1 - twins.groups).tolist())]
+    units = Twins(len(videos), links).groups
+    if len(whole := np.unique(units[training])) >= FEWEST_TO_SPLIT:
+        order = np.random.default_rng(seed).permutation(whole)
     else:
-        units, order = np.arange(len(videos)), training[::-1]
+        units, order = twins.groups, np.unique(twins.groups[training])[::-1]
     count = int(np.clip(round(HELD_OUT_SHARE * len(order)), 1, MOST_HELD_OUT))
     for name in "id", "val":
         if name not in split and len(order) > count:
-            split[np.isin(units, order[:count])] = name
+            split[training[np.isin(units[training], order[:count])]] = name
             order = order[count:]
     return {name: np.flatnonzero(split == name) for name in ("train", "val", "id")}

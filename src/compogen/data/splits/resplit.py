@@ -10,6 +10,7 @@ from compogen.data.io.tables import write_table
 from compogen.data.splits.assigning import Split, own_test, split_by, split_by_combinations
 from compogen.data.splits.combinations import KINDS, names_of, values_of
 from compogen.data.splits.hold_out import parse_combination, read_combinations
+from compogen.data.splits.twins import twins_of
 from compogen.data.store.dataset import SPLITS, Dataset, read_splits, write_splits
 from compogen.support.arguments import plain_arguments
 from compogen.support.checksums import recording
@@ -60,13 +61,16 @@ def split(
                 f"{dataset.path} has no object labels, so no combination can be held out. "
                 "Import images with a labels.csv, or keep the split that it has."
             )
+        test, twins = own_test(dataset), twins_of(dataset)
         if by is not None:
-            new = split_by(dataset.labels, by, seed, own_test(dataset))
+            new = split_by(dataset.labels, by, seed, test, twins)
         else:
             combinations = [parse_combination(text) for text in hold_out]
             combinations += [] if hold_out_file is None else read_combinations(Path(hold_out_file))
-            new = split_by_combinations(dataset.labels, combinations, seed, own_test(dataset))
-        if unused := len(dataset) - sum(map(len, new.parts.values())):
+            new = split_by_combinations(dataset.labels, combinations, seed, test, twins)
+        if (unused := len(dataset) - sum(map(len, new.parts.values()))) and test is None:
+            say(f"{counted(unused, 'image')} will be in no split, to keep twins from falling into two of them.")
+        elif unused:
             say(
                 f"The data's own test images remain id and ood. {counted(unused, 'other image')} with a held-out "
                 "combination will be in no split."

@@ -8,10 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from compogen.data.store.dataset import Dataset
+from compogen.data.store.soundness import damaged
 from compogen.support.growing_array import npy_header
-from compogen.support.progress import say
-
-MOST_CHECKED_UNASKED = 2**31  # bytes, which take a few seconds
 
 
 def content_hash(shapes: Mapping[str, list[int]], names: Mapping[str, Sequence[str]], rows: Iterable[bytes]) -> str:
@@ -36,8 +34,6 @@ def has_its_content(dataset: Dataset) -> bool:
     return bool(content_hash(manifest["arrays"], manifest["names"], digests) == manifest["content_hash"])
 
 
-def warn_of_damage(dataset: Dataset) -> None:
-    """Not a refusal, since one wrong pixel in the only copy should not end all work with it."""
-    size = sum(path.stat().st_size for path in array_files(dataset))
-    if size <= MOST_CHECKED_UNASKED and not has_its_content(dataset):
-        say(f"Warning: {dataset.path} is damaged, or was changed after it was made. See `compogen verify`.")
+def refuse_damage(dataset: Dataset) -> None:
+    if not has_its_content(dataset):
+        raise damaged(dataset.path, "its arrays have changed since it was made, and `compogen verify` says which")

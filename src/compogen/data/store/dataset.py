@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 from PIL import Image
+from pydantic import TypeAdapter, ValidationError
 
 from compogen.data.store.annotations import Annotation, tracked
 from compogen.data.store.photos import Annotations, Photos
@@ -191,6 +192,15 @@ class Dataset:
         if not isinstance(sources, list) or [type(source) for source in sources] != [str] * len(self):
             raise damaged(self.path, "sources.json does not name a file for each episode")
         return sources
+
+    @property
+    def origins(self) -> list[list[str]]:
+        """For imported scenes of `data replay`, the files that each was composed from. Otherwise it is empty."""
+        path = self.path / "origins.json"
+        try:
+            return TypeAdapter(list[list[str]]).validate_json(path.read_bytes())[: len(self)] if path.exists() else []
+        except ValidationError as error:
+            raise damaged(self.path, "origins.json does not hold lists of file names") from error
 
     @property
     def hash(self) -> str:

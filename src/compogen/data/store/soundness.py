@@ -24,8 +24,6 @@ LAYOUTS = {
     "pair_after": ("u", (4,), "pair_before"),
     "pair_objects": ("i", (1,), "pair_before"),
     "pair_actions": ("i", (1,), "pair_before"),
-}
-FORMAT_2_LAYOUTS = {
     "ignored": ("b", (3,), "frames"),
     "photo_bytes": ("u", (1,), "photo_bytes"),
     "photo_offsets": ("i", (1,), "photo_offsets"),
@@ -34,7 +32,6 @@ FORMAT_2_LAYOUTS = {
     "annotation_offsets": ("i", (1,), "photo_offsets"),
     "annotation_counts": ("i", (1,), "photo_sizes"),
 }
-LAYOUTS |= FORMAT_2_LAYOUTS
 
 
 def damaged(folder: Path, cause: object) -> CompogenError:
@@ -57,7 +54,7 @@ class _Properties(_Strict):
     change_names: list[str] = []
     annotated_classes: list[str] = []
     grey_levels: list[float] = Field([0, 1], min_length=2, max_length=2)
-    protocol: Literal["whole", "spot"] = "whole"
+    protocol: Literal["whole", "spot"] = "whole"  # only a release wrote it
 
 
 class _Manifest(_Strict):

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from compogen.data.splits.twins import Twins, find_twins, may_have_twins
 from compogen.data.store.annotations import PackedAnnotation, Size
 from compogen.data.store.content import content_hash
-from compogen.data.store.dataset import ABSENT, Labels, write_splits
-from compogen.data.store.soundness import FORMAT_2_LAYOUTS
+from compogen.data.store.dataset import ABSENT, FORMATS, Labels, write_splits
 from compogen.support.checksums import record_all
 from compogen.support.errors import CompogenError
 from compogen.support.files import PathLike, legible, new_folder, write_json
@@ -25,8 +25,8 @@ def _valid_text(value: Any) -> Any:
 class DatasetWriter:
     """Made by `create_dataset`."""
 
-    def __init__(self, folder: Path, files: ExitStack) -> None:
-        self._folder, self._files = folder, files
+    def __init__(self, folder: Path, files: ExitStack, provenance: Mapping[str, Any]) -> None:
+        self._folder, self._files, self._provenance = folder, files, provenance
         self._arrays: dict[str, GrowingArray] = {}
         self._offsets = [0]
         self._frame_count = 0
@@ -109,10 +109,18 @@ class DatasetWriter:
     def set_splits(self, splits: Mapping[str, np.ndarray], rule: Mapping[str, Any]) -> None:
         write_splits(self._folder, splits, rule)
 
-    def set_sources(self, sources: Sequence[str]) -> None:
-        write_json(self._folder / "sources.json", list(map(_valid_text, sources)), indent=None)
+    def set_sources(self, sources: Sequence[str], origins: Sequence[Sequence[str]] = ()) -> Twins:
+        """Record each episode's file, once all are written. Returns their twins, which a split must keep together."""
+        sources, frames = list(map(_valid_text, sources)), self._arrays["frames"]
+        write_json(self._folder / "sources.json", sources, indent=None)
+        if any(origins):
+            write_json(self._folder / "origins.json", origins, indent=None)
+        if not may_have_twins(self._provenance):
+            return Twins(len(self))
+        frames.finish()
+        return find_twins(np.load(self._folder / "frames.npy", "r"), np.array(self._offsets), sources, origins)
 
-    def _finish(self, provenance: Mapping[str, Any]) -> None:
+    def _finish(self) -> None:
         if not len(self):
             raise CompogenError("There is nothing to store: the input holds no image or video.")
         if not (self._folder / "splits.json").exists():
@@ -127,9 +135,9 @@ class DatasetWriter:
         for array in self._arrays.values():
             array.finish()
         manifest = {
-            "format": 2 if shapes.keys() & FORMAT_2_LAYOUTS.keys() else 1,
+            "format": FORMATS[-1],
             "content_hash": content_hash(shapes, self._names, (self._arrays[name].digest.digest() for name in shapes)),
-            "provenance": {"compogen": VERSION} | {key: _valid_text(value) for key, value in provenance.items()},
+            "provenance": {"compogen": VERSION} | {key: _valid_text(value) for key, value in self._provenance.items()},
             "properties": self.properties,
             "arrays": shapes,
             "names": self._names,
@@ -141,7 +149,7 @@ class DatasetWriter:
 def create_dataset(out: PathLike, provenance: Mapping[str, Any]) -> Iterator[DatasetWriter]:
     """Write a dataset that appears at `out` whole, or not at all. An existing `out` is refused."""
     with new_folder(Path(out)) as folder, ExitStack() as files:
-        writer = DatasetWriter(folder, files)
+        writer = DatasetWriter(folder, files, provenance)
         yield writer
-        writer._finish(provenance)
+        writer._finish()
         record_all(folder)

@@ -59,17 +59,18 @@ def store_videos(source: Source, request: Request) -> None:
         if rates := [one.rate for one in recordings if one.rate]:
             properties["frame_rate"] = float(np.median(rates))
 
+        is_cut = [bool(clip_length) or video in parts for video in range(len(recordings))]
+        twins = writer.set_sources(
+            [_source(names[clip.video], recordings[clip.video], clip, is_cut[clip.video]) for clip in store.clips]
+        )
         if parts:
             splits = _split_by_parts(recordings, store.clips, given, parts)
         else:
-            splits = split_episodes(np.array([clip.video for clip in store.clips]), given, seed)
+            splits = split_episodes(np.array([clip.video for clip in store.clips]), given, seed, twins)
         if not len(splits["id"]):
-            say("There is one episode, so nothing is held out. Add videos, or cut this one up with --clip-length.")
+            copies = ", apart from its copies" * (len(store.clips) > 1)
+            say(f"There is one episode{copies}, so nothing is held out. Add videos, or cut it up with --clip-length.")
         writer.set_splits(splits, {"by": "time" if parts else "episode", "seed": seed})
-        is_cut = [bool(clip_length) or video in parts for video in range(len(recordings))]
-        writer.set_sources(
-            [_source(names[clip.video], recordings[clip.video], clip, is_cut[clip.video]) for clip in store.clips]
-        )
 
         rng = np.random.default_rng(seed)
         if pair_table := request.pair_table:

@@ -3,10 +3,10 @@
 import numpy as np
 import torch
 
+from compogen.data.io.images import unpadded_place
 from compogen.data.store.dataset import Dataset
 from compogen.data.store.sampling import sample
 from compogen.inversion.roles import LEAST_AREA
-from compogen.metrics.padding import unpadded_place
 from compogen.pipeline.frames.regions import picture_place
 from compogen.pipeline.frames.scoring import Scored
 from compogen.report.verdicts import FINAL_FIRST, mask_warning, score_warnings

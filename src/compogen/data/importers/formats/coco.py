@@ -89,7 +89,6 @@ def read(request: Request) -> Listing:
         splits=None if list(parts) == ["train"] else splits,
         split_by="lists",
         keep_photos=True,
-        properties={"protocol": "spot"},
     )
 
 

@@ -77,7 +77,7 @@ def read(request: Request) -> Listing:
     if request.kind is None and labels is not None and numbered_as_videos(request.survey.stills):
         say("Its pictures are numbered, but do not seem to follow one another. If they do, add --kind videos.")
     if request.kind is None and is_frame_folder(path):
-        say("Warning: its pictures seem to be frames of a video, which a random split leaks. Add --kind videos.")
+        say("Its pictures seem to be frames of a video. To learn from their motion, add --kind videos.")
 
     images, splits = [entry.file for entry in entries], [entry.split or "train" for entry in entries]
     if is_split := set(splits) != {"train"}:

@@ -51,7 +51,7 @@ def read(request: Request) -> Listing | ParquetRows:
     textures = columns.textures or ([TEXTURES[column] for column in objects] if set(objects) <= set(TEXTURES) else None)
     columns = Columns(objects, textures, columns.background or "world_name")
     table, kept = _without_blanks(whole, objects)
-    provenance = {"imported": name, "licence": LICENCE}
+    provenance = {"imported": name, "licence": LICENCE, "rendered": True}
     if is_parquet:
         return ParquetRows(files, kept, read_labels(table, columns), provenance)
     if not is_spar:  # each animal has a folder

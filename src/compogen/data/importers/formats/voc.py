@@ -112,8 +112,7 @@ def _with_masks(request: Request, files: Sequence[Path]) -> Listing:
             classes = [names.get(kind, str(kind)) if kind else "" for kind in commonest]
         return Marked.of(replace(annotation, classes=tuple(classes)))
 
-    listing = annotated_listing(path, _splits(path, list(masks), "Segmentation", "Main", ""), annotate)
-    return replace(listing, properties={"protocol": "spot"})
+    return annotated_listing(path, _splits(path, list(masks), "Segmentation", "Main", ""), annotate)
 
 
 def _is_binary(file: Path) -> bool:
