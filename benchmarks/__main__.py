@@ -14,7 +14,7 @@ from benchmarks import accuracy, cswm, decoder, frozen, growth, paper_g, photo_r
 from benchmarks.bench import Bench
 from benchmarks.measuring import Measured, hardware, product_rate
 from compogen import CompogenError
-from compogen.training.devices import choose_device
+from compogen.support.devices import choose_device
 
 # Name: (benchmark, target on 2 CPU cores).
 RATIOS = {

@@ -21,7 +21,7 @@ from compogen.auditing.models.checkpoints import read_processor
 from compogen.auditing.models.opening import open_classifier
 from compogen.data import Dataset
 from compogen.runs.classifier_record import CONTEXT_GAP, GROUP, TOLERANCE
-from compogen.training.devices import choose_device
+from compogen.support.devices import choose_device
 
 BASE = "microsoft/resnet-50"
 STRENGTHS = np.logspace(-2, 3, 11)  # scikit-learn's C

@@ -14,8 +14,8 @@ from benchmarks.bench import Bench
 from benchmarks.commands import COMPOGEN, timed
 from benchmarks.measuring import Comparison, Measured, peak_memory
 from compogen.backbones.hub_files import quietly
+from compogen.backbones.patches import BACKBONE
 from compogen.data import Dataset, list_images
-from compogen.families.photo.config import BACKBONE
 from compogen.metrics import segmentation_scores
 from compogen.runs.folder import Run
 

@@ -19,15 +19,16 @@ import tyro
 
 import compogen
 from benchmarks.measuring import hardware, peak_memory
+from compogen.backbones.patches import BACKBONE
 from compogen.data import Dataset, list_images
-from compogen.families.photo.config import BACKBONE, SLOTS
-from compogen.families.photo.segmenting import segmentations
 from compogen.interfaces.model import Prediction
 from compogen.interfaces.pictures import Examples
 from compogen.pipeline.measures import protocol_of
 from compogen.pipeline.pictures.scoring import measured, outcomes
+from compogen.pipeline.segmenting import segmentations
+from compogen.runs.segmentation_config import SLOTS
+from compogen.support.devices import choose_device
 from compogen.support.memory import keep_freed_memory
-from compogen.training.devices import choose_device
 
 
 def _test_images(dataset: Dataset, most: int | None = None) -> np.ndarray:

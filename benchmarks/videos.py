@@ -19,12 +19,10 @@ from PIL import Image
 from compogen.data.io.images import list_images
 from compogen.data.video.movie_writer import write_movie
 from compogen.data.video.streams import open_video
-from compogen.families.photo.backbone import Backbone
-from compogen.families.photo.config import SLOTS, PhotoConfig
-from compogen.families.photo.encoder import SceneEncoder
 from compogen.metrics import video_scores
 from compogen.metrics.blocks import fixed_blocks
-from compogen.support.cache import cache_folder
+from compogen.runs.segmentation_config import SLOTS, SegmentationConfig
+from compogen.segmentation.encoder import SceneEncoder
 from compogen.tracking.tracker import follow
 from compogen.worlds.video.rigid import rigid_varied
 
@@ -32,8 +30,7 @@ Scores = dict[str, dict[str, float]]  # by method and metric
 
 
 def _encoder(slots: int) -> SceneEncoder:
-    config = PhotoConfig(slots=slots)
-    return SceneEncoder(Backbone(config.backbone, torch.device("cpu")), config, cache=cache_folder() / "photographs")
+    return SceneEncoder.of(SegmentationConfig(slots=slots), torch.device("cpu")).remembering()
 
 
 def _scores(frames: list[Image.Image], truth: list[np.ndarray], encoder: SceneEncoder) -> Scores:
@@ -41,7 +38,7 @@ def _scores(frames: list[Image.Image], truth: list[np.ndarray], encoder: SceneEn
     size, slots = (frames[0].height, frames[0].width), encoder.config.slots
     methods = {
         "tracks": (frame.labels for frame in follow(frames, encoder, slots)),
-        "unlinked": (encoder.without_close_up(frame).mask(size) for frame in frames),
+        "unlinked": (encoder(frame, True, close_up=False).mask(size) for frame in frames),
         "blocks": [fixed_blocks(size, slots) + 1] * len(frames),
     }
     return {method: video_scores(masks, truth) for method, masks in methods.items()}

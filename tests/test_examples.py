@@ -8,7 +8,10 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-EXAMPLES = sorted((Path(__file__).parents[1] / "examples").glob("*.py"))
+# tests/segmentation runs the segmenter, through the commands that it serves.
+EXAMPLES = sorted(
+    path for path in (Path(__file__).parents[1] / "examples").glob("*.py") if "segmenter" not in path.name
+)
 ARGUMENTS = {"additive_world": ["--steps", "700"]}
 
 

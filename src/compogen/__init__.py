@@ -18,16 +18,17 @@ if TYPE_CHECKING:
     from compogen import worlds as worlds
     from compogen.auditing.api import audit, audit_encoder, compare_audits
     from compogen.auditing.classifiers.api import repair
-    from compogen.auditing.recombining.replaying import ReplayedPictures
     from compogen.families.photo.model import PhotoModel
-    from compogen.families.photo.segmenting import segment
     from compogen.families.tracked_dynamics.model import TrackedModel
     from compogen.interfaces.images import ImageModel
     from compogen.interfaces.videos import VideoModel
     from compogen.nn.own_parts import Sizes, register_decoder, register_encoder
     from compogen.pipeline.api import align, demo, evaluate, export, learn, load, make_report, replay_run, train
+    from compogen.pipeline.replayed import ReplayedPictures
+    from compogen.pipeline.segmenting import segment
     from compogen.pipeline.verifying import verify
     from compogen.registry import register_family
+    from compogen.segmentation.interface import register_segmenter
     from compogen.studies.api import study
 
 __all__ = [
@@ -52,6 +53,7 @@ __all__ = [
     "register_decoder",
     "register_encoder",
     "register_family",
+    "register_segmenter",
     "repair",
     "replay_run",
     "segment",
@@ -63,17 +65,18 @@ __all__ = [
 _PACKAGES = "data", "inversion", "metrics", "theory", "worlds"
 _HOMES = {
     "families.photo.model": ("PhotoModel",),
-    "families.photo.segmenting": ("segment",),
+    "pipeline.segmenting": ("segment",),
     "pipeline.api": ("align", "demo", "evaluate", "export", "learn", "load", "make_report", "replay_run", "train"),
     "auditing.api": ("audit", "audit_encoder", "compare_audits"),
     "auditing.classifiers.api": ("repair",),
-    "auditing.recombining.replaying": ("ReplayedPictures",),
+    "pipeline.replayed": ("ReplayedPictures",),
     "nn.own_parts": ("Sizes", "register_decoder", "register_encoder"),
     "interfaces.images": ("ImageModel",),
     "families.tracked_dynamics.model": ("TrackedModel",),
     "interfaces.videos": ("VideoModel",),
     "registry": ("register_family",),
     "pipeline.verifying": ("verify",),
+    "segmentation.interface": ("register_segmenter",),
     "studies.api": ("study",),
 }
 

@@ -6,11 +6,11 @@ from typing import Any, TypeVar
 
 from compogen.families.autoencoder import AutoencoderModel
 from compogen.families.contrastive import ContrastiveModel
-from compogen.families.dinosaur.model import DinosaurModel
 from compogen.families.layered.dynamics import LayeredDynamicsModel
 from compogen.families.layered.model import LayeredModel
+from compogen.families.photo.dinosaur import DinosaurModel
 from compogen.families.photo.model import PhotoModel
-from compogen.families.probe.model import ProbeModel
+from compogen.families.photo.probe import ProbeModel
 from compogen.families.slot_attention import SlotAttentionModel, SlotDecoderModel
 from compogen.families.slot_vae.model import SlotVaeModel
 from compogen.families.slot_vae.supervised import SupervisedModel

@@ -6,19 +6,8 @@ from skimage import data as photographs
 
 import compogen
 from compogen.data import import_dataset
-from compogen.families.photo.batched.encoder import scene_encoder
-from compogen.families.photo.config import PhotoConfig
-from tests.families.photo.test_batched import (  # noqa: F401
-    test_foreground_and_grouping_are_the_plain_ones,
-    test_pictures_of_any_shape_share_a_batch_and_come_out_as_alone,
-    test_the_tree_has_scipys_clusters,
-    test_the_tree_is_whole_when_all_distances_tie,
-)
-
-
-@pytest.fixture
-def device(float32):
-    return torch.device("cuda")
+from compogen.runs.segmentation_config import SegmentationConfig
+from compogen.segmentation.encoder import SceneEncoder
 
 
 def test_a_photo_run_on_the_card_predicts_as_on_the_cpu(snapshots, small_photo, tmp_path, float32):
@@ -31,7 +20,7 @@ def test_a_photo_run_on_the_card_predicts_as_on_the_cpu(snapshots, small_photo, 
 def test_dinov2_in_half_precision_sees_what_the_cpu_sees():
     names = "astronaut", "coffee", "chelsea", "rocket", "hubble_deep_field"
     pictures = [Image.fromarray(getattr(photographs, name)()) for name in names]
-    card, host = (scene_encoder(PhotoConfig(), torch.device(name)) for name in ("cuda", "cpu"))
+    card, host = (SceneEncoder.of(SegmentationConfig(), torch.device(name)) for name in ("cuda", "cpu"))
     alike = []
     for picture, (patches, scene) in zip(
         pictures, card.map(lambda one: (card.patches(one), card(one, True)), pictures), strict=True
@@ -61,7 +50,7 @@ def test_pictures_of_odd_sizes_get_masks_of_their_own_size(small_photo):
 
 
 def test_a_backbone_that_overflows_half_precision_is_refused(small_photo, monkeypatch):
-    encoder = scene_encoder(PhotoConfig(backbone=small_photo["backbone"]), torch.device("cuda"))
+    encoder = SceneEncoder.of(SegmentationConfig(backbone=small_photo["backbone"]), torch.device("cuda"))
     encoder.backbone.base.blocks[0].widen.weight.mul_(1e8)
     picture = Image.fromarray(photographs.coffee())
     with pytest.raises(compogen.CompogenError, match="COMPOGEN_FLOAT32"):

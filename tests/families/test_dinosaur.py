@@ -1,7 +1,7 @@
 import torch
 
-from compogen.families.dinosaur.config import DinosaurConfig
-from compogen.families.dinosaur.network import Dinosaur
+from compogen.families.photo.config import DinosaurConfig
+from compogen.families.photo.dinosaur import Dinosaur
 from compogen.runs.settings import override
 
 SMALL = override(DinosaurConfig(), {"slots": 2, "grid": 3, "dim": 16, "decoder": {"hidden": 32, "depth": 2}})

@@ -9,6 +9,7 @@ from compogen.backbones.embedder import SIDE, Embedder
 from compogen.backbones.kernels import bfloat16, plain
 from compogen.backbones.pretrained import HALF, IMAGENET
 from compogen.data import import_dataset
+from compogen.segmentation.encoder import SceneEncoder
 
 CPU = torch.device("cpu")
 PIXELS = np.random.default_rng(0).integers(0, 256, (SIDE, SIDE, 3), dtype=np.uint8)
@@ -51,11 +52,7 @@ def test_bfloat16_is_close_to_float32_and_cached_apart_from_it(resnet, tmp_path)
 
 
 def test_replay_mends_a_probe_that_reads_the_ground(snapshots, resnet, small_photo, tmp_path, no_report, monkeypatch):
-    def discs(picture, search):
-        green = np.asarray(picture)[..., 1]
-        return type("Scene", (), {"subject": torch.from_numpy(green < 80)})
-
-    monkeypatch.setattr("compogen.families.photo.encoder.SceneEncoder.__call__", staticmethod(discs))
+    monkeypatch.setattr(SceneEncoder, "subject", lambda _, picture: np.asarray(picture)[..., 1] < 80)
     data, settings = import_dataset(snapshots, tmp_path / "data"), {"base": resnet, "backbone": small_photo["backbone"]}
     rows = compogen.learn(data, tmp_path / "run", preset="probe", settings=settings)
     scores = {row["method"]: row["value"] for row in rows if (row["split"], row["metric"]) == ("ood", "accuracy")}

@@ -8,10 +8,10 @@ import torch
 from PIL import Image
 
 import compogen
+from compogen.backbones.patches import Backbone
 from compogen.cli.main import main
 from compogen.data import Dataset, import_dataset
 from compogen.data.io.yaml_files import read_yaml
-from compogen.families.photo.backbone import Backbone
 from compogen.metrics import mbo
 from compogen.pipeline.pictures.scoring import outcome
 from compogen.runs.report_content import ReportContent

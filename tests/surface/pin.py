@@ -16,7 +16,6 @@ from pydantic import BaseModel
 import compogen
 from compogen.cli.main import COMMANDS, WITHOUT_CODE, function_of
 from compogen.cli.parsing import signature_of
-from compogen.families.photo.segmenting import Segmentation
 from compogen.interfaces.forecasts import Forecast, Track
 from compogen.interfaces.model import Prediction, Thing
 from compogen.interfaces.parts import DECODER_KINDS, ENCODER_KINDS
@@ -24,6 +23,7 @@ from compogen.metrics.ranking import Ranking
 from compogen.metrics.separability import Separability
 from compogen.metrics.similarity import Similarity
 from compogen.pipeline.exporting import Alignment
+from compogen.pipeline.segmenting import Segmentation
 from compogen.registry import BUILT_IN
 from compogen.runs.encoder_record import Audit, AuditConfig, Failure, Score
 from compogen.studies.api import StudyOutcome

@@ -13,9 +13,9 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 import compogen
-from compogen.families.photo.encoder import SceneEncoder
 from compogen.interfaces.images import ImageModel
 from compogen.nn.world_model import WorldModel
+from compogen.segmentation.encoder import SceneEncoder
 from compogen.training.loop import Step
 
 VIDEO = {"dim": 4, "encoder.hidden": 8, "dynamics.hidden": 8, "training.batch": 4}

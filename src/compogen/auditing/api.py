@@ -17,10 +17,10 @@ from compogen.runs.encoder_record import Audit, AuditConfig, audit_file
 from compogen.runs.folder import Run, refuse_foreign, start_run
 from compogen.runs.settings import override
 from compogen.support.arguments import plain_arguments
+from compogen.support.devices import choose_device
 from compogen.support.errors import CompogenError, unknown_name
 from compogen.support.files import PathLike
 from compogen.support.progress import say
-from compogen.training.devices import choose_device
 
 COMPARISON = "comparison.html"
 Role = Literal["auto", "classifier", "encoder"]

@@ -6,7 +6,7 @@ Importing transformers' own takes as long as segmenting fifty photographs, and i
 import math
 from collections.abc import Container, Iterator
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -19,6 +19,14 @@ from compogen.support.errors import CompogenError, counted
 Grid = tuple[int, int]
 KINDS = "dinov2", "dinov2_with_registers"
 KEPT_GRIDS = 256
+
+
+class Seen(NamedTuple):
+    """What a block's attention works on."""
+
+    tokens: Tensor  # [image, token, dim], normalised
+    queries: Tensor  # [image, head, token, dim]
+    keys: Tensor
 
 
 def _linear(weight: Tensor, bias: Tensor, scale: Tensor | None = None) -> nn.Linear:
@@ -67,17 +75,16 @@ class Block(nn.Module):
         )
         self.widen, self.narrow = _linear(*weights[13:15]), _linear(*weights[15:18])
 
-    def forward(self, tokens: Tensor, real: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
-        queries, keys, values = (
-            self.inward(self.norms[0](tokens)).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        )
-        mixed = functional.scaled_dot_product_attention(queries, keys, values, real)
+    def forward(self, tokens: Tensor) -> tuple[Tensor, Seen]:
+        normed = self.norms[0](tokens)
+        queries, keys, values = self.inward(normed).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        mixed = functional.scaled_dot_product_attention(queries, keys, values)
         tokens = tokens + self.outward(mixed.transpose(1, 2).flatten(2))
         hidden = self.widen(self.norms[1](tokens))
         if self.is_gated:
             gates, hidden = hidden.chunk(2, dim=2)
-            return tokens + self.narrow(functional.silu(gates) * hidden), queries, keys
-        return tokens + self.narrow(functional.gelu(hidden)), queries, keys
+            return tokens + self.narrow(functional.silu(gates) * hidden), Seen(normed, queries, keys)
+        return tokens + self.narrow(functional.gelu(hidden)), Seen(normed, queries, keys)
 
 
 class Dinov2(nn.Module):
@@ -113,21 +120,14 @@ class Dinov2(nn.Module):
         self.blocks = nn.ModuleList(Block(under(f"encoder.layer.{index}."), settings) for index in range(depth))
         self.norm = _norm(settings["layer_norm_eps"], *under("layernorm."))
 
-    def forward(
-        self, pixels: Tensor, places: Tensor, watched: Container[int] = (), real: Tensor | None = None
-    ) -> tuple[Tensor, dict[int, tuple[Tensor, Tensor]]]:
-        """The final tokens, and the queries and keys [picture, head, token, dim] of the `watched` blocks.
-
-        `pixels` are uint8 [picture, patch, row x column x colour], and `real` [picture, patch] is false for padding.
-        """
+    def forward(self, pixels: Tensor, places: Tensor, watched: Container[int] = ()) -> tuple[Tensor, dict[int, Seen]]:
+        """The final tokens, and what the `watched` blocks saw, of uint8 [image, patch, row x column x colour]."""
         values = ((pixels.unflatten(2, (-1, 3)) / 255 - self.mean) / self.deviation).flatten(2)
         tokens, seen = places + functional.pad(self.embed(values), (0, 0, len(self.special), 0)), {}
-        if real is not None:
-            real = functional.pad(real, (len(self.special), 0), value=True)[:, None, None]
         for index, block in enumerate(self.blocks):
-            tokens, queries, keys = block(tokens, real)
+            tokens, inside = block(tokens)
             if index in watched:
-                seen[index] = queries, keys
+                seen[index] = inside
         return self.norm(tokens), seen
 
 

@@ -31,6 +31,7 @@ def audit(
     normalisation: str | None = None,
     channels: Literal["rgb", "bgr"] | None = None,
     crop: float | None = None,
+    segmenter: str | None = None,
     backbone: str | None = None,
     max_gap: float | None = None,
 ) -> None:
@@ -60,7 +61,8 @@ def audit(
         normalisation: imagenet, clip, half, none, bytes, caffe, or three means and three deviations with commas.
         channels: The order of the colours.
         crop: The central share of the shorter side that is kept, such as 0.875, or 0 to stretch the whole image.
-        backbone: The DINOv2 that finds the objects, as a Hub name or a folder.
+        segmenter: What finds the objects, as in `segment`.
+        backbone: The DINOv2 that it runs on, as a Hub name or a folder.
         max_gap: Exit with status 3 if the accuracy lost to context is above this share, such as 0.1, or unmeasured.
     """
     from compogen.report.classifier_report import findings_text
@@ -72,7 +74,7 @@ def audit(
     settings = _given(train_images=train_images, val_images=val_images, test_images=test_images, pairs=pairs)
     settings |= _given(features=None if features == "auto" else features, grid=grid, steps=steps, masks=masks)
     settings |= _given(swapped_images=swapped_images, size=size, normalisation=normalisation, backbone=backbone)
-    settings |= _given(channels=channels, crop=crop)
+    settings |= _given(channels=channels, crop=crop, segmenter=segmenter)
     audits = compogen.audit(
         encoders, data, out, seed=seed, settings=settings, device=device, role=role, classes=classes
     )
@@ -103,6 +105,7 @@ def repair(
     normalisation: str | None = None,
     channels: Literal["rgb", "bgr"] | None = None,
     crop: float | None = None,
+    segmenter: str | None = None,
     backbone: str | None = None,
     seed: int = 0,
     device: str = "auto",
@@ -127,7 +130,8 @@ def repair(
         normalisation: imagenet, clip, half, none, bytes, caffe, or three means and three deviations with commas.
         channels: The order of the colours.
         crop: The central share of the shorter side that is kept, such as 0.875, or 0 to stretch the whole image.
-        backbone: The DINOv2 that finds the objects, as a Hub name or a folder.
+        segmenter: What finds the objects, as in `segment`.
+        backbone: The DINOv2 that it runs on, as a Hub name or a folder.
         seed: Seeds the replayed scenes.
         device: auto, cpu, cuda or mps.
     """
@@ -135,7 +139,7 @@ def repair(
 
     settings = _given(train_images=train_images, val_images=val_images, test_images=test_images, scenes=scenes)
     settings |= _given(masks=masks, lora=lora, steps=steps, size=size, normalisation=normalisation, backbone=backbone)
-    settings |= _given(channels=channels, crop=crop, baselines=not no_baselines)
+    settings |= _given(channels=channels, crop=crop, segmenter=segmenter, baselines=not no_baselines)
     done = compogen.repair(model, data, out, classes=classes, seed=seed, settings=settings, device=device)
     print(findings_text(done), f"Report: {out / 'report.html'}", sep="\n\n")
 
@@ -146,6 +150,7 @@ def replay(
     out: Path,
     size: int | None = None,
     masks: Literal["found", "own"] | None = None,
+    segmenter: str | None = None,
     backbone: str | None = None,
     train_images: int = 4000,
     seed: int = 0,
@@ -158,7 +163,8 @@ def replay(
         out: A new folder.
         size: How many pictures. By default as many as can give an object.
         masks: own uses the data's masks, and found finds the objects. By default as the run did.
-        backbone: The DINOv2 that finds them, as a Hub name or a folder.
+        segmenter: What finds them, as in `segment`.
+        backbone: The DINOv2 that it runs on, as a Hub name or a folder.
         train_images: The most images of train to draw on.
         seed: Seeds the scenes.
         device: auto, cpu, cuda or mps.
@@ -167,7 +173,7 @@ def replay(
 
     refuse_existing(out)
     options = _given(size=size, masks=masks, backbone=backbone, train_images=train_images, seed=seed, device=device)
-    pictures = compogen.ReplayedPictures(run, **options)
+    pictures = compogen.ReplayedPictures(run, segmenter=segmenter, **options)
     print(f"{len(pictures):,} pictures, listed in {pictures.save(out)}")
 
 

@@ -33,7 +33,7 @@ COMMANDS = {
     "cache": ("cache_command", "cache", "show the size of the cache of features, or clear it"),
 }
 # The others take --code, since they build a world or open a run.
-WITHOUT_CODE = "data compose", "data import", "data split", "data show", "audit", "repair", "segment", "verify", "cache"
+WITHOUT_CODE = "data compose", "data import", "data split", "data show", "verify", "cache"
 
 
 def function_of(name: str) -> Callable[..., None]:

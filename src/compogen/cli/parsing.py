@@ -11,7 +11,9 @@ from compogen.support.errors import CompogenError
 
 # The type of a command's `settings` parameter, which collects every `--name value` that it does not list.
 Settings = tyro.conf.Suppress[dict[str, str] | None]
-CODE_HELP = "A Python file to run first, which registers your own families, parts or worlds. Repeat it for more."
+CODE_HELP = (
+    "A Python file to run first, which registers your own families, parts, segmenters or worlds. Repeat it for more."
+)
 CODE = inspect.Parameter(
     "code",
     inspect.Parameter.KEYWORD_ONLY,

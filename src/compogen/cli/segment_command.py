@@ -10,6 +10,7 @@ def segment(
     images: list[Path],
     /,
     out: Path,
+    segmenter: str = "auto",
     slots: int = 7,
     kind: Literal["images", "videos"] | None = None,
     cutouts: bool = False,
@@ -24,6 +25,7 @@ def segment(
         images: Image or video files, or folders of them or of a video's frames.
         out: A new folder for a PNG of each mask, whose pixel values are slot numbers, with index.csv, overlays,
             and each video's tracks in MOT's format.
+        segmenter: attention, or the name of your own, which --code registers.
         slots: The most regions in a picture or a frame, background included. It uses as many as it needs.
         kind: Whether a folder's pictures are photographs or a video's frames. By default, numbered pictures that
             follow one another are a video.
@@ -33,11 +35,11 @@ def segment(
         backbone: A DINOv2, as a Hub name or a folder.
         device: auto, cpu, cuda or mps.
     """
-    from compogen.families.photo.segmenting import Segmentation, segmentations
+    from compogen.pipeline.segmenting import Segmentation, segmentations
     from compogen.support.processes import from_each, together
 
     counts, videos = [], []
-    for found in segmentations(images, out, slots, cutouts, coco, backbone, device, kind, fast):
+    for found in segmentations(images, out, slots, cutouts, coco, backbone, device, kind, fast, segmenter):
         if isinstance(found, Segmentation):
             counts.append(found.count)
         else:

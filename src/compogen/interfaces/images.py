@@ -28,9 +28,9 @@ from compogen.nn.protocols import Decoded
 from compogen.runs.folder import DataRecord
 from compogen.runs.settings import RunConfig, override
 from compogen.runs.stages import Stage, Stages
+from compogen.support.devices import batch_factor
 from compogen.support.errors import CompogenError
 from compogen.support.registry import running
-from compogen.training.devices import batch_factor
 from compogen.training.feature_cache import CachedFeatures
 from compogen.training.frames import to_labels, to_tensor
 from compogen.training.image_set import MOST_ENCODED, ImageBatch, ImageSet

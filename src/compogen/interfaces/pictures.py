@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from PIL import Image
 
+from compogen.compositing.scenes import Compositor, Recipe
 from compogen.data.io.images import pad_to_fit
 from compogen.data.store.dataset import Dataset
 from compogen.data.store.sampling import MOST_VALIDATED, sample
@@ -58,9 +59,21 @@ class PictureModel(Model):
     @abstractmethod
     def baselines(self, train: Examples) -> list[Baseline]: ...
 
-    def replayed_scenes(self, examples: Examples, count: int) -> list[tuple[Image.Image, Image.Image, Image.Image]]:
-        """For the report: the object's picture, the background's, and the scene made of them."""
+    def compositor(self, examples: Examples) -> Compositor | None:
+        """How its replay cuts and pastes those images, if it has one."""
+        return None
+
+    def replayed(self, examples: Examples) -> list[Recipe]:
+        """The scenes that its replay makes of those images."""
         return []
+
+    def replayed_scenes(self, examples: Examples, count: int) -> list[tuple[Image.Image, Image.Image, Image.Image]]:
+        """For the report: the object's image, the background's, and the scene made of them."""
+        if (render := self.compositor(examples)) is None:
+            return []
+        drawn = self.replayed(examples)
+        shown = drawn[:: len(drawn) // count + 1]
+        return [(examples[one.source], examples[one.background], render(one).image) for one in shown]
 
     def arrays(self, dataset: Dataset, frames: np.ndarray, search: bool) -> Iterator[dict[str, np.ndarray]]:
         for found in self.predictions(Examples(dataset, frames), search):

@@ -44,9 +44,9 @@ from compogen.runs.folder import DataRecord
 from compogen.runs.settings import flatten, override
 from compogen.runs.stages import Stage, Stages
 from compogen.support.arguments import plain_arguments
+from compogen.support.devices import batch_factor
 from compogen.support.errors import CompogenError
 from compogen.training.clips import Clips, clip_starts, episode_lengths, sample_frames, window_batches
-from compogen.training.devices import batch_factor
 from compogen.training.frames import frame_tensor, to_frames, to_labels
 from compogen.training.loop import Loss
 from compogen.training.state import Checkpoint, seeded, under

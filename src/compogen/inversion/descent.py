@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
+from compogen.support.devices import mixed_precision
 from compogen.training.capture import Graph
-from compogen.training.devices import mixed_precision
 
 # From latents, their targets and a subset of pixels or None, to a value for each image.
 Objective = Callable[[Tensor, Tensor, Tensor | None], Tensor]

@@ -15,9 +15,9 @@ from compogen.metrics.matching import matched_cost
 from compogen.nn.protocols import Decoder
 from compogen.support.arguments import plain_arguments, require_between, wrong_argument
 from compogen.support.capacity import require_memory
+from compogen.support.devices import mixed_precision
 from compogen.support.errors import CompogenError
 from compogen.support.progress import progress
-from compogen.training.devices import mixed_precision
 from compogen.training.loop import Loss, Schedule, fit
 from compogen.training.state import Checkpoint, seeded
 

@@ -19,11 +19,11 @@ from compogen.report.page import write_report
 from compogen.runs.folder import DEMO_DATA, Run, refuse_foreign
 from compogen.runs.stages import Row, Stage
 from compogen.support.arguments import plain_arguments
+from compogen.support.devices import choose_device
 from compogen.support.errors import CompogenError, unknown_name
 from compogen.support.files import PathLike
 from compogen.support.processes import by_first, together
 from compogen.support.progress import say
-from compogen.training.devices import choose_device
 from compogen.worlds import make
 
 Settings = Mapping[str, Any] | None

@@ -21,10 +21,10 @@ from compogen.interfaces.forecasts import Forecast, Forecaster
 from compogen.interfaces.model import Prediction
 from compogen.pipeline.opening import ModelRun
 from compogen.runs.folder import DataRecord
+from compogen.support.devices import choose_device
 from compogen.support.errors import CompogenError, unknown_name
 from compogen.support.files import refuse_existing
 from compogen.support.progress import say
-from compogen.training.devices import choose_device
 
 
 def _model(run: ModelRun, masks: Path | None, coco: bool, device: str) -> Any:

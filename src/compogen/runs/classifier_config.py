@@ -4,18 +4,17 @@ from typing import Literal
 
 from pydantic import Field
 
-from compogen.runs.settings import Section, Seed
+from compogen.runs.segmentation_config import CuttingConfig
+from compogen.runs.settings import Seed
 
 AUDIT, REPAIR = "classifier-audit", "repair"
 MOST_IMAGES = 100_000
 
 
-class ClassifierConfig(Section):
+class ClassifierConfig(CuttingConfig):
     kind: str
     classifier: str = ""  # only a record: nothing is ever loaded from this name
     seed: Seed = 0
-    masks: Literal["found", "own"] = "found"
-    backbone: str  # the DINOv2 that finds masks and sorts backgrounds
     weights: str = ""  # a hash of the model's, its preprocessing and how its outputs match the classes
     # The next four overrule the model's own preprocessing.
     size: int | None = Field(default=None, ge=1, le=4096)

@@ -20,10 +20,10 @@ from compogen.studies.tables import tidy_rows
 from compogen.studies.tasks import Train
 from compogen.support.arguments import plain_arguments, wrong_argument
 from compogen.support.capacity import require_memory
+from compogen.support.devices import choose_device
 from compogen.support.errors import CompogenError, counted, unknown_name
 from compogen.support.files import PathLike, needing_room, write_json
 from compogen.support.progress import say
-from compogen.training.devices import choose_device
 
 STORE, RECORD = "store", "study.json"
 LEAST_WORKER_MEMORY = 2**28  # with torch imported

@@ -10,8 +10,8 @@ from compogen.data.store.dataset import Dataset
 from compogen.data.store.sampling import sample
 from compogen.pipeline.opening import ModelRun
 from compogen.runs.stages import Row
+from compogen.support.devices import choose_device
 from compogen.support.files import read_json, write_json
-from compogen.training.devices import choose_device
 
 LEDGER = ".seconds.json"  # hidden, so that a run may still begin in its folder
 TIMED_IMAGES = 32

@@ -12,8 +12,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from compogen.data.io.pictures import reduced
-from compogen.families.photo.encoder import SceneEncoder, is_blank
-from compogen.families.photo.foreground import guess_foreground
+from compogen.segmentation.attention import guess_foreground
+from compogen.segmentation.encoder import SceneEncoder
 from compogen.tracking.config import TrackerConfig
 
 
@@ -36,7 +36,8 @@ def observe(frames: Iterable[Image.Image], encoder: SceneEncoder, config: Tracke
         picture = reduced(picture)
         patches = encoder.patches(picture)
         rows, columns = patches.grid
-        salience = guess_foreground(patches).view(rows, columns).numpy() * (not is_blank(picture))
+        salience = guess_foreground(patches, encoder.config.foreground).view(rows, columns).numpy()
+        salience = salience * (not encoder.is_blank(picture))
         pixels = picture.resize((config.cell * columns, config.cell * rows), Image.Resampling.BILINEAR)
         return np.array(pixels), patches.features, salience
 

@@ -17,7 +17,7 @@ from compogen.data.io.mask_folder import MaskFolder
 from compogen.data.io.overlays import as_png
 from compogen.data.video.streams import Moment, Video
 from compogen.data.video.track_files import track_files
-from compogen.families.photo.encoder import SceneEncoder
+from compogen.segmentation.encoder import SceneEncoder
 from compogen.support.errors import counted
 from compogen.support.progress import progress, say
 from compogen.tracking.config import TrackerConfig

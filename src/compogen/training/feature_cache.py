@@ -12,10 +12,10 @@ from torch import Tensor
 from compogen.backbones.pretrained import PretrainedBackbone
 from compogen.data.store.dataset import Dataset
 from compogen.support.cache import cache_folder, require_room
+from compogen.support.devices import batch_factor
 from compogen.support.files import needing_room, say_if_held
 from compogen.support.progress import progress
 from compogen.training.batches import Rows
-from compogen.training.devices import batch_factor
 from compogen.training.frames import to_tensor
 
 TOKENS_AT_ONCE = 2048

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from compogen.support.devices import mixed_precision
 from compogen.support.errors import CompogenError
 from compogen.support.processes import in_any, team
 from compogen.support.progress import progress, say
 from compogen.support.shares import average, divided
 from compogen.training.batches import Batches
 from compogen.training.capture import Graph
-from compogen.training.devices import mixed_precision
 from compogen.training.footprint import require_step_fits
 from compogen.training.interruption import deferred_interrupts
 from compogen.training.optimisers import OptimiserName, make_optimisers, zero_vanished_moments

@@ -5,9 +5,6 @@ from PIL import Image
 from torch import nn
 
 from compogen.data import import_dataset
-from compogen.families.photo import subjects
-from compogen.families.photo.config import PhotoConfig
-from compogen.runs.settings import override
 
 CLASSES = "<b>red</b>", "=blue"
 COLOURS = np.array([(220, 30, 30), (30, 30, 220), (60, 140, 60), (200, 190, 130)])  # those two, grass and sand
@@ -82,7 +79,6 @@ def without_groups(imported):
 
 
 @pytest.fixture
-def own_masks(small_photo, monkeypatch):
-    small = override(PhotoConfig(), {"patches.fewest": 16, "patches.most": 16, "search.edge_steps": 0})
-    monkeypatch.setattr(subjects, "PhotoConfig", lambda: small)
-    return {"masks": "own", "backbone": small_photo["backbone"]}
+def own_masks(small_photo):
+    small = {"patches.fewest": 16, "patches.most": 16, "search.edge_steps": 0}
+    return {"masks": "own", "backbone": small_photo["backbone"]} | small

@@ -9,8 +9,8 @@ import compogen
 from compogen import CompogenError
 from compogen.auditing.classifiers.shortcuts import Kinds, find_leanings
 from compogen.auditing.classifiers.swaps import Swaps
-from compogen.auditing.recombining.sampling import even_sample
 from compogen.cli.main import main
+from compogen.data.store.sampling import even_sample
 
 
 def values(found, *metrics):

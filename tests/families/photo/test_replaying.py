@@ -1,76 +1,18 @@
-from collections import Counter
-
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
-from PIL import Image
 from sklearn.kernel_ridge import KernelRidge
 from torch.nn import functional
 
 from compogen.families.photo.config import ReadoutConfig
-from compogen.families.photo.decoder import Part, alone, compose, without
-from compogen.families.photo.fitting import code
+from compogen.families.photo.fitting import code, invariance_projection
 from compogen.families.photo.readout import Novelty, Readout, held_out, named
-from compogen.families.photo.replay import draw_pairs, replayed, steadying
-
-RED, GREEN, BLUE, WHITE = (255, 0, 0), (0, 255, 0), (0, 0, 255), (255, 255, 255)
 
 
-def square(thing, ground, top, left, side, size=(60, 80)):
-    inside = np.zeros(size, dtype=bool)
-    inside[top : top + side, left : left + side] = True
-    return Part.of(Image.fromarray(np.where(inside[..., None], thing, ground).astype(np.uint8)), inside)
-
-
-def test_an_object_takes_the_place_of_the_hosts_own_which_leaves_no_ghost():
-    scene = compose(square(RED, GREEN, 5, 5, 10), square(WHITE, BLUE, 20, 40, 21))
-    wanted = square(RED, BLUE, 25, 45, 10)
-    assert np.array_equal(scene.picture, wanted.picture) and np.array_equal(scene.inside, wanted.inside)
-
-
-def test_an_object_keeps_its_share_of_the_picture():
-    scene = compose(square(RED, GREEN, 5, 5, 10), square(WHITE, BLUE, 0, 0, 4, size=(120, 160)))
-    assert scene.inside.sum() == 400
-
-
-def test_a_part_alone_is_cropped_and_a_full_one_leaves_grey():
-    assert alone(square(RED, GREEN, 5, 5, 10)).picture.getcolors() == [(100, RED)]
-    assert without(square(RED, GREEN, 0, 0, 99)).getcolors() == [(4800, (128, 128, 128))]
-
-
-def test_replay_trades_a_halo_of_the_old_background_for_the_new():
-    loose = Part(square(RED, GREEN, 20, 20, 20).picture, square(RED, GREEN, 19, 19, 22).mask)
-    scene = replayed(loose, square(WHITE, BLUE, 20, 40, 20), relight=0)
-    assert {colour for _, colour in scene.picture.getcolors()} == {RED, BLUE} and scene.inside.sum() == 22**2
-
-
-def test_relighting_takes_the_old_backgrounds_cast_off_an_object():
-    diver = square((84, 104, 164), (84, 104, 164), 10, 10, 20)
-    scene = compose(diver, square(WHITE, (100, 100, 100), 10, 10, 20), relight=1)
-    assert np.ptp(np.asarray(scene.picture)[scene.inside][0]) <= 10
-
-
-def test_every_class_meets_every_background_equally_however_rare_it_is():
-    classes = np.repeat([0, 1, 2], [300, 30, 6])
-    pairs = draw_pairs(classes, np.arange(336), 270, seed=0)
-    assert Counter((classes[one], classes[host]) for one, host in pairs) == dict.fromkeys(np.ndindex(3, 3), 30)
-
-
-@settings(derandomize=True, deadline=None, max_examples=50)
-@given(st.lists(st.integers(0, 3), max_size=12), st.integers(1, 30), st.booleans())
-def test_pairs_are_of_two_different_usable_pictures(classes, count, labelled):
-    usable = np.arange(len(classes))[::2]
-    pairs = draw_pairs(np.array(classes) if labelled else None, usable, count, seed=1)
-    assert len(pairs) == (min(count, len(usable)) if len(usable) > 1 else 0)
-    assert all(one != host and {one, host} <= set(usable) for one, host in pairs)
-
-
-def test_steadying_shrinks_only_the_direction_that_moving_changes():
+def test_the_projection_shrinks_only_the_direction_that_moving_changes():
     here = torch.randn(50, 1, 4)
     there = here + torch.randn(50, 1, 1) * torch.tensor([0, 0, 1, 0])
-    assert torch.allclose(steadying(here, there, 2)[0], torch.tensor([1, 1, 1 / 3, 1]).diag(), atol=1e-5)
+    assert torch.allclose(invariance_projection(here, there, 2)[0], torch.tensor([1, 1, 1 / 3, 1]).diag(), atol=1e-5)
 
 
 def test_replay_turns_a_readout_from_the_background_to_the_object():
@@ -89,7 +31,7 @@ def test_replay_turns_a_readout_from_the_background_to_the_object():
             [readout(one).argmax() == wanted for one, wanted in zip(code(unseen, change), thing, strict=True)]
         )
 
-    change = steadying(functional.normalize(real, dim=2), functional.normalize(moved, dim=2), 1)
+    change = invariance_projection(functional.normalize(real, dim=2), functional.normalize(moved, dim=2), 1)
     assert accuracy(real, torch.eye(3)[None]) < 0.1 and accuracy(torch.cat([real, moved]), change) > 0.95
 
 

@@ -17,7 +17,6 @@ from compogen.auditing.models.interface import Classifier
 from compogen.auditing.models.lora import adapted
 from compogen.auditing.models.opening import open_classifier
 from compogen.auditing.models.predictions import Predictions
-from compogen.auditing.recombining.cutting import Cutter, backbone_name
 from compogen.auditing.repair.repairing import check_repairable, run_repair
 from compogen.data.importers.spellings import first_few
 from compogen.data.splits.scorable import for_audit
@@ -27,12 +26,14 @@ from compogen.runs.classifier_config import ClassifierConfig, ContextConfig, Rep
 from compogen.runs.classifier_record import FILE, MODEL, ClassifierAudit, Findings, Repair
 from compogen.runs.folder import Run, refuse_foreign, start_run
 from compogen.runs.settings import override
+from compogen.segmentation.cutting import Cutter
+from compogen.segmentation.encoder import resolved
 from compogen.support.arguments import plain_arguments
 from compogen.support.cache import cache_key
+from compogen.support.devices import choose_device
 from compogen.support.errors import CompogenError
 from compogen.support.files import PathLike
 from compogen.support.progress import say
-from compogen.training.devices import choose_device
 
 ConfigT = TypeVar("ConfigT", bound=ClassifierConfig)
 NO_PICTURES = "A table cannot be shown new pictures, so no backgrounds were swapped. Give the model itself for that."
@@ -52,7 +53,7 @@ def audit_classifier(
     if isinstance(classifier, Predictions):
         audit = _audit_table(classifier, match, data, config, notes, is_mapped=classes is not None)
     else:
-        viewer = Viewer(classifier, match.members, Cutter(data.dataset, config.masks, config.backbone, device))
+        viewer = Viewer(classifier, match.members, Cutter(data.dataset, config, device))
     with start_run(out, config, dataset) as run:
         if not isinstance(classifier, Predictions):
             audit = audit_context(viewer, data, config, notes)
@@ -108,7 +109,7 @@ def repair(
         adapted(classifier, layer)  # fails now if it cannot be tuned, before any work is done
     check_repairable(labelled, layer)
     config = config.model_copy(update={"classifier": classifier.name, "weights": _weights(classifier, match)})
-    viewer = Viewer(classifier, match.members, Cutter(labelled.dataset, config.masks, config.backbone, chosen))
+    viewer = Viewer(classifier, match.members, Cutter(labelled.dataset, config, chosen))
     with start_run(out, config, dataset) as run:
         if (run.path / FILE).exists() and (run.path / MODEL).exists():  # the user may have added to that folder
             done = Repair.read(run.path)
@@ -119,9 +120,9 @@ def repair(
 
 
 def _config(schema: type[ConfigT], settings: Mapping[str, Any]) -> ConfigT:
-    config = override(schema.model_validate({"backbone": backbone_name(None)}), settings)
+    config = override(schema.model_validate({"segmenter": "auto"}), settings)
     named = {"normalisation": "none"} if str(settings.get("normalisation")) == "none" else {}  # which is not None
-    return config.model_copy(update={"backbone": backbone_name(config.backbone)} | named)
+    return resolved(config.model_copy(update=named))
 
 
 def _open(

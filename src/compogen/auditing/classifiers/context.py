@@ -7,8 +7,8 @@ from compogen.auditing.classifiers.labelled import Labelled
 from compogen.auditing.classifiers.shortcuts import Kinds, find_leanings
 from compogen.auditing.classifiers.swaps import Swaps, usual_backgrounds
 from compogen.auditing.classifiers.viewer import Viewer, logits_of, real
-from compogen.auditing.recombining.sampling import even_sample
-from compogen.auditing.recombining.scenes import Scene
+from compogen.compositing.scenes import Recipe
+from compogen.data.store.sampling import even_sample
 from compogen.runs import classifier_record as record
 from compogen.runs.classifier_config import ContextConfig
 from compogen.runs.classifier_record import ClassifierAudit, Measure
@@ -43,8 +43,8 @@ def audit_context(viewer: Viewer, data: Labelled, config: ContextConfig, notes: 
     swapped, objects = viewer.answers("swapped backgrounds", swaps.scenes()), swaps.objects.tolist()
     given = dict(zip(data.test.tolist(), answers.tolist(), strict=True))
     unedited = np.array([given[index] for index in objects])
-    alone = viewer.answers("objects alone", [Scene("object", index) for index in objects])
-    empty = viewer.answers("backgrounds alone", [Scene("background", index) for index in objects])
+    alone = viewer.answers("objects alone", [Recipe("object", index) for index in objects])
+    empty = viewer.answers("backgrounds alone", [Recipe("background", index) for index in objects])
     own, other = swaps.hits(swapped)
     hits = {
         record.UNEDITED: unedited == swaps.classes,

@@ -8,7 +8,7 @@ from compogen.auditing.classifiers.labelled import Labelled
 from compogen.auditing.classifiers.shortcuts import Kinds
 from compogen.auditing.classifiers.swaps import Swaps
 from compogen.auditing.classifiers.viewer import Viewer, real
-from compogen.auditing.recombining.scenes import Scene
+from compogen.compositing.scenes import Recipe
 from compogen.pipeline.pictures.galleries import COLUMNS, strip_of
 from compogen.runs.classifier_record import Leaning
 from compogen.runs.report_content import Gallery, Strip
@@ -20,7 +20,7 @@ def _spread(count: int) -> np.ndarray:
     return np.unique(np.linspace(0, count - 1, min(COLUMNS, count)).astype(int))
 
 
-def _strip(viewer: Viewer, label: str, scenes: Sequence[Scene], captions: list[str] | None = None) -> Strip:
+def _strip(viewer: Viewer, label: str, scenes: Sequence[Recipe], captions: list[str] | None = None) -> Strip:
     return strip_of(label, [viewer.picture(scene) for scene in scenes], captions)
 
 
@@ -28,8 +28,8 @@ def _said(data: Labelled, answers: np.ndarray, truth: np.ndarray) -> list[str]:
     return [data.names[one] + "\n(wrong)" * int(one != true) for one, true in zip(answers, truth, strict=True)]
 
 
-def _swapped(sources: np.ndarray, hosts: np.ndarray) -> list[Scene]:
-    return [Scene("swapped", *pair) for pair in zip(sources.tolist(), hosts.tolist(), strict=True)]
+def _swapped(sources: np.ndarray, hosts: np.ndarray) -> list[Recipe]:
+    return [Recipe("swapped", *pair) for pair in zip(sources.tolist(), hosts.tolist(), strict=True)]
 
 
 def conditions_gallery(
@@ -47,8 +47,8 @@ def conditions_gallery(
         "unedited": (real(objects), unedited),
         "own class's place": (_swapped(objects, swaps.hosts[shown, 0, 0]), first[:, 0]),
         "another's place": (_swapped(objects, swaps.hosts[shown, 1, 0]), first[:, 1]),
-        "object alone": ([Scene("object", index) for index in objects.tolist()], alone),
-        "background alone": ([Scene("background", index) for index in objects.tolist()], empty),
+        "object alone": ([Recipe("object", index) for index in objects.tolist()], alone),
+        "background alone": ([Recipe("background", index) for index in objects.tolist()], empty),
     }
     strips = [
         _strip(viewer, label, scenes, _said(data, answers[shown], swaps.classes[shown]))
@@ -86,7 +86,7 @@ def leaning_galleries(
     for leaning in leanings[:SHOWN_LEANINGS]:
         members = kinds.members[leaning.kind - 1]
         places = _strip(
-            viewer, f"kind {leaning.kind}", [Scene("background", one) for one in members[:COLUMNS].tolist()]
+            viewer, f"kind {leaning.kind}", [Recipe("background", one) for one in members[:COLUMNS].tolist()]
         )
         there = np.isin(swaps.hosts[:, 1], members) & (moved == data.names.index(leaning.name))
         text = (
@@ -101,12 +101,12 @@ def leaning_galleries(
     return galleries
 
 
-def replay_gallery(viewer: Viewer, scenes: Sequence[Scene]) -> Gallery:
+def replay_gallery(viewer: Viewer, scenes: Sequence[Recipe]) -> Gallery:
     places = np.random.default_rng(0).permutation(len(scenes))  # classes take turns, so even steps could show one
     shown = [scenes[place] for place in places[_spread(len(scenes))]]
     strips = [
-        _strip(viewer, "object from", [Scene("real", scene.source) for scene in shown]),
-        _strip(viewer, "background from", [Scene("real", scene.host) for scene in shown]),
+        _strip(viewer, "object from", [Recipe("real", scene.source) for scene in shown]),
+        _strip(viewer, "background from", [Recipe("real", scene.background) for scene in shown]),
         _strip(viewer, "replayed", shown),
     ]
     text = "Some of the scenes that the repair was fitted on. A bad cut-out here teaches the wrong thing."

@@ -6,11 +6,11 @@ import numpy as np
 from PIL import Image
 from torch import Tensor
 
-from compogen.auditing.recombining.sampling import kinds_of
+from compogen.data.io.images import unpadded_place
 from compogen.data.store.annotations import Annotation
 from compogen.data.store.dataset import Dataset, Labels
+from compogen.data.store.sampling import kinds_of
 from compogen.metrics.intervals import Estimate, mean_interval, widest_gap, wilson
-from compogen.metrics.padding import unpadded_place
 from compogen.pipeline.measures import scored_images
 from compogen.runs.classifier_record import BALANCED, CLASS, GROUP, GROUP_GAP, TOLERANCE, TOP_1, WORST_GROUP, Measure
 from compogen.support.errors import CompogenError

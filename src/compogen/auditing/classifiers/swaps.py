@@ -8,10 +8,10 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from compogen.auditing.classifiers.labelled import balancing
-from compogen.auditing.recombining.cutting import EXAMPLES, Cutter
-from compogen.auditing.recombining.sampling import even_sample
-from compogen.auditing.recombining.scenes import Scene
+from compogen.compositing.scenes import Recipe
+from compogen.data.store.sampling import even_sample
 from compogen.metrics.intervals import Estimate, mean_interval, paired_difference
+from compogen.segmentation.cutting import Cutter
 
 HOSTS = 2  # of each sort, for each object
 
@@ -35,9 +35,9 @@ class Swaps(NamedTuple):
             drawn.append([rng.choice(own[own != index], HOSTS), elsewhere])
         return cls(objects, classes[objects], np.array(drawn))
 
-    def scenes(self) -> list[Scene]:
+    def scenes(self) -> list[Recipe]:
         pairs = zip(self.objects.tolist(), self.hosts.reshape(len(self.hosts), -1).tolist(), strict=True)
-        return [Scene("swapped", source, host) for source, hosts in pairs for host in hosts]
+        return [Recipe("swapped", source, host) for source, hosts in pairs for host in hosts]
 
     def hits(self, answers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """From the answers to `scenes`, each object's share of right ones on its own class's hosts, and on others'."""
@@ -63,4 +63,6 @@ class Swaps(NamedTuple):
 def usual_backgrounds(cutter: Cutter, classes: np.ndarray, objects: np.ndarray) -> np.ndarray:
     """Hosts for those objects. They come from `train`, where each class has the backgrounds that it was learned on."""
     train = cutter.dataset.splits["train"]
-    return cutter.cut(even_sample(train[np.isin(classes[train], classes[objects])], classes, EXAMPLES))
+    return cutter.cut(
+        even_sample(train[np.isin(classes[train], classes[objects])], classes, cutter.config.foreground.examples)
+    )

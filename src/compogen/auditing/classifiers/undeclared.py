@@ -12,7 +12,7 @@ from compogen.auditing.classifiers.viewer import by_class, logits_of, real
 from compogen.auditing.models.classes import Match, in_order
 from compogen.auditing.models.interface import Classifier
 from compogen.auditing.models.preprocessing import Resize
-from compogen.auditing.recombining.sampling import even_sample
+from compogen.data.store.sampling import even_sample
 from compogen.metrics.intervals import wilson
 from compogen.support.errors import CompogenError, counted
 from compogen.support.progress import progress

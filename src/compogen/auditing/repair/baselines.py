@@ -7,8 +7,8 @@ from torch import Tensor
 from compogen.auditing.classifiers.labelled import Labelled, balancing
 from compogen.auditing.classifiers.viewer import by_class
 from compogen.auditing.models.interface import Layer
-from compogen.auditing.recombining.sampling import even_sample
 from compogen.auditing.repair.refitting import Examples, Refitter
+from compogen.data.store.sampling import even_sample
 
 Seen = tuple[np.ndarray, Tensor]  # pictures, and their features
 DECAYS = 100.0, 30.0, 10.0, 3.0, 1.0, 0.3, 0.1, 0.01

@@ -10,13 +10,13 @@ from compogen.auditing.classifiers.galleries import change_galleries, replay_gal
 from compogen.auditing.classifiers.labelled import Labelled, balancing
 from compogen.auditing.classifiers.viewer import Viewer, real
 from compogen.auditing.models.interface import Layer
-from compogen.auditing.recombining.sampling import even_sample
-from compogen.auditing.recombining.scenes import Scene, draw_scenes
 from compogen.auditing.repair.baselines import on_balanced_groups, reweighted, with_every_group
 from compogen.auditing.repair.refitting import Examples, Refitter
 from compogen.auditing.repair.tuning import tuned
 from compogen.auditing.repair.validation import Judge, Judgement
+from compogen.compositing.scenes import Recipe, draw_recipes
 from compogen.data.importers.spellings import first_few
+from compogen.data.store.sampling import even_sample
 from compogen.runs.classifier_config import RepairConfig
 from compogen.runs.classifier_record import MODEL, Repair
 from compogen.runs.folder import Run
@@ -50,12 +50,14 @@ def check_repairable(data: Labelled, layer: Layer) -> None:
 class Lessons:
     """The real pictures of train, followed by scenes that were made from them."""
 
-    scenes: list[Scene]
+    scenes: list[Recipe]
     examples: Examples
     nuisance: Tensor  # the covariance of what moving an object does to its features
 
 
-def _lessons(title: str, viewer: Viewer, data: Labelled, train: np.ndarray, seen: Tensor, made: list[Scene]) -> Lessons:
+def _lessons(
+    title: str, viewer: Viewer, data: Labelled, train: np.ndarray, seen: Tensor, made: list[Recipe]
+) -> Lessons:
     sources, features = np.array([scene.source for scene in made]), viewer.features(title, made)
     changes = features - seen[np.searchsorted(train, sources)]
     classes = data.classes[train], data.classes[sources]
@@ -77,7 +79,7 @@ def run_repair(viewer: Viewer, data: Labelled, config: RepairConfig, run: Run, n
     train = even_sample(splits["train"], data.classes, max(config.train_images, len(data.names)))
     val = even_sample(splits["val"], data.classes, config.val_images)
     refitter, judge = Refitter(original, viewer.members, viewer.classifier.is_multi_label), Judge(viewer, data, val)
-    replayed = draw_scenes("varied", _objects(viewer, data, train, config), data.classes, config.scenes, config.seed)
+    replayed = draw_recipes("varied", _objects(viewer, data, train, config), data.classes, config.scenes, config.seed)
     seen = viewer.features("train", real(train))
     lessons = _lessons("replay", viewer, data, train, seen, replayed)
     notes = [*notes, *_doubts(viewer, data, replayed)]
@@ -98,7 +100,7 @@ def run_repair(viewer: Viewer, data: Labelled, config: RepairConfig, run: Run, n
 
     layers = {"classifier": original}
     if config.baselines:
-        pasted = draw_scenes("rectangle", train, data.classes, config.scenes, config.seed)
+        pasted = draw_recipes("rectangle", train, data.classes, config.scenes, config.seed)
         layers["random-paste"], _ = _best(refitter, _lessons("random paste", viewer, data, train, seen, pasted), judge)
         layers["reweighted"] = reweighted(refitter, data, (train, seen), (val, judge.unedited))
         if len(grouped := with_every_group(data, config.train_images)):
@@ -137,7 +139,7 @@ def _objects(viewer: Viewer, data: Labelled, train: np.ndarray, config: RepairCo
     return objects
 
 
-def _doubts(viewer: Viewer, data: Labelled, replayed: list[Scene]) -> list[str]:
+def _doubts(viewer: Viewer, data: Labelled, replayed: list[Recipe]) -> list[str]:
     shown = set(data.classes[[scene.source for scene in replayed]].tolist())
     missing = [repr(name) for kind, name in enumerate(data.names) if kind not in shown]
     wanted = FEWEST_SCENES * len(data.names)

@@ -8,8 +8,8 @@ from torch import Tensor
 from compogen.auditing.classifiers.viewer import Viewer, by_class
 from compogen.auditing.models.interface import Classifier, Layer
 from compogen.auditing.models.lora import adapted
-from compogen.auditing.recombining.scenes import Scene
 from compogen.auditing.repair.refitting import Examples, misfits
+from compogen.compositing.scenes import Recipe
 from compogen.runs.classifier_config import RepairConfig
 from compogen.runs.folder import Run
 from compogen.training.loop import Loss, Schedule, fit
@@ -20,7 +20,7 @@ LEARNING_RATE = 3e-4
 
 
 def tuned(
-    viewer: Viewer, start: Layer, scenes: Sequence[Scene], examples: Examples, config: RepairConfig, run: Run
+    viewer: Viewer, start: Layer, scenes: Sequence[Recipe], examples: Examples, config: RepairConfig, run: Run
 ) -> Classifier:
     """The last layer stays at `start`: from a good one, gradients do not distort the features."""
     with seeded(config.seed):

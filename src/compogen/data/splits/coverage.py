@@ -45,7 +45,7 @@ def coverage(dataset: Dataset | PathLike) -> Coverage | None:
         dataset: A dataset, or its folder.
 
     Example:
-        >>> grid = compogen.data.splits.coverage(data)
+        >>> grid = compogen.data.coverage(data)
     """
     dataset = as_dataset(dataset)
     labels = dataset.labels

@@ -1,1 +1,1 @@
-"""The model for photographs: objects from a frozen DINOv2, with search and replay."""
+"""The models on photographs: ours, a probe on any base, and DINOSAUR. They share a readout and baselines."""

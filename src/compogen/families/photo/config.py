@@ -1,53 +1,23 @@
-"""Every setting of the photo model. The defaults were chosen on training images and `val`, and serve all data."""
+"""The settings of the models on photographs."""
 
-from typing import Literal, Self
+from typing import Any, Literal
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
-from compogen.runs.settings import RunConfig, Section, Share
-
-BACKBONE = "facebook/dinov2-with-registers-small"
-SLOTS = 7
-FAST = {"patches.fewest": 160, "patches.most": 160}  # of `segment --fast`
+from compogen.backbones.patches import BACKBONE
+from compogen.runs.segmentation_config import SLOTS, CompositingConfig, SegmentationConfig
+from compogen.runs.settings import Depth, RunConfig, Section, Share, TrainingConfig, Width
 
 
-class PatchesConfig(Section):
-    """How finely the backbone sees a picture. Its time grows a little faster than the count of patches."""
+class ReplayConfig(CompositingConfig):
+    """An object keeps its size and takes the place of the background's own, since the readout sees it cut out."""
 
-    side: PositiveInt = 20  # of a patch, in the picture's own pixels
-    fewest: int = Field(default=256, ge=16, le=4096)
-    most: int = Field(default=768, ge=16, le=4096)
-
-    @model_validator(mode="after")
-    def _in_order(self) -> Self:
-        if self.fewest > self.most:
-            raise ValueError("patches.fewest must not exceed patches.most.")
-        return self
-
-
-class GroupingConfig(Section):
-    """A region's objectness is the weighted sum of these cues."""
-
-    contrast: float = 7.5  # how much less it is like its surroundings than like itself
-    attention: float = 0.15  # the mean log attention that the class token pays it
-    foreground: float = 0.8
-    size: float = 0.38  # its log area: more keeps an object whole, and less finds small ones
-    least: float = 0.0  # the objectness that any object but the first needs
-    seam: NonNegativeFloat = 0.15  # foreground regions that differ by less along their border are one object
-    piece: Share = 0.3  # a loose piece of an object is an object too, if it is this large beside the main one
-
-
-class SearchConfig(Section):
-    colour_steps: NonNegativeInt = 2
-    colour_weight: NonNegativeFloat = 0.7  # of a pixel's colour, against the encoder's guess
-    edge_steps: NonNegativeInt = 6
-    close_up: int = Field(default=128, ge=16, le=1024)  # patches with which the subject is encoded on its own
-
-
-class ReplayConfig(Section):
     scenes: int = Field(default=800, gt=0, le=100_000)
     strength: NonNegativeFloat = 0.2  # how far the directions in which a moved object's slot changes are shrunk
-    relight: Share = 0.5  # how far an object takes on the colour cast of its new background
+    relight: Share = 0.5
+    shrink: NonNegativeFloat = 0
+    grow: NonNegativeFloat = 0
+    shift: NonNegativeFloat = 0
 
 
 class ReadoutConfig(Section):
@@ -55,16 +25,56 @@ class ReadoutConfig(Section):
     ridge: PositiveFloat = 0.2
 
 
-class PhotoConfig(RunConfig):
-    kind: Literal["photo"] = "photo"
-    preset: str = "photo"
-    backbone: str = BACKBONE  # any DINOv2, as a Hub name or a folder
-    slots: int = Field(default=SLOTS, ge=2, le=64)  # the most regions in a picture, background included
-    patches: PatchesConfig = PatchesConfig()
-    grouping: GroupingConfig = GroupingConfig()
-    search: SearchConfig = SearchConfig()
+class ReplayingConfig(SegmentationConfig, RunConfig):
     replay: ReplayConfig = ReplayConfig()
     readout: ReadoutConfig = ReadoutConfig()
-    flagged: Share = 0.01  # `predict` flags pictures that are as unusual as this share of `train` and `val`
+    flagged: Share = 0.01  # `predict` flags images that are as unusual as this share of `train` and `val`
     train_images: int = Field(default=4000, ge=2, le=10_000)  # the readout's memory is the square of this
     test_images: PositiveInt = 4000  # scored in each split; a larger split is sampled
+
+
+class PhotoConfig(ReplayingConfig):
+    kind: Literal["photo"] = "photo"
+    preset: str = "photo"
+
+
+class ProbeConfig(ReplayingConfig):
+    """Its segmenter only finds the objects to replay."""
+
+    kind: Literal["probe"] = "probe"
+    preset: str = "probe"
+    base: str = "dinov2"  # the model that is read: a short name, a Hub name or a folder
+
+
+class DecoderConfig(Section):
+    hidden: Width = 256
+    depth: Depth = 3  # hidden layers
+
+
+class DinosaurConfig(RunConfig):
+    """Its defaults are narrowed for a CPU."""
+
+    kind: Literal["dinosaur"] = "dinosaur"
+    preset: str = "dinosaur"
+    backbone: str = BACKBONE  # any DINOv2, as a Hub name or a folder
+    slots: int = Field(default=SLOTS, ge=2, le=64)
+    grid: int = Field(default=16, ge=2, le=64)  # patches a side, into which an image is squeezed
+    dim: Width = 128
+    iterations: Depth = 3
+    decoder: DecoderConfig = DecoderConfig()
+    training: TrainingConfig = TrainingConfig(steps=3000, batch=8, learning_rate=1e-3, clip=1.0)
+    readout: ReadoutConfig = ReadoutConfig()
+    flagged: Share = 0.01
+    train_images: int = Field(default=4000, ge=2)  # each takes 0.8 MB of disk while it trains
+    test_images: PositiveInt = 4000
+
+
+DINOSAUR_PRESETS: dict[str, Any] = {
+    "dinosaur": {},
+    "paper-dinosaur": {
+        "dim": 256,
+        "decoder.hidden": 2048,
+        "training": {"steps": 200_000, "batch": 64, "learning_rate": 4e-4, "final_rate": 0.25},
+        "train_images": 120_000,
+    },
+}

@@ -1,122 +1,121 @@
 """The photo model's two stages, each solved in closed form. They see pictures and class labels, and never a mask."""
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from compogen.families.photo.decoder import Part
-from compogen.families.photo.encoder import SceneEncoder
-from compogen.families.photo.foreground import fit_head, moments
+from compogen.compositing.scenes import Compositor, Recipe, draw_recipes
+from compogen.families.photo.config import PhotoConfig, ReplayingConfig
 from compogen.families.photo.readout import Novelty, Readout
-from compogen.families.photo.replay import draw_pairs, replayed, steadying
 from compogen.interfaces.pictures import Examples
+from compogen.segmentation.encoder import SceneEncoder
 from compogen.support.processes import divided_map
-from compogen.support.progress import progress
-from compogen.support.threads import in_threads
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-USABLE_AREA = 0.01, 0.85  # a subject that is smaller, or leaves less background, is not replayed
 CHECKED_SCENES = 48
-SUBJECT_VIEW = 1  # the one of `Scene.views` that is of a kind with the slots
+SUBJECT_VIEW = 1  # the one of `Decomposition.views` that is of a kind with the slots
 
 
 class Learned(NamedTuple):
     head: Tensor
     novelty: Novelty
-    steadying: Tensor  # [view, dim, dim], which is the identity before replay
+    projection: Tensor  # [view, dim, dim], which is the identity before replay
     readouts: dict[bool, Readout]  # by whether search is used; none without labels
 
 
-def code(views: Tensor, steadying: Tensor) -> Tensor:
+def code(views: Tensor, projection: Tensor) -> Tensor:
     """What a readout takes, from views [..., view, dim]."""
-    return torch.einsum("...vd,vde->...ve", functional.normalize(views, dim=-1), steadying[: views.shape[-2]]).flatten(
+    return torch.einsum("...vd,vde->...ve", functional.normalize(views, dim=-1), projection[: views.shape[-2]]).flatten(
         -2
     )
 
 
-def each(
-    title: str, work: Callable[[Item], Result], items: Iterable[Item], count: int, encoder: SceneEncoder | None = None
-) -> Iterator[Result]:
-    """Give the `encoder` that `work` calls, so that a GPU gets whole batches. Several processes divide the items."""
-    with progress(title, count) as advance:
-        for result in divided_map(partial(encoder.map if encoder else in_threads, work), items):
-            advance(1)
-            yield result
+def invariance_projection(originals: Tensor, moved: Tensor, strength: float) -> Tensor:
+    """A map [view, dim, dim] for codes [pair, view, dim], which shrinks each direction by how much moving changes it.
+
+    It is (I + strength * C / c)^(-1/2), for the covariance C of the changes and its mean eigenvalue c.
+    """
+    changes = (moved - originals).transpose(0, 1).double()
+    spreads, directions = torch.linalg.eigh(changes.mT @ changes)
+    kept = (1 + strength * spreads.clamp(min=0) / spreads.mean(dim=1, keepdim=True).clamp(min=1e-12)).rsqrt()
+    return (directions * kept[:, None] @ directions.mT).float()
 
 
-def fit(encoder: SceneEncoder, train: Examples, val: Examples) -> Learned:
-    head = fit_head(each("features", lambda picture: moments(encoder.patches(picture)), train, len(train), encoder))
-    encoder = replace(encoder, head=head)
+def fit(encoder: SceneEncoder, config: PhotoConfig, train: Examples, val: Examples) -> Learned:
+    head = encoder.learn_foreground(train, len(train))
+    encoder = encoder.with_foreground(head)
     summaries = (
         torch.tensor([*divided_map(partial(encoder.map, lambda one: encoder.patches(one).summary.tolist()), examples)])
         for examples in (train, val)
     )
-    novelty = Novelty.fit(next(summaries), next(summaries), encoder.config.flagged)
+    novelty = Novelty.fit(next(summaries), next(summaries), config.flagged)
     unchanged = torch.eye(encoder.backbone.width).repeat(3, 1, 1)
     readouts = {}
     if train.classes is not None:
         for search in (False, True):
             codes = code(_views(encoder, train, search), unchanged)
-            readouts[search] = Readout.fit(codes, torch.from_numpy(train.classes), encoder.config.readout)
+            readouts[search] = Readout.fit(codes, torch.from_numpy(train.classes), config.readout)
     return Learned(head, novelty, unchanged, readouts)
 
 
-def replay(encoder: SceneEncoder, learned: Learned, train: Examples, val: Examples) -> tuple[Learned, str]:
+def replay(
+    encoder: SceneEncoder, config: PhotoConfig, learned: Learned, train: Examples, val: Examples
+) -> tuple[Learned, str]:
     """Also a sentence on what it did."""
-    config = encoder.config
-    sources, moved = _replayed_views(encoder, train, config.replay.scenes, "replay")
+    sources, moved = _replayed_views(encoder, config, train, config.replay.scenes, "replay")
     if not sources:
         return learned, "Replay changed nothing: fewer than two training pictures have both an object and a background."
     views = {search: _views(encoder, train, search) for search in (False, True)}
     here, there = (functional.normalize(part, dim=2) for part in (views[True][sources], moved))
-    steadied = steadying(here, there, config.replay.strength)
+    projection = invariance_projection(here, there, config.replay.strength)
     readouts = {}
     if train.classes is not None:
         for search, real in views.items():
-            codes = code(torch.cat([real, moved[:, : real.shape[1]]]), steadied)
+            codes = code(torch.cat([real, moved[:, : real.shape[1]]]), projection)
             readouts[search] = Readout.fit(codes, torch.from_numpy(train.classes), config.readout, sources)
-    note = f"Replay put {len(sources):,} objects on other backgrounds.{_drift_note(encoder, val, steadied)}"
-    return learned._replace(steadying=steadied, readouts=readouts), note
+    note = f"Replay put {len(sources):,} objects on other backgrounds.{_drift_note(encoder, config, val, projection)}"
+    return learned._replace(projection=projection, readouts=readouts), note
 
 
-def replay_pairs(encoder: SceneEncoder, examples: Examples, count: int) -> list[tuple[int, int]]:
-    measured = partial(encoder.map, lambda picture: float(encoder(picture, True).subject.float().mean()))
-    areas = np.array([*divided_map(measured, examples)])
-    usable, classes = (areas > USABLE_AREA[0]) & (areas < USABLE_AREA[1]), None
+def compositor(encoder: SceneEncoder, config: ReplayingConfig, examples: Examples) -> Compositor:
+    return Compositor(examples.__getitem__, lambda place: encoder.subject(examples[place]), config.replay)
+
+
+def replay_recipes(encoder: SceneEncoder, config: ReplayingConfig, examples: Examples, most: int) -> list[Recipe]:
+    """No more than there are images with a class, an object and a background."""
+    masks = [*encoder.each("finding objects", encoder.subject, examples, len(examples))]
+    usable = Compositor(examples.__getitem__, masks.__getitem__, config.replay).usable(np.arange(len(examples)))
+    classes = None
     if examples.classes is not None:
-        usable, classes = usable & examples.classes.any(axis=1), examples.classes.argmax(axis=1)
-    return draw_pairs(classes, np.flatnonzero(usable), count, encoder.config.seed)
+        usable, classes = usable[examples.classes[usable].any(axis=1)], examples.classes.argmax(axis=1)
+    return draw_recipes("varied", usable, classes, min(most, len(usable)), config.seed)
 
 
 def _views(encoder: SceneEncoder, examples: Examples, search: bool) -> Tensor:
     title = "search" if search else "encoding"
-    return torch.stack([*each(title, lambda picture: encoder(picture, search).views, examples, len(examples), encoder)])
+    return torch.stack([*encoder.each(title, lambda picture: encoder(picture, search).views, examples, len(examples))])
 
 
-def _replayed_views(encoder: SceneEncoder, examples: Examples, count: int, title: str) -> tuple[list[int], Tensor]:
+def _replayed_views(
+    encoder: SceneEncoder, config: PhotoConfig, examples: Examples, most: int, title: str
+) -> tuple[list[int], Tensor]:
     """Which example gave each scene its object, and that object's views [scene, view, dim] there."""
 
-    def views(pictures: tuple) -> Tensor:
-        source, host = (Part.of(picture, encoder(picture, True).subject.numpy()) for picture in pictures)
-        scene = replayed(source, host, encoder.config.replay.relight)
+    def views(recipe: Recipe) -> Tensor:
+        scene = compositor(encoder, config, examples)(recipe)
         return torch.cat([encoder.views(scene), encoder.close_up(scene)[None]])
 
-    if not (pairs := replay_pairs(encoder, examples, count)):
+    if not (recipes := replay_recipes(encoder, config, examples, most)):
         return [], torch.empty(0)
-    pictures = ((examples[source], examples[host]) for source, host in pairs)
-    return [source for source, _ in pairs], torch.stack([*each(title, views, pictures, len(pairs), encoder)])
+    return [one.source for one in recipes], torch.stack([*encoder.each(title, views, recipes, len(recipes))])
 
 
-def _drift_note(encoder: SceneEncoder, val: Examples, steadied: Tensor) -> str:
+def _drift_note(encoder: SceneEncoder, config: PhotoConfig, val: Examples, projection: Tensor) -> str:
     """A check that needs no labels, on objects that replay never saw."""
-    sources, moved = _replayed_views(encoder, val, CHECKED_SCENES, "checking replay")
+    sources, moved = _replayed_views(encoder, config, val, CHECKED_SCENES, "checking replay")
     if len(sources) < 2:
         return ""
     here, there = (
@@ -124,7 +123,7 @@ def _drift_note(encoder: SceneEncoder, val: Examples, steadied: Tensor) -> str:
     )
     before, after = (
         float(((here - there) @ change).square().sum(dim=1).mean() / (2 * (here @ change).var(dim=0).sum()))
-        for change in (torch.eye(here.shape[1]), steadied[SUBJECT_VIEW])
+        for change in (torch.eye(here.shape[1]), projection[SUBJECT_VIEW])
     )
     return (
         f" On val, moving an object changes its slot by {before:.0%} of the squared distance between two objects "

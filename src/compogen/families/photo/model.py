@@ -1,9 +1,7 @@
 """A photo model, as the pipeline fits it and as `compogen.load` returns it."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -11,24 +9,22 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
+from compogen.compositing.cutouts import CutOut, compose
+from compogen.compositing.scenes import Compositor, Recipe
 from compogen.data.io.overlays import SHOWN_SIDE, at_side
 from compogen.data.io.pictures import Picture, as_image, as_images, reduced
 from compogen.data.store.dataset import Dataset
 from compogen.families.photo import fitting
-from compogen.families.photo.backbone import Backbone
 from compogen.families.photo.baselines import baselines
-from compogen.families.photo.batched.encoder import scene_encoder
 from compogen.families.photo.config import PhotoConfig
-from compogen.families.photo.decoder import Part, compose
-from compogen.families.photo.encoder import Scene, is_blank
 from compogen.families.photo.readout import Novelty, Readout, named
-from compogen.families.photo.replay import replayed
 from compogen.interfaces.model import Fields, Method, Prediction, Request
 from compogen.interfaces.pictures import Baseline, Examples, PictureModel
 from compogen.runs.folder import DataRecord
+from compogen.runs.segmentation_config import CompositingConfig
 from compogen.runs.settings import override
 from compogen.runs.stages import Stage, Stages
-from compogen.support.cache import cache_folder
+from compogen.segmentation.encoder import Decomposition, SceneEncoder, resolved
 from compogen.support.errors import CompogenError, counted
 from compogen.support.processes import by_first
 from compogen.training.state import Checkpoint, under
@@ -49,13 +45,13 @@ class PhotoModel(PictureModel):
         >>> model.transplant("cat.jpg", "beach.jpg").save("cat-on-beach.jpg")
     """
 
-    kind, Config, presets = "photo", PhotoConfig, {"photo": {}}
+    kind, Config, presets = "photo", PhotoConfig, {"photo": {"segmenter": "auto"}}
     config: PhotoConfig
     _learned: fitting.Learned
 
     def __init__(self, config: PhotoConfig, data: DataRecord, device: torch.device) -> None:
         super().__init__(config, data, device)
-        self._encoder, self._classes = scene_encoder(config, device), data.objects
+        self._encoder, self._classes = SceneEncoder.of(config, device), data.objects
 
     def predict(self, images: Picture | Iterable[Picture], search: bool = True) -> list[Prediction]:
         """What each picture shows, and where.
@@ -81,14 +77,15 @@ class PhotoModel(PictureModel):
 
     def transplant(self, image: Picture, into: Picture, slot: int | None = None) -> Image.Image:
         """The picture `into`, with the foreground of `image` in the place of its own. `slot` takes one object alone."""
-        source, host = reduced(as_image(image)), reduced(as_image(into))
-        scene = self._encoder(source, True)
+        source, background = reduced(as_image(image)), reduced(as_image(into))
+        scene = self._encoder(source, True, close_up=False)
         if slot is not None and slot not in range(1, len(scene.slots)):
             raise CompogenError(f"This picture has no object in slot {slot}. `predict` gives its mask of slot numbers.")
         chosen = scene.subject if slot is None else scene.labels == slot
         if not chosen.any():
             raise CompogenError("No object was found in the first picture, so there is nothing to move.")
-        return compose(Part.of(source, chosen.numpy()), self._subject(host)).picture
+        cuts = CutOut.of(source, chosen.numpy()), CutOut.of(background, self._encoder.subject(background))
+        return compose(*cuts, CompositingConfig()).image
 
     @classmethod
     def default_preset(cls, dataset: Dataset) -> str | None:
@@ -105,22 +102,21 @@ class PhotoModel(PictureModel):
         # Its stages are solved in closed form, so the one length that `steps` can set is replay's.
         length = {} if request.steps is None else {"replay.scenes": request.steps}
         config = override(cls.preset_config(request.preset), {"seed": request.seed} | length | request.settings)
-        if Path(config.backbone).is_dir():
-            config = override(config, {"backbone": Path(config.backbone).resolve()})
-        Backbone(config.backbone, torch.device("cpu"))  # fails now, before a run folder is bound to that name
+        config = resolved(config)
+        SceneEncoder.of(config, torch.device("cpu"))  # fails now, before a run folder is bound to those names
         return config
 
     def remember_pictures(self) -> None:
-        self._encoder = replace(self._encoder, cache=cache_folder() / "photographs")
+        self._encoder = self._encoder.remembering()
 
     def fit(self, stage: Stage, dataset: Dataset, folder: Stages, checkpoint: Checkpoint) -> None:
         train, val = Examples.for_fitting(dataset, self.config.train_images)
         if stage == "train":
             scored = sum(min(self.config.test_images, len(dataset.splits[split])) for split in ("id", "ood"))
             by_first(self._encoder.require_room, dataset, len(train) + len(val) + scored)
-            learned = fitting.fit(self._encoder, train, val)
+            learned = fitting.fit(self._encoder, self.config, train, val)
         else:
-            learned, note = fitting.replay(self._encoder, self._learned, train, val)
+            learned, note = fitting.replay(self._encoder, self.config, self._learned, train, val)
             self.notes.append(note)
         self._adopt(learned)
 
@@ -129,7 +125,7 @@ class PhotoModel(PictureModel):
         state = {
             "backbone": self._encoder.backbone.base.digest.cpu(),
             "head": learned.head,
-            "steadying": learned.steadying,
+            "steadying": learned.projection,
         }
         parts = {"novelty/": learned.novelty} | {READOUTS[search]: part for search, part in learned.readouts.items()}
         return state | {prefix + name: one for prefix, part in parts.items() for name, one in part._asdict().items()}
@@ -148,36 +144,35 @@ class PhotoModel(PictureModel):
         if method is None:
             return super().fields(method)
         replayed = method.stage != "train"
-        used = {"backbone", "slots", *["replay"] * replayed, *["search"] * bool(method.search)}
+        used = {"segmenter", "backbone", "slots", *["replay"] * replayed, *["search"] * bool(method.search)}
         labels = ("readout and replay" if replayed else "readout") if self._classes else None
         return super().fields(method) | self.config.model_dump(include=used) | {"labels": labels}
 
     def baselines(self, train: Examples) -> list[Baseline]:
-        return baselines(self._encoder, train, self._classes)
+        return baselines(self._encoder, self.config, train, self._classes)
 
-    def replayed_scenes(self, examples: Examples, count: int) -> list[tuple[Image.Image, Image.Image, Image.Image]]:
-        drawn = fitting.replay_pairs(self._encoder, examples, self.config.replay.scenes)
-        pairs = [(examples[one], examples[host]) for one, host in drawn[:: len(drawn) // count + 1]]
-        relight = self.config.replay.relight
-        return [(one, host, replayed(self._subject(one), self._subject(host), relight).picture) for one, host in pairs]
+    def compositor(self, examples: Examples) -> Compositor:
+        return fitting.compositor(self._encoder, self.config, examples)
+
+    def replayed(self, examples: Examples) -> list[Recipe]:
+        return fitting.replay_recipes(self._encoder, self.config, examples, self.config.replay.scenes)
 
     def _adopt(self, learned: fitting.Learned) -> None:
-        self._learned, self._encoder = learned, replace(self._encoder, head=learned.head)
+        self._learned, self._encoder = learned, self._encoder.with_foreground(learned.head)
 
-    def _subject(self, picture: Image.Image) -> Part:
-        return Part.of(picture, self._encoder(picture, True).subject.numpy())
-
-    def _slots(self, scene: Scene) -> Tensor:
-        slots = functional.normalize(scene.slots) @ self._learned.steadying[fitting.SUBJECT_VIEW]
+    def _slots(self, scene: Decomposition) -> Tensor:
+        slots = functional.normalize(scene.slots) @ self._learned.projection[fitting.SUBJECT_VIEW]
         return functional.pad(slots, (0, 0, 0, self.config.slots - len(slots)))
 
     def _predict(self, search: bool, picture: Image.Image) -> Prediction:
         scene, learned, objects = self._encoder(picture, search), self._learned, []
-        if learned.readouts and not is_blank(picture):
+        if learned.readouts and not self._encoder.is_blank(picture):
             shares = np.bincount(scene.labels[scene.subject].numpy(), minlength=2)[1:]
             slot = 1 + int(shares.argmax()) if shares.any() else 0
-            objects = named(learned.readouts[search], fitting.code(scene.views, learned.steadying), self._classes, slot)
+            objects = named(
+                learned.readouts[search], fitting.code(scene.views, learned.projection), self._classes, slot
+            )
         surprise = learned.novelty(scene.views[0])
-        mask = self._encoder.mask(scene, (picture.height, picture.width))
+        mask = scene.mask((picture.height, picture.width))
         flagged, slots = surprise > float(learned.novelty.limit), self._slots(scene).numpy()
         return Prediction(objects, None, surprise, flagged, slots, mask, at_side(picture, SHOWN_SIDE))

@@ -4,8 +4,9 @@ from typing import Literal
 
 from pydantic import Field, NonNegativeInt
 
-from compogen.families.photo.config import BACKBONE, PatchesConfig
+from compogen.backbones.patches import BACKBONE
 from compogen.interfaces.video_losses import Contrast
+from compogen.runs.segmentation_config import PatchesConfig
 from compogen.runs.settings import Depth, RunConfig, Section, Share, TrainingConfig, Width
 from compogen.tracking.config import TrackerConfig
 

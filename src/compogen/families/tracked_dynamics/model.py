@@ -2,7 +2,6 @@
 
 from bisect import bisect
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from itertools import chain, groupby
 from pathlib import Path
@@ -15,13 +14,11 @@ from PIL import Image
 from torch import Tensor, nn
 from torch.nn import functional
 
+from compogen.backbones.patches import Backbone
 from compogen.data.io.images import pad_to_fit
 from compogen.data.io.pictures import reduced
 from compogen.data.store.dataset import Dataset
 from compogen.data.video.streams import Video
-from compogen.families.photo.backbone import Backbone
-from compogen.families.photo.config import PhotoConfig
-from compogen.families.photo.encoder import SceneEncoder
 from compogen.families.tracked_dynamics import following, pairs
 from compogen.families.tracked_dynamics.compositor import rolled_out
 from compogen.families.tracked_dynamics.config import PRESET, TrackedConfig
@@ -37,8 +34,10 @@ from compogen.interfaces.forecasts import Forecast, OnMask, Track, TrackTable
 from compogen.interfaces.model import Fields, Method, Request
 from compogen.interfaces.video_losses import NO_NEGATIVES
 from compogen.runs.folder import DataRecord
+from compogen.runs.segmentation_config import SegmentationConfig
 from compogen.runs.settings import override
 from compogen.runs.stages import Stage, Stages
+from compogen.segmentation.encoder import SceneEncoder
 from compogen.support.cache import Tensors, cache_folder, cache_key, cached
 from compogen.support.capacity import require_memory
 from compogen.support.errors import CompogenError
@@ -65,8 +64,8 @@ class TrackedModel(FootageModel):
 
     def __init__(self, config: TrackedConfig, data: DataRecord, device: torch.device) -> None:
         super().__init__(config, data, device)
-        seeing = PhotoConfig(backbone=config.backbone, slots=config.slots, patches=config.patches)
-        self._encoder = SceneEncoder(Backbone(config.backbone, device), seeing)
+        seeing = SegmentationConfig(backbone=config.backbone, slots=config.slots, patches=config.patches)
+        self._encoder = SceneEncoder.of(seeing, device)
         with seeded(config.seed):
             self.dynamics = SlotDynamics(config.context, config.horizon, config.dynamics)
             self.network = contrastive_network(self._encoder.backbone.width, config.contrastive)
@@ -128,7 +127,7 @@ class TrackedModel(FootageModel):
     # Learning.
 
     def remember_pictures(self) -> None:
-        self._encoder = replace(self._encoder, cache=cache_folder() / "photographs")
+        self._encoder = self._encoder.remembering()
 
     def fit(self, stage: Stage, dataset: Dataset, folder: Stages, checkpoint: Checkpoint) -> None:
         frames = stretches(dataset, "train", self.config.train_frames)
@@ -173,7 +172,7 @@ class TrackedModel(FootageModel):
         return follow(pictures(), self._encoder, self.config.slots, pictures(), advance, self.config.tracker)
 
     def unlinked(self, picture: Image.Image) -> np.ndarray:
-        return self._encoder.without_close_up(picture).mask((picture.height, picture.width))
+        return self._encoder(picture, True, close_up=False).mask((picture.height, picture.width))
 
     @torch.no_grad()
     def ahead(self, tracks: TrackTable) -> np.ndarray:

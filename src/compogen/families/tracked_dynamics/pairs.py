@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image
 
 from compogen.data.store.dataset import Dataset
-from compogen.families.tracked_dynamics.compositor import CutOut, cleared, pasted
+from compogen.families.tracked_dynamics.compositor import Sprite, cleared, pasted
 from compogen.interfaces.footage import Followed, PairedFrames
 from compogen.interfaces.forecasts import TrackTable
 
@@ -62,9 +62,9 @@ class ComposedPairs(Sequence[PairedFrames]):
     def _frame(self, frame: int) -> tuple[Image.Image, np.ndarray]:
         return self.dataset.picture(self.clip.frames[frame]), self.clip.numbered(frame)
 
-    def _cut(self, frame: int, number: int) -> CutOut:
+    def _cut(self, frame: int, number: int) -> Sprite:
         picture, mask = self._frame(frame)
-        return CutOut.of(cleared(picture, mask > 0) if self.hollow else picture, mask == number)
+        return Sprite.of(cleared(picture, mask > 0) if self.hollow else picture, mask == number)
 
     def _places(self, rng: np.random.Generator) -> np.ndarray:
         """Where the cast has been seen. Of a few layouts, the first without overlap, or else the roomiest."""

@@ -1,33 +1,31 @@
-"""DINOSAUR, as the pipeline fits it and as `compogen.load` returns it."""
+"""DINOSAUR (Seitzer et al. 2023): Slot Attention that reconstructs a frozen backbone's features."""
 
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import torch
 from PIL import Image, ImageOps
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from compogen.data.io.overlays import SHOWN_SIDE, at_side
 from compogen.data.io.pictures import Picture, as_images, reduced
 from compogen.data.store.dataset import Dataset
-from compogen.families.dinosaur.config import PRESETS, DinosaurConfig
-from compogen.families.dinosaur.network import Dinosaur
-from compogen.families.photo.backbone import Backbone
 from compogen.families.photo.baselines import baselines
-from compogen.families.photo.config import PatchesConfig, PhotoConfig
-from compogen.families.photo.encoder import SceneEncoder
-from compogen.families.photo.fitting import each
+from compogen.families.photo.config import DINOSAUR_PRESETS, DinosaurConfig
 from compogen.families.photo.readout import Novelty, Readout, named
-from compogen.families.photo.search import winners
 from compogen.interfaces.model import Fields, Method, Prediction, Request
 from compogen.interfaces.pictures import Baseline, Examples, PictureModel
+from compogen.nn.mlp import mlp
+from compogen.nn.slot_encoders import SlotAttention
 from compogen.runs.folder import DataRecord
+from compogen.runs.segmentation_config import PatchesConfig, SegmentationConfig
 from compogen.runs.settings import override
 from compogen.runs.stages import Stage, Stages
+from compogen.segmentation.encoder import SceneEncoder
+from compogen.segmentation.search import winners
 from compogen.support.cache import Tensors, cache_folder, cached, require_room
 from compogen.support.files import needing_room
 from compogen.support.processes import team
@@ -39,10 +37,36 @@ from compogen.training.state import Checkpoint, seeded, under
 MOST_READ = 4000  # pictures that the readout and the flag are fitted on
 
 
+class Dinosaur(nn.Module):
+    def __init__(self, width: int, config: DinosaurConfig) -> None:
+        super().__init__()
+        dim, hidden = config.dim, config.decoder.hidden
+        self.encoder = nn.Sequential(
+            nn.LayerNorm(width),
+            mlp(width, width, dim, activation=nn.ReLU),
+            SlotAttention(dim, config.slots, config.iterations),
+        )
+        self.places = nn.Parameter(0.02 * torch.randn(config.grid**2, dim))
+        self.decoder = mlp(dim, *[hidden] * config.decoder.depth, width + 1, activation=nn.ReLU)
+
+    def decode(self, slots: Tensor) -> tuple[Tensor, Tensor]:
+        """Features [batch, patch, width] and masks [batch, slot, patch], from one MLP on each slot at each place.
+
+        Its first and last layers are linear, so they run before the slots are spread and after they are mixed.
+        """
+        first, *middle, last = self.decoder
+        hidden = first(slots)[:, :, None] + functional.linear(self.places, first.get_parameter("weight"))
+        for layer in middle:
+            hidden = layer(hidden)
+        weight, bias = last.get_parameter("weight"), last.get_parameter("bias")
+        masks = (hidden @ weight[-1] + bias[-1]).softmax(dim=1)
+        return functional.linear((masks[..., None] * hidden).sum(dim=1), weight[:-1], bias[:-1]), masks
+
+
 class DinosaurModel(PictureModel):
     """Every slot is an object, so 0 is no more the background than any other."""
 
-    kind, Config, presets = "dinosaur", DinosaurConfig, PRESETS
+    kind, Config, presets = "dinosaur", DinosaurConfig, DINOSAUR_PRESETS
     config: DinosaurConfig
     _novelty: Novelty
     _readout: Readout | None = None
@@ -50,8 +74,7 @@ class DinosaurModel(PictureModel):
     def __init__(self, config: DinosaurConfig, data: DataRecord, device: torch.device) -> None:
         super().__init__(config, data, device)
         patches = PatchesConfig(fewest=max(16, config.grid**2), most=max(16, config.grid**2))
-        seeing = PhotoConfig(seed=config.seed, slots=config.slots, patches=patches, readout=config.readout)
-        self._encoder = SceneEncoder(Backbone(config.backbone, device), seeing)
+        self._encoder = SceneEncoder.of(SegmentationConfig(backbone=config.backbone, patches=patches), device)
         with seeded(config.seed):
             self.network = Dinosaur(self._encoder.backbone.width, config).to(device).eval()
 
@@ -84,7 +107,7 @@ class DinosaurModel(PictureModel):
         return super().fields(method) | (self.config.model_dump(include={"backbone", "slots"}) if method else {})
 
     def remember_pictures(self) -> None:
-        self._encoder = replace(self._encoder, cache=cache_folder() / "photographs")
+        self._encoder = self._encoder.remembering()
 
     def fit(self, stage: Stage, dataset: Dataset, folder: Stages, checkpoint: Checkpoint) -> None:
         config, (train, _) = self.config, Examples.for_fitting(dataset, self.config.train_images)
@@ -93,7 +116,7 @@ class DinosaurModel(PictureModel):
         cache.mkdir(parents=True, exist_ok=True)
         with needing_room(cache), tempfile.TemporaryFile(dir=cache) as file:
             mirrored = (view for picture in train for view in (picture, ImageOps.mirror(picture)))
-            for seen in each("features", self._seen, mirrored, shape[0]):
+            for seen in self._encoder.each("features", self._seen, mirrored, shape[0]):
                 file.write(seen["features"].numpy().tobytes())
             file.flush()
             rows = Rows(np.memmap(file, np.float16, "r", shape=shape), self.device)
@@ -130,7 +153,7 @@ class DinosaurModel(PictureModel):
         return in_threads(self._predict, pictures)
 
     def baselines(self, train: Examples) -> list[Baseline]:
-        return baselines(self._encoder, train, self.data.objects)
+        return baselines(self._encoder, self.config, train, self.data.objects)
 
     def _seen(self, picture: Image.Image) -> Tensors:
         picture, grid = reduced(picture), (self.config.grid, self.config.grid)

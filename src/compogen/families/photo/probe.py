@@ -1,7 +1,6 @@
-"""A probe, as the pipeline fits it and as `compogen.load` returns it."""
+"""A probe: a readout on any frozen image model, with our replay."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,42 +10,35 @@ from torch import Tensor
 from torch.nn import functional
 
 from compogen.backbones.embedder import Embedder
+from compogen.compositing.scenes import Compositor, Recipe
 from compogen.data.io.overlays import SHOWN_SIDE, at_side
 from compogen.data.io.pictures import Picture, as_images
 from compogen.data.store.dataset import Dataset
-from compogen.families.photo.batched.encoder import scene_encoder
-from compogen.families.photo.config import PhotoConfig
-from compogen.families.photo.decoder import Part
-from compogen.families.photo.encoder import SceneEncoder
-from compogen.families.photo.fitting import each, replay_pairs
-from compogen.families.photo.foreground import fit_head, moments
+from compogen.families.photo import fitting
+from compogen.families.photo.config import ProbeConfig
 from compogen.families.photo.readout import Novelty, Readout, named
-from compogen.families.photo.replay import replayed, steadying
-from compogen.families.probe.config import ProbeConfig
 from compogen.interfaces.model import Fields, Method, Prediction, Request
 from compogen.interfaces.pictures import Baseline, Examples, PictureModel
 from compogen.runs.folder import DataRecord
 from compogen.runs.settings import override
 from compogen.runs.stages import Stage, Stages
+from compogen.segmentation.encoder import SceneEncoder, each, resolved
 from compogen.support.cache import cache_folder
 from compogen.support.errors import CompogenError
 from compogen.support.processes import by_first
 from compogen.support.threads import in_threads
 from compogen.training.state import Checkpoint, under
 
-FOREGROUND_EXAMPLES = 300
-Replayed = tuple[Image.Image, Image.Image, Image.Image]  # the object's picture, the background's, and the scene
-
 
 class ProbeModel(PictureModel):
     """Names what a whole picture shows. It has one slot and no masks."""
 
-    kind, Config, presets = "probe", ProbeConfig, {"probe": {}}
+    kind, Config, presets = "probe", ProbeConfig, {"probe": {"segmenter": "auto"}}
     has_masks = False
     config: ProbeConfig
     _novelty: Novelty
     _readout: Readout
-    _steadying: Tensor  # [dim, dim], which is the identity before replay
+    _projection: Tensor  # [dim, dim], which is the identity before replay
 
     def __init__(self, config: ProbeConfig, data: DataRecord, device: torch.device) -> None:
         super().__init__(config, data, device)
@@ -60,7 +52,7 @@ class ProbeModel(PictureModel):
 
     def encode(self, images: Picture | Iterable[Picture], search: bool = False) -> Tensor:
         """Codes [image, 1, dim]."""
-        return (torch.stack([*in_threads(self._embed, as_images(images))]) @ self._steadying)[:, None]
+        return (torch.stack([*in_threads(self._embed, as_images(images))]) @ self._projection)[:, None]
 
     @classmethod
     def configure(cls, request: Request) -> ProbeConfig:
@@ -68,8 +60,7 @@ class ProbeModel(PictureModel):
             raise CompogenError(f"A probe learns classes, and {request.dataset.path} has none. Use the preset photo.")
         length = {} if request.steps is None else {"replay.scenes": request.steps}
         config = override(cls.preset_config(request.preset), {"seed": request.seed} | length | request.settings)
-        names = config.model_dump(include={"base", "backbone"})
-        config = override(config, {field: Path(name).resolve() for field, name in names.items() if Path(name).is_dir()})
+        config = resolved(override(config, {"base": Path(config.base).resolve()} if Path(config.base).is_dir() else {}))
         Embedder(config.base, torch.device("cpu"))  # fails now, before a run folder is bound to that name
         return config
 
@@ -81,7 +72,7 @@ class ProbeModel(PictureModel):
         if method is None:
             return super().fields(method)
         is_replayed = method.stage != "train"
-        used = self.config.model_dump(include={"base", *["backbone", "replay"] * is_replayed})
+        used = self.config.model_dump(include={"base", *["segmenter", "backbone", "replay"] * is_replayed})
         return super().fields(method) | used | {"labels": "readout and replay" if is_replayed else "readout"}
 
     def remember_pictures(self) -> None:
@@ -93,21 +84,23 @@ class ProbeModel(PictureModel):
         codes, sources = self._embed_all("features", train, len(train)), []
         if stage == "train":
             held_out = self._embed_all("features of val", val, len(val)) if len(val) else codes[:0]
-            self._novelty, self._steadying = Novelty.fit(codes, held_out, config.flagged), torch.eye(codes.shape[1])
+            self._novelty, self._projection = Novelty.fit(codes, held_out, config.flagged), torch.eye(codes.shape[1])
         else:
-            pairs = self._draw_pairs(dataset, train)
-            sources, scenes = [source for source, _ in pairs], self._scenes(train, pairs)
+            recipes = self._draw_recipes(dataset, train)
+            sources, render = [one.source for one in recipes], self.compositor(train)
             self.notes.append(f"Replay put {len(sources):,} objects on other backgrounds.")
-            if sources:
-                moved = self._embed_all("replay", (scene for *_, scene in scenes), len(sources))
-                self._steadying = steadying(codes[sources, None], moved[:, None], config.replay.strength)[0]
+            if render and sources:
+                moved = self._embed_all("replay", (render(one).image for one in recipes), len(sources))
+                self._projection = fitting.invariance_projection(
+                    codes[sources, None], moved[:, None], config.replay.strength
+                )[0]
                 codes = torch.cat([codes, moved])
-        self._readout = Readout.fit(codes @ self._steadying, torch.from_numpy(train.classes), config.readout, sources)
+        self._readout = Readout.fit(codes @ self._projection, torch.from_numpy(train.classes), config.readout, sources)
 
     def state(self) -> dict[str, Tensor]:
         parts = {"novelty/": self._novelty._asdict(), "readout/": self._readout._asdict(), "replay/": self._replayed}
         state = {prefix + name: one for prefix, part in parts.items() for name, one in part.items()}
-        return state | {"base": self._embedder.digest, "steadying": self._steadying}
+        return state | {"base": self._embedder.digest, "steadying": self._projection}
 
     def restore(self, state: Mapping[str, Tensor]) -> None:
         if not torch.equal(state["base"], self._embedder.digest):
@@ -115,7 +108,7 @@ class ProbeModel(PictureModel):
                 f"The weights of {self.config.base} are not those that this run was trained on. Restore them."
             )
         self._novelty, self._readout = Novelty(**under("novelty/", state)), Readout(**under("readout/", state))
-        self._steadying, self._replayed = state["steadying"], under("replay/", state)
+        self._projection, self._replayed = state["steadying"], under("replay/", state)
 
     def predictions(self, pictures: Iterable[Image.Image], search: bool) -> Iterator[Prediction]:
         return in_threads(self._predict, pictures)
@@ -127,27 +120,25 @@ class ProbeModel(PictureModel):
         """Before replay it is itself the strong baseline, `whole-image`."""
         return []
 
-    def replayed_scenes(self, examples: Examples, count: int) -> list[Replayed]:
-        pairs = self._replayed["pairs"].tolist()
-        return list(self._scenes(examples, pairs[:: len(pairs) // count + 1]))
+    def compositor(self, examples: Examples) -> Compositor | None:
+        if "head" not in self._replayed:
+            return None
+        return fitting.compositor(self._finder().with_foreground(self._replayed["head"]), self.config, examples)
+
+    def replayed(self, examples: Examples) -> list[Recipe]:
+        return [Recipe("varied", *row) for row in self._replayed["pairs"].tolist()]
 
     def _finder(self) -> SceneEncoder:
-        config = PhotoConfig(seed=self.config.seed, backbone=self.config.backbone)
-        return replace(scene_encoder(config, self.device), cache=self._cache, head=self._replayed.get("head"))
+        finder = SceneEncoder.of(self.config, self.device)
+        return finder.remembering() if self._cache else finder
 
-    def _draw_pairs(self, dataset: Dataset, train: Examples) -> list[tuple[int, int]]:
-        finder, (few, _) = self._finder(), Examples.for_fitting(dataset, FOREGROUND_EXAMPLES)
+    def _draw_recipes(self, dataset: Dataset, train: Examples) -> list[Recipe]:
+        finder, (few, _) = self._finder(), Examples.for_fitting(dataset, self.config.foreground.examples)
         by_first(finder.require_room, dataset, len(train))
-        head = fit_head(each("foreground", lambda one: moments(finder.patches(one)), few, len(few), finder))
-        pairs = replay_pairs(replace(finder, head=head), train, self.config.replay.scenes)
-        self._replayed = {"head": head, "pairs": torch.tensor(pairs, dtype=torch.int64)}
-        return pairs
-
-    def _scenes(self, train: Examples, pairs: list[tuple[int, int]]) -> Iterator[Replayed]:
-        finder = self._finder()
-        for pair in pairs:
-            source, host = (Part.of(one, finder(one, True).subject.numpy()) for one in map(train.__getitem__, pair))
-            yield source.picture, host.picture, replayed(source, host, self.config.replay.relight).picture
+        head = finder.learn_foreground(few, len(few))
+        recipes = fitting.replay_recipes(finder.with_foreground(head), self.config, train, self.config.replay.scenes)
+        self._replayed = {"head": head, "pairs": torch.tensor([one[1:] for one in recipes], dtype=torch.int64)}
+        return recipes
 
     def _embed(self, picture: Image.Image) -> Tensor:
         return functional.normalize(self._embedder(picture, self._cache), dim=0)
@@ -157,6 +148,6 @@ class ProbeModel(PictureModel):
 
     def _predict(self, picture: Image.Image) -> Prediction:
         embedding = self._embed(picture)
-        code, surprise = embedding @ self._steadying, self._novelty(embedding)
+        code, surprise = embedding @ self._projection, self._novelty(embedding)
         objects, flagged = named(self._readout, code, self.data.objects, 0), surprise > float(self._novelty.limit)
         return Prediction(objects, None, surprise, flagged, code[None].numpy(), None, at_side(picture, SHOWN_SIDE))

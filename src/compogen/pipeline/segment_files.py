@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 
 from compogen.data.io.mask_folder import MaskFolder
-from compogen.families.photo.encoder import Scene, SceneEncoder
+from compogen.segmentation.encoder import Decomposition, SceneEncoder
 from compogen.support.cache import Tensors, cached
 from compogen.support.files import new_folder, work_path
 from compogen.support.processes import by_first, from_each, team
@@ -53,16 +53,19 @@ def _resumable(folder: Path) -> Iterator[None]:
     shutil.rmtree(folder, ignore_errors=True)
 
 
-def found_once(encoder: SceneEncoder, picture: Image.Image, folder: Path | None) -> Scene:
+def found_once(encoder: SceneEncoder, picture: Image.Image, folder: Path | None) -> Decomposition:
     """The regions of a picture, in about 12 kB on disk. They are kept under its pixels, so none can be stale."""
-    if folder is None:
-        return encoder.without_close_up(picture)
+    if folder is None or encoder.segmenter.fingerprint is None:
+        return encoder(picture, True, close_up=False)
 
     def compute() -> Tensors:
-        scene = encoder.without_close_up(picture)
+        scene = encoder(picture, True, close_up=False)
         labels = np.frombuffer(zlib.compress(scene.labels.numpy().tobytes(), 1), np.uint8)
-        return {"labels": torch.tensor(labels), "size": torch.tensor(scene.labels.shape), "slots": scene.slots}
+        small = {"labels": torch.tensor(labels), "size": torch.tensor(scene.labels.shape)}
+        return small | {"confidences": scene.confidences, "slots": scene.slots}
 
-    kept = cached(folder, encoder.key("regions", picture, encoder.config, encoder.backbone.precision), compute)
+    kept = cached(folder, encoder.masks_key(picture, True), compute)
     labels = torch.tensor(np.frombuffer(zlib.decompress(kept["labels"].numpy().tobytes()), np.uint8))
-    return Scene(labels.view(kept["size"].tolist()), kept["slots"], torch.empty(0), torch.empty(0))
+    return Decomposition(
+        labels.view(kept["size"].tolist()), kept["confidences"], kept["slots"], torch.empty(0), torch.empty(0)
+    )

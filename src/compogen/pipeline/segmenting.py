@@ -1,6 +1,5 @@
 """Masks for any photographs or videos, with no dataset, run or training."""
 
-import os
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, nullcontext
@@ -13,27 +12,29 @@ import numpy as np
 from PIL import Image
 
 from compogen.backbones.kernels import EXACT, ROUGH
+from compogen.backbones.patches import BACKBONE
 from compogen.data.io.mask_folder import MaskFolder, Write
 from compogen.data.io.overlays import SHOWN_SIDE, as_png, at_side, overlay
 from compogen.data.io.pictures import Picture, as_image, reduced
 from compogen.data.video.finding import Kind, videos_and_pictures
 from compogen.data.video.streams import Video
-from compogen.families.photo.batched.encoder import scene_encoder
-from compogen.families.photo.config import BACKBONE, FAST, SLOTS, PhotoConfig
-from compogen.families.photo.encoder import Scene, SceneEncoder
-from compogen.families.photo.outputs import found_once, resume_folder, shared_mask_folder
+from compogen.pipeline.segment_files import found_once, resume_folder, shared_mask_folder
+from compogen.runs.segmentation_config import SLOTS, SegmentationConfig
 from compogen.runs.settings import override
+from compogen.segmentation.encoder import Decomposition, SceneEncoder, resolved
 from compogen.support.arguments import plain_arguments
 from compogen.support.cache import cache_key
+from compogen.support.devices import choose_device
 from compogen.support.errors import CompogenError
 from compogen.support.files import PathLike, refuse_existing
 from compogen.support.processes import by_first, from_each, team, together
 from compogen.support.progress import progress
 from compogen.support.threads import in_threads
-from compogen.training.devices import choose_device
 
 if TYPE_CHECKING:
     from compogen.tracking.tracker import Tracks
+
+FAST = {"patches.fewest": 160, "patches.most": 160}
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,7 @@ def segment(
     images: Picture | Iterable[Picture],
     out: PathLike | None = None,
     *,
+    segmenter: PathLike = "auto",
     slots: int = SLOTS,
     kind: Kind | None = None,
     cutouts: bool = False,
@@ -81,6 +83,7 @@ def segment(
         out: A new folder for the masks, their `index.csv`, overlays, and each video's tracks in MOT's format.
             After a stop, the same call goes on with the photographs that are left. Launched processes must all make
             the call, and each returns its own share.
+        segmenter: `attention`, or the name of your own from `register_segmenter`.
         slots: The most regions in a picture or a frame, background included.
         kind: `videos` takes each folder of pictures for one video, and so all loose pictures together. `images` takes
             none for a video. By default, numbered pictures in a folder are a video if they follow one another.
@@ -101,7 +104,7 @@ def segment(
         >>> found.draw().save("street-objects.jpg")
         >>> (tracks,) = compogen.segment("street.mp4", "masks", slots=12)
     """
-    return list(segmentations(images, out, slots, cutouts, coco, backbone, device, kind, fast))
+    return list(segmentations(images, out, slots, cutouts, coco, backbone, device, kind, fast, segmenter))
 
 
 def segmentations(
@@ -114,9 +117,11 @@ def segmentations(
     device: str,
     kind: Kind | None = None,
     fast: bool = False,
+    segmenter: PathLike = "auto",
 ) -> Iterator["Segmentation | Tracks"]:
     """`segment`, holding a few pictures at a time. Of several processes, each gives only those of its own share."""
-    config = override(PhotoConfig(), {"slots": slots, "backbone": os.fspath(backbone)} | (FAST if fast else {}))
+    asked = {"segmenter": segmenter, "slots": slots, "backbone": backbone}
+    config = resolved(override(SegmentationConfig(), asked | (FAST if fast else {})))
     if out is None and (cutouts or coco):
         raise CompogenError("Cut-outs and COCO JSON are files. Give `out`, a new folder to write them in.")
     # Without files to share, each process of a user's own job may have been given other pictures.
@@ -125,7 +130,7 @@ def segmentations(
             by_first(refuse_existing, Path(out))
         sources = videos_and_pictures(images, kind)
         _require_divisible(sources, out)
-        encoder = scene_encoder(config, choose_device(own_device), ROUGH if fast else EXACT)
+        encoder = SceneEncoder.of(config, choose_device(own_device), ROUGH if fast else EXACT)
         with nullcontext() if out is None else shared_mask_folder(Path(out), cutouts, coco) as folder:
             for are_videos, run in groupby(enumerate(sources), lambda pair: isinstance(pair[1], Video)):
                 numbered: dict[int, Any] = dict(run)
@@ -153,12 +158,12 @@ def _of_pictures(
 ) -> Iterator[Segmentation]:
     rank, size, _ = team()
 
-    def find(read: _Read) -> tuple[_Read, Scene]:
+    def find(read: _Read) -> tuple[_Read, Decomposition]:
         return read, found_once(encoder, read.small, kept)
 
-    def finish(found: tuple[_Read, Scene]) -> Segmentation:
+    def finish(found: tuple[_Read, Decomposition]) -> Segmentation:
         (source, write, small, shape), scene = found
-        mask = encoder.mask(scene, shape)
+        mask = scene.mask(shape)
         if write is not None:
             write(mask, as_image(source) if cutouts else small)
         return Segmentation(len(scene.slots) - 1, mask, scene.slots.numpy(), small)
@@ -171,7 +176,7 @@ def _of_pictures(
 
     # Reading changes the warning filters, and threads can put them back in the wrong order.
     with progress("segmenting", len(sources)) as advance, warnings.catch_warnings():
-        found = encoder.map(find, in_threads(_read, opened()), small=True)
+        found = encoder.map(find, in_threads(_read, opened()))
         with closing(in_threads(finish, found)) as finished:  # so that nothing is written once the folder is gone
             for one in finished:
                 advance(size)

@@ -3,11 +3,15 @@ import pytest
 import torch
 from PIL import Image
 
-from compogen.families.photo.backbone import Backbone, Patches, scene_grid
-from compogen.families.photo.config import GroupingConfig, PatchesConfig, SearchConfig
-from compogen.families.photo.foreground import fit_head, foreground, guess_foreground, moments
-from compogen.families.photo.grouping import group
-from compogen.families.photo.search import MaskSearch, smoothed, winners
+from compogen.backbones.patches import Backbone, Patches
+from compogen.runs.segmentation_config import ForegroundConfig, GroupingConfig, PatchesConfig, SearchConfig
+from compogen.segmentation.attention import fit_head, foreground, group, guess_foreground, moments
+from compogen.segmentation.encoder import scene_grid
+from compogen.segmentation.search import MaskSearch, smoothed, winners
+from compogen.support.gathering import Gatherer
+from compogen.support.threads import in_threads
+
+FOREGROUND = ForegroundConfig()
 
 
 def patches_of(regions, kinds=None, attended=None):
@@ -18,7 +22,7 @@ def patches_of(regions, kinds=None, attended=None):
     noise = 0.01 * torch.rand(len(flat), len(flat))
     distances = (0.05 + 0.5 * (flat[:, None] != flat) + noise + noise.T).fill_diagonal_(0)
     attention = torch.where(flat > 0 if attended is None else attended.flatten(), 1.0, -2.0)
-    return Patches(features.mean(dim=0), features.unflatten(0, regions.shape), distances, attention)
+    return Patches(features.mean(dim=0), features.unflatten(0, regions.shape), distances, attention, features[:, :0])
 
 
 def boxes(*corners):
@@ -29,7 +33,7 @@ def boxes(*corners):
 
 
 def grouped(patches, slots=7):
-    return group(patches, guess_foreground(patches), slots, GroupingConfig())
+    return group(patches, guess_foreground(patches, FOREGROUND), slots, GroupingConfig())[0]
 
 
 @pytest.mark.parametrize("count", [1, 2, 3])
@@ -60,9 +64,9 @@ def test_the_head_finds_an_object_that_its_own_pictures_guess_misses():
     pictures = [patches_of(boxes((top, 4, top + 6, 12))) for top in range(1, 8)]
     regions = boxes((2, 2, 8, 8), (9, 10, 14, 17))
     distracted = patches_of(regions, attended=regions == 2)
-    head = fit_head(map(moments, pictures))
-    assert foreground(distracted, None)[regions.flatten() == 1].max() < 0.5
-    assert torch.equal(foreground(distracted, head) > 0.5, regions.flatten() == 1)
+    head = fit_head((moments(one, FOREGROUND) for one in pictures), FOREGROUND)
+    assert foreground(distracted, None, FOREGROUND)[regions.flatten() == 1].max() < 0.5
+    assert torch.equal(foreground(distracted, head, FOREGROUND) > 0.5, regions.flatten() == 1)
 
 
 def test_search_pulls_a_mask_with_a_halo_onto_its_object():
@@ -104,7 +108,7 @@ def test_our_pass_through_the_backbone_is_transformers_own(checkpoint, family):
     )
     wanted = plain(inputs.permute(2, 0, 1)[None], output_attentions=True)
     backbone = Backbone(folder, torch.device("cpu"))
-    patches = backbone.patches(Image.fromarray(pixels), (3, 5))
+    patches = backbone.patches(Image.fromarray(pixels), (3, 5), (1,), 0.15)
     summary, features = backbone.encode(Image.fromarray(pixels), (3, 5), torch.ones(3, 5, dtype=torch.bool))
     tokens = wanted.last_hidden_state[0]
     for found in (
@@ -130,3 +134,16 @@ def test_winners_and_smoothing_are_torchs_own():
     assert torch.equal(winners(masks), masks.argmax(dim=0).byte())
     box = torch.nn.AvgPool2d(3, 1, 1, count_include_pad=False)
     torch.testing.assert_close(smoothed(masks), box(box(masks)))
+
+
+def test_images_of_one_shape_come_out_of_a_batch_as_they_do_alone(checkpoint):
+    alone, batching = (Backbone(folder, torch.device("cpu")) for folder in [checkpoint("Dinov2WithRegisters")] * 2)
+    batching._gather = Gatherer()  # as on a GPU
+    images = [Image.fromarray(one) for one in np.random.default_rng(0).integers(0, 256, (12, 16, 16, 3), np.uint8)]
+
+    def seen(backbone, number):
+        grid, shown = [(3, 4), (4, 3)][number % 2], torch.arange(12).roll(number) < 5
+        return *backbone.patches(images[number], grid, (1,), 0.15, (1,)), *backbone.encode(images[number], grid, shown)
+
+    for number, together in enumerate(in_threads(lambda number: seen(batching, number), range(12), 12)):
+        torch.testing.assert_close(together, seen(alone, number), atol=5e-3, rtol=1e-2)

@@ -11,23 +11,26 @@ from PIL import Image, ImageOps
 from pydantic import Field, PositiveInt
 from torch.utils import data as torch_data
 
-from compogen.auditing.recombining.cutting import Cutter, backbone_name, usable
-from compogen.auditing.recombining.sampling import even_sample, kinds_of
-from compogen.auditing.recombining.scenes import Scene, recombine
+from compogen.compositing.scenes import Compositor, Pairing, Recipe
 from compogen.data.io.tables import write_table
 from compogen.data.store.content import refuse_damage
 from compogen.data.store.dataset import Dataset
-from compogen.families.photo.replay import Pairing
+from compogen.data.store.sampling import even_sample, kinds_of
+from compogen.interfaces.model import Model
+from compogen.interfaces.pictures import Examples, PictureModel
 from compogen.pipeline.opening import ModelRun
 from compogen.runs.classifier_config import AUDIT, REPAIR
 from compogen.runs.folder import Run
+from compogen.runs.segmentation_config import CompositingConfig, CuttingConfig
 from compogen.runs.settings import Section, Seed, override
+from compogen.segmentation.cutting import Cutter
+from compogen.segmentation.encoder import each, resolved
 from compogen.support.arguments import plain_arguments
+from compogen.support.devices import choose_device
 from compogen.support.errors import CompogenError
 from compogen.support.files import PathLike, new_folder
 from compogen.support.progress import progress
 from compogen.support.threads import in_threads
-from compogen.training.devices import choose_device
 
 SIDE = 224
 
@@ -47,12 +50,14 @@ class ReplayedPictures(torch_data.Dataset[tuple[Any, Any]]):
     indexes `classes`. It is a vector of 0 and 1 where pictures have several objects, and -1 without labels.
 
     Args:
-        source: A dataset or a run, or the folder of one.
+        source: A dataset or a run, or the folder of one. A run's images are cut and pasted as that run did it, and
+            its seed gives its very scenes.
         transform: Takes a PIL image. By default it gives the central square as floats [3, 224, 224] from 0 to 1.
         size: Pictures in an epoch. By default as many as can give an object.
         seed: Seeds the scenes.
         masks: "found" to find the objects, or "own" for the data's masks. By default as the run did, or "found".
-        backbone: The DINOv2 that finds them.
+        segmenter: What finds them, as in `segment`.
+        backbone: The DINOv2 that it runs on.
         train_images: The most pictures of `train` to draw on.
         device: auto, cpu, cuda or mps, for finding objects.
 
@@ -70,6 +75,7 @@ class ReplayedPictures(torch_data.Dataset[tuple[Any, Any]]):
         size: int | None = None,
         seed: int = 0,
         masks: Literal["found", "own"] | None = None,
+        segmenter: PathLike | None = None,
         backbone: PathLike | None = None,
         train_images: int = 4000,
         device: str = "auto",
@@ -79,15 +85,17 @@ class ReplayedPictures(torch_data.Dataset[tuple[Any, Any]]):
         refuse_damage(dataset)
         if dataset.is_video:
             raise CompogenError(f"{dataset.path} holds videos, and only still pictures are recombined.")
-        self._path, self._seed, self._transform = dataset.path.resolve(), asked.seed, transform or _central_square
+        self._path, self._transform = dataset.path.resolve(), transform or _central_square
         self.classes: tuple[str, ...] = dataset.labels.object_names if dataset.labels else ()
         self._is_single = dataset.labels is not None and bool(((dataset.labels.objects >= 0).sum(axis=1) == 1).all())
         kinds = kinds_of(dataset)
         chosen = even_sample(dataset.splits["train"], kinds, asked.train_images)
-        self._masks = _masks(dataset, run, chosen, asked.masks, backbone, choose_device(device))
-        if len(pictures := usable(chosen, self._masks)) < 2:
+        changes = {"masks": asked.masks, "segmenter": segmenter, "backbone": backbone}
+        changes = {name: value for name, value in changes.items() if value is not None}
+        self._masks, self._pasting = _cut(dataset, run, chosen, changes, choose_device(device))
+        if len(pictures := self._compositor.usable(chosen)) < 2:
             raise CompogenError(f"Fewer than two pictures in train of {dataset.path} have an object and a background.")
-        self._pairing = Pairing(pictures, kinds, np.random.default_rng(asked.seed))
+        self._pairing = Pairing(pictures, kinds, asked.seed)
         self._reads = torch.zeros(asked.size or len(pictures), dtype=torch.int64).share_memory_()  # by all workers
 
     def __len__(self) -> int:
@@ -97,7 +105,7 @@ class ReplayedPictures(torch_data.Dataset[tuple[Any, Any]]):
         index = range(len(self))[index]
         scene = self._scene(index, int(self._reads[index]))
         self._reads[index] += 1
-        return self._transform(recombine(scene, self._dataset, self._masks).picture), self._label(scene.source)
+        return self._transform(self._compositor(scene).image), self._label(scene.source)
 
     def set_epoch(self, epoch: int) -> None:
         """Go on as if every index had been read that often, as when resuming, or training in several processes."""
@@ -114,10 +122,10 @@ class ReplayedPictures(torch_data.Dataset[tuple[Any, Any]]):
             def write(index: int) -> dict[str, str]:
                 scene, name = self._scene(index, 0), str(index).zfill(len(str(len(self) - 1)))
                 files = {"filename": f"images/{name}.{suffix}", "mask": f"masks/{name}.png"}
-                part = recombine(scene, dataset, self._masks)
-                part.picture.save(folder / files["filename"], quality=95)
+                part = self._compositor(scene)
+                part.image.save(folder / files["filename"], quality=95)
                 Image.fromarray(part.inside).convert("L").save(folder / files["mask"])
-                origins = {"object_from": sources[scene.source], "background_from": sources[scene.host]}
+                origins = {"object_from": sources[scene.source], "background_from": sources[scene.background]}
                 return files | _label_cells(dataset, scene) | origins
 
             rows = []
@@ -135,9 +143,12 @@ class ReplayedPictures(torch_data.Dataset[tuple[Any, Any]]):
     def _dataset(self) -> Dataset:
         return Dataset(self._path)
 
-    def _scene(self, index: int, epoch: int) -> Scene:
-        rng = np.random.default_rng([self._seed, epoch, index])
-        return Scene("varied", *self._pairing(epoch * len(self) + index, rng), int(rng.integers(2**32)))
+    @property
+    def _compositor(self) -> Compositor:
+        return Compositor(self._dataset.picture, self._masks.__getitem__, self._pasting)
+
+    def _scene(self, index: int, epoch: int) -> Recipe:
+        return self._pairing("varied", epoch * len(self) + index)
 
     def _label(self, index: int) -> Any:
         if (labels := self._dataset.labels) is None:
@@ -159,29 +170,33 @@ def _open(source: PathLike | Dataset) -> tuple[Dataset, Run | None]:
     return Dataset(source), None
 
 
-def _masks(
-    dataset: Dataset,
-    run: Run | None,
-    indices: np.ndarray,
-    masks: Literal["found", "own"] | None,
-    backbone: PathLike | None,
-    device: torch.device,
-) -> dict[int, np.ndarray]:
-    stored = run.settings if run else {}
-    if run and run.kind not in ("audit", AUDIT, REPAIR) and masks != "own" and dataset.photos is None:
-        return _predicted_masks(ModelRun(run.path), dataset, indices, device)
-    name = backbone_name(backbone or stored.get("backbone"))
-    cutter = Cutter(dataset, masks or stored.get("masks", "found"), name, device)
+def _cut(
+    dataset: Dataset, run: Run | None, indices: np.ndarray, changes: dict[str, Any], device: torch.device
+) -> tuple[dict[int, np.ndarray], CompositingConfig]:
+    """The masks of those images and the compositor's settings: the run's own, but for the `changes`."""
+    config = CuttingConfig(segmenter="auto")
+    if run and "backbone" in run.settings:
+        config = override(CuttingConfig(), {key: run.settings[key] for key in run.settings.keys() & dict(config)})
+    pasting = config.compositing
+    if run and run.kind not in ("audit", AUDIT, REPAIR):
+        model, is_own = ModelRun(run.path).load(None, device), changes.get("masks") == "own"
+        if dataset.photos is None and not is_own and not isinstance(model, PictureModel):
+            return _predicted_masks(model, run, dataset, indices), pasting
+        model.remember_pictures()
+        if isinstance(model, PictureModel) and (own := model.compositor(Examples(dataset, indices))):
+            if not is_own and changes.keys() <= {"masks"}:
+                masks = each("finding objects", own.mask, range(len(indices)), len(indices))
+                return dict(zip(indices.tolist(), masks, strict=True)), own.config
+            pasting = own.config
+    cutter = Cutter(dataset, resolved(override(config, changes)), device)
     cutter.cut(indices)
-    return cutter.masks
+    return cutter.masks, pasting
 
 
-def _predicted_masks(
-    run: ModelRun, dataset: Dataset, indices: np.ndarray, device: torch.device
-) -> dict[int, np.ndarray]:
+def _predicted_masks(model: Model, run: Run, dataset: Dataset, indices: np.ndarray) -> dict[int, np.ndarray]:
     """Of small scenes, which a model trained on them cuts best. The background is the slot with most of the border."""
     masks = {}
-    predictions = run.load(None, device).predictions(map(dataset.picture, indices.tolist()), True)
+    predictions = model.predictions(map(dataset.picture, indices.tolist()), True)
     for index, found in zip(indices.tolist(), predictions, strict=True):
         if (mask := found.mask) is None:
             raise CompogenError(f"The model of {run.path} gives no masks. Give a run that does, or --masks own.")
@@ -189,11 +204,11 @@ def _predicted_masks(
     return masks
 
 
-def _label_cells(dataset: Dataset, scene: Scene) -> dict[str, str]:
+def _label_cells(dataset: Dataset, scene: Recipe) -> dict[str, str]:
     if (labels := dataset.labels) is None:
         return {}
     things = enumerate(labels.objects[scene.source].tolist(), start=1)
     cells = {f"object{place}": labels.object_names[thing] if thing >= 0 else "" for place, thing in things}
     if (labels.background >= 0).all():
-        cells["background"] = labels.background_names[labels.background[scene.host]]
+        cells["background"] = labels.background_names[labels.background[scene.background]]
     return cells

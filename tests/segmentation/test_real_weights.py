@@ -6,8 +6,7 @@ import torch
 from skimage import data
 
 import compogen
-from compogen.families.photo.backbone import Backbone
-from compogen.families.photo.config import BACKBONE
+from compogen.backbones.patches import BACKBONE, Backbone
 
 
 def test_dinov2_finds_the_objects_in_real_photographs():

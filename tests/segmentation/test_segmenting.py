@@ -14,7 +14,7 @@ from pycocotools.coco import COCO
 import compogen
 from compogen.cli import segment_command
 from compogen.cli.main import main
-from compogen.families.photo.encoder import SceneEncoder
+from compogen.segmentation.encoder import SceneEncoder
 
 
 @pytest.fixture(scope="module")
@@ -135,16 +135,16 @@ def test_the_command_and_the_function_have_the_same_defaults():
 
 
 def test_a_stopped_command_goes_on_with_the_pictures_that_are_left(snapshots, backbone, tmp_path, monkeypatch):
-    files, find, seen = [snapshots / f"{number}.png" for number in range(6)], SceneEncoder.without_close_up, []
+    files, find, seen = [snapshots / f"{number}.png" for number in range(6)], SceneEncoder._find, []
     whole = compogen.segment(files, backbone=backbone, fast=True)
 
-    def stopping(encoder, picture):
+    def stopping(encoder, picture, search):
         if len(seen) == stop:
             raise KeyboardInterrupt
         seen.append(picture)
-        return find(encoder, picture)
+        return find(encoder, picture, search)
 
-    monkeypatch.setattr(SceneEncoder, "without_close_up", stopping)
+    monkeypatch.setattr(SceneEncoder, "_find", stopping)
     stop = 4
     with pytest.raises(KeyboardInterrupt):
         compogen.segment(files, tmp_path / "out", backbone=backbone, fast=True)

@@ -1,0 +1,1 @@
+"""Makes new images from cut-outs and background images."""

@@ -1,1 +1,0 @@
-"""DINOSAUR (Seitzer et al. 2023): Slot Attention that reconstructs the features of a frozen backbone."""

@@ -1,1 +1,0 @@
-"""A readout on any frozen image model, with our replay."""
