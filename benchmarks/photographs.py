@@ -23,8 +23,8 @@ from compogen.backbones.patches import BACKBONE
 from compogen.data import Dataset, list_images
 from compogen.interfaces.model import Prediction
 from compogen.interfaces.pictures import Examples
-from compogen.pipeline.measures import protocol_of
-from compogen.pipeline.pictures.scoring import measured, outcomes
+from compogen.pipeline.scoring.measures import protocol_of
+from compogen.pipeline.scoring.photos import measured, outcomes
 from compogen.pipeline.segmenting import segmentations
 from compogen.runs.segmentation_config import SLOTS
 from compogen.support.devices import choose_device

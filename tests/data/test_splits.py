@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from compogen.data import Labels
 from compogen.data.splits.assigning import own_split, ready_split, split_by, split_by_combinations
-from compogen.data.splits.hold_out import parse_combination, read_combinations
+from compogen.data.splits.combinations import parse_combination, read_combinations
 from compogen.data.splits.twins import Twins
 from compogen.support.errors import CompogenError
 

@@ -32,10 +32,10 @@ def inputs(scenes, snapshots, tiny, small_photo, tmp_path_factory):
     compogen.train("cwm", clips, folder / "cwm", steps=1, settings=small)
     images = flatten(tiny) | {"theory_images": 0, "test_images": 8}
     return {
-        "pictures": (import_dataset(snapshots, folder / "pictures"), small_photo | {"base": small_photo["backbone"]}),
-        "frames": (scenes, images),
-        "clips": (clips, small | flatten({"images": images}) | {"horizon": 2}),
-        "footage": (circling(folder), small_settings(small_photo) | {"pairs.scenes": 0}),
+        "photos": (import_dataset(snapshots, folder / "pictures"), small_photo | {"base": small_photo["backbone"]}),
+        "small images": (scenes, images),
+        "small videos": (clips, small | flatten({"images": images}) | {"horizon": 2}),
+        "real videos": (circling(folder), small_settings(small_photo) | {"pairs.scenes": 0}),
         "frozen": folder / "cwm",
     }
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from compogen.metrics.recoverability import recoverability
-from compogen.pipeline.clips.recovering import PREFIX, WORST, missing_objects
+from compogen.metrics.probes import recoverability
+from compogen.pipeline.scoring.small_videos import PREFIX, WORST, missing_objects
 
 
 def test_a_place_is_read_as_far_as_the_code_holds_it():

@@ -4,7 +4,7 @@ import torch
 
 from compogen import CompogenError
 from compogen.metrics import code_changes, object_separability
-from compogen.metrics.separability import _probe, probe_parts
+from compogen.metrics.probes import _probe, probe_parts
 
 OBJECTS = np.arange(360) % 4
 NOISE = np.abs(np.random.default_rng(0).normal(size=(360, 40)))

@@ -12,7 +12,7 @@ import compogen
 from compogen import CompogenError
 from compogen.data.store.dataset import Dataset
 from compogen.data.store.writer import create_dataset
-from compogen.pipeline.frames.judging import _binding_warning
+from compogen.pipeline.scoring.small_images import _binding_warning
 from tests.presets import IMAGE_PRESETS
 
 METHODS = ["supervised", "encoder", "search", "replay", "replay+search"]

@@ -13,7 +13,7 @@ from compogen.cli.main import main
 from compogen.data import Dataset, import_dataset
 from compogen.data.io.yaml_files import read_yaml
 from compogen.metrics import mbo
-from compogen.pipeline.pictures.scoring import outcome
+from compogen.pipeline.scoring.photos import outcome
 from compogen.runs.report_content import ReportContent
 
 STAGES = ["encoder", "search", "replay", "replay+search"]

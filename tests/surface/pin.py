@@ -19,8 +19,8 @@ from compogen.cli.parsing import signature_of
 from compogen.interfaces.forecasts import Forecast, Track
 from compogen.interfaces.model import Prediction, Thing
 from compogen.interfaces.parts import DECODER_KINDS, ENCODER_KINDS
+from compogen.metrics.probes import Separability
 from compogen.metrics.ranking import Ranking
-from compogen.metrics.separability import Separability
 from compogen.metrics.similarity import Similarity
 from compogen.pipeline.exporting import Alignment
 from compogen.pipeline.segmenting import Segmentation

@@ -54,7 +54,7 @@ class FootageModel(Forecaster):
     """Its config has `slots`, `context`, `horizon`, and the caps `train_frames` and `test_frames`."""
 
     config: Any
-    sees = "footage"
+    sees = "real videos"
     network: WorldModel  # of a distributed code, which it encodes from `features`
 
     @abstractmethod

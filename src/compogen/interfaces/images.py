@@ -59,7 +59,7 @@ class ImageModel(Model):
     """
 
     Config: ClassVar[type[Any]] = ImageConfig
-    sees, variants = "frames", ("ours", "published")
+    sees, variants = "small images", ("ours", "published")
     crowded: ClassVar[Mapping[str, Settings]] = {}  # by preset, its changes for `CROWDED_SLOTS` or more
     judged_after: ClassVar[Stage] = "train"  # by when its slots must have bound to objects
     binding_remedy: ClassVar[str] = "train for longer, or try another seed"

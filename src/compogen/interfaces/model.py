@@ -105,7 +105,7 @@ class Model(ABC):
     kind: ClassVar[str]  # as its runs store it
     Config: ClassVar[type[Any]]  # a `RunConfig`
     presets: ClassVar[Mapping[str, Settings]]
-    sees: ClassVar[Literal["pictures", "frames", "clips", "footage"]]  # and so how it is scored
+    sees: ClassVar[Literal["photos", "small images", "small videos", "real videos"]]  # and so how it is scored
     variants: ClassVar[tuple[Variant, ...]] = ("ours",)  # of search and replay
     builds_on: ClassVar[Mapping[str, tuple[str, ...]]] = {}  # by preset, those of the run that `frozen` must name
     takes_video: ClassVar[bool] = False

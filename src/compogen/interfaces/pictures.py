@@ -54,7 +54,7 @@ class PictureModel(Model):
     """Its config has `slots`, and the caps `train_images` and `test_images`. A mask has its picture's size."""
 
     config: Any
-    sees = "pictures"
+    sees = "photos"
 
     @abstractmethod
     def baselines(self, train: Examples) -> list[Baseline]: ...

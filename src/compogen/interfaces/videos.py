@@ -69,7 +69,7 @@ class VideoModel(Forecaster):
         >>> model.rollout(data.frames[:1], data.actions[:3]).shape  # [step, slots, dim]
     """
 
-    kind, Config, sees = "videos", VideoConfig, "clips"
+    kind, Config, sees = "videos", VideoConfig, "small videos"
     config: VideoConfig
     decoder_name: str | None = None
     has_masks = False

@@ -7,8 +7,7 @@ from pathlib import Path
 
 import torch
 
-from compogen.data.store.content import refuse_damage
-from compogen.data.store.dataset import Dataset
+from compogen.data.store.dataset import Dataset, refuse_damage
 from compogen.data.store.sampling import chosen_episodes, frames_of
 from compogen.interfaces.model import Model
 from compogen.metrics.similarity import cka, rsa

@@ -13,8 +13,7 @@ from torch.utils import data as torch_data
 
 from compogen.compositing.scenes import Compositor, Pairing, Recipe
 from compogen.data.io.tables import write_table
-from compogen.data.store.content import refuse_damage
-from compogen.data.store.dataset import Dataset
+from compogen.data.store.dataset import Dataset, refuse_damage
 from compogen.data.store.sampling import even_sample, kinds_of
 from compogen.interfaces.model import Model
 from compogen.interfaces.pictures import Examples, PictureModel

@@ -5,13 +5,13 @@ from collections.abc import Callable
 from compogen.data.splits.coverage import coverage
 from compogen.data.splits.scorable import LEFT_OUT
 from compogen.interfaces.model import Variant
-from compogen.pipeline.clips.evaluation import evaluate_clips
 from compogen.pipeline.configuring import configure
-from compogen.pipeline.footage.evaluation import evaluate_footage
-from compogen.pipeline.frames.evaluation import evaluate_frames
-from compogen.pipeline.measures import Findings
 from compogen.pipeline.opening import Job, ModelRun, started
-from compogen.pipeline.pictures.evaluation import evaluate_pictures
+from compogen.pipeline.scoring.measures import Findings
+from compogen.pipeline.scoring.photos import score_photos
+from compogen.pipeline.scoring.real_videos import score_real_videos
+from compogen.pipeline.scoring.small_images import score_small_images
+from compogen.pipeline.scoring.small_videos import score_small_videos
 from compogen.runs.folder import BASELINE
 from compogen.runs.report_content import Grid, ReportContent
 from compogen.runs.stages import Row, Stage
@@ -22,10 +22,10 @@ from compogen.training.footprint import weighing
 
 # By what a family sees. Each is told whether the published methods are wanted.
 SCORERS: dict[str, Callable[[Job, bool], Findings]] = {
-    "pictures": lambda job, _: evaluate_pictures(job),
-    "frames": evaluate_frames,
-    "clips": lambda job, _: by_first(evaluate_clips, job),
-    "footage": lambda job, _: by_first(evaluate_footage, job),
+    "photos": lambda job, _: score_photos(job),
+    "small images": score_small_images,
+    "small videos": lambda job, _: by_first(score_small_videos, job),
+    "real videos": lambda job, _: by_first(score_real_videos, job),
 }
 
 

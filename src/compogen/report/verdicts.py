@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from compogen.metrics.dependence import checked_masks, mask_dependence, outline_contrast
 from compogen.metrics.intervals import Z
+from compogen.metrics.segmentation import checked_masks, mask_dependence, outline_contrast
 from compogen.report.tables import Row, box_metrics
 
 FEWEST_PICTURES = 8

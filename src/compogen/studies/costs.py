@@ -45,7 +45,7 @@ def timed(run: Path, stage: str, device: str) -> Iterator[None]:
 def cost_rows(path: Path, trained: Path, dataset: Dataset, rows: list[Row], device: str) -> list[Row]:
     """`seconds/image` and `seconds/training` for each method in `rows`, on the hardest split that was scored."""
     run = ModelRun(path)
-    if run.family.sees != "frames" or not rows:
+    if run.family.sees != "small images" or not rows:
         return []
     dataset = scorable(dataset)
     split = "ood" if len(dataset.splits["ood"]) else "test"

@@ -16,8 +16,7 @@ import numpy as np
 
 from compogen.data.splits.assigning import own_test, split_by
 from compogen.data.splits.twins import twins_of
-from compogen.data.store.content import array_files
-from compogen.data.store.dataset import Dataset, write_splits
+from compogen.data.store.dataset import Dataset, array_files, write_splits
 from compogen.support.checksums import recording
 from compogen.support.errors import CompogenError
 from compogen.support.files import new_folder, write_atomically, write_json
@@ -254,7 +253,7 @@ class Align(Task):
     def run(self, store: Path, device: str) -> None:
         from compogen.pipeline.api import load
         from compogen.pipeline.exporting import align_models
-        from compogen.pipeline.measures import split_names
+        from compogen.pipeline.scoring.measures import split_names
 
         first, data = store / self.folder, store / self.first.data.folder
         models = [load(store / one.folder, stage="train", device=device) for one in (self.first, self.second)]

@@ -9,8 +9,8 @@ from compogen.families.tracked_dynamics.config import SlotDynamicsConfig
 from compogen.families.tracked_dynamics.dynamics import SlotDynamics
 from compogen.families.tracked_dynamics.pairs import cast_of
 from compogen.interfaces.forecasts import Sighting, TrackTable
-from compogen.pipeline.footage.codes import candidate_sets
-from compogen.pipeline.footage.positions import STANDING_STILL, ConstantVelocity, Trials
+from compogen.pipeline.scoring.positions import STANDING_STILL, ConstantVelocity, Trials
+from compogen.pipeline.scoring.real_videos import candidate_sets
 
 
 def table(centres):

@@ -12,7 +12,7 @@ from compogen.data.store.dataset import Dataset
 from compogen.families.layered.dynamics import SlotOrder, _choose_identities
 from compogen.metrics import object_separability, rank_predictions
 from compogen.nn.world_model import ActionCode
-from compogen.pipeline.clips.probing import unseen_pairs
+from compogen.pipeline.scoring.small_videos import unseen_pairs
 from compogen.worlds.video.grid import Habitats
 from compogen.worlds.video.world import write_world
 

@@ -9,7 +9,7 @@ from compogen.auditing.classifiers.shortcuts import Kinds
 from compogen.auditing.classifiers.swaps import Swaps
 from compogen.auditing.classifiers.viewer import Viewer, real
 from compogen.compositing.scenes import Recipe
-from compogen.pipeline.pictures.galleries import COLUMNS, strip_of
+from compogen.pipeline.scoring.photos import COLUMNS, strip_of
 from compogen.runs.classifier_record import Leaning
 from compogen.runs.report_content import Gallery, Strip
 

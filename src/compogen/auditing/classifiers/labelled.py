@@ -11,7 +11,7 @@ from compogen.data.store.annotations import Annotation
 from compogen.data.store.dataset import Dataset, Labels
 from compogen.data.store.sampling import kinds_of
 from compogen.metrics.intervals import Estimate, mean_interval, widest_gap, wilson
-from compogen.pipeline.measures import scored_images
+from compogen.pipeline.scoring.measures import scored_images
 from compogen.runs.classifier_record import BALANCED, CLASS, GROUP, GROUP_GAP, TOLERANCE, TOP_1, WORST_GROUP, Measure
 from compogen.support.errors import CompogenError
 

@@ -16,8 +16,8 @@ from compogen.data.store.dataset import ABSENT, Dataset, Labels
 from compogen.data.store.sampling import sample
 from compogen.metrics.accuracy import accuracy_parts, tally
 from compogen.metrics.intervals import mean_interval, ratio_interval, wilson
-from compogen.metrics.separability import FEWEST_PAIRS, object_separability
-from compogen.pipeline.clips.probing import usable_pairs
+from compogen.metrics.probes import FEWEST_PAIRS, object_separability
+from compogen.pipeline.scoring.small_videos import usable_pairs
 from compogen.runs.classifier_record import BALANCED, Measure
 from compogen.runs.encoder_record import Audit, AuditConfig, Failure, FeatureKind, Fit, Method, Score
 from compogen.runs.report_content import Strip

@@ -11,7 +11,7 @@ import numpy as np
 from compogen.data.importers.canvas import Canvas
 from compogen.data.importers.spellings import first_few, number_names
 from compogen.data.io.images import pages
-from compogen.data.splits.split_checks import Where
+from compogen.data.splits.assigning import Where
 from compogen.data.store.annotations import Annotation, PackedAnnotation
 from compogen.data.store.dataset import ABSENT, Labels
 from compogen.support.errors import counted

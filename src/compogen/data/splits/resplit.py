@@ -8,8 +8,7 @@ import numpy as np
 
 from compogen.data.io.tables import write_table
 from compogen.data.splits.assigning import Split, own_test, split_by, split_by_combinations
-from compogen.data.splits.combinations import KINDS, names_of, values_of
-from compogen.data.splits.hold_out import parse_combination, read_combinations
+from compogen.data.splits.combinations import KINDS, names_of, parse_combination, read_combinations, values_of
 from compogen.data.splits.twins import twins_of
 from compogen.data.store.dataset import SPLITS, Dataset, read_splits, write_splits
 from compogen.support.arguments import plain_arguments

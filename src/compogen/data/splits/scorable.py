@@ -4,8 +4,7 @@ from pathlib import Path
 
 from compogen.data.io.tables import write_table
 from compogen.data.splits.twins import twins_of
-from compogen.data.store.content import refuse_damage
-from compogen.data.store.dataset import SPLITS, Dataset, as_dataset
+from compogen.data.store.dataset import SPLITS, Dataset, as_dataset, refuse_damage
 from compogen.support.errors import CompogenError, counted
 from compogen.support.files import PathLike
 from compogen.support.processes import by_first

@@ -1,9 +1,9 @@
-"""The one dataset: a folder of memory-mapped arrays, a manifest and a split."""
+"""The one dataset: a folder of memory-mapped arrays, a manifest with the hash of their content, and a split."""
 
 import hashlib
 import json
 import tokenize
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from compogen.data.store.soundness import check_arrays, check_manifest, check_sp
 from compogen.support.arguments import plain_arguments
 from compogen.support.errors import CompogenError
 from compogen.support.files import PathLike, read_json, write_json
+from compogen.support.growing_array import npy_header
 
 FORMATS = (1, 2)
 SPLITS = ("train", "val", "id", "ood")
@@ -233,3 +234,30 @@ def write_splits(folder: Path, splits: Mapping[str, np.ndarray], rule: Mapping[s
     """Store episode indices by split name, with the rule that chose them."""
     lists = {name: np.asarray(splits.get(name, []), dtype=np.int64).tolist() for name in SPLITS}
     write_json(folder / "splits.json", {"rule": dict(rule), "splits": lists}, indent=None)
+
+
+def content_hash(shapes: Mapping[str, list[int]], names: Mapping[str, Sequence[str]], rows: Iterable[bytes]) -> str:
+    """`rows` has the SHA-256 of each array's rows, in the order of `shapes`."""
+    return hashlib.sha256(json.dumps([shapes, names]).encode() + b"".join(rows)).hexdigest()
+
+
+def array_files(dataset: Dataset) -> list[Path]:
+    return [dataset.path / f"{Path(name).name}.npy" for name in dataset.manifest["arrays"]]
+
+
+def has_its_content(dataset: Dataset) -> bool:
+    """Whether every byte of the arrays is as it was written."""
+    manifest, digests = dataset.manifest, []
+    for path in array_files(dataset):
+        array = np.lib.format.open_memmap(path, mode="r")
+        header = npy_header(array.dtype.newbyteorder("<"), array.shape)
+        with path.open("rb") as file:
+            if file.read(len(header)) != header or path.stat().st_size != len(header) + array.nbytes:
+                return False
+            digests.append(hashlib.file_digest(file, "sha256").digest())
+    return bool(content_hash(manifest["arrays"], manifest["names"], digests) == manifest["content_hash"])
+
+
+def refuse_damage(dataset: Dataset) -> None:
+    if not has_its_content(dataset):
+        raise damaged(dataset.path, "its arrays have changed since it was made, and `compogen verify` says which")

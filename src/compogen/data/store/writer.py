@@ -9,8 +9,7 @@ import numpy as np
 
 from compogen.data.splits.twins import Twins, find_twins, may_have_twins
 from compogen.data.store.annotations import PackedAnnotation, Size
-from compogen.data.store.content import content_hash
-from compogen.data.store.dataset import ABSENT, FORMATS, Labels, write_splits
+from compogen.data.store.dataset import ABSENT, FORMATS, Labels, content_hash, write_splits
 from compogen.support.checksums import record_all
 from compogen.support.errors import CompogenError
 from compogen.support.files import PathLike, legible, new_folder, write_json

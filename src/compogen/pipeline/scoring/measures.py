@@ -1,7 +1,9 @@
 """From what a method scored on each image to its rows."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
@@ -10,11 +12,13 @@ from compogen.data.store.dataset import ABSENT, Dataset
 from compogen.data.store.sampling import sample
 from compogen.interfaces.model import Fields
 from compogen.metrics.accuracy import Tally, accuracies, accuracy_parts, tally
+from compogen.metrics.blocks import central_disc, fixed_blocks, full_box
 from compogen.metrics.overlap import BOX_SCORES, SCORES
 from compogen.runs.report_content import Gallery, Heatmap
 from compogen.runs.stages import Row
 
 Figures = dict[str, tuple[float, int]]  # by metric: its value, and the number of items behind it
+Pattern = Callable[[tuple[int, int]], np.ndarray]  # draws a mask of a size
 
 
 @dataclass
@@ -73,6 +77,12 @@ def has_boxes_alone(dataset: Dataset) -> bool:
 
 def protocol_of(dataset: Dataset) -> str:
     return dataset.protocol if isinstance(dataset, Scorable) else "whole"
+
+
+def fixed_patterns(dataset: Dataset, slots: int) -> dict[str, Pattern]:
+    """By name, the baselines that draw one mask over every image."""
+    patterns: dict[str, Pattern] = {"blocks": partial(fixed_blocks, count=slots), "disc": central_disc}
+    return patterns | ({"full-box": full_box} if has_boxes_alone(dataset) else {})
 
 
 def as_rows(method: str, split: str, figures: Figures, fields: Fields) -> list[Row]:

@@ -1,30 +1,46 @@
-"""Scores a video run beside its baselines, and stores what its report shows."""
+"""Scores a run on small videos beside its baselines: its predictions, its reconstructions and probes of its code."""
 
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from compogen.data.store.dataset import Dataset
+from compogen.data.store.dataset import ABSENT, Dataset, Pairs
 from compogen.interfaces.model import Fields
 from compogen.interfaces.videos import VideoModel
 from compogen.metrics.codes import code_changes
+from compogen.metrics.probes import FEWEST_PAIRS, object_separability, recoverability
 from compogen.metrics.ranking import has_collapsed
 from compogen.metrics.reconstruction import SMALLEST_LPIPS_SIDE, lpips, lpips_network, mse, psnr, ssim
-from compogen.metrics.separability import FEWEST_PAIRS, object_separability
+from compogen.metrics.similarity import Similarity, transition_similarity
 from compogen.nn.protocols import Decoded
-from compogen.pipeline.clips import decoding, recovering
-from compogen.pipeline.clips.prediction import held_out_trials, roll_out
-from compogen.pipeline.clips.probing import heatmap, pair_changes, similarities, unseen_pairs, usable_pairs
-from compogen.pipeline.measures import Figures, Findings, as_rows, split_names
 from compogen.pipeline.opening import Job
+from compogen.pipeline.scoring.measures import Figures, Findings, as_rows, split_names
+from compogen.pipeline.scoring.rollouts import (
+    held_out_trials,
+    reconstruction_film,
+    reconstruction_gallery,
+    reconstruction_scores,
+    redraw,
+    roll_out,
+    rollout_error,
+    rollout_film,
+)
+from compogen.runs.report_content import Heatmap
 from compogen.support.errors import CompogenError, counted
-from compogen.training.clips import episode_lengths, sample_frames
+from compogen.training.clips import clip_starts, episode_lengths, sample_frames
 
 BASELINES = UNTRAINED, NO_DYNAMICS, MEAN_FRAME = "untrained", "no-dynamics", "mean-frame"
 WITHOUT_DYNAMICS = NO_DYNAMICS, MEAN_FRAME
 Models = dict[str, VideoModel]  # by method; the run's own comes first
+MOST_PAIRS, MOST_UNSEEN = 3000, 500
+COMPARED = 300  # transitions in a similarity matrix, as in Saanum et al.'s figure 6
+PREFIX, WORST = "recoverability/object/", "recoverability/worst"
+PLACE = "x", "y", "row", "column"  # names of states. Without any of them, all states are read.
+FITTED_FRAMES = 2000
+MISSING, HELD = 0.5, 0.75
 
 
 @dataclass(kw_only=True)
@@ -36,7 +52,7 @@ class VideoFindings(Findings):
         self.rows += as_rows(method, self.splits[split], scores, self.fields[method] | protocol)
 
 
-def evaluate_clips(job: Job) -> Findings:
+def score_small_videos(job: Job) -> Findings:
     run, dataset, device = job
     methods, untrained = run.methods(False), run.untrained(device)
     models: Models = {method.name: run.load(method.stage, device) for method in methods} | {UNTRAINED: untrained}
@@ -81,9 +97,9 @@ def _score_prediction(found: VideoFindings, models: Models, dataset: Dataset, sp
     rollouts |= {NO_DYNAMICS: rollouts[own].without_dynamics(), UNTRAINED: rollouts.pop(UNTRAINED)}
     count = len(trials.starts)
     if model.network.decoder is not None:
-        found.film = found.film or decoding.rollout_film(model, dataset, trials, rollouts[own])
+        found.film = found.film or rollout_film(model, dataset, trials, rollouts[own])
         for method in [name for name in rollouts if name != UNTRAINED]:
-            errors = decoding.rollout_error(models.get(method, model), dataset, trials, rollouts[method])
+            errors = rollout_error(models.get(method, model), dataset, trials, rollouts[method])
             found.add(method, split, errors, frames_seen=trials.seen, resolution=list(model.size))
     if count < 2:
         found.notes.append("Only one clip is held out, and hits need two or more to choose between. Add videos.")
@@ -116,24 +132,24 @@ def _score_reconstruction(found: VideoFindings, models: Models, dataset: Dataset
         except CompogenError as error:
             found.notes.append(f"There is no LPIPS score. {error}")
     mean = model.mean_frame(dataset)
-    draws: dict[str, Any] = {method: partial(decoding.redraw, one) for method, one in models.items()}
+    draws: dict[str, Any] = {method: partial(redraw, one) for method, one in models.items()}
     draws[MEAN_FRAME] = lambda clips: Decoded(mean.expand_as(clips.frames[:, -1]))
     if model.lead_in:
         found.notes.append("Each frame is decoded from its predicted code, since the decoder is trained on no other.")
     for split in found.splits:
         for method, draw in draws.items():
-            scores = decoding.reconstruction_scores(model, dataset, draw, measures, split)
+            scores = reconstruction_scores(model, dataset, draw, measures, split)
             found.add(method, split, scores, resolution=list(model.size))
-        found.galleries.append(decoding.reconstruction_gallery(model, dataset, split))
-    found.film = found.film or decoding.reconstruction_film(model, dataset)
+        found.galleries.append(reconstruction_gallery(model, dataset, split))
+    found.film = found.film or reconstruction_film(model, dataset)
 
 
 def _score_states(found: VideoFindings, models: Models, dataset: Dataset) -> None:
-    scores = {method: recovering.recoverabilities(model, dataset) for method, model in models.items()}
+    scores = {method: recoverabilities(model, dataset) for method, model in models.items()}
     for method, figures in scores.items():
         found.add(method, "id", figures)
     if last := [figures for method, figures in scores.items() if method != UNTRAINED][-1]:
-        found.warnings += filter(None, [recovering.missing_objects(last)])
+        found.warnings += filter(None, [missing_objects(last)])
         found.notes.append(
             "Recoverability is the R² of a linear probe for an object's place. It is low for all objects where they, "
             "or the slots, have no fixed order."
@@ -168,3 +184,83 @@ def _score_pairs(found: VideoFindings, models: Models, dataset: Dataset) -> None
     found.notes.append(f"Separability is scored on {probe.scored:,} pairs, where chance is {probe.chance:.3f}.")
     if unseen:
         found.notes.append(f"The same probe is scored on {len(unseen.objects):,} steps that show unseen combinations.")
+
+
+def usable_pairs(dataset: Dataset) -> np.ndarray:
+    """The pairs whose frames differ, of the objects that have enough of them; none unless that is two objects."""
+    if dataset.pairs is None:
+        return np.arange(0)
+    pairs = dataset.pairs
+    count = min(MOST_PAIRS, len(pairs.objects))
+    changed = np.flatnonzero([not np.array_equal(pairs.before[index], pairs.after[index]) for index in range(count)])
+    objects, counts = np.unique(pairs.objects[changed], return_counts=True)
+    common = objects[counts >= FEWEST_PAIRS]
+    return changed[np.isin(pairs.objects[changed], common)] if len(common) > 1 else np.arange(0)
+
+
+def unseen_pairs(dataset: Dataset) -> Pairs | None:
+    """The first visible steps of the `ood` episodes, where each action is known to change one object."""
+    kinds = dataset.manifest["properties"].get("actions_per_object")
+    if not kinds or dataset.actions is None:
+        return None
+    frames = dataset.frames
+    visible = (at for at in clip_starts(dataset, "ood", 2) if not np.array_equal(frames[at], frames[at + 1]))
+    steps = np.fromiter(islice(visible, MOST_UNSEEN), dtype=np.int64)
+    return Pairs(frames[steps], frames[steps + 1], *np.divmod(dataset.actions[steps], kinds)) if len(steps) else None
+
+
+def pair_changes(model: VideoModel, dataset: Dataset, chosen: np.ndarray) -> np.ndarray:
+    assert dataset.pairs is not None
+    count = chosen.max() + 1
+    return code_changes(dataset.pairs.before[:count], dataset.pairs.after[:count], model.encode)[chosen]
+
+
+def similarities(changes: np.ndarray, dataset: Dataset, chosen: np.ndarray) -> dict[str, Similarity]:
+    """By object, and by action where every pair says which it was."""
+    assert dataset.pairs is not None
+    groups = {"object": dataset.pairs.objects[chosen[:COMPARED]], "action": dataset.pairs.actions[chosen[:COMPARED]]}
+    return {
+        by: transition_similarity(changes[:COMPARED], labels)
+        for by, labels in groups.items()
+        if ABSENT not in labels and 1 < len(np.unique(labels)) < len(labels)
+    }
+
+
+def heatmap(by: str, similarity: Similarity, properties: dict[str, Any]) -> Heatmap:
+    names = properties.get("object_names" if by == "object" else "change_names", [])
+    groups, sizes = np.unique(similarity.groups, return_counts=True)
+    labels = [str(names[group]) if group < len(names) else f"{by} {group}" for group in groups]
+    title = f"by {by}: {similarity.within:.2f} within, {similarity.between:.2f} between"
+    return Heatmap.of(title, similarity.matrix, labels, sizes.tolist())
+
+
+def recoverabilities(model: VideoModel, dataset: Dataset) -> Figures:
+    """Fitted on frames of `train`, and scored on those of `id`."""
+    assert dataset.states is not None
+    properties, (_, objects, values) = dataset.manifest["properties"], dataset.states.shape
+    kinds, names = properties.get("state_names", []), properties.get("object_names", [])
+    axes = [axis for axis, kind in enumerate(kinds[:values]) if kind in PLACE] or list(range(values))
+    samples = np.sort(sample_frames(dataset, "train", FITTED_FRAMES)), np.sort(sample_frames(dataset, "id"))
+    parts = [(model.codes(dataset, at).flatten(1).cpu().numpy(), dataset.states[at]) for at in samples]
+    scores = {}
+    for number in range(objects):
+        arrays = []
+        for codes, states in parts:
+            own = states[:, number]
+            shown = np.isfinite(own).all(axis=1) & (own[:, kinds.index("present")] > 0 if "present" in kinds else True)
+            arrays += [codes[shown], own[shown][:, axes]]
+        if np.isfinite(score := recoverability(*arrays)):
+            scores[f"{PREFIX}{names[number] if len(set(names)) == objects else number + 1}"] = score, len(arrays[-1])
+    return scores and {WORST: min(scores.values())} | scores
+
+
+def missing_objects(scores: Figures) -> str | None:
+    """A warning, unless the probe reads no object at all, as where slots or objects have no fixed order."""
+    each = {name.removeprefix(PREFIX): value for name, (value, _) in scores.items() if name != WORST}
+    missing = [f"{name} ({value:.2f})" for name, value in each.items() if value < MISSING]
+    if not missing or max(each.values()) < HELD:
+        return None
+    return (
+        f"The code leaves out an object, whatever its other scores say. A linear probe reads one's place with an R² of "
+        f"{max(each.values()):.2f}, and hardly that of {', '.join(missing)}. Train for longer, or try --preset cswm."
+    )

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from compogen.interfaces.forecasts import Paths, TrackTable
-from compogen.pipeline.measures import Figures, known_means
+from compogen.pipeline.scoring.measures import Figures, known_means
 
 
 class ConstantVelocity(NamedTuple):

@@ -1,4 +1,4 @@
-"""Whether a linear probe can tell which object changed (Saanum et al., section 3.2)."""
+"""Linear probes of a code: which object changed (Saanum et al., section 3.2), and where each object is."""
 
 import warnings
 from dataclasses import dataclass
@@ -6,7 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, RidgeCV
+from sklearn.metrics import r2_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from compogen.metrics.codes import as_labelled
 from compogen.support.arguments import plain_arguments, require_between
@@ -16,6 +19,8 @@ STRENGTHS = (10.0, 1.0, 0.1, 0.01)  # of the L1 penalty, against the summed loss
 FIT_SHARE, CHOOSE_SHARE = 1 / 2, 1 / 6  # the last third is scored
 FEWEST_PAIRS = 3  # of an object: one for each part
 PASSES = 100
+RIDGE_STRENGTHS = np.logspace(-3, 4, 8)
+FEWEST_FRAMES = 20
 
 
 @dataclass(frozen=True)
@@ -96,3 +101,14 @@ def _probe(strength: float, seed: int) -> LogisticRegression:
     if probe.get_params().get("penalty") == "l2":  # before scikit-learn 1.8, `l1_ratio` alone chose nothing
         probe.set_params(penalty="elasticnet")
     return probe
+
+
+def recoverability(codes: np.ndarray, places: np.ndarray, held_codes: np.ndarray, held_places: np.ndarray) -> float:
+    """The held-out R² of a ridge regression from codes [frame, value] to one object's place [frame, axis].
+
+    It is NaN where there are too few frames, or the object never moves.
+    """
+    if min(len(places), len(held_places)) < FEWEST_FRAMES or not np.ptp(held_places, axis=0).any():
+        return np.nan
+    probe = make_pipeline(StandardScaler(), RidgeCV(RIDGE_STRENGTHS)).fit(codes.astype(np.float64), places)
+    return float(r2_score(held_places, probe.predict(held_codes), multioutput="variance_weighted"))

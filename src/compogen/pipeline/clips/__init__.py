@@ -1,1 +1,0 @@
-"""Scores a model that sees clips, from its roll-outs and codes."""

@@ -1,1 +1,0 @@
-"""Scores a model that sees frames of one size, from its latents."""

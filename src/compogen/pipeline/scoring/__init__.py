@@ -1,0 +1,1 @@
+"""A scorer for each kind of data, and the measures and baselines that they share."""

@@ -1,0 +1,247 @@
+"""Scores every method of a run on small images, validates its slots, and chooses what its report shows."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from compogen.data.io.images import unpadded_place
+from compogen.data.store.dataset import Dataset
+from compogen.data.store.sampling import sample, validation_frames
+from compogen.interfaces.images import ImageModel
+from compogen.interfaces.model import Method
+from compogen.inversion.roles import LEAST_AREA
+from compogen.nn.protocols import Decoded
+from compogen.pipeline.opening import Job, ModelRun
+from compogen.pipeline.scoring.latents import Scored, fixed_masks, picture_place, score, stored_latents, structure
+from compogen.pipeline.scoring.measures import (
+    Findings,
+    as_rows,
+    fixed_patterns,
+    image_rows,
+    majority,
+    scored_images,
+    unscored,
+)
+from compogen.report.colours import paint_masks
+from compogen.report.verdicts import FINAL_FIRST, mask_warning, score_warnings
+from compogen.runs.folder import BASELINE, Run
+from compogen.runs.report_content import Gallery, Strip
+from compogen.runs.stages import Row
+from compogen.support.processes import by_first
+from compogen.training.frames import to_frames
+from compogen.training.image_set import ImageSet
+from compogen.training.state import seeded
+
+Inferred = tuple[Method, ImageModel, dict[str, tuple[ImageSet, Tensor]]]  # with each split's images and latents
+LEAST_BOUND_ARI = 0.5
+LEAST_BOUND_ACCURACY = 0.9
+LEAST_MASK_SHARPNESS = 0.6
+MOST_VALIDATED_MASKS = 64  # of each split
+COLUMNS = 8
+
+
+def score_small_images(job: Job, published: bool) -> Findings:
+    run, dataset, device = job
+    inferred: list[Inferred] = []
+    for source in [*map(ModelRun, by_first(_baseline, run)), run]:
+        methods = by_first(source.methods, published)
+        models = {stage: source.load(stage, device) for stage in {method.stage for method in methods}}
+        for method in methods:
+            model, splits = models[method.stage], {}
+            for split, indices in scored_images(dataset, run.config.test_images).items():
+                images = model.frames(dataset, indices)
+                splits[split] = images, stored_latents(source, model, method, split, images)
+            inferred.append((method, model, splits))
+    return by_first(_score_all, dataset, models.get(model.judged_after, models["train"]), inferred)
+
+
+def _score_all(dataset: Dataset, trained: ImageModel, inferred: list[Inferred]) -> Findings:
+    found, ours = Findings(notes=unscored(dataset)), dict[tuple[str, str], Scored]()
+    for method, model, splits in inferred:
+        measured: dict[str, Any] = {split: score(model, dataset, *both, True) for split, both in splits.items()}
+        found.rows += image_rows(dataset, method.name, measured, model.fields(method))
+        for split, scored in measured.items():
+            ours.setdefault((method.name, split), scored)
+            if method.name == "encoder" and split != "ood":
+                figures, sentence = structure(scored, dataset)
+                found.rows += as_rows(method.name, split, figures, model.fields(method))
+                found.notes += [sentence] if sentence else []
+
+    metrics, config = {row["metric"] for row in found.rows}, trained.config
+    baselines = {"majority": partial(majority, dataset)} if "accuracy" in metrics else {}
+    for name, pattern in fixed_patterns(dataset, config.slots).items():
+        if "corloc" in metrics and not (name == "disc" and "fg-ari" in metrics):  # a disc suits lone objects
+            baselines[name] = partial(fixed_masks, dataset, pattern)
+    for name, measure in baselines.items():
+        measured = {split: measure(part) for split, part in scored_images(dataset, config.test_images).items()}
+        found.rows += image_rows(dataset, name, measured, trained.fields(None))
+    # `fg-ari` is of whole frames, whatever the data asks for.
+    found.rows = [row | {"protocol": "whole"} if row["metric"] == "fg-ari" else row for row in found.rows]
+
+    held_out = trained.frames(dataset, validation_frames(dataset))
+    validation = score(trained, dataset, held_out, trained.encode_all(held_out))
+    found.warnings = validation_warnings(dataset, validation, ours, found.rows)
+    found.galleries = galleries(dataset, validation, ours)
+    return found
+
+
+def _baseline(run: ModelRun) -> list[Path]:
+    if not (run.path / BASELINE / "config.yaml").exists():
+        return []
+    baseline = Run(run.path / BASELINE)
+    return [baseline.path] if baseline.data.hash == run.data.hash and baseline.has("train") else []
+
+
+def validation_warnings(
+    dataset: Dataset, validation: Scored, scores: dict[tuple[str, str], Scored], rows: list[Row]
+) -> list[str]:
+    """The gravest first. `scores` is keyed by method and split."""
+    of_masks = None
+    if validation.model.has_masks:
+        final = next((name for name in FINAL_FIRST if any(key[0] == name for key in scores)), None)
+        of_masks = _mask_warning(dataset, [validation, *(one for key, one in scores.items() if key[0] == final)])
+    found = of_masks, *score_warnings(rows), _binding_warning(validation, of_masks is not None)
+    return [warning for warning in found if warning]
+
+
+@torch.no_grad()
+def _mask_warning(dataset: Dataset, splits: list[Scored]) -> str | None:
+    masks, indices = [], []
+    for scored in splits:
+        chosen = sample(np.arange(len(scored.images)), MOST_VALIDATED_MASKS)
+        masks += [scored.model.masks(part) for part in scored.latents[chosen].split(scored.model.batch)]
+        indices += scored.images.indices[chosen].tolist()
+    # Not `dataset.ignored`, which holds annotations too.
+    padding = np.ones((len(indices), *dataset.resolution), dtype=bool)
+    for outside, index in zip(padding, indices, strict=True):
+        known = dataset.photos is not None
+        outside[picture_place(dataset, index) if known else unpadded_place(dataset.frames[index])] = False
+    return mask_warning(np.concatenate(masks), padding, dataset.frames[indices])
+
+
+def _binding_warning(validation: Scored, masks_failed: bool) -> str | None:
+    """Why the slots seem not to have bound to objects, judged on seen combinations."""
+    if not validation.model.has_masks:
+        return None
+    metrics = {name: value for name, (value, _) in validation.metrics().items()}
+    signs = []
+    if not masks_failed and ((validation.areas > LEAST_AREA).sum(axis=1) > 1).mean() < 0.5:
+        signs.append("one slot paints nearly all of most images")
+    if validation.sharpness.mean() < LEAST_MASK_SHARPNESS:
+        signs.append("the slots share most pixels")
+    if metrics.get("fg-ari", 1) < LEAST_BOUND_ARI:
+        signs.append(f"foreground ARI is {metrics['fg-ari']:z.2f}")
+    if metrics.get("accuracy/objects", 1) < LEAST_BOUND_ACCURACY:
+        signs.append(f"only {metrics['accuracy/objects']:.0%} of objects are named correctly")
+    if not signs:
+        return None
+    if metrics.get("accuracy/objects", 0) >= LEAST_BOUND_ACCURACY:
+        return f"The slots name the objects, but their masks do not outline them: on val, {'; '.join(signs)}."
+    return (
+        f"The slots have not bound to objects: on val, {'; '.join(signs)}. Look at the masks, then "
+        f"{validation.model.binding_remedy}."
+    )
+
+
+@torch.no_grad()
+def galleries(dataset: Dataset, validation: Scored, scores: dict[tuple[str, str], Scored]) -> list[Gallery]:
+    """`scores` is keyed by method and split."""
+    found = []
+    if validation.model.reconstructs:
+        shown = np.arange(len(validation.images))[:: max(1, len(validation.images) // COLUMNS)][:COLUMNS]
+        strips = [
+            _inputs(dataset, validation, shown),
+            *_decoded(validation.model, validation.latents[shown], "decoded"),
+        ]
+        text = "Validation images, their reconstructions from the encoder's slots, and the slot of each pixel."
+        found.append(Gallery(title="Reconstructions and masks", text=text, strips=strips))
+
+    split = next((split for split in ("ood", "id", "test") if any(key[1] == split for key in scores)), "")
+    if ("search", split) in scores:
+        found.append(_search(dataset, scores["encoder", split], scores["search", split], split))
+    if ("replay", split) in scores:
+        found.append(_replayed(validation))
+    best = next((name for name in ("replay+search", "search", "supervised") if (name, split) in scores), None)
+    if best:
+        found.append(_failures(dataset, scores[best, split], best, split))
+    return found
+
+
+def _inputs(dataset: Dataset, scored: Scored, shown: np.ndarray) -> Strip:
+    captions = None
+    if labels := dataset.labels:
+        captions = [
+            _caption(
+                [labels.object_names[number] for number in labels.objects[index] if number >= 0],
+                labels.background_names[labels.background[index]] if labels.background[index] >= 0 else None,
+            )
+            for index in scored.images.indices[shown]
+        ]
+    return Strip.of("image", to_frames(scored.images.pixels(shown)), captions)
+
+
+def _caption(objects: list[str], background: str | None) -> str:
+    return "\n".join(sorted(objects) + ([f"on {background}"] if background else []))
+
+
+def _named(model: ImageModel, latents: Tensor) -> list[str]:
+    return [
+        _caption([thing.name for thing in objects], background.name if background else None)
+        for objects, background in model.things(latents)
+    ]
+
+
+def _decoded(model: ImageModel, latents: Tensor, label: str) -> list[Strip]:
+    return _shown(model, model.decoder(latents), label, _named(model, latents))
+
+
+def _shown(model: ImageModel, decoded: Decoded, label: str, names: list[str] | None) -> list[Strip]:
+    values, masks, _ = decoded
+    if model.decodes_features and masks is not None:  # which are not pictures, so the masks stand for them
+        return [Strip.of(label, paint_masks(masks.cpu().numpy()), names)]
+    strips = [Strip.of(label, to_frames(values), names)]
+    return strips if masks is None else [*strips, Strip.of("masks", paint_masks(masks.cpu().numpy()))]
+
+
+def _search(dataset: Dataset, before: Scored, after: Scored, split: str) -> Gallery:
+    shown = np.argsort(after.errors - before.errors)[:COLUMNS]
+    strips = [
+        _inputs(dataset, before, shown),
+        _decoded(before.model, before.latents[shown], "encoder")[0],
+        *_decoded(after.model, after.latents[shown], "after search"),
+    ]
+    text = f"The {split.upper()} images whose reconstruction search improves most, without replay."
+    return Gallery(title="Before and after search", text=text, strips=strips)
+
+
+def _replayed(validation: Scored) -> Gallery:
+    model = validation.model
+    with seeded(0, model.device):
+        scenes, latents = model.replayed_scenes(validation.images, validation.latents, COLUMNS)
+    names = None if latents is None else _named(model, latents)
+    text = "Scenes like those that replay trains on: objects and backgrounds from different images."
+    return Gallery(title="Replayed scenes", text=text, strips=_shown(model, scenes, "replayed", names))
+
+
+def _failures(dataset: Dataset, scored: Scored, method: str, split: str) -> Gallery:
+    nothing = np.zeros(len(scored.images))
+    mistakes = scored.counts.errors if scored.counts else nothing
+    shown = np.lexsort((-scored.errors if len(scored.errors) else nothing, -mistakes))[:COLUMNS]
+    strips = [_inputs(dataset, scored, shown)]
+    if not scored.model.reconstructs:
+        strips.append(
+            Strip.of(method, to_frames(scored.images.pixels(shown)), _named(scored.model, scored.latents[shown]))
+        )
+    else:
+        strips += _decoded(scored.model, scored.latents[shown], method)
+    text = f"The {split.upper()} images that {method} reconstructs worst."
+    if scored.counts:
+        text = (
+            f"{method} makes a mistake on {np.count_nonzero(mistakes):,} of {len(mistakes):,} {split.upper()} images. "
+            "Those with most mistakes come first, then those reconstructed worst."
+        )
+    return Gallery(title="Worst failures", text=text, strips=strips)
