@@ -46,6 +46,14 @@ def test_each_family_gives_its_own_patch_tokens_and_takes_lora(checkpoint, famil
     assert sum(weight.numel() for weight in adapted.parameters() if weight.requires_grad) == 3 * 2 * 16 * 16
 
 
+def test_new_work_refuses_a_vit_that_does_not_declare_its_normalisation(checkpoint, scenes):
+    settings = {"encoder.base": (folder := checkpoint("ViT"))}
+    with pytest.raises(CompogenError, match="does not declare how its images are normalised"):
+        configure("pretrained", scenes, 0, None, settings)
+    Path(folder, "preprocessor_config.json").write_text('{"image_mean": [0.5, 0.5, 0.5], "image_std": [0.5, 0.5, 0.5]}')
+    assert PretrainedBackbone(configure("pretrained", scenes, 0, None, settings).encoder.base, (2, 2)).mean[0] == 0.5
+
+
 def test_missing_weights_are_an_error(dino, tmp_path):
     folder = shutil.copytree(dino, tmp_path / "copy")
     stored = load_file(folder / "model.safetensors")

@@ -167,6 +167,19 @@ def load_base(name: str, families: dict[str, Family] = FAMILIES) -> tuple[Any, F
         return with_weights(name, model_class, config, weights, **options), family, _normalisation(name, family)
 
 
+def require_normalisation(name: str) -> None:
+    """Before new work with a backbone. Stored runs of a ViT that declares none were made with ImageNet's."""
+    with loading(name := SHORT_NAMES.get(name, name)):
+        is_vit = could_be_checkpoint(name) and read_settings(name, "config.json").get("model_type") == "vit"
+        if is_vit and not {"image_mean", "image_std"} <= set(
+            read_settings(name, "preprocessor_config.json", optional=True)
+        ):
+            raise CompogenError(
+                f"{name} does not declare how its images are normalised, and ViTs differ in that. Put a "
+                "preprocessor_config.json with its image_mean and image_std beside it. Google's have 0.5."
+            )
+
+
 def _normalisation(name: str, family: Family) -> Normalisation:
     """Models of many makers share `ViTModel`, so there the checkpoint's own processor decides."""
     if family.model_class != "ViTModel":

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, NonNegativeFloat, model_validator
 
-from compogen.backbones.pretrained import lora_images_at_once, patch_side
+from compogen.backbones.pretrained import lora_images_at_once, patch_side, require_normalisation
 from compogen.interfaces.image_config import ImageConfig
 from compogen.interfaces.images import ImageModel
 from compogen.interfaces.model import Fields, Method, Request, Settings
@@ -170,6 +170,8 @@ class PartsModel(ImageModel):
     def complete(cls, config: Any, request: Request) -> PartsConfig:
         if config.encoder.base and Path(config.encoder.base).is_dir():
             config = override(config, {"encoder.base": Path(config.encoder.base).resolve()})
+        if config.encoder.base:
+            require_normalisation(config.encoder.base)
         if config.encoder.base and config.preset.startswith("paper-g") and "encoder.grid" not in request.settings:
             config = override(config, {"encoder.grid": config.resolution // patch_side(config.encoder.base)})
         if config.encoder.base and config.encoder.lora and "micro_batch" not in request.settings:

@@ -1,5 +1,6 @@
 """How much of each scene was named correctly."""
 
+from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
@@ -47,3 +48,14 @@ def accuracy_parts(counts: Tally) -> dict[str, tuple[np.ndarray, np.ndarray]]:
 def accuracies(counts: Tally) -> dict[str, float]:
     """`accuracy` and its parts."""
     return {name: float(right.sum() / asked.sum()) for name, (right, asked) in accuracy_parts(counts).items()}
+
+
+def majority_answers(objects: np.ndarray, background: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The baseline's answers for `count` images: the commonest objects, their number, and background."""
+    scenes = [[thing for thing in scene if thing >= 0] for scene in objects.tolist()] or [[0]]
+    ((number, _),) = Counter(map(len, scenes)).most_common(1)
+    # A scene's second cat is counted apart from its first, so that the answer can repeat a class.
+    things = Counter((thing, scene[:place].count(thing)) for scene in scenes for place, thing in enumerate(scene))
+    commonest = np.array([thing for (thing, _), _ in things.most_common(number)], dtype=np.int64)
+    known = background[background >= 0]
+    return np.tile(commonest, (count, 1)), np.full(count, np.bincount(known).argmax() if len(known) else -1)

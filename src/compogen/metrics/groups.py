@@ -2,8 +2,10 @@
 
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
+from compogen.data.store.dataset import Labels
 from compogen.metrics.codes import as_array
 from compogen.support.errors import CompogenError
 
@@ -26,10 +28,25 @@ def group_accuracies(predicted: ArrayLike, truth: ArrayLike, groups: ArrayLike) 
             "Give one predicted class, one true class and one group for each item. These have the shapes "
             f"{list(predicted.shape)}, {list(truth.shape)} and {list(groups.shape)}."
         )
-    hits: dict[Any, list[bool]] = {}
-    for group, guess, actual in zip(groups.tolist(), predicted.tolist(), truth.tolist(), strict=True):
-        hits.setdefault(tuple(group) if groups.ndim == 2 else group, []).append(guess == actual)
-    return {group: sum(hits[group]) / len(hits[group]) for group in sorted(hits)}
+    hits = np.array([guess == actual for guess, actual in zip(predicted.tolist(), truth.tolist(), strict=True)])
+    return {group: float(part.mean()) for group, part in _grouped(hits, groups).items()}
+
+
+def _grouped(hits: np.ndarray, groups: np.ndarray) -> dict[Any, np.ndarray]:
+    places: dict[Any, list[int]] = {}
+    for place, group in enumerate(groups.tolist()):
+        places.setdefault(tuple(group) if groups.ndim == 2 else group, []).append(place)
+    return {group: hits[places[group]] for group in sorted(places)}
+
+
+def background_groups(labels: Labels, indices: np.ndarray, hits: np.ndarray) -> list[dict[str, np.ndarray]]:
+    """For each class, its `hits` on each labelled background, by the group's name. The images have one object each."""
+    groups = np.stack([labels.objects[indices].max(axis=1), labels.background[indices]], axis=1)
+    by_class: dict[int, dict[str, np.ndarray]] = {}
+    for (thing, behind), part in _grouped(hits, groups).items():
+        if behind >= 0:
+            by_class.setdefault(thing, {})[f"{labels.object_names[thing]} on {labels.background_names[behind]}"] = part
+    return list(by_class.values())
 
 
 def worst_group_accuracy(predicted: ArrayLike, truth: ArrayLike, groups: ArrayLike) -> float:

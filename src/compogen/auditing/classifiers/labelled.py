@@ -10,6 +10,8 @@ from compogen.data.io.images import unpadded_place
 from compogen.data.store.annotations import Annotation
 from compogen.data.store.dataset import Dataset, Labels
 from compogen.data.store.sampling import kinds_of
+from compogen.metrics.accuracy import majority_answers
+from compogen.metrics.groups import background_groups
 from compogen.metrics.intervals import Estimate, mean_interval, widest_gap, wilson
 from compogen.pipeline.scoring.measures import scored_images
 from compogen.runs.classifier_record import BALANCED, CLASS, GROUP, GROUP_GAP, TOLERANCE, TOP_1, WORST_GROUP, Measure
@@ -25,9 +27,8 @@ def balancing(kinds: np.ndarray) -> np.ndarray:
 class _Unpadded(Dataset):
     def __init__(self, dataset: Dataset) -> None:
         vars(self).update(vars(dataset))
-        self.manifest = dataset.manifest | {
-            "content_hash": f"{dataset.manifest['content_hash']} unpadded"
-        }  # for caches
+        for_caches = f"{dataset.manifest['content_hash']} unpadded"
+        self.manifest = dataset.manifest | {"content_hash": for_caches}
 
     def picture(self, index: int) -> Image.Image:
         return Image.fromarray(np.array(self.frames[index][unpadded_place(self.frames[index])]))
@@ -75,7 +76,8 @@ class Labelled:
 
     def commonest(self) -> np.ndarray:
         """The answers to `test` of a model that ignores the picture."""
-        return np.full(len(self.test), np.bincount(self.classes[self.dataset.splits["train"]], minlength=1).argmax())
+        train = self.dataset.splits["train"]
+        return majority_answers(self.labels.objects[train], self.backgrounds[train], len(self.test))[0][:, 0]
 
     def top_1(self, method: str, logits: Tensor, members: Tensor) -> list[Measure]:
         """How often the highest of all outputs is of the right class, where there are more outputs than classes."""
@@ -102,15 +104,7 @@ class Labelled:
 
 def group_scores(method: str, labels: Labels, indices: np.ndarray, hits: np.ndarray) -> list[Measure]:
     """Of each class on each labelled background, from the `hits` on pictures with one object each."""
-    classes, backgrounds = labels.objects[indices].max(axis=1), labels.background[indices]
-    by_class = [
-        {
-            f"{labels.object_names[kind]} on {labels.background_names[behind]}": hits[own & (backgrounds == behind)]
-            for behind in np.unique(backgrounds[own & (backgrounds >= 0)])
-        }
-        for kind in np.unique(classes)
-        for own in [classes == kind]
-    ]
+    by_class = background_groups(labels, indices, hits)
     groups = {name: part for named in by_class for name, part in named.items()}
 
     def measure(metric: str, estimate: Estimate, *about: str) -> Measure:

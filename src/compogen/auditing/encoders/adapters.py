@@ -22,8 +22,7 @@ from compogen.auditing.models.interface import Classifier
 from compogen.auditing.models.opening import ARRAY_SUFFIXES, PICKLE_SUFFIXES, is_no_backbone, open_classifier
 from compogen.auditing.models.predictions import Predictions
 from compogen.auditing.user_code import import_named, names_code, on_its_own_device
-from compogen.backbones.hub_files import loading, read_settings
-from compogen.backbones.pretrained import PretrainedBackbone
+from compogen.backbones.pretrained import PretrainedBackbone, require_normalisation
 from compogen.data.store.dataset import Dataset
 from compogen.nn.slot_encoders import ViT
 from compogen.runs.encoder_record import AuditConfig
@@ -295,10 +294,6 @@ def _rows(array: np.ndarray | Tensor, indices: np.ndarray) -> Tensor:
 
 
 Encoder = PathLike | Callable[[Tensor], Any]
-UNDECLARED = (
-    "does not declare how its images are normalised, and an encoder's features cannot tell. Put its "
-    "preprocessor_config.json beside it, or give a function that normalises the images and calls it as module:callable."
-)
 OTHER_FORMS = (
     "Any other encoder can be audited as module:callable, or as embeddings in a .npy, .npz or .safetensors file."
 )
@@ -329,16 +324,16 @@ def open_encoder(encoder: Encoder, dataset: Dataset, config: AuditConfig, device
         if classifier.layer is None:
             raise CompogenError(classifier.why_no_layer)
         if "normalisation" in classifier.prepare.undeclared:
-            raise CompogenError(f"{name} {UNDECLARED}")
+            raise CompogenError(
+                f"{name} does not declare how its images are normalised, and its features cannot tell. Put its "
+                "preprocessor_config.json beside it, or give a function that normalises them as module:callable."
+            )
         return BelowHead(name, classifier)
     try:
         backbone = PretrainedBackbone(name, patch_grid(dataset.resolution, config.grid)).to(device)
     except CompogenError as error:
         raise CompogenError(f"{error} {OTHER_FORMS}") from error
-    if backbone.family.model_class == "ViTModel":  # which models of many makers share
-        with loading(name):
-            if not read_settings(backbone.name, "preprocessor_config.json", optional=True):
-                raise CompogenError(f"{name} {UNDECLARED}")
+    require_normalisation(name)
     return Pretrained(name, backbone)
 
 

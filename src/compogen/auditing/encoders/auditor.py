@@ -1,7 +1,6 @@
 """The audit of one encoder: the same heads on it and on its untrained counterpart, beside chance."""
 
 import hashlib
-from collections import Counter
 
 import numpy as np
 import torch
@@ -12,9 +11,9 @@ from compogen.auditing.encoders.adapters import FeatureSource, Pretrained, Saved
 from compogen.auditing.encoders.heads import LabelledFeatures, fit_namer, task_of
 from compogen.data.splits.combinations import cells, count_cells, shows_any
 from compogen.data.splits.coverage import coverage
-from compogen.data.store.dataset import ABSENT, Dataset, Labels
+from compogen.data.store.dataset import Dataset, Labels
 from compogen.data.store.sampling import sample
-from compogen.metrics.accuracy import accuracy_parts, tally
+from compogen.metrics.accuracy import accuracy_parts, majority_answers, tally
 from compogen.metrics.intervals import mean_interval, ratio_interval, wilson
 from compogen.metrics.probes import FEWEST_PAIRS, object_separability
 from compogen.pipeline.scoring.small_videos import usable_pairs
@@ -97,7 +96,9 @@ class Auditor:
         blank_fit, blank_named = self._name(as_tokens(blank.of_frames(self.dataset, indices), kind, blank.name), kind)
 
         scores = [*self._score("encoder", named), *self._score("untrained", blank_named)]
-        scores += self._score("chance", {split: self._guess(len(self.parts[split])) for split in self.scored})
+        scores += self._score(
+            "chance", {split: majority_answers(*self._truth("train"), len(self.parts[split])) for split in self.scored}
+        )
         separability = self._separability(source, blank, kind)
         return Audit(
             encoder=source.name,
@@ -120,14 +121,6 @@ class Auditor:
 
     def _truth(self, split: str) -> Named:
         return self.labels.objects[self.parts[split]], self.labels.background[self.parts[split]]
-
-    def _guess(self, count: int) -> Named:
-        """An answer that ignores the image: the commonest number of the commonest objects, and background."""
-        objects, background = self._truth("train")
-        number = int(np.bincount((objects >= 0).sum(axis=1))[1:].argmax()) + 1
-        commonest = [thing for thing, _ in Counter(objects[objects >= 0].tolist()).most_common(number)]
-        behind = np.bincount(background - ABSENT).argmax() + ABSENT
-        return np.tile(commonest, (count, 1)), np.full(count, behind)
 
     def _score(self, method: Method, named: dict[str, Named]) -> list[Score]:
         return self._by_split(method, named) + self._by_group(method, named)

@@ -229,7 +229,7 @@ def _refuse_non_finite(name: str, scores: Tensor) -> None:
         raise CompogenError(f"{name} gives NaN or infinite outputs. Check its weights and its preprocessing.")
 
 
-def scores_in(name: str, output: Any, pictures: int) -> Tensor:
+def scores_in(name: str, output: Any, count: int) -> Tensor:
     """The [picture, output] values in whatever a network returns, copied to the CPU."""
     if isinstance(output, list | tuple) and output:
         output = output[0]
@@ -241,13 +241,13 @@ def scores_in(name: str, output: Any, pictures: int) -> Tensor:
     if not isinstance(output, Tensor | np.ndarray):
         raise CompogenError(f"{name} returns a {type(output).__name__} with no logits in it. {NOT_A_CLASSIFIER}")
     scores = torch.as_tensor(output.copy() if isinstance(output, np.ndarray) else output)
-    if scores.ndim == 0 or len(scores) != pictures:
+    if scores.ndim == 0 or len(scores) != count:
         scores = scores[None]  # one picture's scores after `squeeze()`
-    if len(scores) != pictures or sum(side > 1 for side in scores.shape[1:]) > 1:
+    if len(scores) != count or sum(side > 1 for side in scores.shape[1:]) > 1:
         raise CompogenError(
-            f"{name} returns an array of {list(output.shape)} for a batch of {pictures}, as a detector, a segmenter "
+            f"{name} returns an array of {list(output.shape)} for a batch of {count}, as a detector, a segmenter "
             f"or an encoder would. {NOT_A_CLASSIFIER}"
         )
     if not scores.is_floating_point():
         raise CompogenError(f"{name} returns whole numbers, and not scores. {NOT_A_CLASSIFIER}")
-    return scores.detach().reshape(pictures, -1).to("cpu", torch.float32, copy=True)
+    return scores.detach().reshape(count, -1).to("cpu", torch.float32, copy=True)

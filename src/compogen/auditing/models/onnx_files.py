@@ -70,11 +70,11 @@ class Session:
     prepare: Preprocessing
 
     def __call__(self, pictures: Sequence[Image.Image]) -> tuple[Tensor, Tensor | None]:
-        images = torch.stack([self.prepare(picture) for picture in pictures])
-        images = images.permute(0, 2, 3, 1) if self.input.channels_last else images
-        images = images.round() if self.input.dtype is np.uint8 else images
-        size, scores, features = self.input.batch or len(images), [], []
-        for part in images.split(size):
+        batch = torch.stack([self.prepare(picture) for picture in pictures])
+        batch = batch.permute(0, 2, 3, 1) if self.input.channels_last else batch
+        batch = batch.round() if self.input.dtype is np.uint8 else batch
+        size, scores, features = self.input.batch or len(batch), [], []
+        for part in batch.split(size):
             filled = part[torch.arange(size) % len(part)].numpy().astype(self.input.dtype, order="C")
             with _failing(f"{self.name} failed on images of {list(filled.shape)}. Check the size that it needs"):
                 output, *inputs = self.session.run(self.wanted, {self.input.name: filled})

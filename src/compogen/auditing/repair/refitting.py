@@ -1,6 +1,6 @@
 """Fits a classifier's last layer again, by logistic regression on its frozen features."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,11 +10,10 @@ from torch.nn import functional
 
 from compogen.auditing.classifiers.viewer import by_class
 from compogen.auditing.models.interface import Layer
+from compogen.metrics.calibration import FEWEST_FOR_OFFSET, class_offsets, minimise
 
-ITERATIONS = 100
 FOLDS = 4
-FEWEST_FOR_OFFSET = 10  # objects of a class
-EVENING = 8.0  # the power of the classes' errors whose sum the offsets minimise: 1 is their mean, and more their worst
+EVENING = 8.0  # the offsets lower nearly the worst class's error
 OFFSET_COST = 0.01
 
 
@@ -98,26 +97,6 @@ def _folds(examples: Examples) -> list[Tensor]:
     return [torch.from_numpy(numbers[places] == fold) for fold in range(FOLDS)]
 
 
-@torch.enable_grad()
-def _minimise(loss: Callable[[], Tensor], *values: Tensor) -> None:
-    optimiser = torch.optim.LBFGS(
-        [value.requires_grad_() for value in values],
-        max_iter=ITERATIONS,
-        history_size=10,
-        tolerance_change=1e-7,
-        line_search_fn="strong_wolfe",
-    )
-
-    def step() -> Tensor:
-        optimiser.zero_grad()
-        (total := loss()).backward()
-        return total.detach()
-
-    optimiser.step(step)
-    for value in values:
-        value.requires_grad_(False)
-
-
 def _descend(
     features: Tensor,
     classes: Tensor,
@@ -136,23 +115,15 @@ def _descend(
         misfit = weights @ misfits(logits, classes, is_multi_label)
         return misfit + (penalty * (free * scale).square()).sum() / 2
 
-    _minimise(loss, free, bias)
+    minimise(loss, free, bias)
     return Layer(free * scale, bias)
 
 
 def _calibration(held_out: Tensor, rest: Tensor, examples: Examples) -> tuple[Tensor, Tensor]:
-    """A factor for the logits, and offsets [class] that even out mistakes, which fall on classes with few objects."""
-    classes, weights = torch.from_numpy(examples.classes), torch.from_numpy(examples.weights).float()
-    log_sharpness, offsets = torch.zeros(()), torch.zeros(held_out.shape[1])
-    shares = functional.normalize(functional.one_hot(classes, len(offsets)).T * weights, p=1)
-
-    def losses() -> Tensor:
-        return functional.cross_entropy(held_out * log_sharpness.exp() + rest + offsets, classes, reduction="none")
-
-    def unevenness() -> Tensor:
-        errors = shares @ -torch.expm1(-losses())
-        return (errors + 1e-3).norm(EVENING).log() + OFFSET_COST * offsets.square().mean()
-
-    _minimise(lambda: weights @ losses() + 1e-3 * log_sharpness.square(), log_sharpness)
-    _minimise(unevenness, offsets)
-    return log_sharpness.exp(), offsets
+    shares = (
+        functional.one_hot(torch.from_numpy(examples.classes), rest.shape[1]).T
+        * torch.from_numpy(examples.weights).float()
+    )
+    return class_offsets(
+        lambda scale, offsets: held_out * scale + rest + offsets, shares, OFFSET_COST / len(shares), EVENING
+    )

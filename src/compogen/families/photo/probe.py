@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from compogen.backbones.embedder import Embedder
+from compogen.backbones.pretrained import require_normalisation
 from compogen.compositing.scenes import Compositor, Recipe
 from compogen.data.io.overlays import SHOWN_SIDE, at_side
 from compogen.data.io.pictures import Picture, as_images
@@ -62,6 +63,7 @@ class ProbeModel(PictureModel):
         config = override(cls.preset_config(request.preset), {"seed": request.seed} | length | request.settings)
         config = resolved(override(config, {"base": Path(config.base).resolve()} if Path(config.base).is_dir() else {}))
         Embedder(config.base, torch.device("cpu"))  # fails now, before a run folder is bound to that name
+        require_normalisation(config.base)
         return config
 
     @classmethod

@@ -9,9 +9,9 @@ from torch.nn import functional
 
 from compogen.families.photo.config import ReadoutConfig
 from compogen.interfaces.model import Thing
+from compogen.metrics.calibration import FEWEST_FOR_OFFSET, class_offsets
 
 NEIGHBOURS = 3
-FEWEST_FOR_OFFSET = 10  # pictures of a class
 OFFSET_COST = 0.2
 FAR_OUT = 3  # quartile ranges above the upper quartile, as in Tukey's fences
 
@@ -64,25 +64,14 @@ def held_out(inverse: Tensor, targets: Tensor, origins: Tensor) -> Tensor:
     return predictions
 
 
-@torch.enable_grad()
 def _offsets(predictions: Tensor, labels: Tensor, is_adjusted: Tensor) -> Tensor:
     """An offset [class] to the targets that evens out held-out mistakes, which fall on the class with fewer objects.
 
     The last column of `predictions` is that of a constant target, and so says how much of an offset arrives.
     """
-    offsets, sharpness = torch.zeros(len(is_adjusted), requires_grad=True), torch.tensor(2.0, requires_grad=True)
-    balance = is_adjusted / labels.bincount(minlength=len(is_adjusted)).clamp(min=1)
-    optimiser = torch.optim.LBFGS([offsets, sharpness], max_iter=50, line_search_fn="strong_wolfe")
-
-    def loss() -> Tensor:
-        optimiser.zero_grad()
-        scores = (predictions[:, :-1] + is_adjusted * offsets * predictions[:, -1:]) * sharpness.clamp(max=5).exp()
-        total = functional.cross_entropy(scores, labels, balance) + OFFSET_COST * offsets.square().sum()
-        total.backward()
-        return total.detach()
-
-    optimiser.step(loss)
-    return offsets.detach()
+    shares = functional.normalize(functional.one_hot(labels, len(is_adjusted)).T.float(), p=1) * is_adjusted[:, None]
+    scores, reach = predictions[:, :-1], is_adjusted * predictions[:, -1:]
+    return class_offsets(lambda scale, offsets: (scores + offsets * reach) * scale, shares, OFFSET_COST, start=2.0)[1]
 
 
 def named(readout: Readout, code: Tensor, classes: tuple[str, ...], slot: int) -> list[Thing]:

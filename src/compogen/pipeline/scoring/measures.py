@@ -1,6 +1,5 @@
 """From what a method scored on each image to its rows."""
 
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -11,8 +10,9 @@ from compogen.data.splits.scorable import Scorable
 from compogen.data.store.dataset import ABSENT, Dataset
 from compogen.data.store.sampling import sample
 from compogen.interfaces.model import Fields
-from compogen.metrics.accuracy import Tally, accuracies, accuracy_parts, tally
+from compogen.metrics.accuracy import Tally, accuracies, accuracy_parts, majority_answers, tally
 from compogen.metrics.blocks import central_disc, fixed_blocks, full_box
+from compogen.metrics.groups import background_groups
 from compogen.metrics.overlap import BOX_SCORES, SCORES
 from compogen.runs.report_content import Gallery, Heatmap
 from compogen.runs.stages import Row
@@ -120,15 +120,17 @@ def pooled(dataset: Dataset, measured: dict[str, Measured]) -> Figures:
 
 def group_metrics(dataset: Dataset, measured: dict[str, Measured]) -> Figures:
     """For data with one object an image: how often it, and no other, is named on each background."""
-    labels, hits = dataset.labels, dict[str, list[bool]]()
-    for one in measured.values():
-        if labels is None or one.counts is None or ((labels.objects[one.indices] >= 0).sum(axis=1) != 1).any():
-            return {}
-        for index, hit in zip(one.indices, one.counts.objects_right == one.counts.objects_asked, strict=True):
-            if (behind := labels.background[index]) >= 0:
-                name = f"{labels.object_names[labels.objects[index].max()]} on {labels.background_names[behind]}"
-                hits.setdefault(name, []).append(hit)
-    found = known_means({f"accuracy/group/{name}": np.array(hits[name], dtype=float) for name in sorted(hits)})
+    counts = [one.counts for one in measured.values() if one.counts is not None]
+    if (labels := dataset.labels) is None or not counts or len(counts) < len(measured):
+        return {}
+    indices = np.concatenate([one.indices for one in measured.values()])
+    if ((labels.objects[indices] >= 0).sum(axis=1) != 1).any():
+        return {}
+    by_class = background_groups(
+        labels, indices, np.concatenate([one.objects_right == one.objects_asked for one in counts])
+    )
+    groups = {f"accuracy/group/{name}": part for named in by_class for name, part in named.items()}
+    found = known_means({name: groups[name].astype(float) for name in sorted(groups)})
     return found | {"accuracy/worst-group": min(found.values())} if found else {}
 
 
@@ -136,15 +138,9 @@ def majority(dataset: Dataset, indices: np.ndarray, with_background: bool = True
     """The baseline that gives the commonest background of `train`, and its commonest objects and their number."""
     labels, train = dataset.labels, dataset.splits["train"]
     assert labels is not None
-    scenes = [[thing for thing in scene if thing >= 0] for scene in labels.objects[train].tolist()]
-    ((number, _),) = Counter(map(len, scenes)).most_common(1)
-    # A scene's second cat is counted apart from its first, so that the answer can repeat a class.
-    things = Counter((thing, scene[:place].count(thing)) for scene in scenes for place, thing in enumerate(scene))
-    objects = np.array([thing for (thing, _), _ in things.most_common(number)], dtype=np.int64)
-    known = labels.background[train][labels.background[train] >= 0]
-    background = np.full(len(indices), np.bincount(known).argmax() if len(known) else ABSENT)
+    answers = majority_answers(labels.objects[train], labels.background[train], len(indices))
     truth = labels.background[indices] if with_background else np.full(len(indices), ABSENT)
-    return Measured(indices, {}, tally(np.tile(objects, (len(indices), 1)), background, labels.objects[indices], truth))
+    return Measured(indices, {}, tally(*answers, labels.objects[indices], truth))
 
 
 def unscored(dataset: Dataset) -> list[str]:
