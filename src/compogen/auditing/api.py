@@ -12,7 +12,7 @@ from compogen.auditing.models.opening import is_classifier
 from compogen.data.splits.scorable import for_audit
 from compogen.data.store.dataset import Dataset
 from compogen.report.encoder_report import read_audits, write_audit_report
-from compogen.runs.classifier_config import ContextConfig
+from compogen.runs.classifier_record import ContextConfig
 from compogen.runs.encoder_record import Audit, AuditConfig, audit_file
 from compogen.runs.folder import Run, refuse_foreign, start_run
 from compogen.runs.settings import override

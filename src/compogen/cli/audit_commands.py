@@ -110,11 +110,11 @@ def repair(
     seed: int = 0,
     device: str = "auto",
 ) -> None:
-    """Refit a classifier on its training pictures with their backgrounds swapped, and write it to OUT/model.
+    """Refit a classifier on its training images with their backgrounds swapped, and write it to OUT/model.
 
     Args:
         model: A Hub name, a folder, module:callable, or an .onnx file. It is never changed.
-        data: A dataset with one class a picture.
+        data: A dataset with one class an image.
         out: The run folder. The same command resumes it.
         classes: A file with the name of each output on a line, or a table, JSON or YAML file of outputs' classes.
         masks: own uses the data's masks. By default the objects are found.
@@ -161,7 +161,7 @@ def replay(
     Args:
         run: A run of learn, audit or repair, or a dataset.
         out: A new folder.
-        size: How many pictures. By default as many as can give an object.
+        size: How many images. By default as many as can give an object.
         masks: own uses the data's masks, and found finds the objects. By default as the run did.
         segmenter: What finds them, as in `segment`.
         backbone: The DINOv2 that it runs on, as a Hub name or a folder.
@@ -173,8 +173,8 @@ def replay(
 
     refuse_existing(out)
     options = _given(size=size, masks=masks, backbone=backbone, train_images=train_images, seed=seed, device=device)
-    pictures = compogen.ReplayedPictures(run, segmenter=segmenter, **options)
-    print(f"{len(pictures):,} pictures, listed in {pictures.save(out)}")
+    images = compogen.ReplayedPictures(run, segmenter=segmenter, **options)
+    print(f"{len(images):,} images, listed in {images.save(out)}")
 
 
 def _given(**options: Any) -> dict[str, Any]:

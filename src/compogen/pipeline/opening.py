@@ -10,7 +10,7 @@ from compogen.data.splits.scorable import Scorable
 from compogen.data.store.dataset import Dataset
 from compogen.interfaces.model import Method
 from compogen.registry import families, family_of
-from compogen.runs.classifier_config import AUDIT, REPAIR
+from compogen.runs.classifier_record import AUDIT, REPAIR
 from compogen.runs.folder import Run, start_run
 from compogen.runs.settings import RunConfig
 from compogen.runs.stages import Stage

@@ -18,7 +18,7 @@ from compogen.data.store.sampling import even_sample, kinds_of
 from compogen.interfaces.model import Model
 from compogen.interfaces.pictures import Examples, PictureModel
 from compogen.pipeline.opening import ModelRun
-from compogen.runs.classifier_config import AUDIT, REPAIR
+from compogen.runs.classifier_record import AUDIT, REPAIR
 from compogen.runs.folder import Run
 from compogen.runs.segmentation_config import CompositingConfig, CuttingConfig
 from compogen.runs.settings import Section, Seed, override

@@ -8,8 +8,7 @@ from compogen.report import figures
 from compogen.report.colours import SEEN, UNSEEN
 from compogen.report.page import Panel, panel, write_page
 from compogen.runs import classifier_record as record
-from compogen.runs.classifier_config import AUDIT, REPAIR
-from compogen.runs.classifier_record import ClassifierAudit, Findings, Measure, Repair
+from compogen.runs.classifier_record import AUDIT, REPAIR, ClassifierAudit, Findings, Measure, Repair
 from compogen.runs.folder import Run
 
 TITLES = {
@@ -43,7 +42,7 @@ def methods_of(findings: Findings) -> list[str]:
 
 
 def score_lines(findings: Findings, intervals: bool = True) -> list[list[str]]:
-    """A header, and then each line's title, its count of pictures, and a cell for each method."""
+    """A header, and then each line's title, its count of images, and a cell for each method."""
     methods, found = methods_of(findings), {(s.metric, s.split, s.method): s for s in findings.scores}
     own = {(metric, split): score for (metric, split, method), score in found.items() if method == "classifier"}
     detail = record.GROUP if (record.WORST_GROUP, "test") in own else record.CLASS
@@ -78,8 +77,10 @@ def findings_text(findings: ClassifierAudit | Repair) -> str:
     lines += ["", *[f"The report has {len(left_out):,} more lines."] * bool(left_out), *filter(None, findings.notes)]
     if isinstance(findings, Repair):
         return "\n".join([*lines, "", "To load the model:", findings.loading])
-    leanings = (f"{one.name} leans on backgrounds of kind {one.kind}: {one.rise.points}" for one in findings.leanings)
-    return "\n".join([*lines, *leanings])
+    shortcuts = (
+        f"{one.name} leans on backgrounds of cluster {one.kind}: {one.rise.points}" for one in findings.leanings
+    )
+    return "\n".join([*lines, *shortcuts])
 
 
 RECORDS: dict[str, type[ClassifierAudit | Repair]] = {AUDIT: ClassifierAudit, REPAIR: Repair}
@@ -104,7 +105,7 @@ def _chart(findings: ClassifierAudit | Repair) -> list[Panel]:
         metric = record.WORST_GROUP if findings.score("test", record.WORST_GROUP) else "accuracy"
         scores = {name: score for name in methods_of(findings) if (score := findings.score("test", metric, name))}
         figure = _bars(scores, "repaired", TITLES[metric, "test"])
-        return [panel("Before and after", "On the test pictures, with 95% intervals.", figure)]
+        return [panel("Before and after", "On the test images, with 95% intervals.", figure)]
     if not (guess := findings.score("test", record.OWN, "majority")):
         return []
     scores = {TITLES[name, "test"].strip(): score for name in CONDITIONS if (score := findings.score("test", name))}

@@ -1,16 +1,48 @@
-"""What the audit or the repair of a classifier found. A run stores it, so that its report needs no model or data."""
+"""The settings of a classifier's audit or repair, and what it found. A run stores both for its report."""
 
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from compogen.metrics.intervals import Estimate
-from compogen.runs.classifier_config import ClassifierConfig, ContextConfig, RepairConfig
 from compogen.runs.report_content import Gallery
-from compogen.runs.settings import Section
+from compogen.runs.segmentation_config import CuttingConfig
+from compogen.runs.settings import Section, Seed
 from compogen.support.errors import CompogenError
 from compogen.support.files import read_json, write_json
+
+AUDIT, REPAIR = "classifier-audit", "repair"
+MOST_IMAGES = 100_000
+
+
+class ClassifierConfig(CuttingConfig):
+    kind: str
+    classifier: str = ""  # only a record: nothing is ever loaded from this name
+    seed: Seed = 0
+    weights: str = ""  # a hash of the model's, its preprocessing and how its outputs match the classes
+    # The next four overrule the model's own preprocessing.
+    size: int | None = Field(default=None, ge=1, le=4096)
+    normalisation: str | None = None
+    channels: Literal["rgb", "bgr"] | None = None
+    crop: float | None = Field(default=None, ge=0, le=1)  # the central share of the shorter side; 0 stretches it all
+    test_images: int = Field(default=2000, ge=2, le=MOST_IMAGES)  # scored in each split; a larger one is sampled
+
+
+class ContextConfig(ClassifierConfig):
+    kind: Literal["classifier-audit"] = "classifier-audit"
+    swapped_images: int = Field(default=300, ge=0, le=MOST_IMAGES)  # of those scored, given other backgrounds
+
+
+class RepairConfig(ClassifierConfig):
+    kind: Literal["repair"] = "repair"
+    train_images: int = Field(default=4000, ge=4, le=MOST_IMAGES)
+    val_images: int = Field(default=240, ge=4, le=MOST_IMAGES)
+    scenes: int = Field(default=1200, ge=4, le=MOST_IMAGES)  # replayed, and as many for the random-paste baseline
+    baselines: bool = True
+    lora: bool = False
+    steps: int = Field(default=150, ge=1, le=10**7)  # of LoRA
+
 
 FILE, MODEL = "findings.json", "model"
 TOLERANCE = 0.05  # a gap is an alarm when its whole interval lies above this
@@ -78,18 +110,18 @@ class Findings(Section):
             raise CompogenError(f"{run / FILE} is damaged. Remove it. {again}") from error
 
 
-class Leaning(Section):
-    """A kind of background on which other classes' objects come to be given one class."""
+class Shortcut(Section):
+    """A cluster of backgrounds on which other classes' objects come to be given one class."""
 
     name: str
-    kind: int  # from 1, as the report's pictures number them
+    kind: int  # the cluster, from 1, as the report's images number them
     rise: Measure  # in the share of such objects that are given that class, over that on their own backgrounds
 
 
 class ClassifierAudit(Findings):
     command = "audit"
     config: ContextConfig
-    leanings: list[Leaning]
+    leanings: list[Shortcut]
 
     @property
     def _gaps(self) -> list[Measure]:
@@ -118,13 +150,15 @@ class ClassifierAudit(Findings):
         if self.leans:
             return "It leans on the background."
         if self._guesses:
-            return "It is not clearly better than guessing on these pictures. Check how its outputs match the classes."
+            return "It is not clearly better than guessing on these images. Check how its outputs match the classes."
         if not self._gaps:
             return "Whether it leans on the background was not measured."
         if self.leanings:
-            return f"Over all classes the leaning is not clear, but {self.leanings[0].name} leans on some backgrounds."
+            return (
+                f"Over all classes there is no clear shortcut, but {self.leanings[0].name} leans on some backgrounds."
+            )
         if max(score.high for score in self._gaps) > UNSURE:
-            return "These pictures are too few to tell whether it leans on the background."
+            return "These images are too few to tell whether it leans on the background."
         return "No clear sign that it leans on the background."
 
     def _evidence(self) -> list[str]:
@@ -167,7 +201,7 @@ class Repair(Findings):
                 sentences.append(f"{title}: {change}.")
         before, after = self.score("test", BALANCED), self.score("test", BALANCED, "repaired")
         if before and after and after.value < before.value:
-            sentences.append("On these test pictures, the repaired model is the worse one over the classes.")
+            sentences.append("On these test images, the repaired model is the worse one over the classes.")
         return " ".join(sentences)
 
     def _labels(self, method: str) -> dict[str, str]:

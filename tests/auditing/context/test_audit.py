@@ -7,8 +7,7 @@ from torch import nn
 
 import compogen
 from compogen import CompogenError
-from compogen.auditing.classifiers.shortcuts import Kinds, find_leanings
-from compogen.auditing.classifiers.swaps import Swaps
+from compogen.auditing.classifiers.swaps import Clusters, Swaps, find_shortcuts
 from compogen.cli.main import main
 from compogen.data.store.sampling import even_sample
 
@@ -27,7 +26,7 @@ def test_a_model_of_the_ground_is_caught_without_group_labels(palette, without_g
     assert found.score("test", "accuracy/worst-group") is None
     assert {one.name for one in found.leanings} <= {"<b>red</b>", "=blue"} and found.leanings
     page = (tmp_path / "run/report.html").read_text()
-    assert "&lt;b&gt;red" in page and "<b>red" not in page and "leans on backgrounds of kind" in page
+    assert "&lt;b&gt;red" in page and "<b>red" not in page and "leans on backgrounds of cluster" in page
     rows = json.loads((tmp_path / "run/results.json").read_text())["rows"]
     assert {row["method"] for row in rows} == {"classifier", "majority"}
     assert compogen.make_report(tmp_path / "run").read_text() == page
@@ -96,10 +95,10 @@ def test_an_edit_to_the_users_code_is_seen(palette, biased, tmp_path):
     assert [one.score().value for one in found] == [1, 0]
 
 
-def test_few_hosts_widen_the_interval():
+def test_few_backgrounds_widen_the_interval():
     classes = np.arange(408) % 2
     swaps = Swaps.draw(np.arange(8, 408), np.arange(8), classes, seed=0)
-    gap = swaps.gap(np.where(swaps.hosts < 2, classes[swaps.hosts], swaps.classes[:, None, None]))
+    gap = swaps.gap(np.where(swaps.backgrounds < 2, classes[swaps.backgrounds], swaps.classes[:, None, None]))
     assert gap.value == pytest.approx(0.25, abs=0.04) and gap.high - gap.value > 0.2
 
 
@@ -156,18 +155,18 @@ def test_settings_of_the_other_role_are_refused(palette, biased, tmp_path):
 def test_swaps_put_each_object_on_its_own_class_and_on_others():
     classes = np.r_[np.arange(60) % 3, 3]
     swaps = Swaps.draw(np.arange(61), np.arange(61), classes, seed=0)
-    assert swaps.objects.tolist() == list(range(60))  # the last has no other host of its class
-    own, other = classes[swaps.hosts].transpose(1, 2, 0)
+    assert swaps.objects.tolist() == list(range(60))  # the last has no other background of its class
+    own, other = classes[swaps.backgrounds].transpose(1, 2, 0)
     assert (own == swaps.classes).all() and (other != swaps.classes).all()
-    assert (swaps.hosts != swaps.objects[:, None, None]).all()
+    assert (swaps.backgrounds != swaps.objects[:, None, None]).all()
 
 
-def test_a_leaning_is_traced_to_its_kind_of_background():
+def test_a_shortcut_is_traced_to_its_kind_of_background():
     classes, places = np.arange(240) % 2, np.arange(240) % 6
-    kinds = Kinds.find(np.arange(240), np.eye(6)[places] + np.random.default_rng(0).normal(0, 0.01, (240, 6)), 2)
+    kinds = Clusters.find(np.arange(240), np.eye(6)[places] + np.random.default_rng(0).normal(0, 0.01, (240, 6)), 2)
     swaps = Swaps.draw(np.arange(240), np.arange(240), classes, seed=0)
-    answers = np.where(places[swaps.hosts] == 3, 1, swaps.classes[:, None, None])
-    (found,) = find_leanings(swaps, answers.ravel(), kinds, ("cat", "dog"))
+    answers = np.where(places[swaps.backgrounds] == 3, 1, swaps.classes[:, None, None])
+    (found,) = find_shortcuts(swaps, answers.ravel(), kinds, ("cat", "dog"))
     assert (found.name, set(places[kinds.members[found.kind - 1]])) == ("dog", {3})
     assert found.rise.value == pytest.approx(1)
 

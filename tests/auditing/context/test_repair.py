@@ -11,7 +11,7 @@ from compogen import CompogenError
 from compogen.auditing.classifiers import viewer
 from compogen.auditing.models import factories
 from compogen.auditing.models.interface import Layer
-from compogen.auditing.repair.refitting import Examples, Refitter
+from compogen.auditing.repair.refitting import Refitter, WeightedFeatures
 
 SMALL = {"scenes": 48}
 
@@ -112,7 +112,7 @@ def test_what_cannot_be_repaired_is_refused_before_any_work(palette, biased, imp
     for given, data, message in [
         (table, biased, "needs the model itself"),
         ((lambda images: model(images), *rest), biased, "last l"),
-        (palette(1, 1), no_val, "judged on val"),
+        (palette(1, 1), no_val, "validated on val"),
     ]:
         with pytest.raises(CompogenError, match=message):
             compogen.repair(given, data, tmp_path / "run", settings=own_masks)
@@ -122,7 +122,7 @@ def test_what_cannot_be_repaired_is_refused_before_any_work(palette, biased, imp
 @pytest.fixture
 def examples():
     classes, weights = np.arange(90) % 3, np.random.default_rng(0).dirichlet(np.full(90, 5))
-    return Examples(3 + torch.randn(90, 5) + torch.eye(3, 5)[classes], classes, weights)
+    return WeightedFeatures(3 + torch.randn(90, 5) + torch.eye(3, 5)[classes], classes, weights)
 
 
 def test_the_refit_is_weighted_logistic_regression(examples):

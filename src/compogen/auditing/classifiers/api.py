@@ -22,8 +22,16 @@ from compogen.data.importers.spellings import first_few
 from compogen.data.splits.scorable import for_audit
 from compogen.data.store.dataset import Dataset
 from compogen.report.classifier_report import write_classifier_report
-from compogen.runs.classifier_config import ClassifierConfig, ContextConfig, RepairConfig
-from compogen.runs.classifier_record import FILE, MODEL, ClassifierAudit, Findings, Repair
+from compogen.runs.classifier_record import (
+    FILE,
+    MODEL,
+    ClassifierAudit,
+    ClassifierConfig,
+    ContextConfig,
+    Findings,
+    Repair,
+    RepairConfig,
+)
 from compogen.runs.folder import Run, refuse_foreign, start_run
 from compogen.runs.settings import override
 from compogen.segmentation.cutting import Cutter
@@ -36,7 +44,7 @@ from compogen.support.files import PathLike
 from compogen.support.progress import say
 
 ConfigT = TypeVar("ConfigT", bound=ClassifierConfig)
-NO_PICTURES = "A table cannot be shown new pictures, so no backgrounds were swapped. Give the model itself for that."
+NO_IMAGES = "A table cannot be shown new images, so no backgrounds were swapped. Give the model itself for that."
 
 
 def audit_classifier(
@@ -77,14 +85,14 @@ def repair(
     settings: Mapping[str, Any] | None = None,
     device: str = "auto",
 ) -> Repair:
-    """Refit a classifier on its training pictures with their backgrounds swapped, and write it to `out`/model.
+    """Refit a classifier on its training images with their backgrounds swapped, and write it to `out`/model.
 
     It needs class labels alone. The model that it is given, and its files, are never changed.
 
     Args:
         model: Any name that `compogen repair` takes, a torch module, `(module, transform)`, or
             `(module, transform, class names)`.
-        data: A dataset with one class a picture, or its folder.
+        data: A dataset with one class an image, or its folder.
         out: The run folder. The same call resumes it.
         classes: A list of the names of the model's outputs, or a dictionary of each output's class, or their file.
         seed: Seeds the replayed scenes.
@@ -144,7 +152,7 @@ def _open(
         hint = " That is --classes FILE. `audit --role encoder` fits a new head on its features instead."
         raise CompogenError(f"{error}{hint * (classes is None)}") from error
     if isinstance(classifier, Predictions):
-        match, note = with_best_order(match, data, classifier.logits, classifier.covered), NO_PICTURES
+        match, note = with_best_order(match, data, classifier.logits, classifier.covered), NO_IMAGES
     else:
         network, note = with_best_preprocessing(classifier, data, match)
         match = with_best_order(match, data, lambda some: logits_of(network, data.dataset, "outputs", real(some)))

@@ -2,16 +2,14 @@
 
 import numpy as np
 
-from compogen.auditing.classifiers.galleries import conditions_gallery, leaning_galleries
+from compogen.auditing.classifiers.galleries import conditions_gallery, shortcut_galleries
 from compogen.auditing.classifiers.labelled import Labelled
-from compogen.auditing.classifiers.shortcuts import Kinds, find_leanings
-from compogen.auditing.classifiers.swaps import Swaps, usual_backgrounds
+from compogen.auditing.classifiers.swaps import Clusters, Swaps, find_shortcuts, usual_backgrounds
 from compogen.auditing.classifiers.viewer import Viewer, logits_of, real
 from compogen.compositing.scenes import Recipe
 from compogen.data.store.sampling import even_sample
 from compogen.runs import classifier_record as record
-from compogen.runs.classifier_config import ContextConfig
-from compogen.runs.classifier_record import ClassifierAudit, Measure
+from compogen.runs.classifier_record import ClassifierAudit, ContextConfig, Measure
 
 MOST_UNUSABLE = 0.3
 
@@ -34,10 +32,10 @@ def audit_context(viewer: Viewer, data: Labelled, config: ContextConfig, notes: 
     if not config.swapped_images:
         return audit
     cutter, chosen = viewer.cutter, even_sample(data.test, data.classes, config.swapped_images)
-    hosts, usable = usual_backgrounds(cutter, data.classes, chosen), cutter.cut(chosen)
-    swaps = Swaps.draw(usable, hosts, data.classes, config.seed)
+    backgrounds, usable = usual_backgrounds(cutter, data.classes, chosen), cutter.cut(chosen)
+    swaps = Swaps.draw(usable, backgrounds, data.classes, config.seed)
     if swaps is None:
-        cause = "two classes need an object and a background, in pictures of train and of test"
+        cause = "two classes need an object and a background, in images of train and of test"
         return audit.model_copy(update={"notes": [*audit.notes, f"No backgrounds were swapped: {cause}."]})
 
     swapped, objects = viewer.answers("swapped backgrounds", swaps.scenes()), swaps.objects.tolist()
@@ -58,22 +56,22 @@ def audit_context(viewer: Viewer, data: Labelled, config: ContextConfig, notes: 
     guessed = swaps.accuracy(swaps.classes == data.commonest()[0])
     scores += [Measure.of("majority", "test", metric, guessed, len(objects)) for metric in hits]
 
-    kinds = Kinds.find(hosts, cutter.surroundings(hosts), len(data.names))
-    leanings = find_leanings(swaps, swapped, kinds, data.names)
+    clusters = Clusters.find(backgrounds, cutter.surroundings(backgrounds), len(data.names))
+    shortcuts = find_shortcuts(swaps, swapped, clusters, data.names)
     galleries = [
         conditions_gallery(viewer, data, swaps, unedited, swapped, alone, empty),
-        *leaning_galleries(viewer, data, swaps, unedited, swapped, kinds, leanings),
+        *shortcut_galleries(viewer, data, swaps, unedited, swapped, clusters, shortcuts),
     ]
     pasting = found[record.UNEDITED].value - found[record.OWN].value
     notes = audit.notes + _mask_notes(1 - len(usable) / len(chosen), pasting)
-    more = {"scores": audit.scores + scores, "galleries": galleries, "leanings": leanings, "notes": notes}
+    more = {"scores": audit.scores + scores, "galleries": galleries, "leanings": shortcuts, "notes": notes}
     return audit.model_copy(update=more)
 
 
 def _mask_notes(unusable: float, pasting: float) -> list[str]:
     doubts = {
-        f"In {unusable:.0%} of the pictures, no object was told from a background.": unusable > MOST_UNUSABLE,
+        f"In {unusable:.0%} of the images, no object was told from a background.": unusable > MOST_UNUSABLE,
         f"Pasting alone costs {100 * pasting:.0f} points.": pasting > record.UNSURE,
     }
-    advice = "The masks may not suit these pictures: look at the report's, and use --masks own if you have any."
+    advice = "The masks may not suit these images: look at the report's, and use --masks own if you have any."
     return [f"{doubt} {advice}" for doubt, applies in doubts.items() if applies]

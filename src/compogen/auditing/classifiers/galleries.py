@@ -1,19 +1,18 @@
-"""The pictures in the report of a classifier's audit or repair."""
+"""The images in the report of a classifier's audit or repair."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 from compogen.auditing.classifiers.labelled import Labelled
-from compogen.auditing.classifiers.shortcuts import Kinds
-from compogen.auditing.classifiers.swaps import Swaps
+from compogen.auditing.classifiers.swaps import Clusters, Swaps
 from compogen.auditing.classifiers.viewer import Viewer, real
 from compogen.compositing.scenes import Recipe
 from compogen.pipeline.scoring.photos import COLUMNS, strip_of
-from compogen.runs.classifier_record import Leaning
+from compogen.runs.classifier_record import Shortcut
 from compogen.runs.report_content import Gallery, Strip
 
-SHOWN_LEANINGS = 6
+SHOWN_SHORTCUTS = 6
 
 
 def _spread(count: int) -> np.ndarray:
@@ -21,15 +20,15 @@ def _spread(count: int) -> np.ndarray:
 
 
 def _strip(viewer: Viewer, label: str, scenes: Sequence[Recipe], captions: list[str] | None = None) -> Strip:
-    return strip_of(label, [viewer.picture(scene) for scene in scenes], captions)
+    return strip_of(label, [viewer.image(scene) for scene in scenes], captions)
 
 
 def _said(data: Labelled, answers: np.ndarray, truth: np.ndarray) -> list[str]:
     return [data.names[one] + "\n(wrong)" * int(one != true) for one, true in zip(answers, truth, strict=True)]
 
 
-def _swapped(sources: np.ndarray, hosts: np.ndarray) -> list[Recipe]:
-    return [Recipe("swapped", *pair) for pair in zip(sources.tolist(), hosts.tolist(), strict=True)]
+def _swapped(sources: np.ndarray, backgrounds: np.ndarray) -> list[Recipe]:
+    return [Recipe("swapped", *pair) for pair in zip(sources.tolist(), backgrounds.tolist(), strict=True)]
 
 
 def conditions_gallery(
@@ -42,11 +41,11 @@ def conditions_gallery(
     empty: np.ndarray,
 ) -> Gallery:
     shown = swaps.classes.argsort(kind="stable")[_spread(len(swaps.objects))]
-    objects, first = swaps.objects[shown], swapped.reshape(swaps.hosts.shape)[:, :, 0]
+    objects, first = swaps.objects[shown], swapped.reshape(swaps.backgrounds.shape)[:, :, 0]
     conditions = {
         "unedited": (real(objects), unedited),
-        "own class's place": (_swapped(objects, swaps.hosts[shown, 0, 0]), first[:, 0]),
-        "another's place": (_swapped(objects, swaps.hosts[shown, 1, 0]), first[:, 1]),
+        "own class's place": (_swapped(objects, swaps.backgrounds[shown, 0, 0]), first[:, 0]),
+        "another's place": (_swapped(objects, swaps.backgrounds[shown, 1, 0]), first[:, 1]),
         "object alone": ([Recipe("object", index) for index in objects.tolist()], alone),
         "background alone": ([Recipe("background", index) for index in objects.tolist()], empty),
     }
@@ -54,21 +53,21 @@ def conditions_gallery(
         _strip(viewer, label, scenes, _said(data, answers[shown], swaps.classes[shown]))
         for label, (scenes, answers) in conditions.items()
     ]
-    text = "Pictures at even steps through those tested, with its answers. Where the cut-outs are bad, so is the test."
+    text = "Images at even steps through those tested, with its answers. Where the cut-outs are bad, so is the test."
     return Gallery(title="What the classifier was shown", text=text, strips=strips)
 
 
-def leaning_galleries(
+def shortcut_galleries(
     viewer: Viewer,
     data: Labelled,
     swaps: Swaps,
     unedited: np.ndarray,
     swapped: np.ndarray,
-    kinds: Kinds,
-    leanings: list[Leaning],
+    clusters: Clusters,
+    shortcuts: list[Shortcut],
 ) -> list[Gallery]:
-    """The flips of each leaning, or where there is none, any flips."""
-    moved = swapped.reshape(swaps.hosts.shape)[:, 1]
+    """The flips of each shortcut, or where there is none, any flips."""
+    moved = swapped.reshape(swaps.backgrounds.shape)[:, 1]
     flipped = (unedited == swaps.classes)[:, None] & (moved != swaps.classes[:, None])
 
     def flips(chosen: np.ndarray) -> list[Strip]:
@@ -76,27 +75,27 @@ def leaning_galleries(
             return []
         rows = rows[_spread(len(rows))]
         places, objects, truth = chosen[rows].argmax(axis=1), swaps.objects[rows], swaps.classes[rows]
-        scenes = _swapped(objects, swaps.hosts[rows, 1, places])
+        scenes = _swapped(objects, swaps.backgrounds[rows, 1, places])
         return [
             _strip(viewer, "photograph", real(objects), _said(data, truth, truth)),
             _strip(viewer, "moved", scenes, _said(data, moved[rows, places], truth)),
         ]
 
     galleries = []
-    for leaning in leanings[:SHOWN_LEANINGS]:
-        members = kinds.members[leaning.kind - 1]
+    for shortcut in shortcuts[:SHOWN_SHORTCUTS]:
+        members = clusters.members[shortcut.kind - 1]
         places = _strip(
-            viewer, f"kind {leaning.kind}", [Recipe("background", one) for one in members[:COLUMNS].tolist()]
+            viewer, f"cluster {shortcut.kind}", [Recipe("background", one) for one in members[:COLUMNS].tolist()]
         )
-        there = np.isin(swaps.hosts[:, 1], members) & (moved == data.names.index(leaning.name))
+        there = np.isin(swaps.backgrounds[:, 1], members) & (moved == data.names.index(shortcut.name))
         text = (
-            f"On backgrounds like these, the share of other classes' objects that are called {leaning.name} rises by "
-            f"{leaning.rise.points}, over {leaning.rise.n:,} objects."
+            f"On backgrounds like these, the share of other classes' objects that are called {shortcut.name} rises by "
+            f"{shortcut.rise.points}, over {shortcut.rise.n:,} objects."
         )
-        title = f"{leaning.name} leans on backgrounds of kind {leaning.kind}"
+        title = f"{shortcut.name} leans on backgrounds of cluster {shortcut.kind}"
         galleries.append(Gallery(title=title, text=text, strips=[places, *flips(flipped & there)]))
     if not galleries and flipped.any():
-        text = "Named rightly as they are, and wrongly on another class's background. No kind of it stands out."
+        text = "Named rightly as they are, and wrongly on another class's background. No cluster of them stands out."
         galleries.append(Gallery(title="Predictions that flip", text=text, strips=flips(flipped)))
     return galleries
 
@@ -120,7 +119,7 @@ def change_galleries(viewer: Viewer, data: Labelled, before: np.ndarray, after: 
         if len(rows := np.flatnonzero(changed)):
             shown = rows[_spread(len(rows))]
             captions = [f"{data.names[before[row]]}\nnow {data.names[after[row]]}" for row in shown]
-            text = f"{len(rows):,} of {len(truth):,} test pictures were {title.lower()} by the repair."
+            text = f"{len(rows):,} of {len(truth):,} test images were {title.lower()} by the repair."
             strip = _strip(viewer, "", real(data.test[shown]), captions)
             galleries.append(Gallery(title=title, text=text, strips=[strip]))
     return galleries

@@ -1,4 +1,4 @@
-"""Data with one class a picture, and how a classifier's answers on it are scored."""
+"""Data with one class an image, and how a classifier's answers on it are scored."""
 
 from dataclasses import replace
 
@@ -52,10 +52,10 @@ class Labelled:
         labels = dataset.labels
         if dataset.is_video or labels is None:
             cause = "holds videos" if dataset.is_video else "has no labels"
-            raise CompogenError(f"{dataset.path} {cause}. Import pictures in class folders, or with a labels.csv.")
+            raise CompogenError(f"{dataset.path} {cause}. Import images in class folders, or with a labels.csv.")
         if others := int(((labels.objects >= 0).sum(axis=1) != 1).sum()):
             raise CompogenError(
-                f"{others:,} pictures of {dataset.path} have several objects or none, and a classifier gives each one "
+                f"{others:,} images of {dataset.path} have several objects or none, and a classifier gives each one "
                 "class. Import them with one label each."
             )
         self.dataset, self.names, self.classes = unpadded(dataset), labels.object_names, kinds_of(dataset)
@@ -67,7 +67,7 @@ class Labelled:
             )
         self.scored = scored_images(dataset, most_scored)
         if not self.scored:
-            raise CompogenError(f"{dataset.path} has no pictures to score. Add some, or run `compogen data split`.")
+            raise CompogenError(f"{dataset.path} has no images to score. Add some, or run `compogen data split`.")
         self.test = np.concatenate(list(self.scored.values()))
         # A split that was sampled counts by its whole size.
         whole = [len(part) for split in ("id", "ood") if len(part := dataset.splits[split])]
@@ -75,7 +75,7 @@ class Labelled:
         self._weights = np.repeat(np.divide(whole, sizes), sizes)
 
     def commonest(self) -> np.ndarray:
-        """The answers to `test` of a model that ignores the picture."""
+        """The answers to `test` of a model that ignores the image."""
         train = self.dataset.splits["train"]
         return majority_answers(self.labels.objects[train], self.backgrounds[train], len(self.test))[0][:, 0]
 
@@ -103,7 +103,7 @@ class Labelled:
 
 
 def group_scores(method: str, labels: Labels, indices: np.ndarray, hits: np.ndarray) -> list[Measure]:
-    """Of each class on each labelled background, from the `hits` on pictures with one object each."""
+    """Of each class on each labelled background, from the `hits` on images with one object each."""
     by_class = background_groups(labels, indices, hits)
     groups = {name: part for named in by_class for name, part in named.items()}
 

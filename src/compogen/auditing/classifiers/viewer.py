@@ -21,7 +21,7 @@ BATCH = 8
 
 
 def by_class(logits: Tensor, members: Tensor) -> Tensor:
-    """Logits [picture, class] from those of the outputs. A class has the summed probability of its `members`."""
+    """Logits [image, class] from those of the outputs. A class has the summed probability of its `members`."""
     return torch.stack([logits[:, outputs].logsumexp(dim=1) for outputs in members], dim=1)
 
 
@@ -66,7 +66,7 @@ class Viewer(NamedTuple):
     members: Tensor  # bool [class, output]
     cutter: Cutter
 
-    def picture(self, scene: Recipe) -> Image.Image:
+    def image(self, scene: Recipe) -> Image.Image:
         return self.cutter.compositor(scene).image
 
     def features(self, title: str, scenes: Sequence[Recipe]) -> Tensor:

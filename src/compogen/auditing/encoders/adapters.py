@@ -180,7 +180,7 @@ class Pretrained:
 
 @dataclass(frozen=True)
 class BelowHead:
-    """What a classifier's last layer is given, of each picture at its best, through the model's preprocessing."""
+    """What a classifier's last layer is given, of each image at its best, through the model's preprocessing."""
 
     name: str
     classifier: Classifier

@@ -222,7 +222,7 @@ def _tokens(features: Tensor) -> Tensor:
 
 
 LISTED = 10
-LARGEST_PICTURE = 128
+LARGEST_IMAGE = 128
 JOINS = {"background": " on ", "texture": " in ", "object": " with "}
 
 
@@ -249,7 +249,7 @@ def worst_combinations(dataset: Dataset, indices: np.ndarray, named: np.ndarray)
     for cell in worst[:LISTED]:
         (missed, images), (row, column) = failing[cell], divmod(cell, len(grid.column_names))
         extra = surplus[missed].clip(0).sum(axis=0)
-        stride = -(-max(dataset.resolution) // LARGEST_PICTURE)
+        stride = -(-max(dataset.resolution) // LARGEST_IMAGE)
         found.append(
             Failure(
                 combination=grid.row_names[row] + JOINS[grid.column_title] + grid.column_names[column],

@@ -120,10 +120,10 @@ def _usual_processor(model_type: Any) -> str | None:
 def processing(processor: Any, given: Stated, grey: bool) -> Preprocessing:
     """The processor, or if the user overrules a part of it, the usual steps with what it does otherwise."""
 
-    def transform(picture: Image.Image) -> Any:
-        if grey:  # transformers takes no picture without an axis of channels
-            return processor(np.array(picture.convert("L"))[..., None], input_data_format="channels_last")
-        return processor(picture)
+    def transform(image: Image.Image) -> Any:
+        if grey:  # transformers takes no image without an axis of channels
+            return processor(np.array(image.convert("L"))[..., None], input_data_format="channels_last")
+        return processor(image)
 
     kind = type(processor).__name__.removesuffix("Pil")
     prepare = Preprocessing(transform, f"Images go through the model's own {kind}.", processor.to_json_string())

@@ -21,8 +21,8 @@ from compogen.support.files import needing_room
 class Outputs(NamedTuple):
     """Both are finite float32, on the CPU. Probabilities become their logarithms, and one output becomes two."""
 
-    logits: Tensor  # [picture, output]
-    features: Tensor | None  # [picture, dim]: the input of the last linear layer, where there is one
+    logits: Tensor  # [image, output]
+    features: Tensor | None  # [image, dim]: the input of the last linear layer, where there is one
 
 
 class Layer(NamedTuple):
@@ -41,7 +41,7 @@ class Classifier(Protocol):
 
     @property
     def outputs(self) -> int:
-        """How many logits a picture gets."""
+        """How many logits an image gets."""
 
     @property
     def output_names(self) -> tuple[str, ...] | None: ...
@@ -175,7 +175,7 @@ class HasReading:
 
 
 def find_reading(name: str, scores: Tensor, features: Tensor | None, layer: Layer | None) -> Reading:
-    """From the outputs for a few pictures. `layer` is kept only if it turns `features` into them."""
+    """From the outputs for a few images. `layer` is kept only if it turns `features` into them."""
     _refuse_non_finite(name, scores)
     width = scores.shape[1]
     ending = None
@@ -230,7 +230,7 @@ def _refuse_non_finite(name: str, scores: Tensor) -> None:
 
 
 def scores_in(name: str, output: Any, count: int) -> Tensor:
-    """The [picture, output] values in whatever a network returns, copied to the CPU."""
+    """The [image, output] values in whatever a network returns, copied to the CPU."""
     if isinstance(output, list | tuple) and output:
         output = output[0]
     if isinstance(output, Mapping):
@@ -242,7 +242,7 @@ def scores_in(name: str, output: Any, count: int) -> Tensor:
         raise CompogenError(f"{name} returns a {type(output).__name__} with no logits in it. {NOT_A_CLASSIFIER}")
     scores = torch.as_tensor(output.copy() if isinstance(output, np.ndarray) else output)
     if scores.ndim == 0 or len(scores) != count:
-        scores = scores[None]  # one picture's scores after `squeeze()`
+        scores = scores[None]  # one image's scores after `squeeze()`
     if len(scores) != count or sum(side > 1 for side in scores.shape[1:]) > 1:
         raise CompogenError(
             f"{name} returns an array of {list(output.shape)} for a batch of {count}, as a detector, a segmenter "

@@ -9,10 +9,9 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from compogen.auditing.models.folding import twin
 from compogen.auditing.models.interface import Classifier, Layer
-from compogen.auditing.models.networks import Network, run
-from compogen.auditing.models.preprocessing import noise_picture
+from compogen.auditing.models.networks import Network, run, twin
+from compogen.auditing.models.preprocessing import noise_image
 from compogen.support.errors import CompogenError
 from compogen.support.extras import require
 
@@ -40,11 +39,11 @@ class Adapted(nn.Module):
         self.adapters = nn.ParameterList(weight for weight in module.parameters() if weight.requires_grad)
         self.weight, self.bias = (nn.Parameter(part.detach().to(network.device, copy=True)) for part in layer)
 
-    def prepare(self, pictures: Sequence[Image.Image]) -> Tensor:
+    def prepare(self, images: Sequence[Image.Image]) -> Tensor:
         """The model's own preprocessing, on the CPU."""
-        prepared = [self._network.prepare(picture) for picture in pictures]
+        prepared = [self._network.prepare(image) for image in images]
         if len({part.shape for part in prepared}) > 1:
-            raise CompogenError(f"LoRA needs the preprocessing of {self._network.name} to give pictures one size.")
+            raise CompogenError(f"LoRA needs the preprocessing of {self._network.name} to give images one size.")
         return torch.stack(prepared)
 
     def features(self, images: Tensor) -> Tensor:
@@ -55,7 +54,7 @@ class Adapted(nn.Module):
         return inputs[network.head].reshape(len(images), -1)
 
     def forward(self, images: Tensor) -> Tensor:
-        """Logits [picture, output] on the classifier's device. One thread at a time may call it."""
+        """Logits [image, output] on the classifier's device. One thread at a time may call it."""
         return Layer(self.weight, self.bias).logits(self.features(images))
 
     @torch.no_grad()
@@ -78,7 +77,7 @@ def adapted(classifier: Classifier, layer: Layer, rank: int = 8) -> Adapted:
     if targets := [name for name in last if _takes_lora(classifier.module.get_submodule(name))]:
         model = Adapted(classifier, layer, targets, rank)
         with torch.enable_grad():
-            if model.features(model.prepare([noise_picture()])).requires_grad:
+            if model.features(model.prepare([noise_image()])).requires_grad:
                 return model
     raise CompogenError(
         f"LoRA finds no plain Linear or Conv2d layer near the end of {classifier.name} that gradients reach. "

@@ -1,5 +1,6 @@
-"""Runs any torch network as a classifier, and finds its last layer."""
+"""Runs any torch network as a classifier, finds its last layer, and speeds it up for inference."""
 
+import copy
 import hashlib
 import threading
 from collections.abc import Callable, Iterable, Sequence
@@ -15,9 +16,9 @@ from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from compogen.auditing.models.classes import tidy_names
-from compogen.auditing.models.folding import accelerated, folded, twin
 from compogen.auditing.models.interface import HasReading, Layer, Outputs, Reading, adding_to, find_reading, scores_in
-from compogen.auditing.models.preprocessing import Preprocessing, noise_picture
+from compogen.auditing.models.preprocessing import Preprocessing, noise_image
+from compogen.backbones.kernels import accelerate
 from compogen.support.cache import cache_key
 from compogen.support.errors import CompogenError
 from compogen.support.threads import in_threads
@@ -66,7 +67,7 @@ class Network(HasReading):
     @cached_property
     @torch.no_grad()
     def _fast(self) -> nn.Module:
-        batch = self.prepare(noise_picture())[None].to(self.device)
+        batch = self.prepare(noise_image())[None].to(self.device)
 
         def trial(module: nn.Module) -> Tensor:
             scores, features = self._forward(module, batch)
@@ -80,10 +81,10 @@ class Network(HasReading):
         return scores_in(self.name, output, len(batch)), features
 
     @torch.no_grad()
-    def __call__(self, pictures: Sequence[Image.Image]) -> Outputs:
+    def __call__(self, images: Sequence[Image.Image]) -> Outputs:
         if not hasattr(self._thread, "module"):
             self._thread.module = twin(self._fast)  # a forward pass may keep things on `self`
-        parts = [self._forward(self._thread.module, batch) for batch in _batches(self.prepare, pictures, self.device)]
+        parts = [self._forward(self._thread.module, batch) for batch in _batches(self.prepare, images, self.device)]
         features = [part for _, part in parts if part is not None]
         return self.reading(torch.cat([scores for scores, _ in parts]), torch.cat(features) if features else None)
 
@@ -144,9 +145,9 @@ def run(name: str, module: nn.Module, batch: Tensor, watched: Iterable[str]) -> 
             hook.remove()
 
 
-def _batches(prepare: Preprocessing, pictures: Sequence[Image.Image], device: torch.device) -> list[Tensor]:
-    """One batch, unless the preprocessing leaves pictures in their own shapes."""
-    prepared = [prepare(picture) for picture in pictures]
+def _batches(prepare: Preprocessing, images: Sequence[Image.Image], device: torch.device) -> list[Tensor]:
+    """One batch, unless the preprocessing leaves images in their own shapes."""
+    prepared = [prepare(image) for image in images]
     groups = [prepared] if len({part.shape for part in prepared}) == 1 else [[part] for part in prepared]
     return [torch.stack(group).to(device).contiguous() for group in groups]
 
@@ -225,3 +226,62 @@ def _plain_layer(part: Any) -> Layer | None:
         return None
     bias = torch.zeros(len(part.weight)) if part.bias is None else part.bias
     return Layer(part.weight.detach().cpu().clone(), bias.detach().cpu().clone())
+
+
+@torch.no_grad()
+def twin(module: nn.Module) -> nn.Module:
+    """A copy that shares the weights."""
+    return copy.deepcopy(module, {id(weight): weight for weight in [*module.parameters(), *module.buffers()]})
+
+
+def folded(module: nn.Module, trial: Callable[[nn.Module], Tensor]) -> nn.Module:
+    """A faster copy, or `module` if `trial` tells them apart, as where a convolution's output has a second use."""
+    if not any(map(_is_plain_norm, module.modules())):
+        return module
+    pairs, expected = _pairs(twin(module), trial)
+    for layout in torch.channels_last, torch.contiguous_format:  # a forward pass with `view` may refuse the first
+        faster = twin(module)
+        for convolution, norm in pairs:
+            parts = faster.get_submodule(convolution), module.get_submodule(norm)
+            fused = nn.utils.fuse_conv_bn_eval(*parts)  # type: ignore[type-var, arg-type]
+            faster.set_submodule(convolution, fused.to(memory_format=layout))  # type: ignore[call-overload]
+            faster.set_submodule(norm, nn.Identity())
+        if _agrees(faster, trial, expected):
+            return faster
+    return module
+
+
+def accelerated(module: nn.Module, trial: Callable[[nn.Module], Tensor], head: str | None) -> nn.Module:
+    """A copy with this processor's fastest kernels, or `module` if `trial` tells them apart."""
+    accelerate(faster := twin(module), kept={head})
+    return faster if _agrees(faster, trial, trial(module)) else module
+
+
+def _agrees(module: nn.Module, trial: Callable[[nn.Module], Tensor], expected: Tensor) -> bool:
+    try:
+        return bool((trial(module) - expected).abs().max() <= 1e-4 * expected.abs().max())
+    except CompogenError:
+        return False
+
+
+def _is_plain_norm(part: nn.Module) -> bool:
+    return type(part) is nn.BatchNorm2d and part.track_running_stats
+
+
+def _pairs(module: nn.Module, trial: Callable[[nn.Module], Tensor]) -> tuple[list[tuple[str, str]], Tensor]:
+    """The names of each convolution and of the normalisation that takes its output, and the trial's result."""
+    names = {part: name for name, part in module.named_modules()}
+    latest: dict[str, Tensor] = {}
+    pairs: dict[str, str] = {}
+
+    def note(part: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+        if type(part) is nn.Conv2d:
+            latest[names[part]] = output
+        else:
+            pairs.update({name: names[part] for name, made in latest.items() if inputs and made is inputs[0]})
+
+    for part in names:
+        if _is_plain_norm(part) or (type(part) is nn.Conv2d and isinstance(part.weight, nn.Parameter)):
+            part.register_forward_hook(note)
+    result = trial(module)
+    return list(pairs.items()), result

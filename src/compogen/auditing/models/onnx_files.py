@@ -69,8 +69,8 @@ class Session:
     wanted: list[str]  # the scores, and the features if they were found
     prepare: Preprocessing
 
-    def __call__(self, pictures: Sequence[Image.Image]) -> tuple[Tensor, Tensor | None]:
-        batch = torch.stack([self.prepare(picture) for picture in pictures])
+    def __call__(self, images: Sequence[Image.Image]) -> tuple[Tensor, Tensor | None]:
+        batch = torch.stack([self.prepare(image) for image in images])
         batch = batch.permute(0, 2, 3, 1) if self.input.channels_last else batch
         batch = batch.round() if self.input.dtype is np.uint8 else batch
         size, scores, features = self.input.batch or len(batch), [], []
@@ -106,8 +106,8 @@ class OnnxClassifier(HasReading):
     def prepared_by(self, prepare: Preprocessing) -> "OnnxClassifier":
         return replace(self, run=replace(self.run, prepare=prepare))
 
-    def __call__(self, pictures: Sequence[Image.Image]) -> Outputs:
-        return self.reading(*self.run(pictures))
+    def __call__(self, images: Sequence[Image.Image]) -> Outputs:
+        return self.reading(*self.run(images))
 
     def save(self, folder: Path, layer: Layer) -> str:
         own = self.reading.as_own(layer)

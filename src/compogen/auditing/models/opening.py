@@ -14,7 +14,7 @@ from compogen.auditing.models.factories import make, open_made
 from compogen.auditing.models.interface import Classifier
 from compogen.auditing.models.onnx_files import open_onnx
 from compogen.auditing.models.predictions import Predictions
-from compogen.auditing.models.preprocessing import Stated, noise_picture
+from compogen.auditing.models.preprocessing import Stated, noise_image
 from compogen.auditing.user_code import names_code
 from compogen.backbones.hub_files import could_be_checkpoint, loading, read_settings
 from compogen.backbones.pretrained import FAMILIES, SHORT_NAMES
@@ -126,7 +126,7 @@ def open_classifier(
         raise CompogenError(f"{model!r} {'is of no known kind' if Path(model).exists() else 'does not exist'}. {FORMS}")
     pool = dataset.splits["train"] if len(dataset.splits["train"]) else np.arange(len(dataset))
     chosen = pool[np.linspace(0, len(pool) - 1, EXAMPLES).astype(int)]
-    examples = [*(dataset.picture(int(dataset.offsets[index])) for index in chosen), noise_picture()]
+    examples = [*(dataset.picture(int(dataset.offsets[index])) for index in chosen), noise_image()]
     if source == "onnx":
         return open_onnx(Path(model), given, examples, device)
     if source == "code":

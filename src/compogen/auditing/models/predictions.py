@@ -1,4 +1,4 @@
-"""A table of saved predictions. It stands in for a classifier on the dataset's own pictures, and can see no others."""
+"""A table of saved predictions. It stands in for a classifier on the dataset's own images, and can see no others."""
 
 import math
 import re

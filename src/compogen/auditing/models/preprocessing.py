@@ -1,4 +1,4 @@
-"""How a picture becomes a network's input."""
+"""How an image becomes a network's input."""
 
 import math
 import re
@@ -65,8 +65,8 @@ class Preprocessing:
 
     @cached_property
     def fingerprint(self) -> bytes:
-        prepared = self(noise_picture())
-        if self.settings is None and any(not torch.equal(self(noise_picture()), prepared) for _ in range(7)):
+        prepared = self(noise_image())
+        if self.settings is None and any(not torch.equal(self(noise_image()), prepared) for _ in range(7)):
             raise CompogenError("The model's preprocessing is random. Give the one for evaluation, not for training.")
         return f"{self.settings} {prepared.shape}".encode() + prepared.numpy().tobytes()
 
@@ -88,7 +88,7 @@ class Preprocessing:
         return self
 
 
-def noise_picture() -> Image.Image:
+def noise_image() -> Image.Image:
     return Image.fromarray(np.random.default_rng(0).integers(256, size=(60, 84, 3), dtype=np.uint8))
 
 

@@ -1,4 +1,4 @@
-"""Other ways to refit a last layer, which a repair is reported beside. They see only real pictures."""
+"""Other ways to refit a last layer, which a repair is reported beside. They see only real images."""
 
 import numpy as np
 import torch
@@ -7,10 +7,10 @@ from torch import Tensor
 from compogen.auditing.classifiers.labelled import Labelled, balancing
 from compogen.auditing.classifiers.viewer import by_class
 from compogen.auditing.models.interface import Layer
-from compogen.auditing.repair.refitting import Examples, Refitter
+from compogen.auditing.repair.refitting import Refitter, WeightedFeatures
 from compogen.data.store.sampling import even_sample
 
-Seen = tuple[np.ndarray, Tensor]  # pictures, and their features
+Seen = tuple[np.ndarray, Tensor]  # images, and their features
 DECAYS = 100.0, 30.0, 10.0, 3.0, 1.0, 0.3, 0.1, 0.01
 FOLDS = 3
 
@@ -26,9 +26,9 @@ def _merit(chances: Tensor, classes: np.ndarray, groups: np.ndarray) -> tuple[fl
 
 
 def reweighted(refitter: Refitter, data: Labelled, train: Seen, val: Seen) -> Layer:
-    classes, judged = data.classes[train[0]], data.classes[val[0]]
-    layers = refitter.layers(Examples(train[1], classes, balancing(classes)), DECAYS)
-    return max(layers, key=lambda layer: _merit(_chances(refitter, layer, val[1]), judged, judged))
+    classes, validated = data.classes[train[0]], data.classes[val[0]]
+    layers = refitter.layers(WeightedFeatures(train[1], classes, balancing(classes)), DECAYS)
+    return max(layers, key=lambda layer: _merit(_chances(refitter, layer, val[1]), validated, validated))
 
 
 def _groups(data: Labelled) -> np.ndarray:
@@ -50,16 +50,18 @@ def on_balanced_groups(refitter: Refitter, data: Labelled, train: Seen, val: See
 
     As published it is fitted on `val`. Here `train` joins that, if it does better so in cross-validation on `val`.
     """
-    pictures, features = np.r_[val[0], train[0]], torch.cat([val[1], train[1]])
-    classes, groups, count = data.classes[pictures], _groups(data)[pictures], len(val[0])
-    folds = np.full(len(pictures), -1)
+    images, features = np.r_[val[0], train[0]], torch.cat([val[1], train[1]])
+    classes, groups, count = data.classes[images], _groups(data)[images], len(val[0])
+    folds = np.full(len(images), -1)
     folds[groups[:count].argsort(kind="stable")] = np.arange(count) % FOLDS
 
     def layers(chosen: np.ndarray) -> list[Layer]:
-        return list(refitter.layers(Examples(features[chosen], classes[chosen], balancing(groups[chosen])), DECAYS))
+        return list(
+            refitter.layers(WeightedFeatures(features[chosen], classes[chosen], balancing(groups[chosen])), DECAYS)
+        )
 
     candidates: list[tuple[tuple[float, float], Layer]] = []
-    for pool in (folds >= 0, np.ones(len(pictures), dtype=bool)):
+    for pool in (folds >= 0, np.ones(len(images), dtype=bool)):
         held_out = torch.zeros(len(DECAYS), count, len(data.names))
         for fold in range(FOLDS):
             left_out = np.flatnonzero(folds == fold)

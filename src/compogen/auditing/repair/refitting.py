@@ -17,11 +17,11 @@ EVENING = 8.0  # the offsets lower nearly the worst class's error
 OFFSET_COST = 0.01
 
 
-class Examples(NamedTuple):
+class WeightedFeatures(NamedTuple):
     features: Tensor  # [example, dim]
     classes: np.ndarray
     weights: np.ndarray  # which sum to 1
-    origins: np.ndarray | None = None  # the picture whose object each shows. With them, the layer is calibrated.
+    origins: np.ndarray | None = None  # the image whose object each shows. With them, the layer is calibrated.
 
 
 class Refitter(NamedTuple):
@@ -31,7 +31,9 @@ class Refitter(NamedTuple):
     members: Tensor  # bool [class, output]
     is_multi_label: bool = False  # then each class is fitted against the rest, as its sigmoid is read on its own
 
-    def layers(self, examples: Examples, decays: Sequence[float], nuisance: Tensor | None = None) -> Iterator[Layer]:
+    def layers(
+        self, examples: WeightedFeatures, decays: Sequence[float], nuisance: Tensor | None = None
+    ) -> Iterator[Layer]:
         """One for each weight decay, strongest first. A decay is in units of the features' mean variance.
 
         `nuisance` [dim, dim] is the covariance of changes to the features that should not change the logits. The
@@ -86,7 +88,7 @@ def misfits(logits: Tensor, classes: Tensor, is_multi_label: bool) -> Tensor:
     return functional.binary_cross_entropy_with_logits(logits, targets, reduction="none").sum(dim=1)
 
 
-def _folds(examples: Examples) -> list[Tensor]:
+def _folds(examples: WeightedFeatures) -> list[Tensor]:
     """Bool [example] each. An object is in one fold with all its copies. None where a class has too few objects."""
     if examples.origins is None:
         return []
@@ -119,7 +121,7 @@ def _descend(
     return Layer(free * scale, bias)
 
 
-def _calibration(held_out: Tensor, rest: Tensor, examples: Examples) -> tuple[Tensor, Tensor]:
+def _calibration(held_out: Tensor, rest: Tensor, examples: WeightedFeatures) -> tuple[Tensor, Tensor]:
     shares = (
         functional.one_hot(torch.from_numpy(examples.classes), rest.shape[1]).T
         * torch.from_numpy(examples.weights).float()
