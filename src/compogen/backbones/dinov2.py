@@ -12,8 +12,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from compogen.backbones.hub_files import could_be_checkpoint, read_settings, read_weights, reading
-from compogen.backbones.pretrained import IMAGENET, SHORT_NAMES, weights_digest
+from compogen.backbones.hub_files import could_be_checkpoint, pinned, read_settings, read_weights, reading
+from compogen.backbones.pretrained import IMAGENET, SHORT_NAMES
+from compogen.backbones.weights import Weights
 from compogen.support.errors import CompogenError, counted
 
 Grid = tuple[int, int]
@@ -43,7 +44,7 @@ def _norm(epsilon: float, weight: Tensor, bias: Tensor) -> nn.LayerNorm:
 
 
 def _names(settings: dict[str, Any]) -> Iterator[str]:
-    """In the order of the digest that runs store."""
+    """As checkpoints name them, in the order in which the layers take them."""
 
     def both(*layers: str) -> list[str]:
         return [f"{layer}.{part}" for layer in layers for part in ("weight", "bias")]
@@ -98,8 +99,10 @@ class Dinov2(nn.Module):
         with reading(self.name):
             if not could_be_checkpoint(self.name):
                 raise FileNotFoundError("It is not a folder, or a Hub name such as facebook/dinov2-small.")
-            settings = read_settings(self.name, "config.json")
-            self._adopt(_weights(self.name, settings), settings)
+            settings = read_settings(source := pinned(self.name), "config.json")
+            self._adopt(weights := _weights(source, settings), settings)
+        self.weights = Weights.of(weights, IMAGENET, source)
+        self.digest = self.weights.digest
         self.requires_grad_(False)
         self.places = lru_cache(KEPT_GRIDS)(partial(_places, self.special, self.positions))
 
@@ -109,7 +112,6 @@ class Dinov2(nn.Module):
 
         for label, values in zip(("mean", "deviation"), IMAGENET, strict=True):
             self.register_buffer(label, torch.tensor(values))
-        self.digest = weights_digest([*weights.values(), self.mean, self.deviation])
         first, _, positions, *registers, kernel, bias = under("embeddings.")
         self.width, self.patch = len(kernel), kernel.shape[2]
         self.special = nn.Parameter(torch.cat([first + positions[:, :1], *registers], dim=1)[0])

@@ -9,7 +9,7 @@ from PIL import Image
 from torch import Tensor
 
 from compogen.backbones.kernels import EXACT, Kernel, accelerate, bfloat16, fastest
-from compogen.backbones.pretrained import FAMILIES, IMAGENET, SHORT_NAMES, Family, load_base, weights_digest
+from compogen.backbones.pretrained import FAMILIES, IMAGENET, SHORT_NAMES, Family, load_base
 from compogen.data.io.pictures import reduced
 from compogen.support.cache import Tensors, cache_key, cached
 
@@ -21,10 +21,9 @@ class Embedder:
     """Several threads may call it at once. Its results are on the CPU."""
 
     def __init__(self, name: str, device: torch.device, kernels: tuple[Kernel, ...] = (*EXACT, bfloat16)) -> None:
-        self._arguments, self._device = (name, device, kernels), device
-        self._model, self._family, normalisation = load_base(SHORT_NAMES.get(name, name), BASES)
-        self._mean, self._deviation = (torch.tensor(values).view(3, 1, 1) for values in normalisation)
-        self.digest = weights_digest([*self._model.state_dict().values(), self._mean, self._deviation])
+        self._model, self._family, self.weights = load_base(SHORT_NAMES.get(name, name), BASES)
+        self._arguments, self._device, self.digest = (self.weights.source, device, kernels), device, self.weights.digest
+        self._mean, self._deviation = (torch.tensor(values).view(3, 1, 1) for values in self.weights.normalisation)
         self._model.requires_grad_(False).to(device, memory_format=torch.channels_last)
         self._is_exact = device.type != "cpu" or fastest(kernels) in EXACT
         accelerate(self._model, kernels)

@@ -6,33 +6,81 @@ adapters on other models, and kernels to download and run.
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
 import huggingface_hub
 import torch
-from huggingface_hub.errors import EntryNotFoundError
+from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError, RevisionNotFoundError
 from safetensors.torch import load_file
 from torch import Tensor
 
 from compogen.support.errors import CompogenError, counted
+from compogen.support.processes import holding
+
+CONFIG, PICKLE = "config.json", "pytorch_model.bin"
+# The defaults never follow their repositories, since runs of the first releases recorded no revision.
+DEFAULT_REVISIONS = {
+    "facebook/dinov2-with-registers-small": "0d9846e56b43a21fa46d7f3f5070f0506a5795a9",
+    "facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+}
+_revisions: ContextVar[dict[str, str]] = ContextVar("revisions")
+
+
+def at_revisions(revisions: dict[str, str]) -> AbstractContextManager[None]:
+    """Inside the block, Hub models are read at these commits. Those of any others that are read are added."""
+    return holding(_revisions, revisions)
+
+
+def pinned(name: str) -> str:
+    """`owner/model@commit`, which names the files that `name` gives now, whatever becomes of the repository."""
+    if Path(name).is_dir() or "@" in name:
+        return name
+    wanted = _revisions.get({}).get(name) or DEFAULT_REVISIONS.get(name)
+    path = None
+    # A commit can be deleted, or missing from an offline cache. The latest may have the same weights, and runs check.
+    with suppress(ConnectionError, RevisionNotFoundError):
+        path = wanted and _download(name, wanted, CONFIG)
+    if not (path := path or _download(name, "main", CONFIG)):
+        raise FileNotFoundError(f"It has no {CONFIG}.")
+    commit = _revisions.get({})[name] = Path(path).parent.name
+    return f"{name}@{commit}"
 
 
 def _find(name: str, file: str) -> str | None:
+    """None only where the model is known to have no such file."""
     if Path(file).name != file:
         raise CompogenError(f"{name} names {file!r}, which is outside its folder. Give another checkpoint.")
     if Path(name).is_dir():
         return str(Path(name, file)) if Path(name, file).is_file() else None
+    repository, _, revision = pinned(name).partition("@")
+    return None if _is_known_to_lack(repository, revision, file) else _download(repository, revision, file)
+
+
+def _download(repository: str, revision: str, file: str) -> str | None:
     try:
-        return huggingface_hub.hf_hub_download(name, file)
+        return huggingface_hub.hf_hub_download(repository, file, revision=revision)
+    except LocalEntryNotFoundError as error:
+        if getattr(getattr(error.__cause__, "response", None), "status_code", None) == 404:  # as a mirror says it
+            return None
+        raise ConnectionError(f"The Hub could not be asked for its {file}, which is not in the cache.") from error
     except EntryNotFoundError:
         return None
 
 
+def _is_known_to_lack(repository: str, revision: str, file: str) -> bool:
+    """The Hub's cache notes each file that was asked for in vain, and lists those of a whole download."""
+    with suppress(Exception):  # there is no such list, as there never is under older versions of huggingface_hub
+        return file not in [entry.path for entry in huggingface_hub.get_cached_repo_tree(repository, revision=revision)]
+    noted = huggingface_hub.try_to_load_from_cache(repository, file, revision=revision)
+    return noted is huggingface_hub._CACHED_NO_EXIST
+
+
 def _needed(name: str, file: str) -> str:
     if (path := _find(name, file)) is None:
-        raise FileNotFoundError(f"It has no {file}, or that cannot be fetched.")
+        raise FileNotFoundError(f"It has no {file}.")
     return path
 
 
@@ -43,17 +91,30 @@ def read_settings(name: str, file: str, optional: bool = False) -> dict[str, Any
 
 def read_weights(name: str, trusted: bool) -> dict[str, Tensor]:
     """From safetensors. Only a `trusted` model may have a PyTorch pickle instead, of which only tensors are read."""
-    if path := _find(name, "model.safetensors"):
-        return load_file(path)
-    if index := read_settings(name, "model.safetensors.index.json", optional=True):
-        shards = sorted(set(index["weight_map"].values()))
-        return {key: weight for shard in shards for key, weight in load_file(_needed(name, shard)).items()}
-    if trusted:
-        return dict(torch.load(_needed(name, "pytorch_model.bin"), "cpu", weights_only=True))
-    raise FileNotFoundError(
+    name, unreachable = pinned(name), None
+    for file in "model.safetensors", "model.safetensors.index.json", *[PICKLE] * trusted:
+        try:
+            path = _trusted_pickle(name) if file == PICKLE else _find(name, file)
+        except ConnectionError as error:  # the next kind of file may be in the cache
+            path, unreachable = None, unreachable or error
+        if path and file == PICKLE:
+            return dict(torch.load(path, "cpu", weights_only=True))
+        if path and file.endswith(".json"):
+            shards = sorted(set(read_settings(name, file)["weight_map"].values()))
+            return {key: weight for shard in shards for key, weight in load_file(_needed(name, shard)).items()}
+        if path:
+            return load_file(path)
+    raise unreachable or FileNotFoundError(
         "It has no model.safetensors. A pickle such as pytorch_model.bin could run code and is never loaded: "
         "if you trust it, convert it with transformers' save_pretrained."
     )
+
+
+def _trusted_pickle(name: str) -> str | None:
+    """Anyone can add a commit to a repository, in a pull request, so a pickle is fetched from its main branch alone."""
+    repository, _, revision = name.partition("@")
+    cached = huggingface_hub.try_to_load_from_cache(repository, PICKLE, revision=revision)
+    return cached if isinstance(cached, str) else _download(repository, "main", PICKLE)
 
 
 def could_be_checkpoint(name: str) -> bool:

@@ -58,7 +58,9 @@ class Backbone:
                 "copy that folder here, and give it with --backbone DIR, or as `backbone` in a run's config.yaml."
             ) from error
         self.device, self.width, self.fingerprint = device, self.base.width, bytes(self.base.digest.tolist())
-        self._arguments, kernel = (name, device, kernels), fastest(kernels) if device.type == "cpu" else EXACT[0]
+        self.weights = self.base.weights
+        self._arguments = self.weights.source, device, kernels
+        kernel = fastest(kernels) if device.type == "cpu" else EXACT[0]
         self.precision = "float32" if kernel in EXACT else kernel.__name__
         self._gather = None if device.type == "cpu" else Gatherer()
         accelerate(self.base, kernels)
@@ -66,13 +68,6 @@ class Backbone:
     def __reduce__(self) -> tuple[Any, ...]:
         """Its kernels belong to this processor, and cannot be pickled."""
         return Backbone, self._arguments
-
-    def require_weights(self, stored: Tensor) -> None:
-        """`stored` is the `base.digest` that a run kept."""
-        if bytes(stored.tolist()) != self.fingerprint:
-            raise CompogenError(
-                f"The weights of {self.base.name} are not those that this run was trained on. Restore them."
-            )
 
     def batched(self, work: Callable[..., list[Result]], item: Item, grid: Grid, *settings: Hashable) -> Result:
         """This item's part of `work(items, grid, *settings)`."""

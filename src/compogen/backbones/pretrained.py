@@ -1,6 +1,6 @@
 """Brady et al.'s pretrained base encoders, through transformers: frozen, or with LoRA through peft (appendix B.2)."""
 
-import hashlib
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,10 +14,12 @@ from compogen.backbones.hub_files import (
     architecture,
     could_be_checkpoint,
     loading,
+    pinned,
     read_settings,
     read_weights,
     with_weights,
 )
+from compogen.backbones.weights import Normalisation, Weights
 from compogen.support.errors import CompogenError
 from compogen.support.extras import require
 
@@ -32,7 +34,6 @@ LORA = {"r": 16, "lora_alpha": 32, "lora_dropout": 0.1}
 # Images x patches x width x layers. The backward pass keeps about 110 bytes for each, so this is under 4 GB.
 MOST_LORA_ACTIVATIONS = 2**25
 
-Normalisation = tuple[tuple[float, ...], tuple[float, ...]]
 IMAGENET: Normalisation = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 CLIP: Normalisation = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
 HALF: Normalisation = (0.5, 0.5, 0.5), (0.5, 0.5, 0.5)
@@ -69,21 +70,18 @@ class PretrainedBackbone(nn.Module):
     def __init__(self, name: str, grid: tuple[int, int], lora: bool = False) -> None:
         super().__init__()
         self.name, self.grid, self.lora = SHORT_NAMES.get(name, name), grid, lora
-        self.model, self.family, normalisation = load_base(self.name)
+        self.model, self.family, self.weights = load_base(self.name)
         self.width: int = self.model.config.hidden_size
         self.patch: int = self.model.config.patch_size
-        for label, values in zip(("mean", "deviation"), normalisation, strict=True):
+        for label, values in zip(("mean", "deviation"), self.weights.normalisation, strict=True):
             self.register_buffer(label, torch.tensor(values).view(3, 1, 1), persistent=False)
-        self.register_buffer("digest", self._digest())
+        self.register_buffer("digest", self.weights.digest.clone())
         self.model.requires_grad_(False)
         if lora:
             peft = require("peft", "pretrained", "LoRA")
             peft.inject_adapter_in_model(peft.LoraConfig(target_modules=_projections(self.model), **LORA), self.model)
         self.register_state_dict_post_hook(_leave_out_base_weights)
         self.register_load_state_dict_pre_hook(_keep_base_weights)
-
-    def _digest(self) -> Tensor:
-        return weights_digest([*self.model.state_dict().values(), self.mean, self.deviation])
 
     @property
     def fingerprint(self) -> str:
@@ -108,13 +106,6 @@ class PretrainedBackbone(nn.Module):
         return (patches if self.lora else patches.half().float()).mT.unflatten(2, self.grid)
 
 
-def weights_digest(weights: list[Tensor]) -> Tensor:
-    digest = hashlib.sha256()
-    for weight in weights:
-        digest.update(weight.contiguous().numpy().data)
-    return torch.tensor(list(digest.digest()), dtype=torch.uint8)
-
-
 def _base_weights(backbone: PretrainedBackbone, prefix: str) -> dict[str, Tensor]:
     return {f"{prefix}model.{name}": part for name, part in backbone.model.state_dict().items() if "lora_" not in name}
 
@@ -125,9 +116,18 @@ def _leave_out_base_weights(backbone: PretrainedBackbone, state: dict[str, Tenso
 
 
 def _keep_base_weights(backbone: PretrainedBackbone, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
-    if state.get(f"{prefix}digest", backbone.digest).tolist() != backbone.digest.tolist():
-        raise CompogenError(f"The weights of {backbone.name} are not those that this run was trained on. Restore them.")
-    state.update(_base_weights(backbone, prefix))
+    backbone.weights.require(state.get(f"{prefix}digest", backbone.digest))
+    # LoRA's weights are named after transformers' layers, whose names change between its versions.
+    adapters = {_adapter(name): f"{prefix}model.{name}" for name in backbone.model.state_dict() if "lora_" in name}
+    for name in [name for name in state if name.startswith(f"{prefix}model.")]:
+        state[adapters.get(_adapter(name.removeprefix(prefix)), name)] = state.pop(name)
+    state.update(_base_weights(backbone, prefix) | {f"{prefix}digest": backbone.digest})
+
+
+def _adapter(name: str) -> tuple[str, ...]:
+    """Its layer, whether it adapts queries, keys or values, and which of LoRA's two factors it is."""
+    found = re.search(r"\.(\d+)\..*\.([qkv])\w*\.(lora_[AB])", f".{name}")
+    return found.groups() if found else (name,)
 
 
 @contextmanager
@@ -160,11 +160,14 @@ def lora_images_at_once(name: str, patches: int) -> int:
     return 1 << max(0, fitting.bit_length() - 1)
 
 
-def load_base(name: str, families: dict[str, Family] = FAMILIES) -> tuple[Any, Family, Normalisation]:
+def load_base(name: str, families: dict[str, Family] = FAMILIES) -> tuple[Any, Family, Weights]:
     with _opening(name, families) as (model_class, config, family):
         options = {"add_pooling_layer": False} if family.model_class in ("ViTModel", "IJepaModel") else {}
-        weights = read_weights(name, trusted=name in SHORT_NAMES.values() and not Path(name).is_dir())
-        return with_weights(name, model_class, config, weights, **options), family, _normalisation(name, family)
+        source = pinned(name)
+        trusted = name.partition("@")[0] in SHORT_NAMES.values() and not Path(name).is_dir()
+        stored = read_weights(source, trusted)
+        weights = Weights.of(stored, _normalisation(source, family), source, trusted)
+        return with_weights(name, model_class, config, stored, **options), family, weights
 
 
 def require_normalisation(name: str) -> None:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, get_args
 
 import torch
 
+from compogen.backbones.hub_files import at_revisions
 from compogen.data.splits.scorable import Scorable
 from compogen.data.store.dataset import Dataset
 from compogen.interfaces.model import Method
@@ -43,7 +44,8 @@ class ModelRun(Run):
         self.family = family_of(self.config)
 
     def untrained(self, device: torch.device) -> Any:
-        return self.family(self.config, self.data, device)
+        with at_revisions(self.revisions):
+            return self.family(self.config, self.data, device)
 
     def load(self, stage: Stage | None, device: torch.device) -> Any:
         """The model after `stage`; by default, after our replay if that has run."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from compogen.backbones.hub_files import at_revisions
 from compogen.data.splits.coverage import coverage
 from compogen.data.splits.scorable import LEFT_OUT
 from compogen.interfaces.model import Variant
@@ -36,7 +37,13 @@ def fit(job: Job, stage: Stage) -> None:
     with weighing():
         model = run.untrained(job.device)
     model.remember_pictures()
-    model.run_stage(stage, job.dataset, run)
+    is_done = by_first(run.has, stage)
+    if not by_first(run.has_work):  # otherwise the stage has first to find that these are the weights it began with
+        by_first(run.write_revisions)
+    with at_revisions(run.revisions):
+        model.run_stage(stage, job.dataset, run)
+    if not is_done:
+        by_first(run.write_revisions)
 
 
 def learn(job: Job, steps: int | None) -> None:

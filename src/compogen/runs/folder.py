@@ -1,8 +1,10 @@
 """The run folder. `docs/formats.md` describes it. Opening one executes nothing from it."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -33,6 +35,7 @@ FORMAT = 1
 # `demo` makes its data here, inside the run, before the run itself begins.
 DEMO_DATA = "data"
 LOCK = ".lock"
+REVISIONS = "revisions.json"
 BASELINE = "supervised"  # the run inside a run that `learn` trains for comparison
 
 ConfigT = TypeVar("ConfigT", bound=Section)
@@ -117,7 +120,21 @@ class Run(Stages):
     def has_work(self) -> bool:
         """One that failed before it saved anything has none, so other settings lose nothing."""
         names, inner = contents(self.path)
-        return set(names) - {LEFT_OUT} != {"config.yaml"} or any(folder.name != DEMO_DATA for folder in inner)
+        return set(names) - {LEFT_OUT, REVISIONS} != {"config.yaml"} or any(
+            folder.name != DEMO_DATA for folder in inner
+        )
+
+    @cached_property
+    def revisions(self) -> dict[str, str]:
+        """The commit of each model on the Hub that the run is built on."""
+        stored = read_json(path) if (path := self.path / REVISIONS).exists() else {}
+        if not isinstance(stored, dict) or not all(re.fullmatch("[0-9a-f]{40}", str(one)) for one in stored.values()):
+            raise CompogenError(f"{path} is damaged. Restore it, or remove it.")
+        return stored
+
+    def write_revisions(self) -> None:
+        if self.revisions:
+            write_json(self.path / REVISIONS, self.revisions)
 
     def locked(self) -> AbstractContextManager[None]:
         return _locked(self.path)

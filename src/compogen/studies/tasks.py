@@ -229,6 +229,8 @@ class Score(Task):
         source = ModelRun(store / self.trained.folder)
         dataset = Dataset(store / self.trained.data.folder)
         with start_run(store / self.folder, override(source.config, self.later), dataset) as run:
+            run.revisions.update(source.revisions)
+            run.write_revisions()
             run.write_log("train", [line for line in source.log() if line["stage"] == "train"])
             write_atomically(run.path / self.trained.product, (source.path / self.trained.product).read_bytes())
 

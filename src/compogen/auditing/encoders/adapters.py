@@ -23,6 +23,7 @@ from compogen.auditing.models.opening import ARRAY_SUFFIXES, PICKLE_SUFFIXES, is
 from compogen.auditing.models.predictions import Predictions
 from compogen.auditing.user_code import import_named, names_code, on_its_own_device
 from compogen.backbones.pretrained import PretrainedBackbone, require_normalisation
+from compogen.backbones.weights import Weights
 from compogen.data.store.dataset import Dataset
 from compogen.nn.slot_encoders import ViT
 from compogen.runs.encoder_record import AuditConfig
@@ -134,7 +135,7 @@ class _UntrainedBackbone(PretrainedBackbone):
         super().__init__(name, grid)
         with seeded(seed):
             self.model = type(self.model)(self.model.config).float().eval().requires_grad_(False)
-        self.digest = self._digest()
+        self.digest = Weights.of(self.model.state_dict(), self.weights.normalisation, name).digest
 
 
 @dataclass(frozen=True)

@@ -144,7 +144,7 @@ class DinosaurModel(PictureModel):
         return state | {"backbone": self._encoder.backbone.base.digest.cpu()}
 
     def restore(self, state: Mapping[str, Tensor]) -> None:
-        self._encoder.backbone.require_weights(state["backbone"])
+        self._encoder.backbone.weights.require(state["backbone"])
         self.network.load_state_dict(under("model/", state))
         self._novelty = Novelty(**under("novelty/", state))
         self._readout = Readout(**under("readout/", state)) if self.data.objects else None

@@ -131,7 +131,7 @@ class PhotoModel(PictureModel):
         return state | {prefix + name: one for prefix, part in parts.items() for name, one in part._asdict().items()}
 
     def restore(self, state: Mapping[str, Tensor]) -> None:
-        self._encoder.backbone.require_weights(state["backbone"])
+        self._encoder.backbone.weights.require(state["backbone"])
         readouts = {search: Readout(**under(prefix, state)) for search, prefix in READOUTS.items() if self._classes}
         if any(readout.weights.shape[1] != len(self._classes) for readout in readouts.values()):
             raise ValueError("Its readout has another number of classes.")

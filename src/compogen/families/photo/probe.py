@@ -105,10 +105,7 @@ class ProbeModel(PictureModel):
         return state | {"base": self._embedder.digest, "steadying": self._projection}
 
     def restore(self, state: Mapping[str, Tensor]) -> None:
-        if not torch.equal(state["base"], self._embedder.digest):
-            raise CompogenError(
-                f"The weights of {self.config.base} are not those that this run was trained on. Restore them."
-            )
+        self._embedder.weights.require(state["base"])
         self._novelty, self._readout = Novelty(**under("novelty/", state)), Readout(**under("readout/", state))
         self._projection, self._replayed = state["steadying"], under("replay/", state)
 

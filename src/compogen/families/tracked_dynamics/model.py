@@ -146,7 +146,7 @@ class TrackedModel(FootageModel):
         return weights | {"backbone": self._encoder.backbone.base.digest.cpu()}
 
     def restore(self, state: Mapping[str, Tensor]) -> None:
-        self._encoder.backbone.require_weights(state["backbone"])
+        self._encoder.backbone.weights.require(state["backbone"])
         self._both.load_state_dict(under("model/", state))
 
     # What the scorer asks.
