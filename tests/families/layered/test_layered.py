@@ -86,7 +86,8 @@ def test_a_background_that_is_sure_of_another_colour_still_learns_a_saturated_on
         background.spreads.bias.view(6, -1)[:3] = 10
     images = torch.tensor(colour).view(1, 3, 1, 1).expand(2, 3, *SHAPE.resolution)
     weights = LayersConfig(**PRESETS["layered"]["layers"])
-    optimiser = torch.optim.SGD([background.colours.bias], lr=1)
+    torch.nn.ModuleList([encoder, decoder]).requires_grad_(False)
+    optimiser = torch.optim.SGD([background.colours.bias.requires_grad_()], lr=1)
     for _ in range(60):
         optimiser.zero_grad()
         layered_loss(encoder, decoder, images, weights, torch.tensor(0.05))[0].total.backward()

@@ -55,7 +55,7 @@ def test_a_near_cube_is_larger_and_hides_a_far_one():
 
 
 def test_a_cube_has_three_shades():
-    canvas = cubes(128).draw(STATE[None])
+    canvas = cubes(64).draw(STATE[None])
     blues, counts = np.unique(canvas.frames[canvas.masks == 4][:, 2], return_counts=True)
     assert sorted(blues[np.argsort(counts)[-3:]]) == [140, 204, 255]
 

@@ -5,7 +5,7 @@ from compogen.support.errors import CompogenError
 from compogen.worlds.video.grid import cubes, shapes
 from compogen.worlds.video.sprites import MultiSprites
 from compogen.worlds.video.three_body import ThreeBody
-from compogen.worlds.video.world import one_change_pairs, write_world
+from compogen.worlds.video.world import Counts, one_change_pairs, write_world
 
 WITH_ACTIONS = [cubes, shapes, MultiSprites]
 WORLDS = [*WITH_ACTIONS, ThreeBody]
@@ -35,10 +35,13 @@ def test_the_seed_decides_the_content(tmp_path):
 
 
 def test_beyond_a_trial_size_the_held_out_parts_are_whole(tmp_path):
-    dataset = write_world(shapes(16), tmp_path / "data", 50)
-    assert [len(part) for part in dataset.splits.values()] == [50, 1000, 1000, 0]
-    assert len(dataset.frames) == 50 * 101 + 2000 * 11
-    assert np.bincount(dataset.pairs.objects).tolist() == [600] * 5
+    world = shapes(16)
+    assert world.counts == Counts(train=1000, held_out=1000, pairs=3000)
+    world.counts = Counts(train=1000, held_out=7, pairs=30)
+    dataset = write_world(world, tmp_path / "data", 50)
+    assert [len(part) for part in dataset.splits.values()] == [50, 7, 7, 0]
+    assert len(dataset.frames) == 50 * 101 + 14 * 11
+    assert np.bincount(dataset.pairs.objects).tolist() == [6] * 5
 
 
 @pytest.mark.parametrize("make_world", WITH_ACTIONS)
