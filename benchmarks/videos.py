@@ -37,7 +37,7 @@ def _scores(frames: list[Image.Image], truth: list[np.ndarray], encoder: SceneEn
     """`unlinked` is `segment` on each frame as a photograph, which numbers objects by their prominence."""
     size, slots = (frames[0].height, frames[0].width), encoder.config.slots
     methods = {
-        "tracks": (frame.labels for frame in follow(frames, encoder, slots)),
+        "tracks": (frame.labels for frame in follow(frames, frames, encoder, slots)),
         "unlinked": (encoder(frame, True, close_up=False).mask(size) for frame in frames),
         "blocks": [fixed_blocks(size, slots) + 1] * len(frames),
     }

@@ -135,7 +135,11 @@ class ImageModel(Model):
             replay_steps = max(1, config.replay.steps * steps // config.training.steps)
             fitted |= {"training.steps": steps, "replay.steps": replay_steps}
         config = override(override(config, fitted), request.settings)
-        _require_enough_slots(config, dataset)
+        if config.slots < (needed := max(_slots_needed(dataset, split) for split in dataset.splits)):
+            raise CompogenError(
+                f"Too few slots: {dataset.path} has scenes of {needed - 1} objects and a background, "
+                f"and the model has {config.slots} slots. Use --slots {needed}."
+            )
         return config
 
     @classmethod
@@ -319,14 +323,6 @@ def _slots_needed(dataset: Dataset, split: str) -> int:
     return 1 + int((dataset.labels.objects[dataset.splits[split]] >= 0).sum(axis=1).max(initial=0))
 
 
-def _require_enough_slots(config: ImageConfig, dataset: Dataset) -> None:
-    if config.slots < (needed := max(_slots_needed(dataset, split) for split in dataset.splits)):
-        raise CompogenError(
-            f"Too few slots: {dataset.path} has scenes of {needed - 1} objects and a background, "
-            f"and the model has {config.slots} slots. Use --slots {needed}."
-        )
-
-
 def _try_out(family: type[ImageModel], config: ImageConfig, dataset: Dataset) -> None:
     """Put two images through a family's modules and loss."""
     with running(f"The family {family.kind!r} failed on its first images"), seeded(0), torch.enable_grad():
@@ -376,7 +372,9 @@ def _calibrate_slots(model: ImageModel, dataset: Dataset) -> None:
     images = model.frames(dataset, sample(split_frames(dataset, "train"), MOST_ENCODED))
     latents = model.encode_all(images)
     if model.readout is not None:
-        model.readout = _readout(model, latents, slot_targets(model, dataset, images.indices))
+        shown, targets = model.readout_examples(latents, slot_targets(model, dataset, images.indices))
+        model.readout = fit_readout(shown, targets, model.classes.empty + 1, config.readout_steps, config.seed)
+        model.readout.weight[:, (shown == 0).all(dim=1).all(dim=0)] = 0  # a dimension never seen has random weights
     if model.has_masks:  # prototypes of whole scenes would pull search back to the combinations seen
         model.prior = SlotPrior.fit(latents, model.decoder, config.search.prototypes)
 
@@ -397,10 +395,3 @@ def _familiarity(dataset: Dataset, flagged: float) -> Familiarity | None:
     if not len(train):
         return None
     return Familiarity.fit((dataset.frames[i] for i in train), (dataset.frames[i] for i in held_out), flagged)
-
-
-def _readout(model: ImageModel, latents: Tensor, targets: Tensor) -> Readout:
-    latents, targets = model.readout_examples(latents, targets)
-    readout = fit_readout(latents, targets, model.classes.empty + 1, model.config.readout_steps, model.config.seed)
-    readout.weight[:, (latents == 0).all(dim=1).all(dim=0)] = 0  # a dimension that it never saw has random weights
-    return readout

@@ -17,7 +17,12 @@ MOST_COUNTED = 500
 def configure(preset: str | None, dataset: Dataset, seed: int, steps: int | None, settings: Settings) -> RunConfig:
     asked = {name.replace("-", "_"): value for name, value in flatten(settings).items()}
     suited = {name: one for name, one in presets(preset or "").items() if one.takes_video == dataset.is_video}
-    preset = preset or next(name for name, family in suited.items() if family.default_preset(dataset) == name)
+    if not preset:
+        preset = next(name for name, family in suited.items() if family.default_preset(dataset) == name)
+        known = flatten(suited[preset].preset_config(preset).model_dump())
+        if foreign := asked.keys() - known.keys():
+            hint = f"They are those of {preset}, which suits this data. Choose another model with --preset."
+            raise CompogenError(f"{unknown_name('setting', min(foreign), known)} {hint}")
     if preset not in suited:
         raise unknown_name(f"preset for {'videos' if dataset.is_video else 'images'}", preset, suited)
     request = Request(preset, dataset, seed, steps, asked)

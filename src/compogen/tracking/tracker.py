@@ -39,7 +39,6 @@ class TrackedFrame:
     slots: np.ndarray  # [track], its label
     centres: np.ndarray = field(repr=False)  # [track, (x, y)], the centroid of its mask
     boxes: np.ndarray = field(repr=False)  # [track, (left, top, width, height)]
-    areas: np.ndarray = field(repr=False)  # [track]
     features: np.ndarray = field(repr=False)  # [track, dim], the mean of the backbone's features under its mask
     patches: Tensor = field(repr=False)  # [row, column, dim], those features
     is_cut: bool  # a new scene starts here, so no track goes on from the frame before
@@ -51,12 +50,11 @@ def described(
 ) -> TrackedFrame:
     """From labels [H, W] at the picture's size, each one's track, and the patches' features [row, column, dim]."""
     windows = {slot: window for slot, window in enumerate(ndimage.find_objects(labels), start=1) if window}
-    centres, boxes, areas = [], [], []
+    centres, boxes = [], []
     for slot, (rows, columns) in windows.items():
         down, across = np.nonzero(labels[rows, columns] == slot)
         centres.append((columns.start + across.mean() + 0.5, rows.start + down.mean() + 0.5))
         boxes.append((columns.start, rows.start, columns.stop - columns.start, rows.stop - rows.start))
-        areas.append(len(down))
     means = np.zeros((len(windows), features.shape[2]), dtype=np.float32)
     for index, slot in enumerate(windows):
         grid = features.shape[1], features.shape[0]
@@ -69,7 +67,6 @@ def described(
         np.array(list(windows), dtype=np.int64),
         np.array(centres, dtype=np.float64).reshape(-1, 2),
         np.array(boxes, dtype=np.int64).reshape(-1, 4),
-        np.array(areas, dtype=np.int64),
         means,
         features,
         is_cut,
@@ -79,9 +76,9 @@ def described(
 
 def follow(
     frames: Iterable[Image.Image],
+    again: Iterable[Image.Image],
     encoder: SceneEncoder,
     slots: int | None = None,
-    again: Iterable[Image.Image] | None = None,
     advance: Callable[[int], None] = lambda _: None,
     config: TrackerConfig = DEFAULTS,
 ) -> Iterator[TrackedFrame]:
@@ -89,15 +86,13 @@ def follow(
 
     Args:
         frames: Of one size.
+        again: The same frames, so that those on which it has yet to decide are not held at their full size.
         encoder: Its cache, if it has one, keeps the backbone's work.
         slots: Labels stay below it, so a track may get the slot of one that has ended, or have to wait for one.
             By default a track's slot is its number.
-        again: The same frames. With it, those that wait are not held at their full size.
         advance: Counts frames as the backbone sees them, which is most of the work.
         config: The tracker's settings.
     """
-    if again is None:
-        frames, again = _twice(frames)
     pictures, allotted = iter(again), _Slots(slots)
 
     def observed() -> Iterator[Frame]:
@@ -117,22 +112,6 @@ def follow(
             picture, is_cut = next(pictures), scene > 0 and index == 0
             left_out = len(linked.areas) - len(numbers)
             yield described(picture, _resized(labels, picture.size), numbers, linked.features, is_cut, left_out)
-
-
-def _twice(frames: Iterable[Image.Image]) -> tuple[Iterator[Image.Image], Iterator[Image.Image]]:
-    """The second must lag the first. `itertools.tee` would hold dozens of frames more."""
-    waiting: deque[Image.Image] = deque()
-
-    def first() -> Iterator[Image.Image]:
-        for frame in frames:
-            waiting.append(frame)
-            yield frame
-
-    def second() -> Iterator[Image.Image]:
-        while waiting:
-            yield waiting.popleft()
-
-    return first(), second()
 
 
 class _Slots:
@@ -194,7 +173,7 @@ def tracks_of(video: Video, encoder: SceneEncoder, folder: MaskFolder | None) ->
     writing = nullcontext() if folder is None else track_files(folder, video)
     with writing as add, progress("tracking", video.length) as advance:
         pictures = (moment.picture for moment in video)
-        for index, frame in enumerate(follow(pictures, encoder, encoder.config.slots, again(), advance)):
+        for index, frame in enumerate(follow(pictures, again(), encoder, encoder.config.slots, advance)):
             mask = frame.labels.astype(np.uint8)
             if add is not None:
                 add(moments[0], mask, dict(zip(frame.slots.tolist(), frame.numbers.tolist(), strict=True)))

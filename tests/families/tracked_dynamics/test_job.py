@@ -12,8 +12,7 @@ from PIL import Image
 import compogen
 from compogen.cli.main import main
 from compogen.data.video.streams import open_video
-from compogen.families.tracked_dynamics.compositor import rolled_out
-from compogen.families.tracked_dynamics.pairs import MOVE
+from compogen.families.tracked_dynamics.composing import MOVE, rolled_out
 from compogen.interfaces.forecasts import Sighting
 from compogen.pipeline.configuring import configure
 from compogen.report.video import video_headline
@@ -28,7 +27,7 @@ def by_colour(picture):
     return (near * np.arange(1, 4)).max(axis=2).astype(np.uint16)
 
 
-def follow(frames, encoder, slots, again, advance, config):
+def follow(frames, again, encoder, slots, advance, config):
     for picture in frames:
         numbers = {slot: 10 - slot for slot in (1, 2, 3)}
         yield described(picture, by_colour(picture), numbers, encoder.patches(picture).features, False, 0)
@@ -160,7 +159,7 @@ def test_what_cannot_be_learned_is_refused(data, small_photo, tmp_path, monkeypa
     settings = small_settings(small_photo)
     with pytest.raises(compogen.CompogenError, match="Training needs a clip of 102 frames"):
         configure(None, data, 0, None, settings | {"horizon": 100})
-    with pytest.raises(compogen.CompogenError, match="window"):  # a setting of cwm does not choose that preset
+    with pytest.raises(compogen.CompogenError, match=r"no setting 'window'.*tracked-dynamics.*--preset"):
         configure(None, data, 0, None, {"window": 3})
     monkeypatch.setattr(data, "picture", lambda _: data.photos[0])
     with pytest.raises(compogen.CompogenError, match="Nothing was seen to move"):

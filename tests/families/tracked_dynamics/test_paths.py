@@ -5,9 +5,9 @@ import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
+from compogen.families.tracked_dynamics.composing import cast_of
 from compogen.families.tracked_dynamics.config import SlotDynamicsConfig
 from compogen.families.tracked_dynamics.dynamics import SlotDynamics
-from compogen.families.tracked_dynamics.pairs import cast_of
 from compogen.interfaces.forecasts import Sighting, TrackTable
 from compogen.pipeline.scoring.positions import STANDING_STILL, ConstantVelocity, Trials
 from compogen.pipeline.scoring.real_videos import candidate_sets

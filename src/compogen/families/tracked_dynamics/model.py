@@ -1,5 +1,6 @@
 """The world model for real video, as the pipeline fits it and as `compogen.load` returns it."""
 
+import zlib
 from bisect import bisect
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
@@ -17,10 +18,10 @@ from torch.nn import functional
 from compogen.backbones.patches import Backbone
 from compogen.data.io.images import pad_to_fit
 from compogen.data.io.pictures import reduced
+from compogen.data.store.annotations import Size
 from compogen.data.store.dataset import Dataset
 from compogen.data.video.streams import Video
-from compogen.families.tracked_dynamics import following, pairs
-from compogen.families.tracked_dynamics.compositor import rolled_out
+from compogen.families.tracked_dynamics.composing import rolled_out, scenes
 from compogen.families.tracked_dynamics.config import PRESET, TrackedConfig
 from compogen.families.tracked_dynamics.dynamics import (
     FEWEST_FRAMES,
@@ -30,7 +31,7 @@ from compogen.families.tracked_dynamics.dynamics import (
     fit_both,
 )
 from compogen.interfaces.footage import CONTRASTIVE, Followed, FootageModel, PairedFrames, stretches
-from compogen.interfaces.forecasts import Forecast, OnMask, Track, TrackTable
+from compogen.interfaces.forecasts import Forecast, OnMask, Sighting, Track, TrackTable
 from compogen.interfaces.model import Fields, Method, Request
 from compogen.interfaces.video_losses import NO_NEGATIVES
 from compogen.runs.folder import DataRecord
@@ -157,19 +158,18 @@ class TrackedModel(FootageModel):
         with progress("tracking", sum(map(len, clips))) as advance:
 
             def track(frames: range) -> Tensors:
-                return following.packed(self._follow(lambda: map(dataset.picture, frames), advance))
+                return _packed(self._follow(lambda: map(dataset.picture, frames), advance))
 
             folder = encoder.cache and cache_folder() / "tracks"
             return [
-                following.unpacked(frames, cached(folder, cache_key(*source, frames), partial(track, frames)))
+                _unpacked(frames, cached(folder, cache_key(*source, frames), partial(track, frames)))
                 for frames in clips
             ]
 
     def _follow(
         self, pictures: Callable[[], Iterable[Image.Image]], advance: Callable[[int], None] = lambda _: None
     ) -> Iterator[TrackedFrame]:
-        """They are read twice, so that those on which the tracker has yet to decide are not held."""
-        return follow(pictures(), self._encoder, self.config.slots, pictures(), advance, self.config.tracker)
+        return follow(pictures(), pictures(), self._encoder, self.config.slots, advance, self.config.tracker)
 
     def unlinked(self, picture: Image.Image) -> np.ndarray:
         return self._encoder(picture, True, close_up=False).mask((picture.height, picture.width))
@@ -190,14 +190,14 @@ class TrackedModel(FootageModel):
         return rolled_out(picture, mask, boxes)
 
     def scenes(self, dataset: Dataset, clips: Sequence[Followed], hollow: bool) -> Sequence[PairedFrames]:
-        return pairs.scenes(dataset, clips, self.config.pairs.scenes, self.config.pairs.objects, hollow)
+        return scenes(dataset, clips, self.config.pairs.scenes, self.config.pairs.objects, hollow)
 
     # Answering.
 
     def encode(self, pictures: Sequence[Image.Image]) -> Tensor:
         """Slots [frame, slot, 4 + dim] of one clip: each object's box, and its mean features."""
-        clip = following.unpacked(range(len(pictures)), following.packed(self._follow(lambda: pictures)))
-        return torch.from_numpy(np.stack([following.slots_in(clip, at, self.config.slots) for at in clip.frames]))
+        clip = _unpacked(range(len(pictures)), _packed(self._follow(lambda: pictures)))
+        return torch.from_numpy(np.stack([_slots_in(clip, at, self.config.slots) for at in clip.frames]))
 
     def codes(self, dataset: Dataset, frames: np.ndarray) -> Tensor:
         order = np.argsort(frames)
@@ -213,7 +213,7 @@ class TrackedModel(FootageModel):
             (clip,) = self.follow(dataset, [range(*dataset.offsets[episode : episode + 2].tolist())])
             for at in map(clip.frames.index, wanted):
                 mask = pad_to_fit(Image.fromarray(clip.masks[at]), dataset.resolution, Image.Resampling.NEAREST, 0)
-                yield {"slots": following.slots_in(clip, at, self.config.slots)[None], "masks": np.asarray(mask)[None]}
+                yield {"slots": _slots_in(clip, at, self.config.slots)[None], "masks": np.asarray(mask)[None]}
 
     @torch.no_grad()
     def forecast(self, video: Video, actions: ArrayLike | None, on_mask: OnMask | None) -> Forecast:
@@ -223,7 +223,7 @@ class TrackedModel(FootageModel):
         with progress("tracking", video.length) as advance:
             tracked = self._follow(lambda: (one.picture for one in video), advance)
             for frame, moment in zip(tracked, video, strict=True):
-                found.append(following.sighting(frame))
+                found.append(_sighting(frame))
                 codes.append(self.network.encoder(self._pooled(frame.patches)[None].to(self.device)))
                 if on_mask:
                     on_mask(moment, frame.labels, dict(zip(frame.slots.tolist(), frame.numbers.tolist(), strict=True)))
@@ -243,3 +243,51 @@ class TrackedModel(FootageModel):
 
 def _longest(dataset: Dataset) -> int:
     return int(episode_lengths(dataset, "train").max(initial=0))
+
+
+# What the tracker found in a clip is kept in little room, as tensors that can be cached.
+COLUMNS = "frames", *Sighting._fields
+
+
+class _PackedMasks(Sequence[np.ndarray]):
+    def __init__(self, content: np.ndarray, lengths: np.ndarray, size: Size) -> None:
+        self._parts, self._size = np.split(content, lengths.cumsum()[:-1]), size
+
+    def __len__(self) -> int:
+        return len(self._parts)
+
+    def __getitem__(self, frame: Any) -> Any:
+        return np.frombuffer(zlib.decompress(self._parts[frame]), np.uint8).reshape(self._size)
+
+
+def _sighting(frame: TrackedFrame) -> Sighting:
+    return Sighting(frame.numbers, frame.slots, np.hstack([frame.centres, frame.boxes[:, 2:]]).astype(np.float32))
+
+
+def _packed(tracked: Iterable[TrackedFrame]) -> Tensors:
+    found, looks, masks = [], [], []
+    for frame in tracked:
+        found.append(_sighting(frame))
+        looks.append(frame.features.astype(np.float16))
+        masks.append(zlib.compress(frame.labels.astype(np.uint8).tobytes(), 1))
+    tracks = TrackTable.of(frame.labels.shape, found)
+    arrays = {name: getattr(tracks, name) for name in ("size", *COLUMNS)} | {
+        "looks": np.concatenate(looks),
+        "masks": np.frombuffer(b"".join(masks), np.uint8),
+        "mask_lengths": [len(mask) for mask in masks],
+    }
+    return {name: torch.from_numpy(np.array(values)) for name, values in arrays.items()}
+
+
+def _unpacked(frames: range, tensors: Tensors) -> Followed:
+    arrays = {name: part.numpy() for name, part in tensors.items()}
+    height, width = arrays["size"].tolist()
+    tracks = TrackTable((height, width), len(frames), *(arrays[name] for name in COLUMNS))
+    return Followed(frames, tracks, _PackedMasks(arrays["masks"], arrays["mask_lengths"], tracks.size), arrays["looks"])
+
+
+def _slots_in(clip: Followed, frame: int, count: int) -> np.ndarray:
+    """[slot, 4 + dim]: each object's box and mean features. The background's slot and free ones hold zeros."""
+    rows, slots = clip.tracks.rows(frame), np.zeros((count, 4 + clip.looks.shape[1]), np.float32)
+    slots[clip.tracks.slots[rows]] = np.hstack([clip.tracks.boxes[rows], clip.looks[rows]])
+    return slots

@@ -94,7 +94,7 @@ def test_parts_that_travel_as_one_are_one_object_even_if_first_seen_apart():
 
 def test_objects_are_followed_under_a_moving_camera_and_a_cut_ends_their_tracks():
     (first, masks), (second, later) = film(8, (RED, 20, 16, 3), pan=2), film(6, (BLUE, 40, 16, 3), grey=200)
-    found = list(follow(first + second, SeesColour()))
+    found = list(follow(first + second, first + second, SeesColour()))
     assert [frame.is_cut for frame in found] == [index == 8 for index in range(14)]
     assert [frame.numbers.tolist() for frame in found] == [[1]] * 8 + [[2]] * 6
     assert video_scores([frame.labels for frame in found], [*masks, *2 * later])["video-mbo"] > 0.8
@@ -106,7 +106,7 @@ def test_objects_are_followed_under_a_moving_camera_and_a_cut_ends_their_tracks(
 def test_frames_come_out_before_the_clip_ends():
     frames, _ = film(100, (RED, 2, 16, 1))
     source = iter(frames)
-    next(follow(source, SeesColour()))
+    next(follow(source, frames, SeesColour()))
     assert 100 - len(list(source)) <= max(DEFAULTS.compared) + DEFAULTS.held + 3
 
 
@@ -152,7 +152,8 @@ def test_single_tiny_and_thin_frames_work(shape, small_photo):
 
 
 def test_blank_frames_have_no_tracks():
-    assert not any(frame.labels.any() for frame in follow([Image.new("RGB", (96, 48))] * 3, SeesColour()))
+    frames = [Image.new("RGB", (96, 48))] * 3
+    assert not any(frame.labels.any() for frame in follow(frames, frames, SeesColour()))
 
 
 def test_kind_decides_what_a_folder_is(tmp_path):
