@@ -17,8 +17,8 @@ import tyro
 from PIL import Image
 
 from compogen.data.io.images import list_images
-from compogen.data.video.movie_writer import write_movie
 from compogen.data.video.streams import open_video
+from compogen.data.video.track_files import write_movie
 from compogen.metrics import video_scores
 from compogen.metrics.blocks import fixed_blocks
 from compogen.runs.segmentation_config import SLOTS, SegmentationConfig

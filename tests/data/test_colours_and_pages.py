@@ -175,3 +175,10 @@ def test_hdr_video_is_tone_mapped(tmp_path, number, curve):
         container.mux([*stream.encode(frame), *stream.encode()])
     (moment,) = open_video(tmp_path / "a.mkv")
     assert np.allclose(np.array(moment.picture)[8, 8::16], [[118] * 3, [188, 63, 63], [231] * 3, [250] * 3], atol=3)
+
+
+def test_neighbouring_pages_of_a_time_lapse_stay_on_one_side_of_the_split(folder):
+    scene = cv2.resize(NOISE[:6, :24], (240, 48), interpolation=cv2.INTER_CUBIC)
+    cv2.imwritemulti(str(folder / "a.tif"), [scene[:, shift : shift + 48] for shift in range(120)])
+    splits = imported(folder).splits
+    assert np.abs(splits["id"][:, None] - splits["train"]).min() > 4

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from compogen.data.io.finding import find_images
+from compogen.data.io.pictures import find_images
 
 
 def save(path, kind, save_photo):

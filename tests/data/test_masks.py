@@ -2,9 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from compogen.data.importers.canvas import Canvas
-from compogen.data.io.masks import read_mask
-from compogen.data.store.flattening import frame_masks
+from compogen.data.io.masks import ImageCanvas, frame_masks, read_mask
 from compogen.support.errors import CompogenError
 
 TRUTH = np.zeros((8, 8), dtype=np.uint8)
@@ -24,7 +22,7 @@ def indexed(indices, palette):
 
 def read(tmp_path, mask, places=(1, 2), image=IMAGE, size=(8, 8)):
     mask.save(tmp_path / "mask.png")
-    canvas = Canvas(tmp_path / "a.png", image.size[::-1], image.size[::-1])
+    canvas = ImageCanvas(tmp_path / "a.png", image.size[::-1], image.size[::-1])
     marked = read_mask(tmp_path / "mask.png", canvas, places and dict.fromkeys(places, "cat"))
     return frame_masks(marked, image, size)[0]
 
@@ -71,5 +69,5 @@ def test_smoothed_and_misshapen_masks_are_refused(tmp_path):
 )
 def test_255_is_void_beside_small_numbers_only(tmp_path, values, objects, void):
     painted(*values).save(tmp_path / "mask.png")
-    annotation = read_mask(tmp_path / "mask.png", Canvas(tmp_path, (8, 8), (8, 8)), None).annotation
+    annotation = read_mask(tmp_path / "mask.png", ImageCanvas(tmp_path, (8, 8), (8, 8)), None).annotation
     assert (len(annotation.classes), annotation.void.sum()) == (objects, void)

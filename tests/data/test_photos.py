@@ -36,7 +36,7 @@ def test_odd_photographs_are_kept_upright_in_their_own_shape(tmp_path, save_phot
 
 def test_one_photograph(tmp_path, save_photo, capsys):
     file = save_photo(tmp_path / "in/a.jpg", (300, 200))
-    with pytest.raises(CompogenError, match="is one picture"):
+    with pytest.raises(CompogenError, match="is one image"):
         import_dataset(file, tmp_path / "out")
     assert import_dataset(file.parent, tmp_path / "out").splits["train"].tolist() == [0]
     assert "val is empty" in capsys.readouterr().err

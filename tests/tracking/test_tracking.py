@@ -11,8 +11,8 @@ import compogen
 from compogen.backbones.patches import Patches
 from compogen.cli.main import main
 from compogen.data.video.finding import videos_and_pictures
-from compogen.data.video.movie_writer import write_movie
 from compogen.data.video.streams import Video, open_video
+from compogen.data.video.track_files import write_movie
 from compogen.metrics import video_scores
 from compogen.tracking.foreground import Foreground, colour_bins
 from compogen.tracking.linking import link

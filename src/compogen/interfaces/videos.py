@@ -16,7 +16,7 @@ from compogen.data.io.images import fitted_place, prepare_image
 from compogen.data.io.pixels import as_frames
 from compogen.data.store.annotations import Size, resized
 from compogen.data.store.dataset import Dataset
-from compogen.data.video.recording import Frame
+from compogen.data.video.recording import VideoFrame
 from compogen.data.video.streams import Video
 from compogen.interfaces.forecasts import Forecast, Forecaster, OnMask, Sighting, Track, TrackTable
 from compogen.interfaces.model import Fields, Method, Request, fit_preset
@@ -122,7 +122,7 @@ class VideoModel(Forecaster):
         """Padded and never stretched. Frames that `decode` gave are already at the network's size."""
         if frames.shape[1:3] in (self.data.resolution, self.size):
             return frames
-        return np.stack([Frame.of(pixels).pixels(self.data.resolution) for pixels in frames])
+        return np.stack([VideoFrame.of(pixels).pixels(self.data.resolution) for pixels in frames])
 
     def _actions(self, actions: ArrayLike | None, steps: int | None, batch: tuple[int, ...], seen: int) -> Tensor:
         code = self.network.action_code

@@ -61,7 +61,7 @@ def test_equal_names_in_two_splits_keep_their_own_annotations(run, capsys):
     files = each("train/0 train/1 valid/0", ("{}.jpg", None), ("{}.xml", XML)) | {"valid/1.jpg": None}
     data = run(files | {"valid/0.xml": XML.replace("cat", "dog"), "train/2.xml": XML})
     assert [one.classes for one in data.annotations] == [("cat",), ("cat",), ("dog",)]
-    assert sources(data, "id") == ["valid/0.jpg"] and "1 XML file with no picture" in capsys.readouterr().err
+    assert sources(data, "id") == ["valid/0.jpg"] and "1 XML file with no image" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from compogen.data import import_dataset
-from compogen.data.importers.formats.tfrecords import masked_crc
+from compogen.data.importers.formats.movi import masked_crc
 from compogen.support.errors import CompogenError
 
 

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from compogen.data import import_dataset
-from compogen.data.video.movie_writer import write_movie
+from compogen.data.video.track_files import write_movie
 
 SAMPLE = Path(__file__).parents[4] / "shared/samples/movi_a_1.gif"
 

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from compogen.data import import_dataset
-from compogen.data.importers.formats.tfrecords import locate_records, masked_crc, parse_example, read_record
+from compogen.data.importers.formats.movi import locate_records, masked_crc, parse_example, read_record
 from compogen.support.errors import CompogenError
 
 pytest.importorskip("google_crc32c")

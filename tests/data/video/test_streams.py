@@ -8,8 +8,8 @@ import pytest
 from PIL import Image
 
 from compogen import CompogenError
-from compogen.data.video.movie_writer import write_movie
 from compogen.data.video.streams import open_video
+from compogen.data.video.track_files import write_movie
 
 
 def corner(height=32, width=48):

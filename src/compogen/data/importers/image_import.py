@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from functools import partial, reduce
 from pathlib import Path
 from statistics import median
@@ -10,11 +11,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from compogen.data.importers.canvas import Canvas
-from compogen.data.importers.census import Census
-from compogen.data.importers.listing import Listing, Marked
-from compogen.data.importers.request import Request
-from compogen.data.importers.unreadable import UnreadableError, refusal, without_unreadable
+from compogen.data.importers.listing import Listing, read_each
+from compogen.data.importers.request import ImportRequest
 from compogen.data.io.images import (
     deep_levels,
     longer_side,
@@ -24,15 +22,15 @@ from compogen.data.io.images import (
     read_header,
     read_rgb,
 )
+from compogen.data.io.masks import ImageCanvas, Marked, frame_masks
 from compogen.data.io.pixels import Levels
 from compogen.data.splits.assigning import Split, own_split, ready_split
 from compogen.data.splits.twins import Twins
-from compogen.data.store.annotations import Size
+from compogen.data.store.annotations import PackedAnnotation, Size
 from compogen.data.store.dataset import SPLITS
-from compogen.data.store.flattening import frame_masks
 from compogen.data.store.photos import LONGEST_SIDE, encode_photo, stored_size
 from compogen.data.store.writer import create_dataset
-from compogen.support.errors import CompogenError, counted
+from compogen.support.errors import CompogenError, blaming, counted
 from compogen.support.progress import progress, say
 
 RESOLUTIONS = range(8, 1025)
@@ -46,17 +44,32 @@ def check_resolution(resolution: int | None, allowed: range = RESOLUTIONS) -> No
         raise CompogenError(f"--resolution must be from {allowed[0]} to {allowed[-1]}, not {resolution}.")
 
 
-def store_listing(listing: Listing, request: Request) -> None:
+def store_listing(listing: Listing, request: ImportRequest) -> None:
     listing = listing.paged()
     if request.skip_unreadable:
-        listing = without_unreadable(listing, partial(_read, listing, request))
+        listing = _readable(listing, request)
     try:
         _store(listing, request)
-    except UnreadableError:
-        raise refusal(listing, partial(_read, listing, request)) from None
+    except _UnreadableError:
+        _readable(listing, request)
+        raise
 
 
-def _store(listing: Listing, request: Request) -> None:
+class _UnreadableError(CompogenError):
+    """One row has failed, and `_readable` can find the others."""
+
+
+def _readable(listing: Listing, request: ImportRequest) -> Listing:
+    def check(row: int) -> None:
+        advance(1)
+        with blaming(listing.where(row)):
+            _read(listing, request, row)
+
+    with progress("Checking images", len(listing.images)) as advance:
+        return listing.only(list(read_each(range(len(listing.images)), check, "image", request.skip_unreadable)))
+
+
+def _store(listing: Listing, request: ImportRequest) -> None:
     make_split = _split(listing, request.seed)
     size, keep_photos = _sizes(listing, request.resolution)
     levels, census = _shared_levels(listing), Census()
@@ -97,14 +110,14 @@ def _store(listing: Listing, request: Request) -> None:
 
 
 def _read(
-    listing: Listing, request: Request, row: int, keep_photos: bool = True, levels: Levels | None = None
-) -> tuple[Image.Image, Canvas, Marked | None]:
+    listing: Listing, request: ImportRequest, row: int, keep_photos: bool = True, levels: Levels | None = None
+) -> tuple[Image.Image, ImageCanvas, Marked | None]:
     content = listing.content(row)
     image = read_rgb(content, levels)
     upright = image.height, image.width
     size = stored_size(image) if keep_photos else upright
     orientation = read_header(content).orientation if listing.annotate else 1  # it decodes a PNG once more
-    canvas = Canvas(listing.images[row], upright, size, orientation, request.drawn_on)
+    canvas = ImageCanvas(listing.images[row], upright, size, orientation, request.drawn_on)
     return image, canvas, listing.annotate(row, canvas) if listing.annotate else None
 
 
@@ -160,7 +173,7 @@ def _of_each(listing: Listing, read: Callable[[int], Any]) -> Iterator[Any]:
     try:
         yield from map(read, range(len(listing.images)))
     except CompogenError as error:
-        raise UnreadableError(error) from error
+        raise _UnreadableError(error) from error
 
 
 def _photo_remarks(image: Image.Image) -> list[str]:
@@ -183,3 +196,34 @@ def _frame_remarks(image: Image.Image, size: Size) -> list[str]:
 def _source(file: Path, root: Path) -> str:
     inside = file.absolute().is_relative_to(root.absolute())
     return (file.absolute().relative_to(root.absolute()) if inside else file).as_posix()
+
+
+@dataclass
+class Census:
+    """What the annotations hold, to tell the user."""
+
+    outlines: int = 0
+    boxes: int = 0
+    crowded: int = 0  # images
+    has_void: bool = False
+    classes: set[str] = field(default_factory=set)
+
+    def add(self, annotation: PackedAnnotation) -> None:
+        self.boxes += len(annotation.boxed)
+        self.outlines += len(annotation.classes) - len(annotation.boxed)
+        self.crowded += bool(annotation.crowd.any())
+        self.has_void |= bool(annotation.void.any())
+        self.classes.update(filter(None, annotation.classes))
+
+    def __str__(self) -> str:
+        classes = f" of {counted(len(self.classes), 'class', 'classes')}" * bool(self.classes)
+        sentences = {
+            f"The annotations mark {counted(self.outlines + self.boxes, 'object')}{classes}.": True,
+            "They are boxes alone, which are scored by CorLoc and recall.": self.boxes and not self.outlines,
+            f"{counted(self.boxes, 'has', 'have')} a box and no mask, and such a box is void in scores of masks.": (
+                self.boxes and self.outlines
+            ),
+            f"{counted(self.crowded, 'image has', 'images have')} crowds, which are not objects.": self.crowded,
+            "Some pixels of the masks are void, and belong to no object.": self.has_void,
+        }
+        return " ".join(sentence for sentence, holds in sentences.items() if holds)

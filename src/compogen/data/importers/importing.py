@@ -2,23 +2,89 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
-from compogen.data.importers.formats.registry import READERS, VIDEO_FILES, find_reader
+from compogen.data.importers.formats import (
+    clevr,
+    coco,
+    cswm,
+    davis,
+    folders,
+    frame_folders,
+    hub,
+    kubric,
+    labelme,
+    movi,
+    pets,
+    pug,
+    table,
+    video_files,
+    voc,
+    wilds,
+    yolo,
+)
+from compogen.data.importers.formats.pug import ParquetRows, store_parquet
 from compogen.data.importers.image_import import check_resolution, store_listing
 from compogen.data.importers.label_table import Columns
 from compogen.data.importers.listing import Listing
-from compogen.data.importers.request import Request
+from compogen.data.importers.request import ImportRequest
 from compogen.data.io.images import SUFFIXES, say_unread_images
-from compogen.data.io.parquet import ParquetRows, store_parquet
 from compogen.data.store.dataset import Dataset
 from compogen.data.video.importer import check_video_options, store_videos
-from compogen.data.video.recording import Source
+from compogen.data.video.recording import VideoSet
 from compogen.support.arguments import plain_arguments
 from compogen.support.errors import CompogenError, unknown_name
 from compogen.support.files import PathLike, refuse_existing
 
-STORES: dict[type, Any] = {Listing: store_listing, ParquetRows: store_parquet, Source: store_videos}
+STORES: dict[type, Any] = {Listing: store_listing, ParquetRows: store_parquet, VideoSet: store_videos}
+
+
+class Reader(Protocol):
+    KIND: str  # images or videos
+
+    def claims(self, request: ImportRequest) -> bool:
+        """Whether the path is this reader's own."""
+
+    def read(self, request: ImportRequest) -> Listing | ParquetRows | VideoSet: ...
+
+
+# A new format is one file in `formats`, and an entry here.
+# The first to claim a path reads it, so a particular layout stands before a general one.
+READERS: dict[str, Reader] = {
+    "pug": pug,
+    "wilds": wilds,
+    "table": table,
+    "clevr": clevr,
+    "coco": coco,
+    "pets": pets,
+    "davis": davis,
+    "youtube-vos": davis,
+    "kubric": kubric,
+    "voc": voc,
+    "voc-boxes": voc,
+    "yolo": yolo,
+    "labelme": labelme,
+    "cswm": cswm,
+    "movi": movi,
+    "video-files": video_files,
+    "hub": hub,
+    "frame-folders": frame_folders,
+    "folders": folders,
+}
+# A folder may mix kinds of file that hold whole videos, so their readers also say which single files they own.
+VIDEO_FILES = {reader.FILES: reader.owns for reader in (cswm, movi, video_files)}
+
+
+def find_reader(request: ImportRequest) -> Reader | None:
+    if request.format is not None:
+        if not READERS[request.format].claims(request):
+            raise CompogenError(
+                f"{request.path} lacks the files of the format {request.format}. Give the folder that holds both the "
+                "images and their annotations, or leave out --format."
+            )
+        return READERS[request.format]
+    suitable = (reader for reader in READERS.values() if request.kind in (None, reader.KIND))
+    return next((reader for reader in suitable if reader.claims(request)), None)
 
 
 @plain_arguments
@@ -90,7 +156,7 @@ def import_dataset(
         )
     kind = "videos" if for_videos else "images" if for_images else None
     columns = Columns(objects or None, textures or None, background)
-    request = Request(
+    request = ImportRequest(
         path, Path(out), kind, columns, resolution, seed, *video_options, VIDEO_FILES, format, skip_unreadable, drawn_on
     )
     say_unread_images(request.files if path.is_dir() else [])
@@ -98,8 +164,7 @@ def import_dataset(
         raise _unclaimed(path)
     if reader.KIND == "videos":
         check_video_options(request)
-    else:
-        check_resolution(resolution)
+    check_resolution(resolution)
     found = reader.read(request)
     STORES[type(found)](found, request)
     return Dataset(out)
@@ -108,8 +173,8 @@ def import_dataset(
 def _unclaimed(path: Path) -> CompogenError:
     if path.suffix.lower() in SUFFIXES:
         return CompogenError(
-            f"{path} is one picture, and a dataset needs many. Import the folder that holds them, "
-            "or find this picture's objects with `compogen segment`."
+            f"{path} is one image, and a dataset needs many. Import the folder that holds them, "
+            "or find this image's objects with `compogen segment`."
         )
     return CompogenError(
         f"{path} is neither a folder nor a table, nor a readable video. "

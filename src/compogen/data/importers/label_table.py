@@ -7,19 +7,17 @@ from pathlib import Path
 
 import numpy as np
 
-from compogen.data.importers.canvas import Canvas
-from compogen.data.importers.listing import SPLIT_WORDS, Annotate, Listing, Marked, say_left_out
+from compogen.data.importers.listing import SPLIT_WORDS, Annotate, Listing, say_left_out
 from compogen.data.importers.spellings import number_names
-from compogen.data.io import spreadsheets
 from compogen.data.io.images import list_images, natural_key
-from compogen.data.io.masks import read_mask
-from compogen.data.io.tables import Table, column_key, label_key
+from compogen.data.io.masks import ImageCanvas, Marked, read_mask
+from compogen.data.io.tables import SHEET_SUFFIXES, Table, column_key, label_key
 from compogen.data.store.dataset import SPLITS, Labels, place_names
 from compogen.support.errors import CompogenError, unknown_name
 from compogen.support.progress import say
 
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
-TABLE_SUFFIXES = (*TEXT_SUFFIXES, *spreadsheets.SUFFIXES)
+TABLE_SUFFIXES = (*TEXT_SUFFIXES, *SHEET_SUFFIXES)
 MOST_PLACES = 64
 ORIGINS = "object_from", "background_from"  # the columns that `data replay` writes
 OWN_COLUMNS = "filename", "mask", "split", "episode", *ORIGINS
@@ -92,7 +90,7 @@ def say_unlisted(table: Table, images: Sequence[Path], masks: Sequence[Path] = (
 
 
 def _mask_reader(masks: Sequence[Path], labels: Labels | None) -> Annotate:
-    def annotate(row: int, canvas: Canvas) -> Marked:
+    def annotate(row: int, canvas: ImageCanvas) -> Marked:
         return read_mask(masks[row], canvas, None if labels is None else place_names(labels, row))
 
     return annotate

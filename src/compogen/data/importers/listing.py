@@ -4,17 +4,16 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
 import numpy as np
 
-from compogen.data.importers.canvas import Canvas
 from compogen.data.importers.spellings import first_few, number_names
 from compogen.data.io.images import pages
 from compogen.data.splits.assigning import Where
-from compogen.data.store.annotations import Annotation, PackedAnnotation
+from compogen.data.io.masks import ImageCanvas, Marked
 from compogen.data.store.dataset import ABSENT, Labels
-from compogen.support.errors import counted
+from compogen.support.errors import CompogenError, counted
 from compogen.support.progress import say
 
 SPLIT_WORDS = {
@@ -26,19 +25,10 @@ SPLIT_WORDS = {
     "test": "test",
     "testing": "test",
 }
-
-
-@dataclass(frozen=True)
-class Marked:
-    annotation: PackedAnnotation
-    numbers: Sequence[int] | None = None  # each instance's value in `Dataset.masks`, if not 1, 2, ...
-
-    @classmethod
-    def of(cls, annotation: Annotation, numbers: Sequence[int] | None = None) -> "Marked":
-        return cls(PackedAnnotation.of(annotation), numbers)
-
-
-Annotate = Callable[[int, Canvas], Marked]  # from a row
+MOST_LISTED = 100  # in a refusal. More mean a mistake in the whole set, which should not cost a wait.
+Item = TypeVar("Item")
+Read = TypeVar("Read")
+Annotate = Callable[[int, ImageCanvas], Marked]  # from a row
 
 
 @dataclass(frozen=True)
@@ -54,7 +44,7 @@ class Listing:
     keep_photos: bool | None = None  # None leaves it to the images' size
     properties: dict[str, Any] = field(default_factory=dict)
     provenance: dict[str, Any] = field(default_factory=dict)  # beyond what every import records
-    embedded: Mapping[Path, Callable[[], BinaryIO]] = field(default_factory=dict)  # for pictures inside other files
+    embedded: Mapping[Path, Callable[[], BinaryIO]] = field(default_factory=dict)  # for images inside other files
 
     def content(self, row: int) -> Path | BinaryIO:
         file = self.images[row]
@@ -102,3 +92,24 @@ def one_object_labels(origin: Path, classes: Sequence[str], backgrounds: Sequenc
         )
     objects = np.array(things)[:, None]
     return Labels(objects, np.full_like(objects, ABSENT), np.array(behind), tuple(thing_names), (), tuple(behind_names))
+
+
+def read_each(items: Sequence[Item], read: Callable[[Item], Read], noun: str, skip: bool) -> dict[int, Read]:
+    """What can be read, by its place. The rest is left out, or refused together, so that one attempt names it all."""
+    results, causes = {}, []
+    for place, item in enumerate(items):
+        try:
+            results[place] = read(item)
+        except CompogenError as error:
+            causes.append(str(error))
+        if len(causes) == MOST_LISTED and not skip:
+            break
+    if causes and not results and (skip or len(items) == 1):
+        raise CompogenError(f"None of the {noun}s can be read. " * (len(items) > 1) + causes[0])
+    if causes and not skip:
+        count = f"{'At least ' * (len(causes) == MOST_LISTED)}{len(causes):,} of {counted(len(items), noun)}"
+        remedy = "Mend or remove them, or add --skip-unreadable to leave them out."
+        raise CompogenError("\n  ".join([f"{count} cannot be read. {remedy}", *causes]))
+    if causes:
+        say("\n  ".join([f"Left out {counted(len(causes), noun)} that cannot be read:", *causes]))
+    return results

@@ -305,7 +305,7 @@ def pad_to_fit(
 
 
 def fitted_place(own: tuple[int, int], size: tuple[int, int]) -> tuple[slice, slice]:
-    """The rows and columns that a picture of the size `own` fills in a frame of `size`. Both are (H, W)."""
+    """The rows and columns that an image of the size `own` fills in a frame of `size`. Both are (H, W)."""
     scale = min(size[0] / own[0], size[1] / own[1])
     height, width = (max(1, round(side * scale)) for side in own)
     top, left = (size[0] - height) // 2, (size[1] - width) // 2

@@ -75,7 +75,7 @@ def _transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
 
 
 def as_pixels(picture: Any) -> np.ndarray:
-    """One picture, as [H, W] or [H, W, C]."""
+    """One image, as [H, W] or [H, W, C]."""
     if hasattr(picture, "detach"):
         picture = (picture.float() if picture.is_floating_point() else picture).detach().cpu().numpy()
     if not isinstance(picture, np.ndarray):

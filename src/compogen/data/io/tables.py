@@ -5,13 +5,14 @@ import io
 import os
 import re
 import unicodedata
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import islice
 from pathlib import Path
 
-from compogen.data.io import spreadsheets
+from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+
 from compogen.data.io.text_files import read_text
 from compogen.support.errors import CompogenError, unknown_name
 from compogen.support.files import legible, write_atomically
@@ -25,6 +26,7 @@ MOST_TITLE_LINES = 50
 DELIMITERS = ",;\t|"
 FORMULA = r"\s*[=+@-](?![0-9.]*$)"  # how a cell starts that a spreadsheet would run; a signed number is harmless
 FENCE = re.compile(r"```|~~~")  # of Markdown, which comes along when a table is copied from a chat or a README
+SHEET_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
 
 
 def tidy(text: str) -> str:
@@ -147,9 +149,9 @@ def has_columns(path: Path, names: Collection[str]) -> bool:
 
 def _text(path: Path, names: Collection[str]) -> tuple[str, list[str]]:
     """Of a spreadsheet, the first sheet with the most of these columns, and the names of all that have as many."""
-    if path.suffix.lower() not in spreadsheets.SUFFIXES or not path.is_file():
+    if path.suffix.lower() not in SHEET_SUFFIXES or not path.is_file():
         return read_text(path, "CSV", MOST_BYTES), []
-    sheets = dict(spreadsheets.read_sheets(path, MOST_CELLS))
+    sheets = dict(read_sheets(path, MOST_CELLS))
     counts = {name: _count_columns(text, names) for name, text in sheets.items()}
     best = [name for name, count in counts.items() if count == max(1, *counts.values())]
     return sheets[best[0]] if best else "", best
@@ -182,3 +184,25 @@ def write_table(path: Path, headers: Sequence[str], rows: Iterable[Sequence[obje
     text = io.StringIO()
     csv.writer(text).writerows([re.sub(f"^(?={FORMULA})", "'", str(cell)) for cell in row] for row in (headers, *rows))
     write_atomically(path, text.getvalue())
+
+
+def read_sheets(path: Path, most_cells: int) -> Iterator[tuple[str, str]]:
+    """The name and text of each sheet that is not hidden. A formula gives the value that was last saved."""
+    try:
+        with CalamineWorkbook.from_path(path) as book:
+            for about in book.sheets_metadata:
+                if about.visible != SheetVisibleEnum.Visible or about.typ != SheetTypeEnum.WorkSheet:
+                    continue
+                sheet, text = book.get_sheet_by_name(about.name), io.StringIO()
+                last_row, last_column = sheet.end or (0, 0)
+                if (last_row + 1) * (last_column + 1) > most_cells:
+                    raise CompogenError(f"{path} has more than {most_cells:,} cells, which is the limit. Remove some.")
+                csv.writer(text).writerows(map(_as_text, row) for row in sheet.to_python(skip_empty_area=False))
+                yield about.name, text.getvalue()
+    except (CalamineError, OSError) as error:
+        raise CompogenError(f"{path} is not a readable spreadsheet ({error}). Save it again, or as CSV.") from error
+
+
+def _as_text(cell: object) -> str:
+    is_whole = isinstance(cell, float) and cell.is_integer()
+    return f"{cell:.0f}" if is_whole else " ".join(str(cell).splitlines())

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from math import ceil
 
 from compogen.data.splits.episodes import FEWEST_TO_SPLIT
-from compogen.data.video.recording import Source
+from compogen.data.video.recording import VideoSet
 
 Parts = Mapping[str, range]  # the frames of each split, in order of time
 SHARES = {"id": 0.25, "val": 0.15}
@@ -13,7 +13,7 @@ GAP_SECONDS, LEAST_GAP, MOST_GAP_SHARE = 1, 10, 0.05
 
 
 def parts_by_video(
-    source: Source, named: Sequence[str | None], horizon: int, clip_length: int | None
+    source: VideoSet, named: Sequence[str | None], horizon: int, clip_length: int | None
 ) -> dict[int, Parts]:
     """For the long training videos, where they are too few to hold some out. `named` is each video's given split."""
     training = [video for video, name in enumerate(named) if name == "train"]

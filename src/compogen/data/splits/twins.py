@@ -166,7 +166,7 @@ def _neighbouring_frames(sources: Sequence[str], colour: np.ndarray) -> Iterator
     sequences = defaultdict(list)
     for episode, source in enumerate(sources):
         folder, _, name = ROBOFLOW.sub(".rf", source).rpartition("/")
-        if match := NUMBERED.fullmatch(name.rpartition(".")[0]):
+        if match := NUMBERED.fullmatch(re.sub(r"\.\w+$", "", name)):  # pages end in their number: stack.tif#3
             for where in {folder, SPLIT_FOLDER.sub("", f"{folder}/"), None}:
                 sequences[where, match[1], match[3]].append((int(match[2]), episode))
     for (where, prefix, _), numbered in sequences.items():

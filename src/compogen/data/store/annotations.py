@@ -1,4 +1,4 @@
-"""The true objects of one picture, and the run lengths in which they are stored."""
+"""The true objects of one image, and the run lengths in which they are stored."""
 
 import json
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ OPTIONAL = "boxed", "numbers"  # in a stored annotation
 
 @dataclass(frozen=True, eq=False)
 class Annotation:
-    """The true objects of one picture.
+    """The true objects of one image.
 
     Attributes:
         instances: bool [n, H, W]. They may overlap, and n may be 0.
@@ -80,7 +80,7 @@ def label_map(values: np.ndarray, what: str) -> np.ndarray:
     if array.ndim != 2 or not array.size or array.dtype.kind not in "biu":
         raise CompogenError(
             f"{what} must be integers [H, W], one label a pixel, and is {array.dtype}{list(array.shape)}. "
-            "Give one picture at a time, and take the argmax of soft masks."
+            "Give one image at a time, and take the argmax of soft masks."
         )
     return array
 

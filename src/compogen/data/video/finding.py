@@ -1,4 +1,4 @@
-"""Sorts what a user gives into videos and still pictures."""
+"""Sorts what a user gives into videos and still images."""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,8 +11,7 @@ from compogen.data.importers.formats.folders import MASK_FOLDERS
 from compogen.data.io.images import list_images, natural_key, say_unread_images, walk_files
 from compogen.data.io.mask_folder import is_mask_folder
 from compogen.data.io.pictures import Picture, as_image, each, image_files, listed
-from compogen.data.video.movies import ASSUMED_RATE
-from compogen.data.video.streams import Video, is_frame_folder, is_gif, is_video_file, open_video
+from compogen.data.video.streams import ASSUMED_RATE, Video, is_frame_folder, is_gif, is_video_file, open_video
 from compogen.support.errors import CompogenError, counted, unknown_name
 from compogen.support.progress import say
 
@@ -21,7 +20,7 @@ KINDS = "images", "videos"
 
 
 def videos_and_pictures(inputs: Picture | Iterable[Picture], kind: Kind | None = None) -> list[Video | Picture]:
-    """In the order given. As `videos`, each folder of pictures is one video, and so are all loose pictures together."""
+    """In the order given. As `videos`, each folder of images is one video, and so are all loose images together."""
     if kind not in (None, *KINDS):
         raise unknown_name("kind", str(kind), KINDS)
     found: list[Video | Picture] = []

@@ -1,40 +1,42 @@
 """Stores the videos that a reader has found as one dataset."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import groupby, pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from compogen.data.importers.request import Request
+from compogen.data.importers.listing import read_each
+from compogen.data.importers.request import ImportRequest
 from compogen.data.splits.episodes import given_splits, named_split, split_episodes
 from compogen.data.splits.time_splits import Parts, parts_by_video
+from compogen.data.store.annotations import Size
 from compogen.data.store.writer import create_dataset
-from compogen.data.video.action_pairs import pairs_from_actions
 from compogen.data.video.action_table import Actions, read_action_table
-from compogen.data.video.recording import Recording, Source
+from compogen.data.video.recording import Recording, VideoSet, decoded
 from compogen.data.video.storing import Clip, EpisodeStore
-from compogen.data.video.unreadable import decoded, read_each, refuse_unreadable
 from compogen.support.errors import CompogenError, counted
 from compogen.support.progress import progress, say
 
 HORIZON_WITH_ACTIONS, HORIZON_WITHOUT, HORIZON_OF_FOOTAGE = 10, 3, 10
-LARGEST_RESOLUTION = 1024
-LEAST = {"resolution": 8, "seed": 0, "actions_per_object": 0, "horizon": 1, "clip_length": 2}
+LEAST = {"seed": 0, "actions_per_object": 0, "horizon": 1, "clip_length": 2}
+MOST_PAIRS = 3000
+MOST_BYTES = 200 * 2**20  # pairs wait in memory to be shuffled
+
+Pair = tuple[np.ndarray, np.ndarray, int, int]  # before, after, object, kind of change
 
 
-def check_video_options(request: Request) -> None:
+def check_video_options(request: ImportRequest) -> None:
     for name, least in LEAST.items():
         if (value := getattr(request, name)) is not None and value < least:
             raise CompogenError(f"--{name.replace('_', '-')} is {value}. Make it {least} or more.")
-    if request.resolution and request.resolution > LARGEST_RESOLUTION:
-        raise CompogenError(f"--resolution is {request.resolution}. For videos, make it {LARGEST_RESOLUTION} or less.")
 
 
-def store_videos(source: Source, request: Request) -> None:
+def store_videos(source: VideoSet, request: ImportRequest) -> None:
     if request.skip_unreadable:
-        source = replace(source, recordings=read_each(source.recordings, decoded, skip_unreadable=True))
+        source = replace(source, recordings=[*read_each(source.recordings, decoded, "video", skip=True).values()])
     if request.path.is_dir():
         say(f"{request.path} is read as {source.format}, with {counted(len(source.recordings), 'video')}.")
     seed, actions, horizon, clip_length = request.seed, request.actions, request.horizon, request.clip_length
@@ -91,7 +93,7 @@ def _store_each(
     recordings: Sequence[Recording],
     taken: Actions | None,
     parts: Mapping[int, Parts],
-    request: Request,
+    request: ImportRequest,
 ) -> None:
     frames = sum(one.length for one in recordings)  # 0 where they are not counted beforehand
     with progress("Importing frames" if frames else "Importing videos", frames or len(recordings)) as advance:
@@ -100,7 +102,7 @@ def _store_each(
             try:
                 length = store.add(recording, actions, parts.get(video), lambda: advance(1 if frames else 0))
             except CompogenError:
-                refuse_unreadable(recordings, video)
+                _refuse_unreadable(recordings, video)
                 raise
             if actions is not None:
                 _check_actions(recording, length, len(actions), request.actions or recording.path)
@@ -114,6 +116,14 @@ def _store_each(
             f"Warning: {counted(len(store.unsteady), 'video has', 'videos have')} a variable frame rate, such as "
             f"{store.unsteady[0]}. Each frame is one step, so motion seems uneven. Export at a constant rate."
         )
+
+
+def _refuse_unreadable(recordings: Sequence[Recording], failed: int) -> None:
+    """After storing one has failed: if it cannot be read at all, name it with every other such video."""
+    try:
+        decoded(recordings[failed])
+    except CompogenError:
+        read_each(recordings, decoded, "video", skip=False)
 
 
 def _relative(recording: Recording, root: Path) -> Path:
@@ -139,12 +149,12 @@ def _split_by_parts(
     return {name: np.flatnonzero([holds(name, clip) for clip in clips]) for name in ("train", "val", "id")}
 
 
-def _own_actions(source: Source) -> Actions | None:
+def _own_actions(source: VideoSet) -> Actions | None:
     by_video = [recording.actions for recording in source.recordings if recording.actions is not None]
     return Actions(by_video, count=max(int(actions.max()) for actions in by_video) + 1) if by_video else None
 
 
-def _properties(source: Source, actions: Actions | None, actions_per_object: int | None) -> dict[str, Any]:
+def _properties(source: VideoSet, actions: Actions | None, actions_per_object: int | None) -> dict[str, Any]:
     """What is known before any frame is read."""
     properties: dict[str, Any] = {
         "markov": actions is not None,
@@ -189,3 +199,29 @@ def _fit_horizon(recordings: Sequence[Recording], clips: Sequence[Clip], usual: 
             f"will be scored after {counted(shortest.length - 1, 'step')} instead of the usual {usual}."
         )
     return min(usual, shortest.length - 1)
+
+
+def _steps(recording: Recording, clips: Sequence[Clip], size: Size) -> Iterator[tuple[np.ndarray, np.ndarray, int]]:
+    wanted = {time for clip in clips for time in range(clip.start, clip.start + clip.length - 1)}
+    for time, (before, after) in enumerate(pairwise(recording.frames())):
+        if time in wanted:
+            yield before.pixels(size), after.pixels(size), time
+
+
+def pairs_from_actions(
+    recordings: Sequence[Recording],
+    actions: Sequence[np.ndarray],
+    clips: Sequence[Clip],
+    size: Size,
+    objects: int,
+    kinds: int,
+) -> list[Pair]:
+    """The first visible changes in `clips`, up to an equal share for each object."""
+    found: list[list[Pair]] = [[] for _ in range(objects)]
+    for video, group in groupby(clips, key=lambda clip: clip.video):
+        for before, after, time in _steps(recordings[video], list(group), size):
+            share = min(MOST_PAIRS, MOST_BYTES // (2 * before.nbytes)) // objects
+            changed, kind = divmod(int(actions[video][time]), kinds)
+            if len(found[changed]) < share and not np.array_equal(before, after):
+                found[changed].append((before, after, changed, kind))
+    return [pair for pairs in found for pair in pairs]

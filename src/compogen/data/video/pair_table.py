@@ -11,7 +11,7 @@ from compogen.data.io.images import read_image
 from compogen.data.io.tables import read_table
 from compogen.data.store.annotations import Size
 from compogen.data.store.writer import DatasetWriter
-from compogen.data.video.recording import Frame
+from compogen.data.video.recording import VideoFrame
 from compogen.support.errors import CompogenError, counted
 from compogen.support.progress import say
 
@@ -39,13 +39,12 @@ class PairTable:
         """Store the pairs in random order, without those in which nothing changes at this size."""
         sides = [[f"{side}_older", side][-stacked:] for side in SIDES]
         if missing := [column for side in sides for column in side if column not in self.pictures]:
-            raise CompogenError(
-                f"The videos stack two pictures in a frame. Add {' and '.join(missing)} to {self.path}."
-            )
+            raise CompogenError(f"The videos stack two images in a frame. Add {' and '.join(missing)} to {self.path}.")
         kept = []
         for row in rng.permutation(len(self.objects)):
             before, after = (
-                Frame(tuple(read_image(self.pictures[column][row]) for column in side)).pixels(size) for side in sides
+                VideoFrame(tuple(read_image(self.pictures[column][row]) for column in side)).pixels(size)
+                for side in sides
             )
             if not np.array_equal(before, after):
                 writer.add_pair(before, after, self.objects[row], self.changes[row])

@@ -10,23 +10,23 @@ from PIL import Image
 
 from compogen.data.io.images import fitted_place, pad_to_fit, prepare_image
 from compogen.data.store.annotations import PackedAnnotation, Size, resized, tracked
-from compogen.support.errors import CompogenError
+from compogen.support.errors import CompogenError, counted
 
 
 @dataclass(frozen=True)
-class Frame:
+class VideoFrame:
     """One moment, at the size at which it was saved."""
 
     pictures: tuple[Image.Image, ...]  # several where frames are stacked, older first
     mask: Image.Image | None = None
     state: np.ndarray | None = None
-    void: np.ndarray | None = None  # bool in the picture's shape: where the truth is unknown, and the mask is 0
-    file: Path | None = None  # that holds this picture alone
+    void: np.ndarray | None = None  # bool in the image's shape: where the truth is unknown, and the mask is 0
+    file: Path | None = None  # that holds this image alone
     time: float | None = None  # in seconds
 
     @classmethod
-    def of(cls, pixels: np.ndarray) -> "Frame":
-        """From uint8 [H, W, C], with three channels for each picture."""
+    def of(cls, pixels: np.ndarray) -> "VideoFrame":
+        """From uint8 [H, W, C], with three channels for each image."""
         return cls(tuple(Image.fromarray(pixels[..., start : start + 3]) for start in range(0, pixels.shape[2], 3)))
 
     def pixels(self, size: Size) -> np.ndarray:
@@ -59,7 +59,7 @@ class Recording:
     """One unbroken video, which is decoded only when `frames` is called."""
 
     path: Path
-    frames: Callable[[], Iterator[Frame]]
+    frames: Callable[[], Iterator[VideoFrame]]
     index: int | None = None  # its place in a file that holds several
     actions: np.ndarray | None = None  # int64 [step] or float32 [step, A]
     length: int = 0  # frames, where they can be counted without decoding them
@@ -72,7 +72,7 @@ class Recording:
 
 
 @dataclass(frozen=True)
-class Source:
+class VideoSet:
     """All the recordings of one import, with what their format says about them."""
 
     format: str
@@ -92,3 +92,14 @@ def index_mask(image: Image.Image, origin: str) -> Image.Image:
             f"{origin} is not a mask of object numbers. Save it in grey: 0 for background, 1 to 255 for objects."
         )
     return Image.fromarray(values[..., 0].astype(np.uint8))
+
+
+def decoded(recording: Recording) -> Recording:
+    """The same recording, once every frame has been read."""
+    check_moves(recording, sum(1 for _ in recording.frames()))
+    return recording
+
+
+def check_moves(recording: Recording, length: int) -> None:
+    if length < 2:
+        raise CompogenError(f"{recording} has {counted(length, 'frame')}, and a video needs two or more. Remove it.")

@@ -1,4 +1,4 @@
-"""Tells the frames of a video from other numbered pictures, and from their masks."""
+"""Tells the frames of a video from other numbered images, and from their masks."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -26,7 +26,7 @@ def _moment(name: str) -> str:
 
 
 def kubric_layers(names: Sequence[str]) -> dict[str, dict[int, str]]:
-    """File names by layer and frame, if these are what Kubric renders: pictures beside masks, depth or flow."""
+    """File names by layer and frame, if these are what Kubric renders: images beside masks, depth or flow."""
     layers: dict[str, dict[int, str]] = {}
     for name in names:
         if match := KUBRIC.fullmatch(Path(name).stem):
@@ -51,7 +51,7 @@ def frame_numbers(names: Sequence[str]) -> list[int] | None:
 
 
 def numbered_as_videos(folders: Mapping[Path, Sequence[str]]) -> bool:
-    """Whether numbered folders each hold pictures that are counted from 0 or 1."""
+    """Whether numbered folders each hold images that are counted from 0 or 1."""
     if frame_numbers([folder.name for folder in folders]) is None:
         return False
     longest = 0
@@ -64,7 +64,7 @@ def numbered_as_videos(folders: Mapping[Path, Sequence[str]]) -> bool:
 
 
 def look_like_videos(folders: Mapping[Path, Sequence[str]]) -> bool:
-    """Classes can be numbered as videos are. Where no name says which they are, the pictures do."""
+    """Classes can be numbered as videos are. Where no name says which they are, the images do."""
     if not numbered_as_videos(folders):
         return False
     judged = [[folder / name for name in names] for folder, names in folders.items() if len(names) >= FEWEST_TO_JUDGE]
@@ -72,7 +72,7 @@ def look_like_videos(folders: Mapping[Path, Sequence[str]]) -> bool:
 
 
 def show_motion(folders: Sequence[Sequence[Path]]) -> bool:
-    """Whether most of some folders hold numbered pictures, each much more like the next than like a distant one."""
+    """Whether most of some folders hold numbered images, each much more like the next than like a distant one."""
     tried = folders[:FOLDERS_TRIED]
     return 2 * sum(map(_shows_motion, tried)) > len(tried)
 

@@ -11,8 +11,7 @@ from compogen.data.store.annotations import PackedAnnotation, Size
 from compogen.data.store.dataset import ABSENT
 from compogen.data.store.photos import encode_photo, stored_size
 from compogen.data.store.writer import DatasetWriter
-from compogen.data.video.recording import Frame, Recording, Source
-from compogen.data.video.unreadable import check_moves
+from compogen.data.video.recording import Recording, VideoFrame, VideoSet, check_moves
 from compogen.support.errors import CompogenError
 
 LARGEST_DEFAULT_RESOLUTION = 64
@@ -30,7 +29,7 @@ class Clip:
 
 @dataclass(frozen=True)
 class _Prepared:
-    """A frame that waits until its clip is full, and so holds no large picture."""
+    """A frame that waits until its clip is full, and so holds no large image."""
 
     pixels: np.ndarray
     mask: np.ndarray | None
@@ -50,11 +49,13 @@ def _looks_filmed(width: int, height: int) -> bool:
 
 
 class EpisodeStore:
-    def __init__(self, writer: DatasetWriter, source: Source, resolution: int | None, clip_length: int | None) -> None:
+    def __init__(
+        self, writer: DatasetWriter, source: VideoSet, resolution: int | None, clip_length: int | None
+    ) -> None:
         self._writer, self._source, self._resolution, self._clip_length = writer, source, resolution, clip_length
         self.clips: list[Clip] = []
         self.size: Size = (0, 0)
-        self.stacked = 0  # pictures in a frame
+        self.stacked = 0  # images in a frame
         self.keeps_photos = False
         self.object_count = 0  # the most that a state, or the masks of an episode, have shown
         self.track_count = 0  # objects in the masks, each once a video
@@ -105,7 +106,7 @@ class EpisodeStore:
         self._videos += 1
         return length
 
-    def _prepare(self, frame: Frame, recording: Recording) -> _Prepared:
+    def _prepare(self, frame: VideoFrame, recording: Recording) -> _Prepared:
         if not self.stacked:
             self._settle_sizes(frame)
         if len(frame.pictures) != self.stacked:
@@ -130,13 +131,13 @@ class EpisodeStore:
         shown = len(self._in_episode) if frame.state is None else int(frame.state.any(axis=1).sum())
         self.object_count = max(self.object_count, shown)
 
-    def _settle_sizes(self, first: Frame) -> None:
+    def _settle_sizes(self, first: VideoFrame) -> None:
         own, always = first.pictures[0].size, self._source.keeps_photos
         side = self._resolution or min(max(own), LARGEST_DEFAULT_RESOLUTION)
         self.size, self.stacked = (side, side), len(first.pictures)
         self.keeps_photos = self._resolution is None and _looks_filmed(*own) if always is None else always
 
-    def _size_of_photo(self, frame: Frame, recording: Recording) -> Size:
+    def _size_of_photo(self, frame: VideoFrame, recording: Recording) -> Size:
         size = stored_size(frame.pictures[0])
         self._photo_size = self._photo_size or size
         if size != self._photo_size:

@@ -1,4 +1,4 @@
-"""What the layouts with annotation files share: which file belongs to which picture, and the data's own split."""
+"""What the layouts with annotation files share: which file belongs to which image, and the data's own split."""
 
 import filecmp
 import re
@@ -6,16 +6,16 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
-from compogen.data.importers.canvas import Canvas
 from compogen.data.importers.formats.folders import SPLIT_FOLDER
-from compogen.data.importers.listing import SPLIT_WORDS, Listing, Marked, counting, say_left_out
+from compogen.data.importers.listing import SPLIT_WORDS, Listing, counting, say_left_out
+from compogen.data.io.masks import ImageCanvas, Marked
 from compogen.data.io.tables import label_key
 from compogen.data.io.text_files import MOST_JSON_BYTES, read_text
 from compogen.support.errors import CompogenError, counted
 from compogen.support.progress import say
 
 FILES_TRIED = 16
-# Names of folders that say what kind of file they hold, and nothing about which picture it belongs to.
+# Names of folders that say what kind of file they hold, and nothing about which image it belongs to.
 KIND_FOLDER = re.compile(r"(?:jpeg)?(?:images?|imgs?)|jpe?gs?|ann(?:otation)?s?|labels?|xmls?|jsons?|segmentation\w+")
 
 
@@ -77,15 +77,15 @@ def _are_copies(files: Sequence[Path]) -> bool:
     return all(filecmp.cmp(files[0], other, shallow=False) for other in files[1:])
 
 
-def say_unpaired(pictures: Iterable[Path], files: Iterable[Path], pairs: Mapping[Path, Path], kind: str) -> None:
-    reason = f"with no {kind} (--format folders imports every picture, without annotations)"
-    say_left_out([picture for picture in pictures if picture not in pairs], reason)
+def say_unpaired(images: Iterable[Path], files: Iterable[Path], pairs: Mapping[Path, Path], kind: str) -> None:
+    reason = f"with no {kind} (--format folders imports every image, without annotations)"
+    say_left_out([image for image in images if image not in pairs], reason)
     say_strays(files, pairs.values(), kind)
 
 
 def say_strays(files: Iterable[Path], used: Iterable[Path], kind: str) -> None:
     if strays := sorted(set(files).difference(used)):
-        say(f"Left out {counted(len(strays), kind)} with no picture, such as {strays[0]}.")
+        say(f"Left out {counted(len(strays), kind)} with no image, such as {strays[0]}.")
 
 
 def folder_split(root: Path, file: Path) -> str | None:
@@ -96,12 +96,12 @@ def folder_split(root: Path, file: Path) -> str | None:
 
 
 def own_split(given: Mapping[Path, str | None]) -> tuple[list[Path], list[str] | None]:
-    """The pictures to import, and the split of each. Such sets seldom publish a test split, and are scored on val."""
+    """The images to import, and the split of each. Such sets seldom publish a test split, and are scored on val."""
     named = set(given.values())
     if not named & {"val", "test"}:
         return list(given), None
     if not named & {"train", None}:
-        say("Warning: the data has no train split, so most of its val or test pictures go to train.")
+        say("Warning: the data has no train split, so most of its val or test images go to train.")
         return list(given), None
     if "train" in named:
         say_left_out([file for file, split in given.items() if split is None], "that no split names")
@@ -112,13 +112,13 @@ def own_split(given: Mapping[Path, str | None]) -> tuple[list[Path], list[str] |
 
 
 def annotated_listing(
-    root: Path, given: Mapping[Path, str | None], annotate: Callable[[Path, Canvas], Marked]
+    root: Path, given: Mapping[Path, str | None], annotate: Callable[[Path, ImageCanvas], Marked]
 ) -> Listing:
-    """`given` has the split that the data gives each picture, if any."""
+    """`given` has the split that the data gives each image, if any."""
     if not given:
         raise CompogenError(
-            f"No picture in {root} has an annotation file of its name. Import the folder that holds both, "
-            "or add --format folders for the pictures alone."
+            f"No image in {root} has an annotation file of its name. Import the folder that holds both, "
+            "or add --format folders for the images alone."
         )
     images, splits = own_split(given)
     return Listing(

@@ -1,4 +1,4 @@
-"""Reads CLEVR (Johnson et al. 2017): `scenes/*.json` has the attributes of each picture's objects, and no masks."""
+"""Reads CLEVR (Johnson et al. 2017): `scenes/*.json` has the attributes of each image's objects, and no masks."""
 
 import re
 from pathlib import Path
@@ -8,8 +8,8 @@ from pydantic import BaseModel
 from compogen.data.importers.formats.annotated_sets import mentions, own_split, some
 from compogen.data.importers.label_table import Columns, read_labels
 from compogen.data.importers.listing import SPLIT_WORDS, Listing, counting, say_left_out
-from compogen.data.importers.request import Request
-from compogen.data.io.finding import find_images
+from compogen.data.importers.request import ImportRequest
+from compogen.data.io.pictures import find_images
 from compogen.data.io.tables import Table
 from compogen.data.io.text_files import read_fields
 from compogen.support.errors import CompogenError, unknown_name
@@ -35,15 +35,15 @@ class _Scenes(BaseModel):
     scenes: list[_Scene]
 
 
-def _files(request: Request) -> list[Path]:
+def _files(request: ImportRequest) -> list[Path]:
     return [file for file in request.ending(".json") if "scenes" in (file.parent.name + file.stem).lower()]
 
 
-def claims(request: Request) -> bool:
+def claims(request: ImportRequest) -> bool:
     return any(mentions(file, '"image_filename"', '"objects"') for file in some(_files(request)))
 
 
-def read(request: Request) -> Listing:
+def read(request: ImportRequest) -> Listing:
     path, columns = request.path, request.columns
     if columns.background or max(len(columns.objects or ()), len(columns.textures or ())) > 1:
         raise CompogenError("CLEVR has one background. Name one attribute with --objects, and one with --textures.")
@@ -58,7 +58,7 @@ def read(request: Request) -> Listing:
     scenes = {scene.image_filename: scene for file in _files(request) for scene in _scenes(file)}
     pictures = find_images(root / "images" if (root / "images").is_dir() else root)
     if not (given := {file: _split(scenes[file.name]) for file in pictures if file.name in scenes}):
-        raise CompogenError(f"None of the pictures of its scenes is in {root}. Put them in the folder images.")
+        raise CompogenError(f"None of the images of its scenes is in {root}. Put them in the folder images.")
     say_left_out([file for file in pictures if file not in given], "with no scene")
     say_left_out(sorted(scenes.keys() - {file.name for file in given}), f"that the scenes name and {root} lacks")
     images, splits = own_split(given)

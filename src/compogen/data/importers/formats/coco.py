@@ -5,19 +5,26 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain
 from pathlib import Path, PureWindowsPath
+from typing import Annotated
 
-from compogen.data.importers.canvas import Canvas
+import numpy as np
+from pycocotools import mask as coco_masks
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, FiniteFloat, NonNegativeInt, PositiveInt
+
 from compogen.data.importers.formats.annotated_sets import mentions, some
-from compogen.data.importers.formats.coco_json import Instance, Picture, read_instances
 from compogen.data.importers.formats.folders import SPLIT_FOLDER
-from compogen.data.importers.formats.shapes import marked
 from compogen.data.importers.label_table import refuse_columns
-from compogen.data.importers.listing import SPLIT_WORDS, Listing, Marked, say_left_out
-from compogen.data.importers.request import Request
+from compogen.data.importers.listing import SPLIT_WORDS, Listing, say_left_out
+from compogen.data.importers.request import ImportRequest
 from compogen.data.io.images import is_junk
 from compogen.data.io.mask_folder import is_mask_folder
+from compogen.data.io.masks import ImageCanvas, Marked, Shape, decode_mask, enclosing, marked
 from compogen.data.io.tables import tidy
+from compogen.data.io.text_files import read_fields
+from compogen.data.store.annotations import Size, from_runs
 from compogen.support.errors import CompogenError, counted
 from compogen.support.progress import say
 
@@ -26,12 +33,125 @@ PATTERNS = ("annotations/instances*.json", "instances*.json", "_annotations.coco
 OTHER_PATTERNS = ("*.json", "[aA]nnotations/*.json")  # such files are known by their content
 
 
+class _Fields(BaseModel):
+    model_config = ConfigDict(coerce_numbers_to_str=True)  # an id may be 7 in one place and "7" in another
+
+
+class _Image(_Fields):
+    id: str
+    file_name: str
+    height: NonNegativeInt | None = None  # Label Studio writes null for a size that it does not know, and CVAT 0
+    width: NonNegativeInt | None = None
+
+    @property
+    def size(self) -> Size | None:
+        return (self.height, self.width) if self.height and self.width else None
+
+
+class _Category(_Fields):
+    id: str
+    name: str
+    supercategory: object = None
+
+
+class _Runs(_Fields):
+    size: tuple[PositiveInt, PositiveInt]
+    counts: list[int] | str
+
+
+class _Attributes(_Fields):
+    """CVAT gives these to its shapes."""
+
+    occluded: bool | None = None
+    rotation: FiniteFloat = 0
+
+
+def _as_parts(outline: object) -> object:
+    """Tools also write one polygon as [x, y, ...] or [[x, y], ...], several as such pairs, and runs in a list."""
+    if not isinstance(outline, list) or not outline:
+        return outline
+    if isinstance(outline[0], dict) and len(outline) == 1:
+        return outline[0]
+    if not isinstance(outline[0], list):
+        return [outline]
+    parts = [outline] if all(map(_is_pair, outline)) else outline
+    return [list(chain(*part)) if isinstance(part, list) and all(map(_is_pair, part)) else part for part in parts]
+
+
+def _is_pair(point: object) -> bool:
+    return isinstance(point, list) and len(point) == 2
+
+
+class _Instance(_Fields):
+    image_id: str
+    category_id: str = ""
+    segmentation: Annotated[list[list[FiniteFloat]] | _Runs | None, BeforeValidator(_as_parts)] = None
+    bbox: Annotated[list[FiniteFloat], Field(max_length=4)] | None = None
+    iscrowd: bool = False
+    attributes: _Attributes | object = Field(None, union_mode="left_to_right")  # other tools put anything here
+
+    @property
+    def cvat(self) -> _Attributes | None:
+        own = self.attributes
+        return own if isinstance(own, _Attributes) and own.occluded is not None else None
+
+    def shape(self, name: str) -> Shape:
+        outline, box = self.segmentation, None
+        if self.bbox and len(self.bbox) == 4:
+            left, top, width, height = self.bbox
+            box = enclosing((left, top, left + width, top + height), self.cvat.rotation if self.cvat else 0)
+        # pycocotools would take two points for a box.
+        polygons = [points for points in outline if len(points) >= 6] if isinstance(outline, list) else []
+        bitmaps = [partial(_pixels, outline)] if isinstance(outline, _Runs) else []
+        return Shape(name, box, polygons, bitmaps, "crowd" if self.iscrowd else "object")
+
+
+class _Instances(_Fields):
+    images: list[_Image]
+    annotations: list[_Instance] = []
+    categories: list[_Category] = []
+
+
+def _read_instances(path: Path) -> _Instances:
+    remedy = "Give JSON with the lists images, annotations and categories."
+    content = read_fields(path, _Instances, "a COCO instances file", remedy)
+    # CVAT and supervision set `iscrowd` only to say that a mask is in run lengths. Each leaves its own mark.
+    is_supervision = [one.supercategory for one in content.categories[:1]] == ["common-objects"]
+    runs = (one for one in content.annotations if one.iscrowd and isinstance(one.segmentation, _Runs))
+    if objects := [one for one in runs if is_supervision or one.cvat]:
+        tool = "supervision marks masks with holes or several parts" if is_supervision else "CVAT marks every mask"
+        say(f"{tool} as a crowd, so those of {path.name} are read as {counted(len(objects), 'object')}.")
+    for one in objects:
+        one.iscrowd = False
+    return content
+
+
+def _pixels(runs: _Runs, size: Size) -> np.ndarray:
+    try:
+        return _decode_runs(runs, size)
+    except ValueError as error:
+        raise CompogenError(f"An annotation cannot be drawn: {error}. Export the file again.") from error
+
+
+def _decode_runs(runs: _Runs, size: Size) -> np.ndarray:
+    if runs.size != size:
+        raise ValueError(f"its size is {list(runs.size)}, and its image's height and width are {list(size)}")
+    if isinstance(runs.counts, list):
+        return from_runs(runs.counts, (size[1], size[0])).T  # COCO counts down the columns
+    encoded = {"size": list(size), "counts": runs.counts.encode()}
+    mask = decode_mask(encoded)
+    # pycocotools leaves the pixels after runs that end early as it found them in memory.
+    if mask.sum() != coco_masks.area(encoded):
+        raise ValueError("its run lengths do not add up to its size")
+    return mask
+
+
 @dataclass(frozen=True)
 class _Entry:
     origin: Path
     file: Path
-    picture: Picture
-    instances: list[Instance]
+    picture: _Image
+    instances: list[_Instance]
     classes: dict[str, str]
 
 
@@ -58,11 +178,11 @@ def _matching(path: Path, patterns: Sequence[str]) -> list[Path]:
     return sorted(file for file in files if not any(map(is_junk, file.relative_to(path).parts)))
 
 
-def claims(request: Request) -> bool:
+def claims(request: ImportRequest) -> bool:
     return bool(_files(request.path))
 
 
-def read(request: Request) -> Listing:
+def read(request: ImportRequest) -> Listing:
     path = request.path
     refuse_columns(path, request.columns)
     parts = _by_split(path, {file: entries for file in _files(path) if (entries := _entries(file))})
@@ -73,7 +193,7 @@ def read(request: Request) -> Listing:
         say(f"{counted(repeated, 'image is', 'images are')} listed twice, and kept once, in the later split.")
     splits, entries = [name for name, _ in placed.values()], [entry for _, entry in placed.values()]
 
-    def annotate(row: int, canvas: Canvas) -> Marked:
+    def annotate(row: int, canvas: ImageCanvas) -> Marked:
         entry = entries[row]
         shapes = [instance.shape(entry.classes.get(instance.category_id, "")) for instance in entry.instances]
         return marked(shapes, entry.picture.size, canvas)
@@ -112,10 +232,10 @@ def _named_split(name: str) -> str | None:
 
 
 def _entries(file: Path) -> list[_Entry]:
-    """The pictures of one file that can be found."""
-    content, root = read_instances(file), _root(file)
+    """The images of one file that can be found."""
+    content, root = _read_instances(file), _root(file)
     classes = {category.id: tidy(category.name) for category in content.categories}
-    instances: dict[str, list[Instance]] = {picture.id: [] for picture in content.images}
+    instances: dict[str, list[_Instance]] = {picture.id: [] for picture in content.images}
     if len(instances) < len(content.images):
         raise CompogenError(f"{file} gives two images one id. Give each its own.")
     if strays := [one.image_id for one in content.annotations if one.image_id not in instances]:

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from compogen.data.importers.request import Request
-from compogen.data.video.recording import Frame, Recording, Source
+from compogen.data.importers.request import ImportRequest
+from compogen.data.video.recording import Recording, VideoFrame, VideoSet
 from compogen.support.errors import CompogenError
 from compogen.support.extras import require
 
@@ -57,15 +57,15 @@ def _check(group: Any, origin: str) -> tuple[tuple[int, ...], np.ndarray]:
     return shape[1:], values.astype(np.int64)
 
 
-def _to_frames(block: np.ndarray, origin: str) -> Iterator[Frame]:
+def _to_frames(block: np.ndarray, origin: str) -> Iterator[VideoFrame]:
     if block.dtype != np.uint8:
         if not -0.002 <= block.min() <= block.max() <= 1.002:  # within half a grey level; NaN fails too
             raise CompogenError(f"{origin} has pixels from {block.min()} to {block.max()}. Scale them to [0, 1].")
         block = np.rint(block * 255.0).clip(0, 255).astype(np.uint8)
-    return map(Frame.of, block.transpose(0, 2, 3, 1))
+    return map(VideoFrame.of, block.transpose(0, 2, 3, 1))
 
 
-def _frames(path: Path, key: str) -> Iterator[Frame]:
+def _frames(path: Path, key: str) -> Iterator[VideoFrame]:
     origin = f"{path} (episode {key})"
     with _open(path) as file:
         observed, following = file[key]["obs"], file[key]["next_obs"]
@@ -85,11 +85,11 @@ def owns(file: Path) -> bool:
     return file.suffix.lower() in (".h5", ".hdf5")
 
 
-def claims(request: Request) -> bool:
+def claims(request: ImportRequest) -> bool:
     return request.holds(FILES)
 
 
-def read(request: Request) -> Source:
+def read(request: ImportRequest) -> VideoSet:
     recordings, shapes, largest = [], set(), 0
     for path in request.survey.only(FILES):
         with _open(path) as file:
@@ -106,4 +106,4 @@ def read(request: Request) -> Source:
         recordings = [replace(recording, actions=None) for recording in recordings]
     elif shapes == {GRID_FRAME} and largest // GRID_MOVES == GRID_OBJECTS - 1:
         properties["actions_per_object"] = GRID_MOVES
-    return Source("cswm", recordings, properties)
+    return VideoSet("cswm", recordings, properties)

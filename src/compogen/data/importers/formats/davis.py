@@ -10,13 +10,13 @@ from PIL import Image
 from pydantic import BaseModel, ValidationError
 
 from compogen.data.importers.formats.annotated_sets import one_each
-from compogen.data.importers.request import Request
+from compogen.data.importers.request import ImportRequest
 from compogen.data.io.images import SUFFIXES, natural_key, open_image
 from compogen.data.io.masks import SMALL_NUMBER, VOID
 from compogen.data.io.text_files import read_text
 from compogen.data.splits.episodes import WORDS
 from compogen.data.store.annotations import same_shape
-from compogen.data.video.recording import Frame, Recording, Source, index_mask
+from compogen.data.video.recording import Recording, VideoFrame, VideoSet, index_mask
 from compogen.data.video.sequences import frame_numbers
 from compogen.data.video.streams import read_frames
 from compogen.support.errors import CompogenError, counted
@@ -54,11 +54,11 @@ class _Meta(BaseModel):
     videos: dict[str, _Video]
 
 
-def claims(request: Request) -> bool:
+def claims(request: ImportRequest) -> bool:
     return any(any(clip.masks) for clip in _clips(request))
 
 
-def read(request: Request) -> Source:
+def read(request: ImportRequest) -> VideoSet:
     clips = _one_copy_each(list(_clips(request)))
     roots = {clip.root for clip in clips}
     lists, videos = {root: _listed_splits(root) for root in roots}, {root: _videos(root) for root in roots}
@@ -86,7 +86,7 @@ def read(request: Request) -> Source:
         )
         for clip in clips
     ]
-    return Source("DAVIS or YouTube-VOS", recordings, keeps_photos=True)
+    return VideoSet("DAVIS or YouTube-VOS", recordings, keeps_photos=True)
 
 
 def _one_copy_each(clips: Sequence[_Clip]) -> list[_Clip]:
@@ -109,16 +109,16 @@ def _child(folder: Path, name: str) -> Path:
     return next((entry for entry in entries if entry.name.casefold() == name), folder / name)
 
 
-def _clips(request: Request) -> Iterator[_Clip]:
+def _clips(request: ImportRequest) -> Iterator[_Clip]:
     for folder, names in request.survey.stills.items():
         place = folder.absolute()
-        pictures = next((above for above in place.parents[:2] if above.name.casefold() == "jpegimages"), None)
-        if pictures is None or folder == request.path or frame_numbers([Path(name).stem for name in names]) is None:
+        images = next((above for above in place.parents[:2] if above.name.casefold() == "jpegimages"), None)
+        if images is None or folder == request.path or frame_numbers([Path(name).stem for name in names]) is None:
             continue
-        root = pictures.parent
+        root = images.parent
         if root.name.endswith(ALL_FRAMES):
             root = root.with_name(root.name.removesuffix(ALL_FRAMES))
-        places = (_child(root, name) / place.relative_to(pictures) for name in MASK_FOLDERS)
+        places = (_child(root, name) / place.relative_to(images) for name in MASK_FOLDERS)
         files = next((sorted(one.iterdir()) for one in places if one.is_dir()), [])
         masks = {file.stem: file for file in files if file.suffix.lower() == ".png"}
         frames = [folder / name for name in sorted(names, key=natural_key)]
@@ -174,19 +174,19 @@ def _binary_modes(masks: Sequence[Path]) -> set[str]:
     return {mode for mode in modes if values[mode == "P"] <= {0, VOID}}
 
 
-def _frames(clip: _Clip, only_introduces: bool) -> Iterator[Frame]:
+def _frames(clip: _Clip, only_introduces: bool) -> Iterator[VideoFrame]:
     masks = [file for file in clip.masks if file]
     one_each({frame: mask for frame, mask in zip(clip.frames, clip.masks, strict=True) if mask})
     binary, incomplete = _binary_modes(masks), masks[1:] if only_introduces else []
-    for picture, file, mask_file in zip(read_frames(clip.frames), clip.frames, clip.masks, strict=True):
-        numbers = np.full((picture.height, picture.width), VOID, dtype=np.uint8)
+    for image, file, mask_file in zip(read_frames(clip.frames), clip.frames, clip.masks, strict=True):
+        numbers = np.full((image.height, image.width), VOID, dtype=np.uint8)
         if mask_file:
             mask = open_image(mask_file)
-            if not same_shape(mask.size, picture.size):
-                raise CompogenError(f"{mask_file} is {mask.size} and {file} is {picture.size}. Give them one shape.")
+            if not same_shape(mask.size, image.size):
+                raise CompogenError(f"{mask_file} is {mask.size} and {file} is {image.size}. Give them one shape.")
             numbers = np.asarray(index_mask(mask, str(mask_file)))
             if mask.mode in binary:
                 numbers = np.minimum(numbers, 1)
         void = (numbers == VOID) | ((numbers == 0) & (mask_file in incomplete))
-        numbered = Image.fromarray(numbers * ~void).resize(picture.size, Image.Resampling.NEAREST)
-        yield Frame((picture,), numbered, void=void, file=file)
+        numbered = Image.fromarray(numbers * ~void).resize(image.size, Image.Resampling.NEAREST)
+        yield VideoFrame((image,), numbered, void=void, file=file)

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from compogen.data.importers.label_table import TABLE_SUFFIXES, refuse_columns
 from compogen.data.importers.listing import SPLIT_WORDS, Listing, counting, one_object_labels, say_left_out
-from compogen.data.importers.request import Request
+from compogen.data.importers.request import ImportRequest
 from compogen.data.importers.spellings import MOST_CLASSES, first_few
-from compogen.data.io.finding import find_images, say_unread_annotations
 from compogen.data.io.images import pages
+from compogen.data.io.pictures import find_images, say_unread_annotations
 from compogen.data.video.sequences import frames_and_masks, kubric_layers, numbered_as_videos, show_motion
 from compogen.data.video.streams import is_frame_folder, is_gif
 from compogen.support.errors import CompogenError, counted
@@ -21,14 +21,14 @@ from compogen.support.progress import say
 KIND = "images"
 FILLER = r"(?:images?|imgs?|data|set|seg)"
 SPLIT_FOLDER = re.compile(rf"(?:{FILLER}[ _-]?)?({'|'.join(SPLIT_WORDS)})[ _-]?(?:{FILLER}|[0-9]*)")
-PICTURE_FOLDERS = frozenset({"images", "image", "imgs", "img", "jpegimages", "rgb", "frames"})
+IMAGE_FOLDERS = frozenset({"images", "image", "imgs", "img", "jpegimages", "rgb", "frames"})
 MASK_FOLDERS = frozenset({"masks", "annotations", "trimaps", "labels", "segmentations", "depth", "gt"})
 UNLABELLED_FOLDERS = frozenset({"no_label", "unlabeled", "unlabelled"})
 MOST_LOOSE_SHARE = 0.1
 
 
 @dataclass(frozen=True)
-class _Entry:
+class _PlacedImage:
     file: Path
     split: str | None
     folders: tuple[str, ...]  # those above the file, less the one that names its split
@@ -38,17 +38,20 @@ class _Entry:
         return len(self.folders) == 1 and self.folders[0].lower() not in UNLABELLED_FOLDERS
 
 
-def claims(request: Request) -> bool:
+def claims(request: ImportRequest) -> bool:
     return request.path.is_dir() or len(pages(request.path)) > 1
 
 
-def read(request: Request) -> Listing:
+def read(request: ImportRequest) -> Listing:
     path = request.path
     refuse_columns(path, request.columns)
     if path.is_file():
         return Listing(path.parent, [path], lambda _: str(path))
     entries = _with_splits(path, _without_masks(path, _without_layers(find_images(path))))
-    if videos := sorted(file for files in request.survey.videos.values() for file in files if not is_gif(file)):
+    moving = sorted(file for files in request.survey.videos.values() for file in files)
+    if gifs := list(filter(is_gif, moving)):
+        say(f"Only the first frame is read of {counted(len(gifs), 'GIF')}, such as {gifs[0]}. --kind videos reads all.")
+    if videos := [file for file in moving if not is_gif(file)]:
         say(f"Left out {counted(len(videos), 'video')}, such as {videos[0]}. --kind videos reads those instead.")
 
     # Folders that hold every training image, such as `images`, say nothing.
@@ -75,9 +78,9 @@ def read(request: Request) -> Listing:
     say(f"{path} has no labels.csv, so {reading}.{hint}")
     say_unread_annotations(path, [entry.file for entry in entries])
     if request.kind is None and labels is not None and numbered_as_videos(request.survey.stills):
-        say("Its pictures are numbered, but do not seem to follow one another. If they do, add --kind videos.")
+        say("Its images are numbered, but do not seem to follow one another. If they do, add --kind videos.")
     if request.kind is None and is_frame_folder(path):
-        say("Its pictures seem to be frames of a video. To learn from their motion, add --kind videos.")
+        say("Its images seem to be frames of a video. To learn from their motion, add --kind videos.")
 
     images, splits = [entry.file for entry in entries], [entry.split or "train" for entry in entries]
     if is_split := set(splits) != {"train"}:
@@ -88,7 +91,7 @@ def read(request: Request) -> Listing:
 
 def _without_masks(path: Path, images: list[Path]) -> list[Path]:
     above = {file: {name.lower() for name in file.relative_to(path).parts[:-1]} for file in images}
-    if not any(names & PICTURE_FOLDERS and not names & MASK_FOLDERS for names in above.values()):
+    if not any(names & IMAGE_FOLDERS and not names & MASK_FOLDERS for names in above.values()):
         return images
     masks = [file for file in images if above[file] & MASK_FOLDERS]
     say_left_out(masks, "in a folder of masks (to score against them, list them in a labels.csv)")
@@ -105,7 +108,7 @@ def _without_layers(images: list[Path]) -> list[Path]:
     return [file for file in images if file not in layers]
 
 
-def _entry(path: Path, file: Path, classes: Collection[Path]) -> _Entry:
+def _entry(path: Path, file: Path, classes: Collection[Path]) -> _PlacedImage:
     """`classes` are folders that name no split, whatever they seem. They are relative, and in lower case."""
     folders = file.relative_to(path).parts[:-1]
     names = [name.lower() for name in folders]
@@ -114,17 +117,17 @@ def _entry(path: Path, file: Path, classes: Collection[Path]) -> _Entry:
     for split in ("test", "val", "train"):  # `train` is also a class of vehicle, so it yields
         if split in named:
             place = named.index(split)
-            return _Entry(file, split, folders[:place] + folders[place + 1 :])
-    return _Entry(file, None, folders)
+            return _PlacedImage(file, split, folders[:place] + folders[place + 1 :])
+    return _PlacedImage(file, None, folders)
 
 
-def _with_splits(path: Path, images: list[Path]) -> list[_Entry]:
+def _with_splits(path: Path, images: list[Path]) -> list[_PlacedImage]:
     folders = {Path(str(folder.relative_to(path)).lower()) for folder in {file.parent for file in images}}
     classes = {folder.with_name("valid") for folder in folders if folder.name == "invalid"}
     entries = [_entry(path, file, classes) for file in images]
     splits = {entry.split for entry in entries}
     if not splits & {"val", "test"}:
-        return [_Entry(file, None, file.relative_to(path).parts[:-1]) for file in images]
+        return [_PlacedImage(file, None, file.relative_to(path).parts[:-1]) for file in images]
     if not splits & {"train", None}:
         raise CompogenError(
             f"{path} has folders for {' and '.join(sorted(map(str, splits)))} and none for train. Add it, or import "
@@ -136,7 +139,7 @@ def _with_splits(path: Path, images: list[Path]) -> list[_Entry]:
     return [entry for entry in entries if entry.split]
 
 
-def _why_not_classes(training: list[_Entry], may_be_frames: bool) -> str | None:
+def _why_not_classes(training: list[_PlacedImage], may_be_frames: bool) -> str | None:
     """The end of a sentence, which is empty where there are no sub-folders to doubt. None if they are classes."""
     classes: dict[str, list[Path]] = defaultdict(list)
     for entry in training:
@@ -147,7 +150,7 @@ def _why_not_classes(training: list[_Entry], may_be_frames: bool) -> str | None:
     named = {entry.folders for entry in training if entry.has_class}
     if sum(map(len, classes.values())) < (1 - MOST_LOOSE_SHARE) * len(training) or len(named) < 2:
         cause = "the images do not lie side by side in two or more of them"
-    elif kinds := [name for name in classes if name.lower() in PICTURE_FOLDERS | MASK_FOLDERS]:
+    elif kinds := [name for name in classes if name.lower() in IMAGE_FOLDERS | MASK_FOLDERS]:
         cause = f"{kinds[0]} names a kind of file"
     elif len(classes) > MOST_CLASSES or max(map(len, classes.values())) == 1:
         cause = "there are too many, or each holds one image"

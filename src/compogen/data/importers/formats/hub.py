@@ -7,7 +7,7 @@ from pathlib import Path
 from compogen.data.importers.formats.annotated_sets import folder_split, mentions
 from compogen.data.importers.label_table import listing_of
 from compogen.data.importers.listing import Listing, say_left_out
-from compogen.data.importers.request import Request
+from compogen.data.importers.request import ImportRequest
 from compogen.data.io.images import SUFFIXES
 from compogen.data.io.tables import MOST_BYTES, Table, column_key, read_table
 from compogen.data.io.text_files import read_text
@@ -18,7 +18,7 @@ KIND = "images"
 LABELS = "label", "labels", "class", "category"
 
 
-def _tables(request: Request) -> list[Table]:
+def _tables(request: ImportRequest) -> list[Table]:
     """A table of captions alone is not this reader's, as the folders beside it may still be classes."""
     files = (one for one in request.ending(".csv", ".jsonl") if one.stem.lower() == "metadata")
     tables = (
@@ -29,11 +29,11 @@ def _tables(request: Request) -> list[Table]:
     return [one for one in tables if one.has("file_name") and any(map(one.has, request.columns.objects or LABELS))]
 
 
-def claims(request: Request) -> bool:
+def claims(request: ImportRequest) -> bool:
     return request.path.is_dir() and bool(_tables(request))
 
 
-def read(request: Request) -> Listing:
+def read(request: ImportRequest) -> Listing:
     path, columns, tables = request.path, request.columns, _tables(request)
     objects = columns.objects or [next(filter(tables[0].has, LABELS))]
     say(f"{path} is read as a Hugging Face image folder, with the labels in {tables[0].path.name}.")

@@ -1,4 +1,4 @@
-"""Reads LabelMe: a JSON file of shapes for each picture, which may also hold the picture."""
+"""Reads LabelMe: a JSON file of shapes for each image, which may also hold the image."""
 
 import base64
 import io
@@ -13,7 +13,6 @@ import numpy as np
 from PIL import Image
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, PositiveInt
 
-from compogen.data.importers.canvas import Canvas
 from compogen.data.importers.formats.annotated_sets import (
     annotated_listing,
     folder_split,
@@ -22,12 +21,12 @@ from compogen.data.importers.formats.annotated_sets import (
     say_unpaired,
     some,
 )
-from compogen.data.importers.formats.shapes import Shape, around, marked
 from compogen.data.importers.label_table import refuse_columns
-from compogen.data.importers.listing import Listing, Marked
-from compogen.data.importers.request import Request
-from compogen.data.io.finding import find_images
+from compogen.data.importers.listing import Listing
+from compogen.data.importers.request import ImportRequest
 from compogen.data.io.images import SUFFIXES, open_image
+from compogen.data.io.masks import ImageCanvas, Marked, Shape, around, marked
+from compogen.data.io.pictures import find_images
 from compogen.data.io.tables import label_key, tidy
 from compogen.data.io.text_files import read_fields
 from compogen.data.store.annotations import Size
@@ -74,48 +73,48 @@ class _Embedded(io.BytesIO):
             raise CompogenError(f"{self} is not in base 64. Save the file again with LabelMe.") from error
 
     def __repr__(self) -> str:
-        return f"The picture in {self.file}"
+        return f"The image in {self.file}"
 
 
-def claims(request: Request) -> bool:
+def claims(request: ImportRequest) -> bool:
     return request.path.is_dir() and any(mentions(file, *SIGNS) for file in some(request.ending(".json")))
 
 
-def read(request: Request) -> Listing:
+def read(request: ImportRequest) -> Listing:
     path, files = request.path, request.ending(".json")
     refuse_columns(path, request.columns)
     say(f"{path} is read as LabelMe. Shapes with one label and one group_id are one object.")
-    pictures = find_images(path) if request.ending(*SUFFIXES) else []
-    sheets = paired(path, pictures, files)
-    by_path, used = {picture.resolve(): picture for picture in pictures}, set(sheets.values())
+    images = find_images(path) if request.ending(*SUFFIXES) else []
+    sheets = paired(path, images, files)
+    by_path, used = {image.resolve(): image for image in images}, set(sheets.values())
     for file in files:
         if file not in used and mentions(file, SIGNS[0]):
-            named = by_path.get(_named_picture(file))
+            named = by_path.get(_named_image(file))
             sheets[file if named is None or named in sheets else named] = file
-    say_unpaired(pictures, [], sheets, "JSON file")
-    given = {picture: folder_split(path, picture) for picture in sheets}
-    listing = annotated_listing(path, given, lambda picture, canvas: _marked(sheets[picture], canvas))
-    return replace(listing, embedded={file: partial(_picture, file) for file in files if file in sheets})
+    say_unpaired(images, [], sheets, "JSON file")
+    given = {image: folder_split(path, image) for image in sheets}
+    listing = annotated_listing(path, given, lambda image, canvas: _marked(sheets[image], canvas))
+    return replace(listing, embedded={file: partial(_image, file) for file in files if file in sheets})
 
 
 def _read(file: Path) -> _Sheet:
     return read_fields(file, _Sheet, "a LabelMe file", "Save it again with LabelMe.")
 
 
-def _named_picture(file: Path) -> Path:
+def _named_image(file: Path) -> Path:
     try:
         return file.parent.joinpath(*PureWindowsPath(_read(file).picture).parts).resolve()
     except (CompogenError, ValueError):
         return file  # it is listed with the other unreadable files
 
 
-def _picture(file: Path) -> io.BytesIO:
+def _image(file: Path) -> io.BytesIO:
     if not (sheet := _read(file)).content:
-        raise CompogenError(f"{file} is for {sheet.picture!r}, which is missing. Put that picture beside it.")
+        raise CompogenError(f"{file} is for {sheet.picture!r}, which is missing. Put that image beside it.")
     return _Embedded(file, sheet.content)
 
 
-def _marked(file: Path, canvas: Canvas) -> Marked:
+def _marked(file: Path, canvas: ImageCanvas) -> Marked:
     sheet = _read(file)
     groups: dict[tuple[str, str | int], list[_Drawing]] = defaultdict(list)
     for index, drawing in enumerate(sheet.shapes):

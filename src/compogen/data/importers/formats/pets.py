@@ -5,12 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from compogen.data.importers.canvas import Canvas
 from compogen.data.importers.formats.annotated_sets import paired
 from compogen.data.importers.label_table import refuse_columns
-from compogen.data.importers.listing import Listing, Marked, counting, one_object_labels, say_left_out
-from compogen.data.importers.request import Request
+from compogen.data.importers.listing import Listing, counting, one_object_labels, say_left_out
+from compogen.data.importers.request import ImportRequest
 from compogen.data.io.images import is_junk, list_images, open_image
+from compogen.data.io.masks import ImageCanvas, Marked
 from compogen.data.io.tables import MOST_BYTES
 from compogen.data.io.text_files import read_text
 from compogen.data.store.annotations import Annotation
@@ -23,7 +23,7 @@ LISTS = {"trainval.txt": "train", "test.txt": "test"}  # test is last, so that i
 
 
 def _folders(path: Path) -> tuple[Path, Path] | None:
-    """Those of the pictures and the trimaps. The set, or each of its archives, may have a folder of its own."""
+    """Those of the images and the trimaps. The set, or each of its archives, may have a folder of its own."""
     inner = (one for one in path.glob("*/annotations/trimaps") if not is_junk(one.parents[1].name))
     for trimaps in path / "annotations/trimaps", *sorted(inner):
         for images in path / "images/images", trimaps.parents[1] / "images":
@@ -32,18 +32,18 @@ def _folders(path: Path) -> tuple[Path, Path] | None:
     return None
 
 
-def claims(request: Request) -> bool:
+def claims(request: ImportRequest) -> bool:
     return _folders(request.path) is not None
 
 
-def read(request: Request) -> Listing:
+def read(request: ImportRequest) -> Listing:
     path = request.path
     refuse_columns(path, request.columns)
     say(f"{path} is read as Oxford Pets: the breed is the file's name, and the trimap's outline is void.")
     pictures, masks = _folders(path) or (path, path)
     found = list_images(pictures)
     if not (images := list(trimaps := paired(path, found, list_images(masks), by_name=True))):
-        raise CompogenError(f"No picture in {pictures} has a trimap of its name. Unpack both archives here.")
+        raise CompogenError(f"No image in {pictures} has a trimap of its name. Unpack both archives here.")
     say_left_out([file for file in found if file not in trimaps], "with no trimap")
 
     lists = [file for name in LISTS if (file := masks.parent / name).is_file()]
@@ -53,7 +53,7 @@ def read(request: Request) -> Listing:
         images = [file for file in images if file.stem in split_of]
     breeds = [re.sub(r"_[0-9]+$", "", file.stem) for file in images]
 
-    def annotate(row: int, canvas: Canvas) -> Marked:
+    def annotate(row: int, canvas: ImageCanvas) -> Marked:
         trimap = canvas.fitted(_read_trimap(trimaps[images[row]]))
         animals, size = (trimap == ANIMAL)[None][: int(ANIMAL in trimap)], canvas.size
         if not len(animals):

@@ -5,10 +5,9 @@ from pathlib import Path
 
 from compogen.data.importers.label_table import TABLE_SUFFIXES, find_table, refuse_repeats, say_unlisted, split_names
 from compogen.data.importers.listing import SPLIT_WORDS, Listing, one_object_labels
-from compogen.data.importers.request import Request
-from compogen.data.io import spreadsheets
+from compogen.data.importers.request import ImportRequest
 from compogen.data.io.images import is_junk
-from compogen.data.io.tables import Table, has_columns, read_table
+from compogen.data.io.tables import SHEET_SUFFIXES, Table, has_columns, read_table
 from compogen.support.errors import CompogenError
 from compogen.support.progress import say
 
@@ -24,15 +23,15 @@ def _is_own(file: Path) -> bool:
 
 
 def _table(path: Path) -> Path:
-    named = (path / f"metadata{suffix}" for suffix in (".csv", *spreadsheets.SUFFIXES))
+    named = (path / f"metadata{suffix}" for suffix in (".csv", *SHEET_SUFFIXES))
     return find_table(path) or next(filter(Path.is_file, named), path)
 
 
-def claims(request: Request) -> bool:
+def claims(request: ImportRequest) -> bool:
     return _is_own(_table(request.path))
 
 
-def read(request: Request) -> Listing:
+def read(request: ImportRequest) -> Listing:
     path, columns = request.path, request.columns
     table = read_table(_table(path), [FILES, "y", "split", "place"])
     if columns.textures or len(columns.objects or ()) > 1:

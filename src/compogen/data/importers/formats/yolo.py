@@ -1,13 +1,15 @@
-"""Reads YOLO and Darknet: for each picture a text file, with a line for each box or polygon."""
+"""Reads YOLO and Darknet: for each image a text file, with a line for each box or polygon."""
 
+import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from pathlib import Path
+from dataclasses import dataclass
+from pathlib import Path, PureWindowsPath
+from typing import Any
 
 import numpy as np
 
-from compogen.data.importers.canvas import Canvas
 from compogen.data.importers.formats.annotated_sets import (
     annotated_listing,
     folder_split,
@@ -16,32 +18,130 @@ from compogen.data.importers.formats.annotated_sets import (
     say_strays,
     some,
 )
-from compogen.data.importers.formats.shapes import MARGIN, Shape, around, marked
-from compogen.data.importers.formats.yolo_settings import SETTINGS_SUFFIXES, Settings, listed_pictures, read_settings
 from compogen.data.importers.label_table import refuse_columns
-from compogen.data.importers.listing import Listing, Marked, say_left_out
-from compogen.data.importers.request import Request
-from compogen.data.io.finding import find_images
-from compogen.data.io.images import SUFFIXES
-from compogen.data.io.tables import MOST_BYTES
+from compogen.data.importers.listing import SPLIT_WORDS, Listing, say_left_out
+from compogen.data.importers.request import ImportRequest
+from compogen.data.io.images import SUFFIXES, is_junk, list_images
+from compogen.data.io.masks import MARGIN, ImageCanvas, Marked, Shape, around, marked
+from compogen.data.io.pictures import find_images
+from compogen.data.io.tables import MOST_BYTES, tidy
 from compogen.data.io.text_files import read_text
+from compogen.data.io.yaml_files import read_yaml
 from compogen.support.errors import CompogenError, blaming
 from compogen.support.progress import say
 
+YAML_SUFFIXES = ".yaml", ".yml"
+SETTINGS_SUFFIXES = *YAML_SUFFIXES, ".data"
+NAME_FILES = "*.names", "classes.txt", "labels.txt", "*/*.names", "*/classes.txt", "*/*/classes.txt", "*/*.labels"
 KIND = "images"
 FIRST_LINE = r"\A\s*[0-9][0-9.]*(?:[ \t]+[-+0-9.,eE]+){4}"
-PICTURE_FOLDERS = "images", "jpegimages"
+IMAGE_FOLDERS = "images", "jpegimages"
 
 
-def _label_file(picture: Path) -> Path | None:
-    """In `labels`, which stands for the last `images` of the path, or else beside the picture."""
-    places, parts = [picture.with_suffix(".txt")], picture.with_suffix(".txt").absolute().parts
-    if folders := [place for place, name in enumerate(parts) if name.lower() in PICTURE_FOLDERS]:
+@dataclass(frozen=True)
+class _Settings:
+    """From `data.yaml`, or from Darknet's `obj.data` and `obj.names`."""
+
+    folder: Path
+    file: Path | None  # that names the classes
+    names: dict[int, str]
+    fields: dict[str, Any]
+
+    @property
+    def has_keypoints(self) -> bool:
+        return "kpt_shape" in self.fields
+
+
+def _read_settings(path: Path) -> _Settings:
+    file = path if path.is_file() else _settings_file(path)
+    folder = file.parent if file else path
+    if file and file.suffix.lower() in YAML_SUFFIXES:
+        fields = {key.lower(): value for key, value in read_yaml(file).items()}
+        return _Settings(folder, file, _names(file, fields.get("names") or []), fields)
+    fields = {own.stem.lower(): own.name for own in folder.glob("*.txt") if own.stem.lower() in SPLIT_WORDS}
+    if file:
+        fields = {key.strip().lower(): value.strip() for key, _, value in (one.partition("=") for one in _lines(file))}
+    named = _find(_Settings(folder, None, {}, {}), fields["names"], folder) if fields.get("names") else None
+    named = named or next((own for pattern in NAME_FILES for own in _files(folder, pattern)), None)
+    return _Settings(folder, named, _names(named, _lines(named)) if named else {}, fields)
+
+
+def _files(folder: Path, pattern: str) -> list[Path]:
+    return sorted(file for file in folder.glob(pattern) if not any(map(is_junk, file.relative_to(folder).parts)))
+
+
+def _lines(file: Path) -> list[str]:
+    return [line.strip() for line in read_text(file, "text", MOST_BYTES).splitlines() if line.strip()]
+
+
+def _settings_file(folder: Path) -> Path | None:
+    files = [file for suffix in SETTINGS_SUFFIXES for file in _files(folder, f"*{suffix}")]
+    own = [file for file in files if file.name == "data.yaml"] or [file for file in files if mentions(file, "names")]
+    own = own or _files(folder, "*/data.yaml")  # an archive unpacks into a folder of its own
+    if len(own) > 1:
+        raise CompogenError(f"{folder} holds {own[0]} and {own[1]}. Give the path of the one to use.")
+    return own[0] if own else None
+
+
+def _names(file: Path, names: object) -> dict[int, str]:
+    numbered = dict(enumerate(names)) if isinstance(names, list) else names
+    if not isinstance(numbered, dict) or not all(str(number).isdecimal() for number in numbered):
+        raise CompogenError(f"{file} must give names as a list, or as lines such as `0: person`.")
+    return {int(number): tidy(str(name)) for number, name in numbered.items()}
+
+
+def _listed_images(settings: _Settings) -> dict[Path, str]:
+    """Each image's split. A later split wins an image that two name, unless it only repeats train."""
+    parts: dict[str, list[Path]] = {"train": [], "val": [], "test": []}
+    for key, value in settings.fields.items():
+        for entry in (value if isinstance(value, list) else [value]) if key in SPLIT_WORDS and value else ():
+            parts[SPLIT_WORDS[key]] += _images(settings, key, str(entry))
+    if not parts["train"]:
+        return {}
+    held_out = {split: files for split, files in parts.items() if split == "train" or set(files) != set(parts["train"])}
+    return {file: split for split, files in held_out.items() for file in files}
+
+
+def _images(settings: _Settings, split: str, entry: str) -> list[Path]:
+    """An entry is a folder of images, or a text file that lists them."""
+    if (place := _find(settings, entry, settings.folder)) is None:
+        say(f"The split {split} is given as {entry}, which is not in {settings.folder}.")
+        return []
+    if place.is_dir():
+        return list_images(place, recursive=True)
+    if place.suffix.lower() in SUFFIXES:
+        return [place]
+    found = {line: _find(settings, line, place.parent, settings.folder) for line in _lines(place)}
+    images = {line: file for line, file in found.items() if file and file.suffix.lower() in SUFFIXES}
+    say_left_out([line for line in found if line not in images], f"that {place.name} names and {place.parent} lacks")
+    return list(images.values())
+
+
+def _find(settings: _Settings, entry: str, *folders: Path) -> Path | None:
+    places = (place for folder in folders for place in _places(settings, entry, folder))
+    return next(filter(os.path.exists, places), None)
+
+
+def _places(settings: _Settings, entry: str, folder: Path) -> Iterator[Path]:
+    """Paths are often from another machine or folder, as is Roboflow's `../train/images`, so their ends are tried."""
+    parts = PureWindowsPath(entry).parts
+    written = Path(entry.replace("\\", "/"))
+    if ".." not in parts and (base := settings.fields.get("path")):
+        yield folder / str(base) / written
+    inside = [part for part in parts if part != ".." and part != PureWindowsPath(entry).anchor]
+    yield from (folder.joinpath(*inside[start:]) for start in range(len(inside)))
+    yield Path(os.path.normpath(folder / str(settings.fields.get("path") or "") / written))
+
+
+def _label_file(image: Path) -> Path | None:
+    """In `labels`, which stands for the last `images` of the path, or else beside the image."""
+    places, parts = [image.with_suffix(".txt")], image.with_suffix(".txt").absolute().parts
+    if folders := [place for place, name in enumerate(parts) if name.lower() in IMAGE_FOLDERS]:
         places[:0] = (Path(*parts[: folders[-1]], name, *parts[folders[-1] + 1 :]) for name in ("labels", "Labels"))
     return next(filter(Path.is_file, places), None)
 
 
-def claims(request: Request) -> bool:
+def claims(request: ImportRequest) -> bool:
     if request.path.is_file():
         return request.path.suffix.lower() in SETTINGS_SUFFIXES
     stems = {file.stem for file in request.ending(*SUFFIXES)}
@@ -49,38 +149,38 @@ def claims(request: Request) -> bool:
     return any(mentions(file, FIRST_LINE) for file in some(files))
 
 
-def read(request: Request) -> Listing:
+def read(request: ImportRequest) -> Listing:
     path = request.path
     refuse_columns(path, request.columns)
-    root, settings = path if path.is_dir() else path.parent, read_settings(path)
+    root, settings = path if path.is_dir() else path.parent, _read_settings(path)
     classes = f"the classes of {settings.file.name}" if settings.file and settings.names else "numbers for classes"
     say(f"{path} is read as YOLO, with {classes}.")
-    given: Mapping[Path, str | None] = listed_pictures(settings)
+    given: Mapping[Path, str | None] = _listed_images(settings)
     if not given:
-        given = {picture: folder_split(root, picture) for picture in find_images(root)}
+        given = {image: folder_split(root, image) for image in find_images(root)}
     elif path.is_dir():
-        known = {picture.resolve() for picture in given}
+        known = {image.resolve() for image in given}
         say_left_out([file for file in request.ending(*SUFFIXES) if file.resolve() not in known], "that no split names")
 
-    takers = {picture: file for picture in given if (file := _label_file(picture))}
+    takers = {image: file for image in given if (file := _label_file(image))}
     if not (labels := one_each(takers)):
-        raise CompogenError(f"No picture of {path} has a text file of its name, beside it or in the folder labels.")
-    say_left_out([picture for picture in takers if picture not in labels], "that copy another with the same label file")
-    given = {picture: split for picture, split in given.items() if picture in labels or picture not in takers}
-    annotated = {given[picture] for picture in labels} | {"train"}
-    say_left_out([picture for picture in given if given[picture] not in annotated], "of a split with no label files")
-    given = {picture: split for picture, split in given.items() if split in annotated}
+        raise CompogenError(f"No image of {path} has a text file of its name, beside it or in the folder labels.")
+    say_left_out([image for image in takers if image not in labels], "that copy another with the same label file")
+    given = {image: split for image, split in given.items() if image in labels or image not in takers}
+    annotated = {given[image] for image in labels} | {"train"}
+    say_left_out([image for image in given if given[image] not in annotated], "of a split with no label files")
+    given = {image: split for image, split in given.items() if split in annotated}
     in_labels = (file.resolve() for file in request.ending(".txt") if file.name != "classes.txt")
-    folders = {file.resolve().parent for picture, file in labels.items() if "labels" in file.parts[-3:]}
+    folders = {file.resolve().parent for image, file in labels.items() if "labels" in file.parts[-3:]}
     say_strays((file for file in in_labels if file.parent in folders), map(Path.resolve, labels.values()), "label file")
 
     if are_boxes := _are_oriented_boxes(labels.values(), settings):
         say("Its polygons are all oriented boxes, so each becomes the upright box around it.")
 
-    def annotate(picture: Path, canvas: Canvas) -> Marked:
-        if picture not in labels:
+    def annotate(image: Path, canvas: ImageCanvas) -> Marked:
+        if image not in labels:
             canvas.remarks.append("{images} had no label file, which means no objects, such as {file}.")
-        shapes = _shapes(labels[picture], settings) if picture in labels else []
+        shapes = _shapes(labels[image], settings) if image in labels else []
         if are_boxes:
             shapes = [Shape(one.name, around(one.polygons[0])) if one.polygons else one for one in shapes]
         return marked(shapes, None, canvas, is_relative=True)
@@ -88,7 +188,7 @@ def read(request: Request) -> Listing:
     return annotated_listing(root, given, annotate)
 
 
-def _are_oriented_boxes(files: Iterable[Path], settings: Settings) -> bool:
+def _are_oriented_boxes(files: Iterable[Path], settings: _Settings) -> bool:
     """They are written as polygons. In relative coordinates a turned rectangle is a parallelogram."""
     count = 0
     with suppress(CompogenError):  # the file is listed with the other unreadable ones
@@ -101,7 +201,7 @@ def _are_oriented_boxes(files: Iterable[Path], settings: Settings) -> bool:
     return count > 0
 
 
-def _shapes(file: Path, settings: Settings) -> list[Shape]:
+def _shapes(file: Path, settings: _Settings) -> list[Shape]:
     shapes = {}  # by line, as a line that is repeated is one object
     for number, line in enumerate(read_text(file, "text", MOST_BYTES).splitlines(), start=1):
         if words := tuple(line.split()):
@@ -120,7 +220,7 @@ def _shape(words: tuple[str, ...], names: Mapping[int, str]) -> Shape:
     if len(values) < 4 or len(values) % 2:
         raise CompogenError(f"It has {len(words)} values. {expected}.")
     if not all(-MARGIN <= value <= 1 + MARGIN for value in values):
-        raise CompogenError("Its coordinates are not from 0 to 1. Divide them by the picture's width and height.")
+        raise CompogenError("Its coordinates are not from 0 to 1. Divide them by the image's width and height.")
     if not kind.is_integer() or kind < 0 or (names and kind not in names):
         raise CompogenError(f"There is no class {words[0]}. The data names {len(names):,}, which count from 0.")
     name = names.get(int(kind), str(int(kind)))
