@@ -18,12 +18,12 @@ from compogen.auditing.models.preprocessing import Stated, noise_image
 from compogen.auditing.user_code import names_code
 from compogen.backbones.hub_files import could_be_checkpoint, loading, read_settings
 from compogen.backbones.pretrained import FAMILIES, SHORT_NAMES
-from compogen.data.io import spreadsheets
+from compogen.data.io.tables import SHEET_SUFFIXES
 from compogen.data.store.dataset import Dataset
 from compogen.support.errors import CompogenError
 from compogen.support.files import PathLike
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt", *spreadsheets.SUFFIXES)
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", *SHEET_SUFFIXES)
 ARRAY_SUFFIXES = (".npy", ".npz", ".safetensors")
 PICKLE_SUFFIXES = (".pt", ".pth", ".pkl", ".pickle", ".ckpt", ".bin")
 EXAMPLES = 3

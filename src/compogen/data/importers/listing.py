@@ -10,8 +10,8 @@ import numpy as np
 
 from compogen.data.importers.spellings import first_few, number_names
 from compogen.data.io.images import pages
-from compogen.data.splits.assigning import Where
 from compogen.data.io.masks import ImageCanvas, Marked
+from compogen.data.splits.assigning import Where
 from compogen.data.store.dataset import ABSENT, Labels
 from compogen.support.errors import CompogenError, counted
 from compogen.support.progress import say
