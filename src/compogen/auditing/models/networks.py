@@ -108,7 +108,7 @@ class _Products(TorchDispatchMode):
     """Keeps what some weights are multiplied with. TorchScript's layers take no hooks."""
 
     def __init__(self, names: dict[int, str], inputs: dict[str, Tensor]) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self.names, self.inputs = names, inputs  # `names` is by the weight's address
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

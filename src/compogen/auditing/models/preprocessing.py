@@ -73,7 +73,8 @@ class Preprocessing:
     def alternatives(self, own_size: tuple[int, int] | None) -> list["Preprocessing"]:
         """Every usual way to fill in what is undeclared. Small images may also be meant to keep their `own_size`."""
         assert isinstance(self.transform, Resize)
-        usual = USUAL | {"size": list(dict.fromkeys([self.transform.size, own_size or self.transform.size]))}
+        sizes: list[Any] = list(dict.fromkeys([self.transform.size, own_size or self.transform.size]))
+        usual = USUAL | {"size": sizes}
         choices = product(*(usual[field] for field in self.undeclared))
         return [self.of(replace(self.transform, **dict(zip(self.undeclared, one, strict=True)))) for one in choices]
 
@@ -165,9 +166,8 @@ class Stated(NamedTuple):
         self, grey: bool = False, resampling: Image.Resampling = Image.Resampling.BILINEAR
     ) -> Preprocessing:
         stated = self._asdict() | ({"channels": "rgb"} if grey else {})
-        resize = Resize(
-            **{field: stated[field] or USUAL[field][0] for field in USUAL}, grey=grey, resampling=resampling
-        )
+        chosen: dict[str, Any] = {field: stated[field] or USUAL[field][0] for field in USUAL}
+        resize = Resize(**chosen, grey=grey, resampling=resampling)
         return Preprocessing.of(resize, tuple(field for field in USUAL if not stated[field]))
 
 

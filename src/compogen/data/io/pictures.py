@@ -45,7 +45,7 @@ def image_files(paths: Sequence[Path]) -> list[Path]:
     """Each file, and the images in and under each folder. All are opened, so that a wrong one costs no waiting."""
     if not paths:
         raise CompogenError("No images were given.")
-    files = []
+    files: list[Path] = []
     for path in paths:
         if path.is_dir():
             say_unread_images(walk_files(path))

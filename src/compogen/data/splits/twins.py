@@ -116,7 +116,7 @@ def find_twins(
         grey[place] = cv2.GaussianBlur(small, (0, 0), 1)  # resampling filters differ in the finest detail
         colour[place] = cv2.resize(image, colour.shape[2:4], interpolation=cv2.INTER_AREA)
     copies = _copies(grey.reshape(count, -1), colour.reshape(count, -1))
-    links: list[Link] = [(episode, copies[episode]) for episode in np.flatnonzero(np.bincount(copies)[copies] > 1)]
+    links = [(episode, copies[episode]) for episode in np.flatnonzero(np.bincount(copies)[copies] > 1).tolist()]
     if not is_video:
         links += [*_named_twins(sources, origins), *_neighbouring_frames(sources, colour.reshape(count, -1))]
     return Twins(count, links)

@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from compogen.data.importers.formats.annotated_sets import folder_split, mentions
 from compogen.data.importers.label_table import listing_of
@@ -39,7 +40,7 @@ def read(request: ImportRequest) -> Listing:
     say(f"{path} is read as a Hugging Face image folder, with the labels in {tables[0].path.name}.")
     shared = (name for name in tables[0].headers if name and all(one.has(name) for one in tables))
     names = [*objects, *(name for name in shared if column_key(name) not in ("filename", *map(column_key, objects)))]
-    whole, places = Table(tables[0].path, ["filename", *names], [], []), []
+    whole, places = Table(tables[0].path, ["filename", *names], [], []), list[str]()
     for table in tables:
         files = (str(file.absolute()) for file in table.files("file_name"))
         whole.rows.extend(map(list, zip(files, *map(table.column, names), strict=True)))
@@ -55,7 +56,7 @@ def read(request: ImportRequest) -> Listing:
 
 
 def _read_lines(file: Path) -> Table:
-    records = {}
+    records: dict[int, dict[str, Any]] = {}
     for number, line in enumerate(read_text(file, "JSON Lines", MOST_BYTES).split("\n"), start=1):
         try:
             records |= {number: dict(json.loads(line))} if line.strip() else {}
