@@ -54,7 +54,7 @@ def test_any_name_leads_from_the_index_to_its_files_and_earlier_masks_are_not_pi
         shutil.copy(snapshots / "0.png", name)
     assert [len(compogen.segment(".", out, backbone=backbone)) for out in ("first", "second")] == [3, 3]
     rows = index_of(tmp_path / "second")
-    assert [row["mask"] for row in rows] == ["./-a.png", "./=b.png", "image.png"]
+    assert [row["mask"] for row in rows] == ["./-a.png", "./=b.png", "é.png"]
     assert all((tmp_path / row["input"]).exists() and (tmp_path / "second" / row["mask"]).exists() for row in rows[:2])
 
 

@@ -8,6 +8,7 @@ import importlib
 import inspect
 import sys
 import typing
+from functools import cached_property
 from pathlib import Path
 
 import yaml
@@ -23,7 +24,7 @@ from compogen.metrics.probes import Separability
 from compogen.metrics.ranking import Ranking
 from compogen.metrics.similarity import Similarity
 from compogen.pipeline.exporting import Alignment
-from compogen.pipeline.segmenting import Segmentation
+from compogen.pipeline.segmenting import FoundObject, Segmentation
 from compogen.registry import BUILT_IN
 from compogen.runs.encoder_record import Audit, AuditConfig, Failure, Score
 from compogen.studies.api import StudyOutcome
@@ -39,7 +40,7 @@ RESULTS = [
     *(compogen.TrackedModel, Forecast, Track),
     *(Alignment, Audit, Failure, Prediction, Ranking, Score, Separability, Similarity, StudyOutcome, Thing),
     *(compogen.ImageModel, compogen.VideoModel, compogen.Sizes, compogen.data.Coverage, compogen.data.Labels),
-    *(compogen.PhotoModel, Segmentation, Tracks),
+    *(compogen.PhotoModel, FoundObject, Segmentation, Tracks),
     *(compogen.data.Pairs, compogen.inversion.SearchResult, compogen.theory.Construction, compogen.theory.Interaction),
 ]
 METHODS = {
@@ -87,7 +88,9 @@ def fields(kind):
             if dataclasses.is_dataclass(kind)
             else []
         )
-    computed = [name for name, member in vars(kind).items() if isinstance(member, property) and name[0] != "_"]
+    computed = [
+        name for name, member in vars(kind).items() if isinstance(member, property | cached_property) and name[0] != "_"
+    ]
     return [*stored, *getattr(kind, "_fields", ()), *computed]
 
 

@@ -93,7 +93,8 @@ def on_photographs(files, data, settings, out):
     with mock.patch.object(SceneEncoder, "_find", autospec=True, side_effect=SceneEncoder._find) as find:
         rows = compogen.learn(data, out / "photo", settings=settings, steps=4, device="cpu")
         learning = find.call_count
-        compogen.segment(files, out / "masks", coco=True, fast=True, backbone=settings["backbone"], device="cpu")
+        written = {"coco": True, "export": ["coco-polygons", "yolo"]}
+        compogen.segment(files, out / "masks", fast=True, backbone=settings["backbone"], device="cpu", **written)
     return rows, learning, find.call_count - learning
 
 

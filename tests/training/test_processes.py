@@ -87,7 +87,7 @@ def test_photographs_are_divided_and_give_the_same_rows_and_files(launched):
         {path.relative_to(out): path.read_bytes() for path in out.glob("masks/**/*.*")}
         for out in (launched.one, launched.two)
     )
-    assert one == two and len(one) == 12
+    assert one == two and len(one) == 12 + 6 + 11  # with the two exports
 
 
 def test_only_the_first_process_writes(launched):

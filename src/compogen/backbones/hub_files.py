@@ -25,6 +25,7 @@ CONFIG, PICKLE = "config.json", "pytorch_model.bin"
 DEFAULT_REVISIONS = {
     "facebook/dinov2-with-registers-small": "0d9846e56b43a21fa46d7f3f5070f0506a5795a9",
     "facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+    "facebook/sam2.1-hiera-tiny": "de431c4043854a71d8101e17995dfe596bf101a5",
 }
 _revisions: ContextVar[dict[str, str]] = ContextVar("revisions")
 

@@ -15,6 +15,7 @@ def segment(
     kind: Literal["images", "videos"] | None = None,
     cutouts: bool = False,
     coco: bool = False,
+    export: tuple[Literal["coco", "coco-polygons", "yolo", "labelme"], ...] = (),
     fast: bool = False,
     backbone: str = "facebook/dinov2-with-registers-small",
     device: str = "auto",
@@ -22,15 +23,17 @@ def segment(
     """Find the objects in any photographs or follow them through videos, with no dataset and no training.
 
     Args:
-        images: Image or video files, or folders of them or of a video's frames.
+        images: Image or video files, or folders of them or of a video's frames, or one dataset.
         out: A new folder for a PNG of each mask, whose pixel values are slot numbers, with index.csv, overlays,
             and each video's tracks in MOT's format.
-        segmenter: attention, or the name of your own, which --code registers.
+        segmenter: attention; sam2, which outlines the default's objects or a dataset's boxes, and has seen masks
+            drawn by people; or the name of your own, which --code registers.
         slots: The most regions in a picture or a frame, background included. It uses as many as it needs.
         kind: Whether a folder's pictures are photographs or a video's frames. By default, numbered pictures that
             follow one another are a video.
         cutouts: Also write each object as a PNG with transparency.
-        coco: Also write the masks as COCO JSON.
+        coco: Also write the masks as coco.json, which names the pictures where they are.
+        export: Also write a whole dataset in each of these formats, with copies of the pictures.
         fast: Look at fewer patches, and in lower precision where this processor is faster so. Masks are coarser.
         backbone: A DINOv2, as a Hub name or a folder.
         device: auto, cpu, cuda or mps.
@@ -39,7 +42,7 @@ def segment(
     from compogen.support.processes import from_each, together
 
     counts, videos = [], []
-    for found in segmentations(images, out, slots, cutouts, coco, backbone, device, kind, fast, segmenter):
+    for found in segmentations(images, out, slots, cutouts, coco, backbone, device, kind, fast, segmenter, export):
         if isinstance(found, Segmentation):
             counts.append(found.count)
         else:

@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,7 +21,7 @@ WORTH_KEEPING = 100  # pictures, after a failure
 
 
 @contextmanager
-def shared_mask_folder(out: Path, cutouts: bool, coco: bool) -> Iterator[MaskFolder]:
+def shared_mask_folder(out: Path, **options: Any) -> Iterator[MaskFolder]:
     """Every process reserves all names, and writes its own pictures. It appears whole, or not at all."""
     with ExitStack() as stack:
 
@@ -29,7 +30,7 @@ def shared_mask_folder(out: Path, cutouts: bool, coco: bool) -> Iterator[MaskFol
             stack.enter_context(_resumable(resume_folder(out)))
             return scratch
 
-        folder = MaskFolder(by_first(begin), True, cutouts, coco)
+        folder = MaskFolder(by_first(begin), overlays=True, **options)
         yield folder
         for entries in from_each(folder.written()):
             folder.adopt(entries)

@@ -1,31 +1,38 @@
 """Masks for any photographs or videos, with no dataset, run or training."""
 
+import os
 import warnings
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, nullcontext
 from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
 from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, get_args
 
 import numpy as np
 from PIL import Image
+from scipy import ndimage
 
 from compogen.backbones.kernels import EXACT, ROUGH
 from compogen.backbones.patches import BACKBONE
+from compogen.data.io.exports import UNNAMED, Export, cutout
 from compogen.data.io.mask_folder import MaskFolder, Write
 from compogen.data.io.overlays import SHOWN_SIDE, as_png, at_side, overlay
-from compogen.data.io.pictures import Picture, as_image, reduced
+from compogen.data.io.pictures import Picture, as_image, each, reduced
+from compogen.data.store.dataset import Dataset
 from compogen.data.video.finding import Kind, videos_and_pictures
 from compogen.data.video.streams import Video
 from compogen.pipeline.segment_files import found_once, resume_folder, shared_mask_folder
 from compogen.runs.segmentation_config import SLOTS, SegmentationConfig
 from compogen.runs.settings import override
+from compogen.segmentation.cutting import from_boxes, outlines_boxes
 from compogen.segmentation.encoder import Decomposition, SceneEncoder, resolved
 from compogen.support.arguments import plain_arguments
 from compogen.support.cache import cache_key
 from compogen.support.devices import choose_device
-from compogen.support.errors import CompogenError
+from compogen.support.errors import CompogenError, unknown_name
 from compogen.support.files import PathLike, refuse_existing
 from compogen.support.processes import by_first, from_each, team, together
 from compogen.support.progress import progress
@@ -37,25 +44,76 @@ if TYPE_CHECKING:
 FAST = {"patches.fewest": 160, "patches.most": 160}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Segmentation:
-    """One picture's objects."""
+    """One picture's objects, which are slots 1 to `count`. Pixels at full size are made when they are asked for."""
 
-    count: int  # of objects, which are slots 1 to `count`
-    mask: np.ndarray = field(repr=False)  # uint8 [H, W] slot numbers over the upright picture; 0 is the background
+    count: int
+    confidences: np.ndarray = field(repr=False)  # [count], from 0 to 1
+    boxes: np.ndarray = field(repr=False)  # [count, 4]: left, top, right and bottom, the last two exclusive
     slots: np.ndarray = field(repr=False)  # [count + 1, dim], each region's mean features
-    _picture: Image.Image = field(repr=False)
+    _packed: bytes = field(repr=False)  # the mask
+    _size: tuple[int, int] = field(repr=False)
+    _picture: Image.Image = field(repr=False)  # at up to 1,024 px
+    _whole: Picture | None = field(repr=False)  # where the picture is, if it is larger
+
+    @cached_property
+    def mask(self) -> np.ndarray:
+        """uint8 [H, W] slot numbers over the upright picture; 0 is the background."""
+        return self._labels().copy()
+
+    @property
+    def masks(self) -> np.ndarray:
+        """bool [count, H, W]."""
+        return self._labels() == np.arange(1, self.count + 1, dtype=np.uint8)[:, None, None]
+
+    @property
+    def objects(self) -> list["FoundObject"]:
+        pairs = zip(self.confidences.tolist(), map(tuple, self.boxes.tolist()), strict=True)
+        return [FoundObject(slot, confidence, box, self) for slot, (confidence, box) in enumerate(pairs, start=1)]
 
     def draw(self) -> Image.Image:
         """The picture, at up to 1,024 px, with its objects outlined."""
-        return overlay(self._picture, self.mask)
+        return overlay(self._picture, self._labels())
+
+    def _labels(self) -> np.ndarray:
+        return np.frombuffer(zlib.decompress(self._packed), np.uint8).reshape(self._size)
 
     def _repr_png_(self) -> bytes:
-        return as_png(overlay(at_side(self._picture, SHOWN_SIDE), self.mask))
+        return as_png(overlay(at_side(self._picture, SHOWN_SIDE), self._labels()))
+
+
+@dataclass(frozen=True)
+class FoundObject:
+    slot: int
+    confidence: float
+    box: tuple[int, ...]  # left, top, right and bottom
+    _scene: Segmentation = field(repr=False)
+
+    @property
+    def mask(self) -> np.ndarray:
+        """bool [H, W], over the whole picture."""
+        return self._scene._labels() == self.slot
+
+    @property
+    def cutout(self) -> Image.Image:
+        """RGBA in the size of its box, with soft edges, and with nothing under its transparent pixels."""
+        return cutout(_whole_picture(self._scene), self.mask)
+
+
+@lru_cache(maxsize=1)  # for the next object of the same picture
+def _whole_picture(scene: Segmentation) -> Image.Image:
+    if scene._whole is None:
+        return scene._picture
+    picture = as_image(scene._whole)
+    if picture.size[::-1] != scene._size or reduced(picture).tobytes() != scene._picture.tobytes():
+        name = scene._whole if isinstance(scene._whole, Path) else "The picture"
+        raise CompogenError(f"{name} has changed since it was segmented. Segment it again for its cut-outs.")
+    return picture
 
 
 class _Read(NamedTuple):
-    source: Picture
+    number: int
     write: Write | None
     small: Image.Image
     size: tuple[int, int]  # (H, W) of the whole picture
@@ -63,7 +121,7 @@ class _Read(NamedTuple):
 
 @plain_arguments
 def segment(
-    images: Picture | Iterable[Picture],
+    images: Picture | Iterable[Picture] | Dataset,
     out: PathLike | None = None,
     *,
     segmenter: PathLike = "auto",
@@ -71,6 +129,7 @@ def segment(
     kind: Kind | None = None,
     cutouts: bool = False,
     coco: bool = False,
+    export: str | Sequence[str] = (),
     fast: bool = False,
     backbone: PathLike = BACKBONE,
     device: str = "auto",
@@ -79,36 +138,41 @@ def segment(
 
     Args:
         images: One or several of: an image or video file, a folder, a PIL image, or an array or tensor [H, W, 3] or
-            [3, H, W], of uint8 or of floats from 0 to 1.
+            [3, H, W], of uint8 or of floats from 0 to 1. Or one dataset of images, or its folder.
         out: A new folder for the masks, their `index.csv`, overlays, and each video's tracks in MOT's format.
             After a stop, the same call goes on with the photographs that are left. Launched processes must all make
             the call, and each returns its own share.
-        segmenter: `attention`, or the name of your own from `register_segmenter`.
+        segmenter: `attention`; `sam2`, which outlines the default's objects or a dataset's boxes, and has seen masks
+            drawn by people; or the name of your own from `register_segmenter`.
         slots: The most regions in a picture or a frame, background included.
         kind: `videos` takes each folder of pictures for one video, and so all loose pictures together. `images` takes
             none for a video. By default, numbered pictures in a folder are a video if they follow one another.
         cutouts: Also write each object as a PNG with transparency.
-        coco: Also write `coco.json`.
+        coco: Also write `coco.json`, which names the pictures where they are.
+        export: Any of `coco`, `coco-polygons`, `yolo` and `labelme`. Each becomes a folder in `out` that is a whole
+            dataset, with copies of the pictures.
         fast: Look at fewer patches, and in lower precision where this processor is faster so. Masks are coarser.
         backbone: A DINOv2, as a Hub name or a folder.
         device: auto, cpu, cuda or mps.
 
     Returns:
         For each picture: the `count` of objects, a `mask` [H, W] of slot numbers in which 0 is the background, the
-            regions' features `slots` [count + 1, dim], and `draw()`. For each video: the `count` of tracks and of
-            `frames`, `mask(frame)`, the frames that follow `cuts`, and `boxes` with a row for each track in each frame:
-            frame, track, slot, left, top, width and height.
+            regions' features `slots` [count + 1, dim], `draw()`, the arrays `confidences`, `boxes` and `masks`, and
+            `objects`, each with its `slot`, `confidence`, `box`, `mask` and `cutout`. For each video: the `count` of
+            tracks and of `frames`, `mask(frame)`, the frames that follow `cuts`, and `boxes` with a row for each track
+            in each frame: frame, track, slot, left, top, width and height.
 
     Example:
         >>> (found,) = compogen.segment("street.jpg")
         >>> found.draw().save("street-objects.jpg")
+        >>> found.objects[0].cutout.save("first-object.png")
         >>> (tracks,) = compogen.segment("street.mp4", "masks", slots=12)
     """
-    return list(segmentations(images, out, slots, cutouts, coco, backbone, device, kind, fast, segmenter))
+    return list(segmentations(images, out, slots, cutouts, coco, backbone, device, kind, fast, segmenter, export))
 
 
 def segmentations(
-    images: Picture | Iterable[Picture],
+    images: Picture | Iterable[Picture] | Dataset,
     out: PathLike | None,
     slots: int,
     cutouts: bool,
@@ -118,20 +182,26 @@ def segmentations(
     kind: Kind | None = None,
     fast: bool = False,
     segmenter: PathLike = "auto",
+    export: Sequence[str] = (),
 ) -> Iterator["Segmentation | Tracks"]:
     """`segment`, holding a few pictures at a time. Of several processes, each gives only those of its own share."""
     asked = {"segmenter": segmenter, "slots": slots, "backbone": backbone}
     config = resolved(override(SegmentationConfig(), asked | (FAST if fast else {})))
-    if out is None and (cutouts or coco):
-        raise CompogenError("Cut-outs and COCO JSON are files. Give `out`, a new folder to write them in.")
+    if unknown := [name for name in export if name not in get_args(Export)]:
+        raise unknown_name("export", unknown[0], get_args(Export))
+    if out is None and (cutouts or coco or export):
+        raise CompogenError("Cut-outs, COCO JSON and exports are files. Give `out`, a new folder to write them in.")
     # Without files to share, each process of a user's own job may have been given other pictures.
     with nullcontext(device) if out is None else together(device) as own_device:
         if out is not None:
             by_first(refuse_existing, Path(out))
-        sources = videos_and_pictures(images, kind)
+        given: list[Any] = [images] if isinstance(images, Dataset) else list(each(images))
+        dataset = _dataset(given, kind)
+        sources = videos_and_pictures(given, kind) if dataset is None else [dataset.path] * len(dataset)
         _require_divisible(sources, out)
         encoder = SceneEncoder.of(config, choose_device(own_device), ROUGH if fast else EXACT)
-        with nullcontext() if out is None else shared_mask_folder(Path(out), cutouts, coco) as folder:
+        files = {"cutouts": cutouts, "coco": coco, "export": export, "classes": _classes(encoder, dataset)}
+        with nullcontext() if out is None else shared_mask_folder(Path(out), **files) as folder:
             for are_videos, run in groupby(enumerate(sources), lambda pair: isinstance(pair[1], Video)):
                 numbered: dict[int, Any] = dict(run)
                 if are_videos:
@@ -140,8 +210,29 @@ def segmentations(
                     yield from (tracks_of(video, encoder, folder) for video in numbered.values())
                 else:
                     yield from _of_pictures(
-                        numbered, encoder, folder, cutouts, None if out is None else resume_folder(Path(out))
+                        numbered, dataset, encoder, folder, None if out is None else resume_folder(Path(out))
                     )
+
+
+def _dataset(given: Sequence[Any], kind: Kind | None) -> Dataset | None:
+    paths = [one.path if isinstance(one, Dataset) else one for one in given]
+    if not (found := [one for one in paths if isinstance(one, str | os.PathLike) and _is_dataset(Path(one))]):
+        return None
+    dataset = Dataset(found[0])
+    if len(given) > 1 or dataset.is_video or kind == "videos":
+        raise CompogenError(f"{found[0]} is a dataset. Give it alone, as images. For videos, give their own files.")
+    return dataset
+
+
+def _is_dataset(path: Path) -> bool:
+    return path.is_dir() and all((path / name).is_file() for name in ("manifest.json", "splits.json"))
+
+
+def _classes(encoder: SceneEncoder, dataset: Dataset | None) -> list[str]:
+    """Outlined boxes keep their classes."""
+    if dataset is None or not outlines_boxes(encoder.config.segmenter, dataset):
+        return [UNNAMED]
+    return sorted({name or UNNAMED for one in dataset.annotations or () for name in one.classes}) or [UNNAMED]
 
 
 def _require_divisible(sources: Sequence[Picture | Video], out: PathLike | None) -> None:
@@ -154,25 +245,42 @@ def _require_divisible(sources: Sequence[Picture | Video], out: PathLike | None)
 
 
 def _of_pictures(
-    sources: dict[int, Picture], encoder: SceneEncoder, folder: MaskFolder | None, cutouts: bool, kept: Path | None
+    sources: dict[int, Picture],
+    dataset: Dataset | None,
+    encoder: SceneEncoder,
+    folder: MaskFolder | None,
+    kept: Path | None,
 ) -> Iterator[Segmentation]:
     rank, size, _ = team()
+    boxed = dataset if dataset is not None and outlines_boxes(encoder.config.segmenter, dataset) else None
+
+    def opened() -> Iterator[tuple[int, Write | None, Picture]]:
+        names = dataset.sources if dataset is not None else None
+        for number, source in sources.items():
+            name = str(source) if isinstance(source, Path) and dataset is None else f"image{number}"
+            write = folder.reserve(names[number] if names else name) if folder else None
+            if number % size == rank:
+                source = source if dataset is None else dataset.picture(number)
+                yield number, write, source if isinstance(source, Path) else as_image(source)
 
     def find(read: _Read) -> tuple[_Read, Decomposition]:
+        if boxed is not None:
+            return read, from_boxes(encoder, boxed, read.number, kept)
         return read, found_once(encoder, read.small, kept)
 
     def finish(found: tuple[_Read, Decomposition]) -> Segmentation:
-        (source, write, small, shape), scene = found
-        mask = scene.mask(shape)
-        if write is not None:
-            write(mask, as_image(source) if cutouts else small)
-        return Segmentation(len(scene.slots) - 1, mask, scene.slots.numpy(), small)
-
-    def opened() -> Iterator[tuple[Picture, Write | None]]:
-        for number, source in sources.items():
-            write = folder.reserve(str(source) if isinstance(source, Path) else f"image{number}") if folder else None
-            if number % size == rank:
-                yield source if isinstance(source, Path) else as_image(source), write
+        (number, write, small, shape), scene = found
+        source = sources[number] if dataset is None else dataset.picture(number)
+        mask, boxes, shown = _numbered(scene.mask(shape) if boxed is None else scene.labels.numpy())
+        confidences, is_reduced = scene.confidences.numpy()[shown[1:] - 1], small.size[::-1] != shape
+        file = source.absolute() if isinstance(source, Path) else None
+        if folder is not None and write is not None:
+            picture = as_image(source) if is_reduced and folder.needs_whole_picture else small
+            truth = None if boxed is None else boxed.annotation(number)
+            classes = [truth.classes[slot - 1] or UNNAMED for slot in shown[1:]] if truth else ()
+            write(mask, picture, confidences.tolist(), classes, file)
+        pixels = zlib.compress(mask.tobytes(), 1), shape, small, (file or source) if is_reduced else None
+        return Segmentation(len(boxes), confidences, boxes, scene.slots.numpy()[shown], *pixels)
 
     # Reading changes the warning filters, and threads can put them back in the wrong order.
     with progress("segmenting", len(sources)) as advance, warnings.catch_warnings():
@@ -183,6 +291,16 @@ def _of_pictures(
                 yield one
 
 
-def _read(opened: tuple[Picture, Write | None]) -> _Read:
-    picture = opened[0] if isinstance(opened[0], Image.Image) else as_image(opened[0])
-    return _Read(*opened, reduced(picture), (picture.height, picture.width))
+def _numbered(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The mask with no number skipped, its boxes, and the slots that are left. A tiny picture can lose an object."""
+    windows = {slot: window for slot, window in enumerate(ndimage.find_objects(mask), start=1) if window}
+    boxes = [(columns.start, rows.start, columns.stop, rows.stop) for rows, columns in windows.values()]
+    shown = np.array([0, *windows])
+    mask = mask if shown[-1] == len(windows) else np.searchsorted(shown, mask).astype(np.uint8)
+    return mask, np.array(boxes, dtype=np.int64).reshape(-1, 4), shown
+
+
+def _read(opened: tuple[int, Write | None, Picture]) -> _Read:
+    number, write, source = opened
+    picture = source if isinstance(source, Image.Image) else as_image(source)
+    return _Read(number, write, reduced(picture), (picture.height, picture.width))

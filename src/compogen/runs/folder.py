@@ -167,6 +167,10 @@ class Run(Stages):
         return list(stored["rows"])
 
     def write_results(self, rows: list[Row]) -> None:
+        """Rows are changed in place, so that those which the caller returns say the same."""
+        if self.settings.get("segmenter") == "sam2" and self.settings.get("masks") != "own":
+            for row in rows:
+                row["segmenter_has_seen"] = "masks drawn by people"
         write_json(self.path / "results.json", {"format": FORMAT, "rows": rows})
 
 

@@ -1,21 +1,49 @@
 """The subject of each of a dataset's images, for jobs that keep no model of their own."""
 
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 import torch
 
 from compogen.compositing.scenes import Compositor
+from compogen.data.io.masks import MOST_OBJECTS
 from compogen.data.store.annotations import resized
 from compogen.data.store.dataset import Dataset
 from compogen.data.store.sampling import even_sample, kinds_of
 from compogen.runs.segmentation_config import CuttingConfig
-from compogen.segmentation.encoder import SceneEncoder
+from compogen.segmentation.encoder import Decomposition, SceneEncoder, pooled
+from compogen.segmentation.sam2 import Sam2Segmenter
 from compogen.support.cache import Tensors, cache_key, cached
 from compogen.support.errors import CompogenError
 from compogen.support.progress import say
 
 LONGEST_MASK = 512
+
+
+def outlines_boxes(segmenter: str, dataset: Dataset) -> bool:
+    """Whether the dataset's boxes, and not found objects, are what gets outlined."""
+    if segmenter != "sam2" or dataset.masks is not None or dataset.annotations is None:
+        return False
+    if (most := int(dataset.annotations.counts.max())) >= MOST_OBJECTS:
+        raise CompogenError(f"An image of {dataset.path} has {most} boxes, and the limit is {MOST_OBJECTS - 1}.")
+    return True
+
+
+def from_boxes(encoder: SceneEncoder, dataset: Dataset, index: int, cache: Path | None) -> Decomposition:
+    """Slot n is the image's nth box, and is empty if nothing of it shows. All of them are the subject."""
+    image, truth, sam = dataset.picture(index), dataset.annotation(index), encoder.segmenter
+    assert truth is not None and isinstance(sam, Sam2Segmenter)
+
+    def compute() -> Tensors:
+        found, patches = sam.labels(image, truth), encoder.patches(image)
+        features = patches.features.flatten(0, 1).float()
+        regions = (found["labels"][None] == slot for slot in range(len(truth.classes) + 1))
+        return found | {"slots": torch.cat([pooled(region, features, patches.grid) for region in regions])}
+
+    key = encoder.key("boxes", image, sam.digest, encoder.config.patches, dataset.manifest["content_hash"], index)
+    found = cached(cache, key, compute)
+    return Decomposition(**found, subject=found["labels"] > 0, views=torch.empty(0))
 
 
 class Cutter:
@@ -66,19 +94,27 @@ class Cutter:
     def _find(self, indices: np.ndarray) -> None:
         if not (new := np.setdiff1d(indices, list(self._surroundings)).astype(int).tolist()):
             return
-        encoder = self._encoder
+        is_boxed = outlines_boxes(self.config.segmenter, self.dataset)
+        encoder = self._unfitted if is_boxed else self._encoder
+
+        def find(index: int) -> Decomposition:
+            if is_boxed:
+                return from_boxes(encoder, self.dataset, index, encoder.cache)
+            return encoder(self.dataset.picture(index), True, False)
+
         encoder.require_room(self.dataset, len(new))
-        found = encoder.each(
-            "finding objects", lambda at: encoder(self.dataset.picture(at), True, False), new, len(new)
-        )
-        for index, one in zip(new, found, strict=True):
+        for index, one in zip(new, encoder.each("finding objects", find, new, len(new)), strict=True):
             self._surroundings[index] = one.slots[0].numpy().copy()
             if self.config.masks == "found":
-                self.masks[index] = one.subject.numpy()
+                self.masks[index] = _held(one.subject.numpy())
 
     def _own_mask(self, index: int) -> np.ndarray:
         truth = self.dataset.annotation(index)
         assert truth is not None
-        mask = truth.instances.any(axis=0) | truth.crowd
-        height, width = (max(1, round(side * min(1, LONGEST_MASK / max(mask.shape)))) for side in mask.shape)
-        return resized(mask, (height, width))
+        return _held(truth.instances.any(axis=0) | truth.crowd)
+
+
+def _held(mask: np.ndarray) -> np.ndarray:
+    """Small enough for thousands to stay in memory."""
+    height, width = (max(1, round(side * min(1, LONGEST_MASK / max(mask.shape)))) for side in mask.shape)
+    return resized(mask, (height, width))

@@ -23,6 +23,7 @@ from compogen.data.store.photos import LONGEST_SIDE
 from compogen.runs.segmentation_config import PatchesConfig, SegmentationConfig
 from compogen.segmentation.attention import AttentionSegmenter, fit_head, moments
 from compogen.segmentation.interface import OwnSegmenter, Segmenter, no_objects
+from compogen.segmentation.sam2 import Sam2Segmenter
 from compogen.segmentation.search import MaskSearch, smoothed, winners
 from compogen.support.cache import Tensors, cache_folder, cache_key, cached, require_room
 from compogen.support.errors import unknown_name
@@ -87,8 +88,11 @@ class SceneEncoder:
 
     @classmethod
     def of(cls, config: SegmentationConfig, device: torch.device, kernels: tuple[Kernel, ...] = EXACT) -> Self:
+        if config.segmenter == "sam2":
+            inner = cls.of(resolved(config.model_copy(update={"segmenter": "auto"})), device, kernels)
+            return replace(inner, config=config, segmenter=Sam2Segmenter(inner.segmenter, device))
         if config.segmenter != "attention" and not is_own_name(config.segmenter):
-            raise unknown_name("segmenter", config.segmenter, ["attention"])
+            raise unknown_name("segmenter", config.segmenter, ["attention", "sam2"])
         segmenter = OwnSegmenter(config.segmenter) if is_own_name(config.segmenter) else AttentionSegmenter(config)
         return cls(Backbone(config.backbone, device, kernels), config, segmenter)
 
@@ -148,7 +152,7 @@ class SceneEncoder:
 
         def compute() -> Tensors:
             summary, features = self.backbone.encode(cut.image, grid)
-            return {"views": torch.stack([summary, _pooled(torch.from_numpy(cut.inside)[None], features, grid)[0]])}
+            return {"views": torch.stack([summary, pooled(torch.from_numpy(cut.inside)[None], features, grid)[0]])}
 
         return cached(self.cache, self.key("views", cut.image, cut.mask.tobytes(), grid), compute)["views"]
 
@@ -189,7 +193,7 @@ class SceneEncoder:
         used = torch.cat([winning.new_zeros(1), winning.flatten()]).unique()
         labels, is_subject = torch.searchsorted(used, winning).byte(), winners(subject) > 0
         masks = torch.cat([labels == torch.arange(len(used))[:, None, None], is_subject[None]])
-        codes = _pooled(masks, patches.features.flatten(0, 1).float(), patches.grid)
+        codes = pooled(masks, patches.features.flatten(0, 1).float(), patches.grid)
         views = torch.stack([patches.summary.float(), codes[-1]])
         return Decomposition(labels, found.confidences[used[1:].long() - 1], codes[:-1], is_subject, views)._asdict()
 
@@ -202,7 +206,7 @@ def _partition(masks: Tensor, size: tuple[int, int]) -> Tensor:
     return functional.interpolate(shares[None], size, mode="bilinear")[0]
 
 
-def _pooled(masks: Tensor, features: Tensor, grid: Grid) -> Tensor:
+def pooled(masks: Tensor, features: Tensor, grid: Grid) -> Tensor:
     """The mean of `features` [patch, dim] under each mask [mask, H, W]. An empty mask takes the whole image."""
     weights = functional.adaptive_avg_pool2d(masks.float(), grid).flatten(1) + 1e-8
     return weights / weights.sum(dim=1, keepdim=True) @ features

@@ -31,6 +31,7 @@ UNREAD_SUFFIXES = frozenset(re.findall(r"\S+", """.3fr .arw .cr2 .cr3 .crw .dng 
     .tga .dds .pcx .qoi .ico .apng .mpo .flv .mxf"""))  # fmt: skip
 IMAGE_START = re.compile(rb"\xff\xd8\xff|\x89PNG|II\*\0|MM\0\*|RIFF....WEBP|.{128}DICM", re.DOTALL)
 PAGE = re.compile(r"(.*\.tiff?)#([1-9][0-9]{0,8})", re.IGNORECASE | re.DOTALL)
+LOSSY_SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".heic", ".heif", ".avif"})
 MOST_PIXELS = 120_000_000
 READ_ERRORS = OSError, ValueError, SyntaxError, EOFError, TypeError, RuntimeError, struct.error
 TURNS = {  # that make an image upright, by its EXIF orientation

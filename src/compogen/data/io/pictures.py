@@ -12,6 +12,7 @@ from PIL import Image
 
 from compogen.data.importers.listing import say_left_out
 from compogen.data.io.images import (
+    LOSSY_SUFFIXES,
     list_images,
     longer_side,
     open_image,
@@ -36,7 +37,6 @@ MASK_WORD = re.compile(
     r"(?<![a-z])(?:masks?|seg(?:mentation)?s?|segmentation(?:class|object)\w*|annotations?|trimaps?|labels?|labelids"
     r"|instances?|instanceids|gt|gtfine|ground[ _-]?truth)(?![a-z])"
 )
-LOSSY_SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".heic", ".heif", ".avif"})
 MOST_VALUES = 64
 FILES_TRIED = 4
 
