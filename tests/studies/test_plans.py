@@ -1,4 +1,5 @@
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,8 +10,10 @@ from compogen import CompogenError
 from compogen.cli.main import main
 from compogen.data import Dataset, import_dataset
 from compogen.pipeline.configuring import configure
+from compogen.studies.own_code import sources_of
 from compogen.studies.plan import plan_study
 from compogen.studies.spec import ON_REQUEST, read_study
+from compogen.support.registry import load_code
 from compogen.worlds import make
 
 # At CPU scale, then at the paper's.
@@ -164,3 +167,14 @@ def test_the_study_of_photographs_waits_for_the_users_own_and_is_not_among_all(s
         compogen.study("photographs", tmp_path)
     import_dataset(snapshots, tmp_path / "photos")
     assert compogen.study("photographs", tmp_path, dry_run=True).runs == 15
+
+
+def test_new_weights_and_a_users_segmenter_reach_a_study(plan, checkpoint, scenes):
+    load_code(Path(__file__).parents[2] / "examples" / "your_own_segmenter.py")
+    settings = {"backbone": checkpoint("Dinov2"), "segmenter": "my.plain-ground"}
+    fields = {"data": {"own": {"path": str(scenes.path)}}, "models": {"m": {"preset": "photo", "settings": settings}}}
+    (first,) = plan(**fields).tasks
+    assert [source.file.name for source in sources_of([first])] == ["your_own_segmenter.py"]
+    assert plan(**fields).tasks[0].key == first.key
+    shutil.copy(Path(checkpoint("Dinov2"), "model.safetensors"), settings["backbone"])
+    assert plan(**fields).tasks[0].key != first.key

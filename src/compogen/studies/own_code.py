@@ -1,6 +1,8 @@
 """Finds the user's code that a study's workers must load. They get only what this process has loaded itself."""
 
+import hashlib
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 from compogen.studies.spec import Study
 from compogen.studies.tasks import Task, Train, World
@@ -11,6 +13,7 @@ from compogen.support.registry import (
     OWN_FAMILIES,
     OWN_IMAGE_WORLDS,
     OWN_VIDEO_WORLDS,
+    SEGMENTERS,
     Registry,
     Source,
     is_own_name,
@@ -25,6 +28,14 @@ def require_worlds(study: Study) -> Study:
             with blaming(f"{study.source}, data {name!r}"):
                 registry_of(data.world, OWN_IMAGE_WORLDS, OWN_VIDEO_WORLDS)
     return study
+
+
+def file_digests(names: Iterable[object], folders: Iterable[object] = ()) -> tuple[str, ...]:
+    """Of the files that register any of the names, and of the weights in any folders. A change makes a new run."""
+    registries, names = (OWN_FAMILIES, ENCODERS, DECODERS, SEGMENTERS, OWN_IMAGE_WORLDS, OWN_VIDEO_WORLDS), list(names)
+    files = [source.file for one in registries for name, source in one.sources.items() if source and name in names]
+    files += [file for one in folders if isinstance(one, str) for file in Path(one).glob("*.safetensors")]
+    return tuple(sorted({hashlib.sha256(file.read_bytes()).hexdigest() for file in files}))
 
 
 def sources_of(tasks: Iterable[Task]) -> tuple[Source, ...]:
@@ -46,8 +57,8 @@ def _own_names(task: Task) -> Iterator[tuple[str, Registry]]:
     if isinstance(task, Train):
         if task.preset in OWN_FAMILIES:
             yield task.preset, OWN_FAMILIES
-        for registry in ENCODERS, DECODERS:
-            if (name := task.settings.get(f"{registry.kind}.kind", "")) in registry:
+        for setting, registry in ("encoder.kind", ENCODERS), ("decoder.kind", DECODERS), ("segmenter", SEGMENTERS):
+            if (name := task.settings.get(setting, "")) in registry:
                 yield name, registry
     for need in task.needs:
         yield from _own_names(need)

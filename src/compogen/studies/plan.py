@@ -11,6 +11,7 @@ from compogen.data.store.dataset import Dataset
 from compogen.interfaces.model import REPLAY_STAGES
 from compogen.registry import family_of, presets
 from compogen.runs.settings import flatten, override
+from compogen.studies.own_code import file_digests
 from compogen.studies.spec import DataSpec, ModelSpec, Study
 from compogen.studies.tasks import Align, Score, Stored, Task, Train, View, World
 from compogen.support.errors import CompogenError, blaming, unknown_name
@@ -98,7 +99,7 @@ def _source(data: DataSpec, home: Path) -> _Source:
             raise CompogenError(f"{data.world} is a world of videos. Leave out `by` and `layout`.")
         options = {"by": data.by or "background", "layout": data.layout or "anchored", "seed": data.seed}
         options |= data.model_dump(include={"size", "resolution"})
-        return _Source(World(data.world, options), data.world in VIDEO_WORLDS)
+        return _Source(World(data.world, options, file_digests([data.world])), data.world in VIDEO_WORLDS)
 
     path = (home / Path(data.path or "").expanduser()).resolve()
     if not path.exists():
@@ -178,9 +179,11 @@ def _recipe(study: Study, model: ModelSpec, varied: dict[str, Any]) -> Callable[
     later = {name: value for name, value in settings.items() if name.split(".")[0] in LATER}
     early = {name: value for name, value in settings.items() if name not in later}
     frozen = _recipe(study, study.spec.models[model.frozen], {}) if model.frozen else None
+    files = file_digests([model.preset, *early.values()], map(early.get, FOLDERS))
 
     def score(data: World | View, seed: int) -> Score:
-        trained = Train(data, model.preset, seed, model.steps, early, frozen(data, seed).trained if frozen else None)
+        below = frozen(data, seed).trained if frozen else None
+        trained = Train(data, model.preset, seed, model.steps, early, below, files)
         return Score(trained, later, tuple(sorted(model.variants)), model.replay)
 
     return score

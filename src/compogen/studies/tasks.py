@@ -61,11 +61,12 @@ class Task(ABC):
 class World(Task):
     name: str
     options: dict[str, Any]  # of `make`
+    files: tuple[str, ...] = ()  # the digests of the user's code
     product = "manifest.json"
 
     @property
     def folder(self) -> Path:
-        return Path("data", f"{self.name}-{digest(self.name, self.options)}")
+        return Path("data", f"{self.name}-{digest(self.name, self.options, *self.files)}")
 
     def run(self, store: Path, device: str) -> None:
         make(self.name, store / self.folder, **self.options)
@@ -151,12 +152,13 @@ class Train(Task):
     steps: int | None
     settings: dict[str, Any]
     frozen: "Train | None" = None
+    files: tuple[str, ...] = ()  # the digests of the user's code and backbones
     product = "train.safetensors"
 
     @property
     def folder(self) -> Path:
         frozen = self.frozen and self.frozen.key
-        unique = digest(self.data.key, self.preset, self.seed, self.steps, self.settings, frozen)
+        unique = digest(self.data.key, self.preset, self.seed, self.steps, self.settings, frozen, *self.files)
         return Path("runs", f"{self.preset}-seed{self.seed}-{unique}")
 
     @property
