@@ -6,11 +6,13 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 import compogen
 from compogen import CompogenError
 from compogen.cli.main import main
 from compogen.support.registry import load_code
+from compogen.training.capture import Graph
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "your_own_family.py"
 QUICK = {"hidden": 8, "readout_steps": 5, "search.steps": 2, "search.prototypes": 4, "theory_images": 0}
@@ -78,6 +80,22 @@ def test_a_study_varies_its_settings_replays_and_searches(scenes, inline, forget
     outcome = compogen.study(tmp_path / "grid.yaml", tmp_path / "out", workers=1, device="cpu")
     errors = {row["value"] for row in outcome.rows if (row["method"], row["metric"]) == ("replay+search", "mse")}
     assert (outcome.finished, outcome.failures, len(errors)) == (2, [], 4)
+
+    for edit, finished in ("", 2), ("\nWEIGHT = 2\n", 0):
+        forget()
+        (tmp_path / "moved.py").write_text(EXAMPLE.read_text() + edit)
+        load_code(tmp_path / "moved.py")
+        assert compogen.study(tmp_path / "grid.yaml", tmp_path / "out", dry_run=True).finished == finished
+
+
+def test_its_python_is_never_frozen_into_a_cuda_graph_unasked(forget, monkeypatch):
+    monkeypatch.setattr("torch.cuda.Stream", lambda device: "a stream")
+    monkeypatch.setattr("torch.cuda.is_current_stream_capturing", lambda: False)
+    assert Graph(torch.device("cuda"), "")._stream
+    load_code(EXAMPLE)
+    assert not Graph(torch.device("cuda"), "")._stream
+    monkeypatch.setenv("COMPOGEN_EAGER", "0")
+    assert Graph(torch.device("cuda"), "")._stream
 
 
 @pytest.mark.parametrize(

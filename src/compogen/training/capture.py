@@ -13,6 +13,7 @@ import numpy as np
 import torch
 
 from compogen.support.progress import say
+from compogen.support.registry import DECODERS, ENCODERS, OWN_FAMILIES
 
 # Eager calls before the capture. They create what later calls reuse, such as an optimiser's moments.
 REHEARSALS = 2
@@ -23,12 +24,14 @@ class Graph:
     """Repeats one piece of work: on CUDA by replaying its recorded kernels, and elsewhere by calling it.
 
     A replay runs no Python, so the work must read and write the same tensors each time. Work that waits for the
-    device, or draws random numbers on the host, is noticed and stays eager. `COMPOGEN_EAGER=1` keeps all work so.
+    device, or draws random numbers on the host, is noticed and stays eager. State in Python objects cannot be
+    noticed, so nothing is captured beside a user's families or parts. `COMPOGEN_EAGER` of 1 or 0 overrules that.
     """
 
     def __init__(self, device: torch.device, title: str, wanted: bool = True) -> None:
         self._title, self._calls = title, 0
-        wanted = wanted and device.type == "cuda" and os.environ.get("COMPOGEN_EAGER") != "1"
+        is_eager = os.environ.get("COMPOGEN_EAGER", "1" if OWN_FAMILIES or ENCODERS or DECODERS else "0") == "1"
+        wanted = wanted and device.type == "cuda" and not is_eager
         self._stream = torch.cuda.Stream(device) if wanted and not torch.cuda.is_current_stream_capturing() else None
         self._recorded: torch.cuda.CUDAGraph | None = None
 
