@@ -14,9 +14,14 @@ from safetensors.torch import load_file, save_file
 
 import compogen
 from compogen import CompogenError
+from compogen.auditing.encoders.adapters import Pretrained, open_encoder
+from compogen.auditing.encoders.auditor import Auditor
+from compogen.auditing.models.opening import is_classifier
 from compogen.backbones.embedder import BASES
 from compogen.backbones.pretrained import IMAGENET, PretrainedBackbone, load_base
 from compogen.backbones.weights import Weights
+from compogen.data import import_dataset
+from compogen.runs.encoder_record import AuditConfig
 
 NAME, FIRST, SECOND = "tiny/model", "1" * 40, "2" * 40
 
@@ -129,3 +134,41 @@ def test_lora_weights_load_under_other_names_for_their_layers(checkpoint):
     fresh.load_state_dict(older | {"digest": state["digest"]})
     assert len(older) == 6
     torch.testing.assert_close(fresh.state_dict(), state)
+
+
+def test_an_audit_stops_where_the_hub_cannot_say_what_a_model_is(publish, scenes):
+    with pytest.raises(CompogenError, match=r"could not be asked for its config\.json"):
+        is_classifier(NAME, scenes)
+
+
+def test_an_audit_of_a_classifier_records_its_commit_and_follows_the_latest(publish, snapshots, small_photo, tmp_path):
+    def release(revision):
+        config = transformers.ResNetConfig(embedding_size=4, hidden_sizes=[8], depths=[1], id2label=names)
+        transformers.ResNetForImageClassification(config).save_pretrained(tmp_path / revision)
+        (tmp_path / revision / "preprocessor_config.json").write_text('{"size": 32}')
+        publish(tmp_path / revision, revision)
+
+    data, names = import_dataset(snapshots, tmp_path / "data"), {0: "red", 1: "blue"}
+    settings = small_photo | {"swapped_images": 0}
+    release(FIRST)
+    compogen.audit(NAME, data, tmp_path / "run", settings=settings)
+    release(SECOND)
+    with pytest.raises(CompogenError, match=r"another model or other data:\s+weights"):
+        compogen.audit(NAME, data, tmp_path / "run", settings=settings)
+    assert json.loads((tmp_path / "run/revisions.json").read_text()) == {NAME: FIRST}
+
+
+def test_an_audit_knows_a_backbone_by_its_weights_however_its_features_are_rounded(checkpoint, scenes, monkeypatch):
+    config, cpu = (
+        AuditConfig(grid=2, steps=1, train_images=16, val_images=8, test_images=8, pairs=0),
+        torch.device("cpu"),
+    )
+    auditor, (one, other) = (
+        Auditor(scenes, config, cpu),
+        (open_encoder(checkpoint("Dinov2"), scenes, config, cpu) for _ in "ab"),
+    )
+    earlier, exact = auditor.audit(one), Pretrained.of_frames
+    monkeypatch.setattr(Pretrained, "of_frames", lambda *arguments: exact(*arguments) * 1.001)
+    assert auditor.audit(one, earlier) is earlier
+    with pytest.raises(CompogenError, match="other features"):
+        auditor.audit(other, earlier)

@@ -1,4 +1,5 @@
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ from PIL import Image
 
 import compogen
 from compogen.cli.main import main
+from compogen.compositing.scenes import Compositor
 from compogen.data import import_dataset
 from compogen.interfaces.pictures import Examples
 from compogen.runs.segmentation_config import SegmentationConfig
@@ -38,13 +40,13 @@ def test_the_example_serves_segment(snapshots, small_photo, tmp_path):
 
 
 def test_the_example_serves_learn_and_data_replay_makes_that_runs_scenes(data, small_photo, tmp_path, no_report):
-    settings = small_photo | {"segmenter": NAME, "replay.relight": 1}
-    rows = compogen.learn(data, tmp_path / "run", settings=settings)
+    settings = small_photo | {"segmenter": NAME, "replay.relight": 1, "train_images": 11}
+    rows = compogen.learn(data, tmp_path / "run", seed=3, settings=settings)
     assert {row["value"] for row in rows if (row["method"], row["metric"]) == ("encoder", "mbo")} == {1}
 
-    made = compogen.load(tmp_path / "run").replayed_scenes(Examples(data, data.splits["train"]), 100)
+    made = compogen.load(tmp_path / "run").replayed_scenes(Examples.for_fitting(data, 11)[0], 100)
     replayed = compogen.ReplayedPictures(tmp_path / "run", np.array)
-    assert len(made) == len(replayed) == 16
+    assert len(made) == len(replayed) == 11
     assert all(np.array_equal(scene, replayed[number][0]) for number, (*_, scene) in enumerate(made))
 
 
@@ -53,7 +55,13 @@ def test_the_example_serves_audit_and_repair(data, small_photo, tmp_path):
     model.classes, settings["normalisation"] = ("red", "blue"), "none"
     (audit,) = compogen.audit(model, data, tmp_path / "audit", settings=settings)
     assert audit.gap.value > 0.9
-    done = compogen.repair(model, data, tmp_path / "repair", settings=settings | {"scenes": 32, "baselines": False})
+    settings |= {"scenes": 32, "baselines": False, "train_images": 12}
+    with mock.patch.object(Compositor, "__call__", autospec=True, side_effect=Compositor.__call__) as pasted:
+        done = compogen.repair(model, data, tmp_path / "repair", seed=3, settings=settings)
+        made = {call.args[1] for call in pasted.mock_calls if call.args[1].kind == "varied"}
+        pasted.reset_mock()
+        assert len(list(compogen.ReplayedPictures(tmp_path / "repair", size=32))) == 32
+    assert {call.args[1] for call in pasted.mock_calls} == made
     assert done.score("test", "accuracy/worst-group", "repaired").value == 1
 
 

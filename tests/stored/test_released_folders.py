@@ -34,6 +34,7 @@ def test_an_audit_finds_what_it_found(release, tmp_path, blank_figures):
 def test_the_same_audit_is_not_measured_again(release, copied, blank_figures):
     run = copied("audit")
     (run / "config.yaml").write_text((run / "config.yaml").read_text().replace(f"- {cases.ROOT}", f"- {release}"))
+    (run / "audit-2.json").unlink()  # the release knew a backbone by its features, which are rounded by the machine
     stored = run / "audit-1.json"
     stored.write_text(stored.read_text().replace('"untrained": "', '"untrained": "Kept: '))
     assert cases.audit(release, run)[0].untrained.startswith("Kept: ")

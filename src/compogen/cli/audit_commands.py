@@ -152,8 +152,8 @@ def replay(
     masks: Literal["found", "own"] | None = None,
     segmenter: str | None = None,
     backbone: str | None = None,
-    train_images: int = 4000,
-    seed: int = 0,
+    train_images: int | None = None,
+    seed: int | None = None,
     device: str = "auto",
 ) -> None:
     """Write the objects of train on each other's backgrounds, with their masks and labels.csv.
@@ -165,8 +165,8 @@ def replay(
         masks: own uses the data's masks, and found finds the objects. By default as the run did.
         segmenter: What finds them, as in `segment`.
         backbone: The DINOv2 that it runs on, as a Hub name or a folder.
-        train_images: The most images of train to draw on.
-        seed: Seeds the scenes.
+        train_images: The most images of train to draw on. By default the run's, or 4,000.
+        seed: Seeds the scenes. By default the run's, or 0.
         device: auto, cpu, cuda or mps.
     """
     from compogen.support.files import refuse_existing

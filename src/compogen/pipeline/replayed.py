@@ -11,10 +11,11 @@ from PIL import Image, ImageOps
 from pydantic import Field, PositiveInt
 from torch.utils import data as torch_data
 
+from compogen.backbones.hub_files import at_revisions
 from compogen.compositing.scenes import Compositor, Pairing, Recipe
 from compogen.data.io.tables import write_table
 from compogen.data.store.dataset import Dataset, refuse_damage
-from compogen.data.store.sampling import even_sample, kinds_of
+from compogen.data.store.sampling import even_sample, kinds_of, sample, unpadded
 from compogen.interfaces.model import Model
 from compogen.interfaces.pictures import Examples, PictureModel
 from compogen.pipeline.opening import ModelRun
@@ -38,7 +39,7 @@ class _Request(Section):
     size: int | None = Field(default=None, ge=1, le=10**7)
     seed: Seed = 0
     masks: Literal["found", "own"] | None = None
-    train_images: PositiveInt = 1
+    train_images: PositiveInt = 4000
 
 
 class ReplayedPictures(torch_data.Dataset[tuple[Any, Any]]):
@@ -49,15 +50,14 @@ class ReplayedPictures(torch_data.Dataset[tuple[Any, Any]]):
     indexes `classes`. It is a vector of 0 and 1 where pictures have several objects, and -1 without labels.
 
     Args:
-        source: A dataset or a run, or the folder of one. A run's images are cut and pasted as that run did it, and
-            its seed gives its very scenes.
+        source: A dataset or a run, or the folder of one. A run gives the defaults, and so its own scenes.
         transform: Takes a PIL image. By default it gives the central square as floats [3, 224, 224] from 0 to 1.
         size: Pictures in an epoch. By default as many as can give an object.
-        seed: Seeds the scenes.
+        seed: Seeds the scenes. By default the run's, or 0.
         masks: "found" to find the objects, or "own" for the data's masks. By default as the run did, or "found".
         segmenter: What finds them, as in `segment`.
         backbone: The DINOv2 that it runs on.
-        train_images: The most pictures of `train` to draw on.
+        train_images: The most pictures of `train` to draw on. By default the run's, or 4,000.
         device: auto, cpu, cuda or mps, for finding objects.
 
     Example:
@@ -72,26 +72,27 @@ class ReplayedPictures(torch_data.Dataset[tuple[Any, Any]]):
         transform: Callable[[Image.Image], Any] | None = None,
         *,
         size: int | None = None,
-        seed: int = 0,
+        seed: int | None = None,
         masks: Literal["found", "own"] | None = None,
         segmenter: PathLike | None = None,
         backbone: PathLike | None = None,
-        train_images: int = 4000,
+        train_images: int | None = None,
         device: str = "auto",
     ) -> None:
-        asked = override(_Request(), {"size": size, "seed": seed, "masks": masks, "train_images": train_images})
         dataset, run = _open(source)
+        stored = {name: run.settings[name] for name in ("seed", "train_images") if run and name in run.settings}
+        asked = override(_Request(), stored | _given(size=size, seed=seed, masks=masks, train_images=train_images))
         refuse_damage(dataset)
         if dataset.is_video:
             raise CompogenError(f"{dataset.path} holds videos, and only still pictures are recombined.")
         self._path, self._transform = dataset.path.resolve(), transform or _central_square
         self.classes: tuple[str, ...] = dataset.labels.object_names if dataset.labels else ()
         self._is_single = dataset.labels is not None and bool(((dataset.labels.objects >= 0).sum(axis=1) == 1).all())
-        kinds = kinds_of(dataset)
-        chosen = even_sample(dataset.splits["train"], kinds, asked.train_images)
-        changes = {"masks": asked.masks, "segmenter": segmenter, "backbone": backbone}
-        changes = {name: value for name, value in changes.items() if value is not None}
-        self._masks, self._pasting = _cut(dataset, run, chosen, changes, choose_device(device))
+        self._is_unpadded = run is not None and run.kind in (AUDIT, REPAIR)  # as the classifier saw them
+        chosen, kinds = _drawn_on(dataset, run, asked.train_images)
+        changes = _given(masks=asked.masks, segmenter=segmenter, backbone=backbone)
+        with at_revisions(run.revisions if run else {}):
+            self._masks, self._pasting = _cut(self._dataset, run, chosen, changes, choose_device(device))
         if len(pictures := self._compositor.usable(chosen)) < 2:
             raise CompogenError(f"Fewer than two pictures in train of {dataset.path} have an object and a background.")
         self._pairing = Pairing(pictures, kinds, asked.seed)
@@ -140,7 +141,7 @@ class ReplayedPictures(torch_data.Dataset[tuple[Any, Any]]):
 
     @cached_property
     def _dataset(self) -> Dataset:
-        return Dataset(self._path)
+        return unpadded(Dataset(self._path)) if self._is_unpadded else Dataset(self._path)
 
     @property
     def _compositor(self) -> Compositor:
@@ -167,6 +168,21 @@ def _open(source: PathLike | Dataset) -> tuple[Dataset, Run | None]:
     if (Path(source) / "config.yaml").exists():
         return (run := Run(source)).dataset(), run
     return Dataset(source), None
+
+
+def _given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def _drawn_on(dataset: Dataset, run: Run | None, most: int) -> tuple[np.ndarray, np.ndarray]:
+    """The images of `train` that the run's own replay takes, and the class by which each of the data's is paired."""
+    train, kinds = dataset.splits["train"], kinds_of(dataset)
+    if run and run.kind == REPAIR:
+        most = min(most, run.settings["scenes"])
+    if run is None or dataset.photos is None or run.kind in (AUDIT, REPAIR):
+        return even_sample(train, kinds, most), kinds
+    train, classes = sample(train, most), Examples(dataset, np.arange(len(dataset))).classes
+    return (train, kinds) if classes is None else (train[classes[train].any(axis=1)], classes.argmax(axis=1))
 
 
 def _cut(

@@ -67,7 +67,7 @@ class Fit(Section):
 
 class Audit(Section):
     encoder: str
-    fingerprint: str  # of the encoder's features
+    fingerprint: str  # of a pretrained encoder's weights, or else of the features
     config: AuditConfig  # with the sizes that the data allowed
     features: FeatureKind
     grid: tuple[int, int] | None  # of a pretrained encoder

@@ -238,10 +238,10 @@ def start_run(out: PathLike, config: Section, dataset: Dataset) -> Iterator[Run]
         changes += differences({"data": run.data.hash}, {"data": dataset.hash})
         if changes:
             listing = "".join(f"\n  {change}" for change in changes)
-            raise CompogenError(
-                f"{path} holds a run with other settings. Choose another --out. To resume it, give each of these its "
-                f"stored value, which stands before the arrow, as in --NAME VALUE:{listing}"
-            )
+            remedy = " To resume it, give each of these its stored value, before the arrow, as in --NAME VALUE:"
+            if any(change.startswith(("kind:", "data:", "weights:")) for change in changes):
+                remedy = " It is of another model or other data:"
+            raise CompogenError(f"{path} holds a run with other settings. Choose another --out.{remedy}{listing}")
         if isinstance(dataset, Scorable):
             dataset.list_left_out(path)
         yield run

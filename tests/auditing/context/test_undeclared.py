@@ -9,11 +9,11 @@ from torch import nn
 
 import compogen
 from compogen import CompogenError
-from compogen.auditing.classifiers.labelled import unpadded
 from compogen.auditing.encoders.adapters import open_encoder
 from compogen.auditing.models.preprocessing import NORMALISATIONS
 from compogen.cli.main import main
 from compogen.data import import_dataset
+from compogen.data.store.sampling import unpadded
 from compogen.runs.encoder_record import AuditConfig
 
 pytestmark = pytest.mark.usefixtures("no_page")
@@ -168,6 +168,9 @@ def test_a_pretrained_encoder_sees_the_photographs_and_not_their_padded_frames(t
     source = open_encoder(checkpoint("Dinov2"), data, AuditConfig(grid=2), torch.device("cpu"))
     whole = torch.tensor(np.array(data.picture(3))).permute(2, 0, 1)[None] / 255
     torch.testing.assert_close(source.of_frames(data, np.array([3])).float(), source.backbone(whole), atol=0.05, rtol=0)
+    shown = open_encoder(lambda images: images, data, AuditConfig(), torch.device("cpu")).of_frames(data, np.array([3]))
+    assert shown.shape == (1, 3, 224, 224)
+    torch.testing.assert_close(shown.mean((2, 3)), whole.mean((2, 3)), atol=0.005, rtol=0)
 
 
 def table(data, path, answer):

@@ -18,6 +18,7 @@ from compogen.auditing.models.lora import adapted
 from compogen.auditing.models.opening import open_classifier
 from compogen.auditing.models.predictions import Predictions
 from compogen.auditing.repair.repairing import check_repairable, run_repair
+from compogen.backbones.hub_files import at_revisions
 from compogen.data.importers.spellings import first_few
 from compogen.data.splits.scorable import for_audit
 from compogen.data.store.dataset import Dataset
@@ -56,12 +57,13 @@ def audit_classifier(
     device: torch.device,
 ) -> ClassifierAudit:
     config = _config(ContextConfig, settings)
-    data, classifier, match, notes = _open(model, dataset, out, classes, config, device)
-    config = config.model_copy(update={"classifier": classifier.name, "weights": _weights(classifier, match)})
-    if isinstance(classifier, Predictions):
-        audit = _audit_table(classifier, match, data, config, notes, is_mapped=classes is not None)
-    else:
-        viewer = Viewer(classifier, match.members, Cutter(data.dataset, config, device))
+    with at_revisions(revisions := dict[str, str]()):
+        data, classifier, match, notes = _open(model, dataset, out, classes, config, device)
+        config = config.model_copy(update={"classifier": classifier.name, "weights": _weights(classifier, match)})
+        if isinstance(classifier, Predictions):
+            audit = _audit_table(classifier, match, data, config, notes, is_mapped=classes is not None)
+        else:
+            viewer = Viewer(classifier, match.members, Cutter(data.dataset, config, device))
     with start_run(out, config, dataset) as run:
         if not isinstance(classifier, Predictions):
             audit = audit_context(viewer, data, config, notes)
@@ -70,7 +72,7 @@ def audit_classifier(
             raise CompogenError(
                 f"{out} holds an earlier audit, in which the model answered otherwise. Choose another --out."
             )
-        _store(audit, run)
+        _store(audit, run, revisions)
     return audit
 
 
@@ -108,7 +110,8 @@ def repair(
     """
     config, chosen = _config(RepairConfig, {"seed": seed, **(settings or {})}), choose_device(device)
     dataset = for_audit(data)
-    labelled, classifier, match, notes = _open(model, dataset, out, classes, config, chosen)
+    with at_revisions(revisions := dict[str, str]()):
+        labelled, classifier, match, notes = _open(model, dataset, out, classes, config, chosen)
     if isinstance(classifier, Predictions):
         raise CompogenError(f"{classifier.name} is a table of predictions, and a repair needs the model itself.")
     if (layer := classifier.layer) is None:
@@ -117,13 +120,14 @@ def repair(
         adapted(classifier, layer)  # fails now if it cannot be tuned, before any work is done
     check_repairable(labelled, layer)
     config = config.model_copy(update={"classifier": classifier.name, "weights": _weights(classifier, match)})
-    viewer = Viewer(classifier, match.members, Cutter(labelled.dataset, config, chosen))
+    with at_revisions(revisions):
+        viewer = Viewer(classifier, match.members, Cutter(labelled.dataset, config, chosen))
     with start_run(out, config, dataset) as run:
         if (run.path / FILE).exists() and (run.path / MODEL).exists():  # the user may have added to that folder
             done = Repair.read(run.path)
         else:
             done = run_repair(viewer, labelled, config, run, notes)
-        _store(done, run)
+        _store(done, run, revisions)
     return done
 
 
@@ -189,7 +193,9 @@ def _audit_table(
     return audit_answers(np.where(is_stray, -1, answers), [], data, config, notes)
 
 
-def _store(findings: Findings, run: Run) -> None:
+def _store(findings: Findings, run: Run, revisions: dict[str, str]) -> None:
+    run.revisions = revisions | run.revisions
+    run.write_revisions()
     findings.write(run.path)
     run.write_results(findings.rows())
     write_classifier_report(run)

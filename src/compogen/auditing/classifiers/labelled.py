@@ -1,15 +1,10 @@
 """Data with one class an image, and how a classifier's answers on it are scored."""
 
-from dataclasses import replace
-
 import numpy as np
-from PIL import Image
 from torch import Tensor
 
-from compogen.data.io.images import unpadded_place
-from compogen.data.store.annotations import Annotation
 from compogen.data.store.dataset import Dataset, Labels
-from compogen.data.store.sampling import kinds_of
+from compogen.data.store.sampling import kinds_of, unpadded
 from compogen.metrics.accuracy import majority_answers
 from compogen.metrics.groups import background_groups
 from compogen.metrics.intervals import Estimate, mean_interval, widest_gap, wilson
@@ -22,29 +17,6 @@ def balancing(kinds: np.ndarray) -> np.ndarray:
     """Weights that sum to 1, by which every kind counts alike."""
     _, places, counts = np.unique(kinds, return_inverse=True, return_counts=True)
     return 1 / (len(counts) * counts[places])
-
-
-class _Unpadded(Dataset):
-    def __init__(self, dataset: Dataset) -> None:
-        vars(self).update(vars(dataset))
-        for_caches = f"{dataset.manifest['content_hash']} unpadded"
-        self.manifest = dataset.manifest | {"content_hash": for_caches}
-
-    def picture(self, index: int) -> Image.Image:
-        return Image.fromarray(np.array(self.frames[index][unpadded_place(self.frames[index])]))
-
-    def annotation(self, index: int) -> Annotation | None:
-        if (whole := super().annotation(index)) is None:
-            return None
-        inside = ..., *unpadded_place(self.frames[index])
-        return replace(whole, instances=whole.instances[inside], crowd=whole.crowd[inside], void=whole.void[inside])
-
-
-def unpadded(dataset: Dataset) -> Dataset:
-    """The data with small images in their own shapes. An import fits those of several sizes into one grey square."""
-    height, width, channels = dataset.frames.shape[1:]
-    is_fitted = "imported" in dataset.manifest["provenance"] and (height, channels) == (width, 3)
-    return _Unpadded(dataset) if is_fitted and dataset.photos is None and dataset.annotations is None else dataset
 
 
 class Labelled:

@@ -16,7 +16,6 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from compogen.auditing.classifiers.labelled import unpadded
 from compogen.auditing.classifiers.viewer import look, real
 from compogen.auditing.models.interface import Classifier
 from compogen.auditing.models.opening import ARRAY_SUFFIXES, PICKLE_SUFFIXES, is_no_backbone, open_classifier
@@ -25,6 +24,7 @@ from compogen.auditing.user_code import import_named, names_code, on_its_own_dev
 from compogen.backbones.pretrained import PretrainedBackbone, require_normalisation
 from compogen.backbones.weights import Weights
 from compogen.data.store.dataset import Dataset
+from compogen.data.store.sampling import unpadded
 from compogen.nn.slot_encoders import ViT
 from compogen.runs.encoder_record import AuditConfig
 from compogen.support.cache import Tensors, cache_folder, cache_key, cached
@@ -37,6 +37,7 @@ from compogen.training.frames import to_tensor
 from compogen.training.state import seeded
 
 BATCH = 64
+PHOTO_SIZE = 224, 224
 STAND_IN_WIDTH = 128
 
 
@@ -54,6 +55,11 @@ class FeatureSource(Protocol):
         """The same architecture with new random weights, where there is one."""
 
 
+def _stretched(dataset: Dataset, indices: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """The photographs themselves, whose frames are only small, padded copies."""
+    return np.stack([dataset.picture(index).resize(size[::-1], Image.Resampling.BICUBIC) for index in indices.tolist()])
+
+
 @dataclass(frozen=True)
 class Called:
     """Any map from float images [batch, 3, H, W] in [0, 1] to features."""
@@ -63,14 +69,17 @@ class Called:
     device: torch.device
 
     def of_frames(self, dataset: Dataset, indices: np.ndarray) -> Tensor:
-        return self._encode(dataset.frames, indices)
+        if dataset.photos is None:
+            return self._encode(dataset.frames.__getitem__, indices)
+        return self._encode(lambda some: _stretched(dataset, some, PHOTO_SIZE), indices)
 
     def of_pairs(self, dataset: Dataset, indices: np.ndarray) -> tuple[Tensor, Tensor]:
         assert dataset.pairs is not None
-        return self._encode(dataset.pairs.before, indices), self._encode(dataset.pairs.after, indices)
+        before, after = dataset.pairs.before, dataset.pairs.after
+        return self._encode(before.__getitem__, indices), self._encode(after.__getitem__, indices)
 
     @torch.no_grad()
-    def _encode(self, frames: np.ndarray, indices: np.ndarray) -> Tensor:
+    def _encode(self, read: Callable[[np.ndarray], np.ndarray], indices: np.ndarray) -> Tensor:
         modes = {part: part.training for part in self.encoder.modules()} if isinstance(self.encoder, nn.Module) else {}
         parts = []
         try:
@@ -78,8 +87,8 @@ class Called:
                 self.encoder.eval()
             with seeded(0, self.device), progress("features", len(indices)) as advance:
                 for start in range(0, len(indices), BATCH):
-                    chosen = frames[indices[start : start + BATCH]]
-                    parts.append(self._call(to_tensor(chosen, (frames.shape[1], frames.shape[2]), self.device)))
+                    chosen = read(indices[start : start + BATCH])
+                    parts.append(self._call(to_tensor(chosen, (chosen.shape[1], chosen.shape[2]), self.device)))
                     advance(len(chosen))
         finally:
             for part, training in modes.items():
@@ -149,24 +158,19 @@ class Pretrained:
             return torch.cat([stored[indices[at : at + BATCH]].half().cpu() for at in range(0, len(indices), BATCH)])
         parts = []
         with progress("features", len(indices)) as advance:
-            for index in indices.tolist():
-                parts.append(self._of_photo(dataset.picture(index)))
+            for index in indices[:, None]:
+                parts.append(self._of_photo(dataset, index))
                 advance(1)
         return torch.stack(parts)
 
     @torch.no_grad()
-    def _of_photo(self, photo: Image.Image) -> Tensor:
-        """Its frame is only a small, padded copy."""
+    def _of_photo(self, dataset: Dataset, index: np.ndarray) -> Tensor:
         height, width = (side * self.backbone.patch for side in self.backbone.grid)
-        pixels = np.array(photo.resize((width, height), Image.Resampling.BICUBIC))
+        pixels = _stretched(dataset, index, (height, width))
 
         def compute() -> Tensors:
-            return {
-                "patches": self.backbone(to_tensor(pixels[None], (height, width), self.backbone.mean.device))[0]
-                .half()
-                .cpu()
-                .contiguous()
-            }
+            patches = self.backbone(to_tensor(pixels, (height, width), self.backbone.mean.device))[0]
+            return {"patches": patches.half().cpu().contiguous()}
 
         key = cache_key("patches", self.backbone.fingerprint, pixels.tobytes())
         return cached(cache_folder() / "classifiers", key, compute)["patches"]

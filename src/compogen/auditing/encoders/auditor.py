@@ -80,8 +80,9 @@ class Auditor:
         features, kind = self._features(source, indices)
         digest = hashlib.sha256(features.contiguous().numpy().data)
         digest.update(source.pair_bytes if isinstance(source, Saved) else b"")
-        fingerprint = digest.hexdigest()[:16]
-        if earlier and earlier.fingerprint != fingerprint:
+        of_features = digest.hexdigest()[:16]  # their rounding differs between machines, so weights are better
+        fingerprint = source.backbone.fingerprint if isinstance(source, Pretrained) else of_features
+        if earlier and earlier.fingerprint not in (fingerprint, of_features):
             raise CompogenError(f"The run holds an audit of {source.name} with other features. Choose another --out.")
         if earlier:
             return earlier

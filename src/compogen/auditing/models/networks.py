@@ -209,9 +209,9 @@ def open_network(
         else architecture.encode()
     )
     below = tuple(layer for layer in inputs if layer != head)
-    names, threads = tidy_names(name, names, reading.width), takes_threads and device.type != "mps"
+    names = tidy_names(name, names, reading.width)
     return Network(
-        name, module, device, prepare, reading, names, write, head, below, identity, bool(architecture), threads
+        name, module, device, prepare, reading, names, write, head, below, identity, bool(architecture), takes_threads
     )
 
 

@@ -1,7 +1,6 @@
 """From what the user typed to a classifier."""
 
 import os
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -79,8 +78,12 @@ def is_no_backbone(model: Any) -> bool:
 def _settings(model: Any) -> dict[str, Any]:
     """A checkpoint's config, or nothing."""
     if _source(model) == "checkpoint" and model not in SHORT_NAMES.values():
-        with suppress(CompogenError), loading(model):
-            return read_settings(model, "config.json")
+        try:
+            with loading(model):
+                return read_settings(model, "config.json")
+        except CompogenError as error:
+            if isinstance(error.__cause__, ConnectionError):  # or a classifier could be taken for an encoder
+                raise
     return {}
 
 

@@ -1,7 +1,12 @@
-"""Chooses among a dataset's episodes."""
+"""Chooses among a dataset's episodes, and shows them without their padding."""
+
+from dataclasses import replace
 
 import numpy as np
+from PIL import Image
 
+from compogen.data.io.images import unpadded_place
+from compogen.data.store.annotations import Annotation
 from compogen.data.store.dataset import SPLITS, Dataset
 from compogen.support.errors import CompogenError, unknown_name
 
@@ -52,3 +57,26 @@ def even_sample(indices: np.ndarray, classes: np.ndarray, most: int) -> np.ndarr
         members = classes[shuffled] == kind
         turns[members] = np.arange(members.sum())
     return np.sort(shuffled[np.argsort(turns, kind="stable")[:most]])
+
+
+class _Unpadded(Dataset):
+    def __init__(self, dataset: Dataset) -> None:
+        vars(self).update(vars(dataset))
+        for_caches = f"{dataset.manifest['content_hash']} unpadded"
+        self.manifest = dataset.manifest | {"content_hash": for_caches}
+
+    def picture(self, index: int) -> Image.Image:
+        return Image.fromarray(np.array(self.frames[index][unpadded_place(self.frames[index])]))
+
+    def annotation(self, index: int) -> Annotation | None:
+        if (whole := super().annotation(index)) is None:
+            return None
+        inside = ..., *unpadded_place(self.frames[index])
+        return replace(whole, instances=whole.instances[inside], crowd=whole.crowd[inside], void=whole.void[inside])
+
+
+def unpadded(dataset: Dataset) -> Dataset:
+    """The data with small images in their own shapes. An import fits those of several sizes into one grey square."""
+    height, width, channels = dataset.frames.shape[1:]
+    is_fitted = "imported" in dataset.manifest["provenance"] and (height, channels) == (width, 3)
+    return _Unpadded(dataset) if is_fitted and dataset.photos is None and dataset.annotations is None else dataset
