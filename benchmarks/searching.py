@@ -21,7 +21,8 @@ def search(bench: Bench) -> Comparison:
         bench = replace(bench, run=bench.new_folder())
         compogen.train("layered", bench.data("creatures"), bench.run, device=str(bench.device))
     model, dataset = compogen.load(bench.run, stage="train", device=str(bench.device)), Run(bench.run).dataset()
-    if model.sees != "frames" or not model.reconstructs or model.readout is None or not len(dataset.splits["ood"]):
+    can_search = isinstance(model, compogen.ImageModel) and model.reconstructs
+    if not can_search or model.readout is None or not len(dataset.splits["ood"]):
         raise compogen.CompogenError(f"{bench.run} cannot be searched and scored. Give a run of `compogen demo`.")
     images = model.frames(dataset, sample(dataset.splits["ood"], IMAGES))
     parts = images.parts(model.batch)

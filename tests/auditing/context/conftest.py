@@ -40,9 +40,11 @@ def squares_table(tmp_path_factory):
     """Red squares on grass and blue ones on sand, with masks. Only the test split also has them the other way round."""
     folder, rng = tmp_path_factory.mktemp("squares"), np.random.default_rng(0)
     lines = ["filename,mask,object1,background,split"]
+    # No two images of one kind share a place, or they would be near-duplicates and go unscored.
+    places = {kind: iter(rng.permutation(36)) for kind in np.ndindex(2, 2)}
     for number, split in enumerate(["train"] * 24 + ["val"] * 16 + ["test"] * 40):
         thing, ground = number % 2, number // 2 % 2 if split == "test" else number % 2
-        mask, (top, left) = np.zeros((24, 24), dtype=np.uint8), rng.integers(4, 10, 2)
+        mask, (top, left) = np.zeros((24, 24), dtype=np.uint8), 4 + np.array(divmod(next(places[thing, ground]), 6))
         mask[top : top + 10, left : left + 10] = 1
         pixels = np.where(mask[..., None], COLOURS[thing], COLOURS[2 + ground]) + rng.integers(-9, 9, (24, 24, 3))
         Image.fromarray(pixels.astype(np.uint8)).save(folder / f"{number}.png")

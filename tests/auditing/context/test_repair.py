@@ -12,6 +12,7 @@ from compogen.auditing.classifiers import viewer
 from compogen.auditing.models import factories
 from compogen.auditing.models.interface import Layer
 from compogen.auditing.repair.refitting import Refitter, WeightedFeatures
+from compogen.compositing.scenes import Compositor
 
 SMALL = {"scenes": 48}
 
@@ -78,15 +79,16 @@ def test_a_multi_label_model_keeps_the_meaning_of_its_sigmoids(palette, biased, 
 
 
 def test_a_stopped_repair_goes_on_where_it_was(palette, biased, own_masks, tmp_path, monkeypatch):
-    settings, render, drawn = own_masks | SMALL | {"baselines": False, "lora": True, "steps": 2}, viewer.render, []
+    settings = own_masks | SMALL | {"baselines": False, "lora": True, "steps": 2}
+    render, drawn = Compositor.__call__, []
 
-    def counted(scene, *rest):
+    def counted(compositor, scene):
         drawn.append(scene)
         if len(drawn) == 140:
             raise KeyboardInterrupt
-        return render(scene, *rest)
+        return render(compositor, scene)
 
-    monkeypatch.setattr(viewer, "render", counted)
+    monkeypatch.setattr(Compositor, "__call__", counted)
     monkeypatch.setattr(
         factories, "open_network", partial(factories.open_network, architecture="known, as a checkpoint's")
     )
