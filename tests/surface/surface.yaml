@@ -21,7 +21,7 @@ calls:
   compogen align: [first, second, /, '*', data=None, json=False, device='auto', code=()]
   compogen audit: [encoders, /, '*', data, out, features='auto', grid=None, train_images=None, val_images=None,
     test_images=None, pairs=None, steps=None, seed=0, device='auto', role='auto', classes=None, masks=None, swapped_images=None,
-    size=None, normalisation=None, channels=None, crop=None, backbone=None, max_gap=None]
+    size=None, normalisation=None, channels=None, crop=None, segmenter=None, backbone=None, max_gap=None, code=()]
   compogen cache: ['*', clear=False]
   compogen data compose: ['*', objects, backgrounds, out, layout='anchored', size=12000, seed=0, resolution=None,
     by='background']
@@ -30,8 +30,8 @@ calls:
     drawn_on=None]
   compogen data make: [world, /, '*', out, size=None, seed=0, resolution=None, by='background', layout='anchored',
     code=()]
-  compogen data replay: [run, /, '*', out, size=None, masks=None, backbone=None, train_images=4000, seed=0, device='auto',
-    code=()]
+  compogen data replay: [run, /, '*', out, size=None, masks=None, segmenter=None, backbone=None, train_images=4000,
+    seed=0, device='auto', code=()]
   compogen data show: [data, /, '*', json=False, preview=None]
   compogen data split: [data, /, '*', by=None, hold_out=(), hold_out_file=None, seed=0, restore=None, export=None]
   compogen demo: ['*', out, world='creatures', preset=None, seed=0, steps=None, config=None, device='auto', settings=None,
@@ -44,17 +44,17 @@ calls:
     code=()]
   compogen repair: [model, /, '*', data, out, classes=None, masks=None, lora=False, steps=None, scenes=None, no_baselines=False,
     train_images=None, val_images=None, test_images=None, size=None, normalisation=None, channels=None, crop=None,
-    backbone=None, seed=0, device='auto']
+    segmenter=None, backbone=None, seed=0, device='auto', code=()]
   compogen replay: [run, /, '*', variant='ours', data=None, device='auto', code=()]
   compogen report: [runs, /, '*', out=None, code=()]
-  compogen segment: [images, /, '*', out, slots=7, kind=None, cutouts=False, coco=False, fast=False, backbone='facebook/dinov2-with-registers-small',
-    device='auto']
+  compogen segment: [images, /, '*', out, segmenter='auto', slots=7, kind=None, cutouts=False, coco=False, fast=False,
+    backbone='facebook/dinov2-with-registers-small', device='auto', code=()]
   compogen study: [studies=(), /, '*', out=None, scale=None, executor='local', dry_run=False, list=False, workers=None,
     slurm=(), device='auto', code=()]
   compogen train: [preset, /, '*', data, out, seed=0, steps=None, config=None, device='auto', settings=None, code=()]
   compogen verify: [path, /]
-  compogen.ReplayedPictures: [source, transform=None, '*', size=None, seed=0, masks=None, backbone=None, train_images=4000,
-    device='auto']
+  compogen.ReplayedPictures: [source, transform=None, '*', size=None, seed=0, masks=None, segmenter=None, backbone=None,
+    train_images=4000, device='auto']
   compogen.align: [first, second, '*', data=None, device='auto']
   compogen.audit: [encoders, data, out, '*', seed=0, settings=None, device='auto', role='auto', classes=None]
   compogen.audit_encoder: [encoder, data, '*', seed=0, settings=None, device='auto']
@@ -110,10 +110,11 @@ calls:
   compogen.register_decoder: [name]
   compogen.register_encoder: [name]
   compogen.register_family: [name]
+  compogen.register_segmenter: [name]
   compogen.repair: [model, data, out, '*', classes=None, seed=0, settings=None, device='auto']
   compogen.replay_run: [run, '*', variant='ours', data=None, device='auto']
-  compogen.segment: [images, out=None, '*', slots=7, kind=None, cutouts=False, coco=False, fast=False, backbone='facebook/dinov2-with-registers-small',
-    device='auto']
+  compogen.segment: [images, out=None, '*', segmenter='auto', slots=7, kind=None, cutouts=False, coco=False, fast=False,
+    backbone='facebook/dinov2-with-registers-small', device='auto']
   compogen.study: [studies, out, '*', scale=None, executor='local', dry_run=False, workers=None, slurm=None, device='auto']
   compogen.theory.PolynomialDecoder: [resolution, slots, dim, degree, hidden, channels=3, '*', rank=64]
   compogen.theory.construct: [jacobian, hessians, origin=None]
@@ -142,7 +143,7 @@ names:
   'Audit.score: method': [chance, encoder, untrained]
   compogen: [CompogenError, ImageModel, PhotoModel, ReplayedPictures, Sizes, TrackedModel, VideoModel, __version__,
     align, audit, audit_encoder, compare_audits, demo, evaluate, export, learn, load, make_report, register_decoder,
-    register_encoder, register_family, repair, replay_run, segment, study, train, verify]
+    register_encoder, register_family, register_segmenter, repair, replay_run, segment, study, train, verify]
   'compogen audit: channels': [bgr, rgb]
   'compogen audit: features': [auto, flat, patches, slots]
   'compogen audit: masks': [found, own]
@@ -217,8 +218,9 @@ names:
   'settings for audit: features': [auto, flat, patches, slots]
   'settings for audit: kind': [audit]
   settings for dinosaur: [backbone, decoder.depth, decoder.hidden, dim, flagged, grid, iterations, kind, preset,
-    readout.ridge, readout.sharpness, seed, slots, test_images, train_images, training.batch, training.clip, training.final_rate,
-    training.learning_rate, training.optimiser, training.steps, training.warmup]
+    readout.far_out, readout.fewest_for_offset, readout.neighbours, readout.offset_cost, readout.ridge, readout.sharpness,
+    seed, slots, test_images, train_images, training.batch, training.clip, training.final_rate, training.learning_rate,
+    training.optimiser, training.steps, training.warmup]
   'settings for dinosaur: kind': [dinosaur]
   'settings for dinosaur: training.optimiser': [adam, muon]
   settings for images: [augment, decoder.degree, decoder.depth, decoder.head_dim, decoder.heads, decoder.hidden,
@@ -242,29 +244,45 @@ names:
   'settings for images: loss.error': [mean, sum]
   'settings for images: objective': [supervised, vae]
   'settings for images: training.optimiser': [adam, muon]
-  settings for photo: [backbone, flagged, grouping.attention, grouping.contrast, grouping.foreground, grouping.least,
-    grouping.piece, grouping.seam, grouping.size, kind, patches.fewest, patches.most, patches.side, preset, readout.ridge,
-    readout.sharpness, replay.relight, replay.scenes, replay.strength, search.close_up, search.colour_steps, search.colour_weight,
-    search.edge_steps, seed, slots, test_images, train_images]
+  settings for photo: [backbone, flagged, foreground.examples, foreground.faint, foreground.neighbours, foreground.reach,
+    foreground.ridge, foreground.steps, foreground.subject, grouping.attention, grouping.contrast, grouping.foreground,
+    grouping.least, grouping.patches, grouping.piece, grouping.reach, grouping.scenery, grouping.seam, grouping.size,
+    grouping.sure, kind, patches.attention, patches.blank, patches.fewest, patches.keys, patches.most, patches.side,
+    preset, readout.far_out, readout.fewest_for_offset, readout.neighbours, readout.offset_cost, readout.ridge,
+    readout.sharpness, replay.grow, replay.least_area, replay.margin, replay.most_area, replay.most_gain, replay.rectangle,
+    replay.relight, replay.rim, replay.scenes, replay.shift, replay.shrink, replay.strength, search.cell, search.close_up,
+    search.close_up_outline, search.close_up_side, search.colour_spread, search.colour_steps, search.colour_weight,
+    search.colours, search.edge_softness, search.edge_steps, search.hue_weight, search.reaches, search.unseen_colour,
+    seed, segmenter, slots, test_images, train_images]
   'settings for photo: kind': [photo]
-  settings for probe: [backbone, base, flagged, kind, preset, readout.ridge, readout.sharpness, replay.relight,
-    replay.scenes, replay.strength, seed, test_images, train_images]
+  'settings for photo: search.cell': [4, 8, 16]
+  settings for probe: [backbone, base, flagged, foreground.examples, foreground.faint, foreground.neighbours, foreground.reach,
+    foreground.ridge, foreground.steps, foreground.subject, grouping.attention, grouping.contrast, grouping.foreground,
+    grouping.least, grouping.patches, grouping.piece, grouping.reach, grouping.scenery, grouping.seam, grouping.size,
+    grouping.sure, kind, patches.attention, patches.blank, patches.fewest, patches.keys, patches.most, patches.side,
+    preset, readout.far_out, readout.fewest_for_offset, readout.neighbours, readout.offset_cost, readout.ridge,
+    readout.sharpness, replay.grow, replay.least_area, replay.margin, replay.most_area, replay.most_gain, replay.rectangle,
+    replay.relight, replay.rim, replay.scenes, replay.shift, replay.shrink, replay.strength, search.cell, search.close_up,
+    search.close_up_outline, search.close_up_side, search.colour_spread, search.colour_steps, search.colour_weight,
+    search.colours, search.edge_softness, search.edge_steps, search.hue_weight, search.reaches, search.unseen_colour,
+    seed, segmenter, slots, test_images, train_images]
   'settings for probe: kind': [probe]
+  'settings for probe: search.cell': [4, 8, 16]
   settings for tracked: [backbone, context, contrastive.channels, contrastive.context, contrastive.dim, contrastive.grid,
     contrastive.hidden, contrastive.loss.anchor, contrastive.loss.inverse, contrastive.loss.margin, contrastive.loss.scale,
-    contrastive.loss.shift, dynamics.dropout, dynamics.width, horizon, kind, pairs.objects, pairs.scenes, patches.fewest,
-    patches.most, patches.side, preset, seed, slots, test_frames, tracker.around, tracker.background_odds, tracker.blur,
-    tracker.camera_gain, tracker.camera_slack, tracker.camera_stride, tracker.cell, tracker.chance_match, tracker.claim,
-    tracker.colour_noise, tracker.colour_odds, tracker.colour_steps, tracker.colour_weight, tracker.compared, tracker.crowded_rate,
-    tracker.cut_likeness, tracker.dark, tracker.edge, tracker.even_guess, tracker.faintest_peak, tracker.feature_weight,
-    tracker.flow_noise, tracker.gap, tracker.grey_noise, tracker.head_odds, tracker.hue_bins, tracker.hue_spread,
-    tracker.intact, tracker.kept_behind, tracker.least_gain, tracker.lively, tracker.look_rate, tracker.memory,
-    tracker.mismatch, tracker.off_shape, tracker.patience, tracker.price, tracker.proof, tracker.retry, tracker.ridge,
-    tracker.rim_odds, tracker.salience_sharpness, tracker.same_colours, tracker.shade_bins, tracker.shape_rate,
-    tracker.shrinking, tracker.slide, tracker.smallest_part, tracker.smallest_piece, tracker.still_background, tracker.stray,
-    tracker.surest_match, tracker.swerve, tracker.tentative, tracker.thinnest_part, tracker.unseen_colours, tracker.velocity_rate,
-    tracker.vivid, tracker.widest_share, train_frames, training.batch, training.clip, training.final_rate, training.learning_rate,
-    training.optimiser, training.steps, training.warmup]
+    contrastive.loss.shift, dynamics.dropout, dynamics.width, horizon, kind, pairs.objects, pairs.scenes, patches.attention,
+    patches.blank, patches.fewest, patches.keys, patches.most, patches.side, preset, seed, slots, test_frames, tracker.around,
+    tracker.background_odds, tracker.blur, tracker.camera_gain, tracker.camera_slack, tracker.camera_stride, tracker.cell,
+    tracker.chance_match, tracker.claim, tracker.colour_noise, tracker.colour_odds, tracker.colour_steps, tracker.colour_weight,
+    tracker.compared, tracker.crowded_rate, tracker.cut_likeness, tracker.dark, tracker.edge, tracker.even_guess,
+    tracker.faintest_peak, tracker.feature_weight, tracker.flow_noise, tracker.gap, tracker.grey_noise, tracker.head_odds,
+    tracker.hue_bins, tracker.hue_spread, tracker.intact, tracker.kept_behind, tracker.least_gain, tracker.lively,
+    tracker.look_rate, tracker.memory, tracker.mismatch, tracker.off_shape, tracker.patience, tracker.price, tracker.proof,
+    tracker.retry, tracker.ridge, tracker.rim_odds, tracker.salience_sharpness, tracker.same_colours, tracker.shade_bins,
+    tracker.shape_rate, tracker.shrinking, tracker.slide, tracker.smallest_part, tracker.smallest_piece, tracker.still_background,
+    tracker.stray, tracker.surest_match, tracker.swerve, tracker.tentative, tracker.thinnest_part, tracker.unseen_colours,
+    tracker.velocity_rate, tracker.vivid, tracker.widest_share, train_frames, training.batch, training.clip, training.final_rate,
+    training.learning_rate, training.optimiser, training.steps, training.warmup]
   'settings for tracked: contrastive.loss.anchor': [prediction, state]
   'settings for tracked: kind': [tracked]
   'settings for tracked: training.optimiser': [adam, muon]

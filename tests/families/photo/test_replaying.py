@@ -74,7 +74,7 @@ def test_novelty_flags_the_share_asked_for_of_like_pictures_and_all_unlike_ones(
     def drawn(count, axis):
         return torch.randn(count, 16) + 10 * torch.eye(16)[axis]
 
-    novelty = Novelty.fit(drawn(400, 0), drawn(40, 0), flagged=0.05)
+    novelty = Novelty.fit(drawn(400, 0), drawn(40, 0), 0.05, ReadoutConfig())
     like, unlike = (np.mean([novelty(one) > novelty.limit for one in drawn(1000, axis)]) for axis in (0, 1))
     assert 0.02 < like < 0.09 and unlike == 1
 
@@ -91,5 +91,11 @@ def test_nothing_is_named_where_training_had_pictures_of_nothing():
 
 def test_one_stray_picture_in_a_small_set_does_not_let_others_through():
     alike, (stray, new) = torch.eye(9)[0] + 0.05 * torch.randn(30, 9), torch.eye(9)[1:3]
-    novelty = Novelty.fit(torch.cat([alike[:20], -alike[:1] + stray]), alike[20:25], flagged=0.01)
+    novelty = Novelty.fit(torch.cat([alike[:20], -alike[:1] + stray]), alike[20:25], 0.01, ReadoutConfig())
     assert max(map(novelty, alike[25:])) < novelty.limit < novelty(new)
+
+
+def test_novelty_follows_its_settings_and_stores_them():
+    train = torch.eye(6)
+    one, two = (Novelty.fit(train, train[:0], 0.1, ReadoutConfig(neighbours=count)) for count in (1, 2))
+    assert [Novelty(**novelty._asdict())(train[0]) for novelty in (one, two)] == [0, 0.5]

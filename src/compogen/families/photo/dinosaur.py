@@ -132,7 +132,7 @@ class DinosaurModel(PictureModel):
     def calibrate(self, dataset: Dataset) -> None:
         train, val = Examples.for_fitting(dataset, min(MOST_READ, self.config.train_images))
         seen = (torch.tensor([self._seen(one)["summary"].tolist() for one in part]) for part in (train, val))
-        self._novelty = Novelty.fit(next(seen), next(seen), self.config.flagged)
+        self._novelty = Novelty.fit(next(seen), next(seen), self.config.flagged, self.config.readout)
         if train.classes is not None:
             codes = functional.normalize(self.encode(train).mean(dim=1))
             self._readout = Readout.fit(codes, torch.from_numpy(train.classes), self.config.readout)

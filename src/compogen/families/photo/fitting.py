@@ -51,7 +51,7 @@ def fit(encoder: SceneEncoder, config: PhotoConfig, train: Examples, val: Exampl
         torch.tensor([*divided_map(partial(encoder.map, lambda one: encoder.patches(one).summary.tolist()), examples)])
         for examples in (train, val)
     )
-    novelty = Novelty.fit(next(summaries), next(summaries), config.flagged)
+    novelty = Novelty.fit(next(summaries), next(summaries), config.flagged, config.readout)
     unchanged = torch.eye(encoder.backbone.width).repeat(3, 1, 1)
     readouts = {}
     if train.classes is not None:

@@ -86,7 +86,8 @@ class ProbeModel(PictureModel):
         codes, sources = self._embed_all("features", train, len(train)), []
         if stage == "train":
             held_out = self._embed_all("features of val", val, len(val)) if len(val) else codes[:0]
-            self._novelty, self._projection = Novelty.fit(codes, held_out, config.flagged), torch.eye(codes.shape[1])
+            self._novelty = Novelty.fit(codes, held_out, config.flagged, config.readout)
+            self._projection = torch.eye(codes.shape[1])
         else:
             recipes = self._draw_recipes(dataset, train)
             sources, render = [one.source for one in recipes], self.compositor(train)

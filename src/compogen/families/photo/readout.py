@@ -9,11 +9,7 @@ from torch.nn import functional
 
 from compogen.families.photo.config import ReadoutConfig
 from compogen.interfaces.model import Thing
-from compogen.metrics.calibration import FEWEST_FOR_OFFSET, class_offsets
-
-NEIGHBOURS = 3
-OFFSET_COST = 0.2
-FAR_OUT = 3  # quartile ranges above the upper quartile, as in Tukey's fences
+from compogen.metrics.calibration import class_offsets
 
 
 class Readout(NamedTuple):
@@ -34,7 +30,7 @@ class Readout(NamedTuple):
         that `copied` names.
         """
         origins = torch.tensor([*range(len(classes)), *copied])
-        is_adjusted = (classes.sum(dim=0) >= FEWEST_FOR_OFFSET) & (classes.sum(dim=1) == 1).all()
+        is_adjusted = (classes.sum(dim=0) >= config.fewest_for_offset) & (classes.sum(dim=1) == 1).all()
         classes = classes[origins]
         centre, shown = codes.mean(dim=0), classes.float()
         examples = functional.normalize(codes - centre).half()
@@ -43,17 +39,19 @@ class Readout(NamedTuple):
         system = (examples.float() @ examples.float().T).sub_(1).mul_(config.sharpness).exp_()
         system.diagonal().add_(config.ridge / importance)
         inverse = torch.linalg.inv(system)
-        targets = functional.pad(shown - _chance(shown.shape[1]), (0, 1), value=1)
+        targets = functional.pad(shown - 1 / shown.shape[1], (0, 1), value=1)
         offsets = torch.zeros(shown.shape[1])
         if is_adjusted.sum() > 1:
-            offsets = _offsets(held_out(inverse, targets, origins), shown.argmax(dim=1), is_adjusted)
+            offsets = _offsets(
+                held_out(inverse, targets, origins), shown.argmax(dim=1), is_adjusted, config.offset_cost
+            )
         weights = inverse @ (targets[:, :-1] + offsets)
         return cls(centre, examples, weights, torch.tensor(config.sharpness), *classes.sum(dim=1).aminmax())
 
     def __call__(self, code: Tensor) -> Tensor:
         """A score [class] for a code [dim]: near 1 for a class that is surely there, and near 0 for one that is not."""
         cosines = self.examples.float() @ functional.normalize(code - self.centre, dim=0)
-        return (self.sharpness * (cosines - 1)).exp() @ self.weights + _chance(self.weights.shape[1])
+        return (self.sharpness * (cosines - 1)).exp() @ self.weights + 1 / self.weights.shape[1]
 
 
 def held_out(inverse: Tensor, targets: Tensor, origins: Tensor) -> Tensor:
@@ -64,14 +62,14 @@ def held_out(inverse: Tensor, targets: Tensor, origins: Tensor) -> Tensor:
     return predictions
 
 
-def _offsets(predictions: Tensor, labels: Tensor, is_adjusted: Tensor) -> Tensor:
+def _offsets(predictions: Tensor, labels: Tensor, is_adjusted: Tensor, cost: float) -> Tensor:
     """An offset [class] to the targets that evens out held-out mistakes, which fall on the class with fewer objects.
 
     The last column of `predictions` is that of a constant target, and so says how much of an offset arrives.
     """
     shares = functional.normalize(functional.one_hot(labels, len(is_adjusted)).T.float(), p=1) * is_adjusted[:, None]
     scores, reach = predictions[:, :-1], is_adjusted * predictions[:, -1:]
-    return class_offsets(lambda scale, offsets: (scores + offsets * reach) * scale, shares, OFFSET_COST, start=2.0)[1]
+    return class_offsets(lambda scale, offsets: (scores + offsets * reach) * scale, shares, cost, start=2.0)[1]
 
 
 def named(readout: Readout, code: Tensor, classes: tuple[str, ...], slot: int) -> list[Thing]:
@@ -82,32 +80,30 @@ def named(readout: Readout, code: Tensor, classes: tuple[str, ...], slot: int) -
     return [Thing(classes[one], float(confidences[one]), slot) for one in scores.topk(count).indices.tolist()]
 
 
-def _chance(classes: int) -> float:
-    return 1 / classes
-
-
 class Novelty(NamedTuple):
     """How far a picture's class token is from its nearest ones in training, as a cosine distance."""
 
     examples: Tensor  # [example, dim], of length one
     limit: Tensor
+    neighbours: Tensor = torch.tensor(3)  # as in runs that did not store it
 
     @classmethod
-    def fit(cls, train: Tensor, val: Tensor, flagged: float) -> Self:
+    def fit(cls, train: Tensor, val: Tensor, flagged: float, config: ReadoutConfig) -> Self:
         """`val` is often too small for a high quantile, so each training picture is also judged by the others."""
         examples = functional.normalize(train)
         cosines = functional.normalize(torch.cat([train, val])) @ examples.T
         cosines[: len(train)].fill_diagonal_(-1)
-        distances = _distance(cosines, max(1, len(train) - 1))
+        distances = _distance(cosines, config.neighbours)
         limit = distances.quantile(1 - flagged, interpolation="higher")
         # In a small set that quantile is the one stray picture, and would let every other stray through.
         lower, upper = distances.quantile(torch.tensor([0.25, 0.75]))
-        return cls(examples, limit.clamp(max=upper + FAR_OUT * (upper - lower)) if flagged else limit)
+        limit = limit.clamp(max=upper + config.far_out * (upper - lower)) if flagged else limit
+        return cls(examples, limit, torch.tensor(config.neighbours))
 
     def __call__(self, summary: Tensor) -> float:
-        cosines = self.examples @ functional.normalize(summary, dim=0)
-        return float(_distance(cosines, max(1, len(self.examples) - 1)))
+        return float(_distance(self.examples @ functional.normalize(summary, dim=0), int(self.neighbours)))
 
 
-def _distance(cosines: Tensor, others: int) -> Tensor:
-    return 1 - cosines.topk(min(NEIGHBOURS, others)).values.mean(dim=-1)
+def _distance(cosines: Tensor, neighbours: int) -> Tensor:
+    others = max(1, cosines.shape[-1] - 1)
+    return 1 - cosines.topk(min(neighbours, others)).values.mean(dim=-1)
