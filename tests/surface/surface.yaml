@@ -30,8 +30,8 @@ calls:
     drawn_on=None]
   compogen data make: [world, /, '*', out, size=None, seed=0, resolution=None, by='background', layout='anchored',
     code=()]
-  compogen data replay: [run, /, '*', out, size=None, masks=None, segmenter=None, backbone=None, train_images=4000,
-    seed=0, device='auto', code=()]
+  compogen data replay: [run, /, '*', out, size=None, masks=None, segmenter=None, backbone=None, train_images=None,
+    seed=None, device='auto', code=()]
   compogen data show: [data, /, '*', json=False, preview=None]
   compogen data split: [data, /, '*', by=None, hold_out=(), hold_out_file=None, seed=0, restore=None, export=None]
   compogen demo: ['*', out, world='creatures', preset=None, seed=0, steps=None, config=None, device='auto', settings=None,
@@ -53,8 +53,8 @@ calls:
     slurm=(), device='auto', code=()]
   compogen train: [preset, /, '*', data, out, seed=0, steps=None, config=None, device='auto', settings=None, code=()]
   compogen verify: [path, /]
-  compogen.ReplayedPictures: [source, transform=None, '*', size=None, seed=0, masks=None, segmenter=None, backbone=None,
-    train_images=4000, device='auto']
+  compogen.ReplayedPictures: [source, transform=None, '*', size=None, seed=None, masks=None, segmenter=None, backbone=None,
+    train_images=None, device='auto']
   compogen.align: [first, second, '*', data=None, device='auto']
   compogen.audit: [encoders, data, out, '*', seed=0, settings=None, device='auto', role='auto', classes=None]
   compogen.audit_encoder: [encoder, data, '*', seed=0, settings=None, device='auto']

@@ -79,7 +79,8 @@ def test_train_decides_the_crop(tmp_path):
         return np.array(list(COLOURS.values()))[[(own + 1) % 5, own, (own + 1) % 5]].repeat(16, axis=0)
 
     data = swatches(tmp_path, lambda _: (48, 16), framed)
-    found = audit(nearest(COLOURS.values()), data, tmp_path / "run", size=8, normalisation="none", channels="rgb")
+    found = audit(nearest(COLOURS.values()), data, tmp_path / "run", size=8, normalisation="None", channels="rgb")
+    assert found.config.normalisation == "none"
     assert found.score().value == 1 and "centre-cropped (0.875)" in found.notes[0]
 
 

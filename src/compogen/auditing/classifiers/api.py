@@ -133,7 +133,7 @@ def repair(
 
 def _config(schema: type[ConfigT], settings: Mapping[str, Any]) -> ConfigT:
     config = override(schema.model_validate({"segmenter": "auto"}), settings)
-    named = {"normalisation": "none"} if str(settings.get("normalisation")) == "none" else {}  # which is not None
+    named = {"normalisation": "none"} if settings.get("normalisation") in ("none", "None") else {}  # a name, here
     return resolved(config.model_copy(update=named))
 
 
