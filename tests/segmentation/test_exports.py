@@ -45,13 +45,18 @@ def options(checkpoint):
 def exported(options, tmp_path_factory):
     """The folder, and the true labels by exported name: of a plain image, its turned namesake, and an empty one."""
     root, turn = tmp_path_factory.mktemp("exports"), Image.Exif()
-    turn[0x0112] = 6
-    for name, labels, exif in ("a/same", drawn(), b""), ("b/same", drawn(), turn), ("c/empty", 0 * drawn(), b""):
+    turn[0x0112], (signed := Image.Exif())[0x013B] = 6, "The photographer"
+    for name, labels, exif in ("a/same", drawn(), signed), ("b/same", drawn(), turn), ("c/empty", 0 * drawn(), b""):
         (root / "in" / name).parent.mkdir(parents=True)
         Image.fromarray(painted(labels)).save(root / "in" / f"{name}.png", exif=exif)
     flags = [word for name, value in options.items() for word in (f"--{name}", value)]
     main(["segment", str(root / "in"), "--out", str(root / "out"), *flags, "--coco", "--export", *FORMATS])
     return root / "out", {"same.png": drawn(), "same-1.png": np.rot90(drawn(), -1), "empty.png": 0 * drawn()}
+
+
+def test_exported_images_hold_no_metadata(exported):
+    copies = list(exported[0].glob("*/**/same.png"))
+    assert len(copies) == len(FORMATS) and not any(b"The photographer" in copy.read_bytes() for copy in copies)
 
 
 def regions(labels):

@@ -16,6 +16,7 @@ from compogen.data.io.exports import UNNAMED, Exports, Outlined, coco_annotation
 from compogen.data.io.images import LOSSY_SUFFIXES, file_and_page, read_header
 from compogen.data.io.overlays import overlay
 from compogen.data.io.tables import FORMULA, label_key, write_table
+from compogen.data.store.photos import without_metadata
 from compogen.support.files import legible, new_folder, write_json
 
 Write = Callable[..., None]  # with the last arguments of `MaskFolder._write`
@@ -151,7 +152,7 @@ def _upright_file(picture: Image.Image, original: Path | None) -> tuple[str, byt
     """A suffix and content. Tools disagree on EXIF's turns and on rarer formats, so only plain files are copied."""
     suffix = original.suffix.lower() if original else ".png"
     if original and suffix in (".jpg", ".jpeg", ".png") and read_header(original).is_plain:
-        return suffix, original.read_bytes()
+        return suffix, without_metadata(original.read_bytes())
     content, is_lossy = io.BytesIO(), suffix in LOSSY_SUFFIXES
     picture.save(content, "JPEG" if is_lossy else "PNG", quality=95, subsampling=0)
     return ".jpg" if is_lossy else ".png", content.getvalue()

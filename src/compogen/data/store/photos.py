@@ -28,11 +28,15 @@ def encode_photo(image: Image.Image, file: Path | None = None) -> bytes:
     """The bytes to store for an upright RGB image: its `file` less all metadata, where it needs no other change."""
     height, width = stored_size(image)
     if file is not None and image.size == (width, height) and read_header(file).is_plain:
-        original = file.read_bytes()
-        return b"".join(_png_chunks(original) if original.startswith(b"\x89PNG") else _jpeg_segments(original))
+        return without_metadata(file.read_bytes())
     content = io.BytesIO()
     image.resize((width, height), Image.Resampling.LANCZOS).save(content, "JPEG", quality=95, subsampling=0)
     return content.getvalue()
+
+
+def without_metadata(content: bytes) -> bytes:
+    """A PNG or JPEG with the very same pixels, and no positions or names."""
+    return b"".join(_png_chunks(content) if content.startswith(b"\x89PNG") else _jpeg_segments(content))
 
 
 def _png_chunks(content: bytes) -> Iterator[bytes]:
