@@ -5,12 +5,14 @@ use_directory_urls: false  # so that site/index.html opens without a server
 exclude_docs: |
   hooks.py
   __pycache__/
-watch: [README.md, notebooks, src]
+watch: [README.md, CHANGELOG.md, notebooks, src]
 
-# docs/hooks.py makes quick-start.md from the README, and the pages under api/ and notebooks/.
+# docs/hooks.py makes quick-start.md from the README, and adds the changelog and the pages under api/ and notebooks/.
 nav:
   - The idea: index.md
   - Quick start: quick-start.md
+  - When to choose it: choosing.md
+  - Commands: commands.md
   - Find objects:
       - In photographs: find-objects.md
       - Results on photographs: photo-results.md
@@ -24,9 +26,11 @@ nav:
       - Studies: studies.md
       - Findings: findings.md
   - Your data: your-data.md
-  - Add a model: add-a-model.md
+  - Add a segmenter or model: add-a-model.md
+  - Troubleshooting: troubleshooting.md
   - Notebooks: []
   - Reference:
+      - Glossary: glossary.md
       - Scores: scores.md
       - Stored formats: formats.md
       - Clusters and performance: performance.md
@@ -40,6 +44,7 @@ nav:
           - compogen.theory: api/theory.md
       - Architecture: architecture.md
       - Contributing: contributing.md
+      - Changelog: CHANGELOG.md
 
 validation:
   omitted_files: warn

@@ -12,6 +12,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Literal
 from unittest import mock
 
 import numpy as np
@@ -21,6 +22,7 @@ import compogen
 from benchmarks.measuring import hardware, peak_memory
 from compogen.backbones.patches import BACKBONE
 from compogen.data import Dataset, list_images
+from compogen.data.splits.scorable import scorable
 from compogen.interfaces.model import Prediction
 from compogen.interfaces.pictures import Examples
 from compogen.pipeline.scoring.measures import protocol_of
@@ -40,8 +42,9 @@ def _segmented(pictures: Examples) -> Iterator[Prediction]:
     return (Prediction.plain([], one.mask) for one in compogen.segment(pictures))
 
 
-def segment(data: Path, /) -> None:
-    dataset = Dataset(data)
+def segment(data: Path, /, protocol: Literal["whole", "spot"] = "whole") -> None:
+    dataset = scorable(data)
+    dataset.protocol = protocol
     found = outcomes(dataset, _test_images(dataset), _segmented, "scoring")
     scores = measured(found, names=False).metrics()
     for metric, (value, count) in scores.items():

@@ -1,4 +1,4 @@
-"""Adds to the site what lies outside docs/: the README, the examples, the notebooks and the API reference."""
+"""Adds to the site what lies outside docs/: the README, the changelog, the examples, the notebooks and the API."""
 
 import importlib
 import json
@@ -11,6 +11,7 @@ import jupytext
 from mkdocs.structure.files import File
 
 ROOT = Path(__file__).parents[1]
+FROM_ROOT = {"quick-start.md": "README.md", "CHANGELOG.md": "CHANGELOG.md", "CITATION.cff": "CITATION.cff"}
 PACKAGES = ["compogen", *(f"compogen.{name}" for name in ("data", "worlds", "inversion", "metrics", "theory"))]
 
 
@@ -24,7 +25,7 @@ def on_config(config):
 
 
 def on_files(files, config):
-    made = {"quick-start.md": (ROOT / "README.md").read_text("utf-8").replace("](docs/", "](")}
+    made = {page: (ROOT / name).read_text("utf-8").replace("](docs/", "](") for page, name in FROM_ROOT.items()}
     made |= {f"api/{package.split('.')[-1]}.md": reference(package) for package in PACKAGES}
     made |= {f"examples/{path.name}": path.read_text("utf-8") for path in (ROOT / "examples").glob("*.py")}
     for path in notebooks():
