@@ -31,7 +31,7 @@ from compogen.studies.api import StudyOutcome
 from compogen.studies.spec import DataSpec, FigureSpec, ModelSpec, StudySpec, built_in
 from compogen.tracking.tracker import Tracks
 from compogen.worlds.registry import BUILT_IN_IMAGE_WORLDS, BUILT_IN_VIDEO_WORLDS
-from tests.presets import FOOTAGE_PRESETS, IMAGE_PRESETS, PICTURE_PRESETS, VIDEO_PRESETS
+from tests.presets import IMAGE_PRESETS, PICTURE_PRESETS, REAL_VIDEO_PRESETS, VIDEO_PRESETS
 
 PIN = Path(__file__).with_name("surface.yaml")
 PACKAGES = ["compogen", *(f"compogen.{name}" for name in ("data", "inversion", "metrics", "theory", "worlds"))]
@@ -143,7 +143,7 @@ def current():
         "settings for images: decoder.kind": DECODER_KINDS,
         "presets for images": IMAGE_PRESETS,
         "presets for photographs": PICTURE_PRESETS,
-        "presets for real video": FOOTAGE_PRESETS,
+        "presets for real video": REAL_VIDEO_PRESETS,
         "presets for videos": VIDEO_PRESETS,
         "worlds of images": BUILT_IN_IMAGE_WORLDS,
         "worlds of videos": BUILT_IN_VIDEO_WORLDS,

@@ -1,9 +1,10 @@
 """A command is a typed function: its signature gives the flags, and its docstring the help."""
 
 import inspect
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Container, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 import tyro
 
@@ -34,6 +35,31 @@ def _take_settings(arguments: list[str], flags: set[str]) -> tuple[list[str], di
         else:
             raise CompogenError(f"{word} is not an option of this command, and as a setting it needs a value.")
     return kept, settings
+
+
+def command_of(
+    function: Callable[..., Any], then: Callable[[Any], None], positional: Container[str], types: Mapping[str, Any]
+) -> Callable[..., None]:
+    """A command with a public function's parameters and help, which gives its result to `then`.
+
+    `types` are those of the flags that need more than the function's own, such as a list of choices.
+    """
+
+    def as_flag(parameter: inspect.Parameter) -> inspect.Parameter:
+        options, name = get_args(parameter.annotation), parameter.name
+        if os.PathLike[str] in options:
+            parameter = parameter.replace(annotation=Path | None if parameter.default is None else Path)
+        elif Sequence[str] in options:
+            parameter = parameter.replace(annotation=tuple[str, ...], default=())
+        kind = parameter.POSITIONAL_ONLY if name in positional else parameter.KEYWORD_ONLY
+        return parameter.replace(annotation=types.get(name, parameter.annotation), kind=kind)
+
+    def command(*given: Any, **named: Any) -> None:
+        then(function(*given, **named))
+
+    signature = inspect.Signature(list(map(as_flag, inspect.signature(function).parameters.values())))
+    command.__doc__, command.__signature__ = function.__doc__, signature  # type: ignore[attr-defined]
+    return command
 
 
 def signature_of(command: Callable[..., None], takes_code: bool) -> inspect.Signature:

@@ -13,7 +13,7 @@ from compogen.data.store.dataset import Dataset
 from compogen.interfaces.forecasts import Forecaster, TrackTable
 from compogen.nn.world_model import WorldModel
 
-CONTRASTIVE = "cwm"  # the method of `FootageModel.network`
+CONTRASTIVE = "cwm"  # the method of `RealVideoModel.network`
 
 
 @dataclass(frozen=True)
@@ -50,8 +50,8 @@ def stretches(dataset: Dataset, split: str, most: int) -> list[range]:
     return sorted(chosen, key=lambda frames: frames.start)
 
 
-class FootageModel(Forecaster):
-    """Its config has `slots`, `context`, `horizon`, and the caps `train_frames` and `test_frames`."""
+class RealVideoModel(Forecaster):
+    """Its config has `slots`, `context`, `horizon`, `pairs`, and the caps `train_frames` and `test_frames`."""
 
     config: Any
     sees = "real videos"
@@ -72,14 +72,3 @@ class FootageModel(Forecaster):
     @abstractmethod
     def features(self, pictures: Iterable[Image.Image]) -> Iterator[Tensor]:
         """Frozen features [dim, row, column] of each."""
-
-    @abstractmethod
-    def composed(self, picture: Image.Image, mask: np.ndarray, boxes: np.ndarray) -> Iterator[Image.Image]:
-        """The picture, with the objects of its mask moved to each step of `boxes` [object, step, 4]."""
-
-    @abstractmethod
-    def scenes(self, dataset: Dataset, clips: Sequence[Followed], hollow: bool) -> Sequence[PairedFrames]:
-        """Pairs in which one object moves, or none if too few objects do.
-
-        With `hollow` they are the same, but each outline holds the ground that its object was cut from.
-        """

@@ -26,7 +26,7 @@ class Paths(NamedTuple):
     future: np.ndarray  # [row, horizon, 4]
 
 
-class Sighting(NamedTuple):
+class Detections(NamedTuple):
     """The objects of one frame, in the order of their slots."""
 
     numbers: np.ndarray  # [object], of its track, which no other object ever has
@@ -46,7 +46,7 @@ class Sighting(NamedTuple):
 
 @dataclass(frozen=True)
 class TrackTable:
-    """A clip's sightings end to end: a row for each object in each frame that shows it."""
+    """A clip's detections end to end: a row for each object in each frame that shows it."""
 
     size: Size
     length: int  # in frames
@@ -56,7 +56,7 @@ class TrackTable:
     boxes: np.ndarray
 
     @classmethod
-    def of(cls, size: Size, found: Sequence[Sighting]) -> Self:
+    def of(cls, size: Size, found: Sequence[Detections]) -> Self:
         frames = np.repeat(np.arange(len(found)), [len(one.slots) for one in found])
         return cls(size, len(found), frames, *map(np.concatenate, zip(*found, strict=True)))
 

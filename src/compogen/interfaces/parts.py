@@ -4,7 +4,6 @@ They share it because a setting such as `encoder.kind` moves a run from one to a
 """
 
 import math
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, NonNegativeFloat, model_validator
@@ -14,7 +13,18 @@ from compogen.interfaces.image_config import ImageConfig
 from compogen.interfaces.images import ImageModel
 from compogen.interfaces.model import Fields, Method, Request, Settings
 from compogen.nn.slot_encoders import FIRST_LOG_VARIANCE, FIRST_PLACES
-from compogen.runs.settings import MOST_SLOTS, MOST_WIDTH, Depth, PositiveShare, Section, Share, Side, Width, override
+from compogen.runs.settings import (
+    MOST_SLOTS,
+    MOST_WIDTH,
+    Depth,
+    PositiveShare,
+    Section,
+    Share,
+    Side,
+    Width,
+    override,
+    with_folder_resolved,
+)
 from compogen.support.errors import unknown_name
 from compogen.support.registry import DECODERS, ENCODERS, Registry, is_own_name, registry_of
 
@@ -168,13 +178,13 @@ class PartsModel(ImageModel):
 
     @classmethod
     def complete(cls, config: Any, request: Request) -> PartsConfig:
-        if config.encoder.base and Path(config.encoder.base).is_dir():
-            config = override(config, {"encoder.base": Path(config.encoder.base).resolve()})
-        if config.encoder.base:
-            require_normalisation(config.encoder.base)
-        if config.encoder.base and config.preset.startswith("paper-g") and "encoder.grid" not in request.settings:
+        if not config.encoder.base:
+            return config
+        config = with_folder_resolved(config, "encoder.base")
+        require_normalisation(config.encoder.base)
+        if config.preset.startswith("paper-g") and "encoder.grid" not in request.settings:
             config = override(config, {"encoder.grid": config.resolution // patch_side(config.encoder.base)})
-        if config.encoder.base and config.encoder.lora and "micro_batch" not in request.settings:
+        if config.encoder.lora and "micro_batch" not in request.settings:
             most = lora_images_at_once(config.encoder.base, config.encoder.grid**2)
             if most < config.images_at_once:
                 config = override(config, {"micro_batch": math.gcd(most, config.training.batch)})

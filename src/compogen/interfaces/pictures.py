@@ -9,6 +9,7 @@ from PIL import Image
 
 from compogen.compositing.scenes import Compositor, Recipe
 from compogen.data.io.images import pad_to_fit
+from compogen.data.io.pictures import Picture, as_images
 from compogen.data.store.dataset import Dataset
 from compogen.data.store.sampling import MOST_VALIDATED, sample
 from compogen.interfaces.model import Fields, Model, Prediction
@@ -55,6 +56,10 @@ class PictureModel(Model):
 
     config: Any
     sees = "photos"
+
+    def predict(self, images: Picture | Iterable[Picture], search: bool = True) -> list[Prediction]:
+        """As `PhotoModel.predict`. A model that has no search ignores `search`."""
+        return list(self.predictions(as_images(images), search))
 
     @abstractmethod
     def baselines(self, train: Examples) -> list[Baseline]: ...

@@ -18,7 +18,7 @@ from compogen.data.store.annotations import Size, resized
 from compogen.data.store.dataset import Dataset
 from compogen.data.video.recording import VideoFrame
 from compogen.data.video.streams import Video
-from compogen.interfaces.forecasts import Forecast, Forecaster, OnMask, Sighting, Track, TrackTable
+from compogen.interfaces.forecasts import Detections, Forecast, Forecaster, OnMask, Track, TrackTable
 from compogen.interfaces.model import Fields, Method, Request, fit_preset
 from compogen.interfaces.video_config import (
     PAPER,
@@ -240,10 +240,8 @@ class VideoModel(Forecaster):
         count, per_object = (self.data.properties.get(name, 0) for name in ("action_count", "actions_per_object"))
         per_slot = per_object if self.acted_slots and count <= self.acted_slots * per_object else 0
         with seeded(self.config.seed):
-            code, encoder = (
-                ActionCode(self.shape[0], count, self.data.action_values, per_slot),
-                self.build_encoder(frame),
-            )
+            code = ActionCode(self.shape[0], count, self.data.action_values, per_slot)
+            encoder = self.build_encoder(frame)
             dynamics = self._build_dynamics(code.width) if self.has_dynamics else None
             decoder = self.build_decoder(frame)
             if decoder is not None and self.config.decoder.mean_frame:
@@ -315,8 +313,29 @@ class VideoModel(Forecaster):
     def codes(self, dataset: Dataset, frames: np.ndarray) -> Tensor:
         return self.encode(dataset.frames[frames])
 
+    @torch.no_grad()
     def forecast(self, video: Video, actions: ArrayLike | None, on_mask: OnMask | None) -> Forecast:
-        return _forecast(self, video, actions, on_mask)
+        stack: deque[np.ndarray] = deque(maxlen=self.data.channels // 3)
+        # A model with actions would need those of the frames seen too, so it starts from the last alone.
+        latest: deque[np.ndarray] = deque(maxlen=1 if self.network.action_code.width else self.network.context)
+        latents, found, size = [], [], video.size
+        for moment in video:
+            stack.extend([prepare_image(moment.picture, self.data.resolution)] * (1 if stack else self.data.channels))
+            latest.append(np.concatenate(stack, axis=2))
+            latents.append(self.encode(latest[-1]))
+            if self.has_masks:
+                found.append(Detections.of(mask := _mask(self, latents[-1], size), FIRST_SLOT))
+                if on_mask:
+                    on_mask(moment, mask, None)
+
+        tracks, seen = Track.each_of(TrackTable.of(size, found)) if found else [], torch.stack(latents).cpu().numpy()
+        if actions is None and (self.network.action_code.width or not self.has_dynamics):
+            return Forecast(tracks, [], seen, None)
+        predicted = self.rollout(np.stack(latest), actions)
+        ahead = [Detections.of(_mask(self, latent, size), FIRST_SLOT) for latent in predicted] if self.has_masks else []
+        rollout = Track.each_of(TrackTable.of(size, ahead), first_frame=len(seen)) if ahead else []
+        draw = partial(_drawn, self, predicted, size) if self.network.decoder else None
+        return Forecast(tracks, rollout, seen, predicted.cpu().numpy(), draw)
 
     @torch.no_grad()
     def arrays(self, dataset: Dataset, frames: np.ndarray, search: bool) -> Iterator[dict[str, np.ndarray]]:
@@ -359,31 +378,6 @@ def _check_lengths(model: VideoModel, dataset: Dataset) -> None:
 
 
 FIRST_SLOT = 0  # Slot Attention keeps none for the background
-
-
-@torch.no_grad()
-def _forecast(model: VideoModel, video: Video, actions: ArrayLike | None, on_mask: OnMask | None) -> Forecast:
-    stack: deque[np.ndarray] = deque(maxlen=model.data.channels // 3)
-    # A model with actions would need those of the frames seen too, so it starts from the last alone.
-    latest: deque[np.ndarray] = deque(maxlen=1 if model.network.action_code.width else model.network.context)
-    latents, found, size = [], [], video.size
-    for moment in video:
-        stack.extend([prepare_image(moment.picture, model.data.resolution)] * (1 if stack else model.data.channels))
-        latest.append(np.concatenate(stack, axis=2))
-        latents.append(model.encode(latest[-1]))
-        if model.has_masks:
-            found.append(Sighting.of(mask := _mask(model, latents[-1], size), FIRST_SLOT))
-            if on_mask:
-                on_mask(moment, mask, None)
-
-    tracks, seen = Track.each_of(TrackTable.of(size, found)) if found else [], torch.stack(latents).cpu().numpy()
-    if actions is None and (model.network.action_code.width or not model.has_dynamics):
-        return Forecast(tracks, [], seen, None)
-    predicted = model.rollout(np.stack(latest), actions)
-    ahead = [Sighting.of(_mask(model, latent, size), FIRST_SLOT) for latent in predicted] if model.has_masks else []
-    rollout = Track.each_of(TrackTable.of(size, ahead), first_frame=len(seen)) if ahead else []
-    draw = partial(_drawn, model, predicted, size) if model.network.decoder else None
-    return Forecast(tracks, rollout, seen, predicted.cpu().numpy(), draw)
 
 
 def _mask(model: VideoModel, latent: Tensor, size: Size) -> np.ndarray:

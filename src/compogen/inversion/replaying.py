@@ -17,7 +17,7 @@ from compogen.support.arguments import plain_arguments, require_between, wrong_a
 from compogen.support.capacity import require_memory
 from compogen.support.devices import mixed_precision
 from compogen.support.errors import CompogenError
-from compogen.support.progress import progress
+from compogen.support.progress import with_progress
 from compogen.training.loop import Loss, Schedule, fit
 from compogen.training.state import Checkpoint, seeded
 
@@ -201,11 +201,9 @@ def replay(
 
 def _stock(compose: Callable[[], list[Tensor]], count: int) -> list[Tensor]:
     batches = []
-    with progress("composing scenes", count) as advance:
-        for _ in range(count):
-            batches.append(compose())
-            if len(batches) == 1 and batches[0][0].device.type == "cpu":
-                needed = 2 * count * sum(part.nbytes for part in batches[0])  # twice, while they are joined
-                require_memory("Keeping replay's scenes", needed, "Raise its `reuse`, or lower its steps or batch.")
-            advance(1)
+    for _ in with_progress("composing scenes", range(count), count):
+        batches.append(compose())
+        if len(batches) == 1 and batches[0][0].device.type == "cpu":
+            needed = 2 * count * sum(part.nbytes for part in batches[0])  # twice, while they are joined
+            require_memory("Keeping replay's scenes", needed, "Raise its `reuse`, or lower its steps or batch.")
     return [torch.cat(parts) for parts in zip(*batches, strict=True)]

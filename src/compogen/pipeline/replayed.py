@@ -29,7 +29,7 @@ from compogen.support.arguments import plain_arguments
 from compogen.support.devices import choose_device
 from compogen.support.errors import CompogenError
 from compogen.support.files import PathLike, new_folder
-from compogen.support.progress import progress
+from compogen.support.progress import with_progress
 from compogen.support.threads import in_threads
 
 SIDE = 224
@@ -115,7 +115,7 @@ class ReplayedPictures(torch_data.Dataset[tuple[Any, Any]]):
         """Write the first epoch to the new folder `out`: `images`, `masks`, and `labels.csv`, whose path it returns."""
         dataset, suffix = self._dataset, "png" if self._dataset.photos is None else "jpg"
         sources = dataset.sources or list(map(str, range(len(dataset))))
-        with new_folder(Path(out)) as folder, progress("replaying", len(self)) as advance:
+        with new_folder(Path(out)) as folder:
             (folder / "images").mkdir()
             (folder / "masks").mkdir()
 
@@ -128,10 +128,7 @@ class ReplayedPictures(torch_data.Dataset[tuple[Any, Any]]):
                 origins = {"object_from": sources[scene.source], "background_from": sources[scene.background]}
                 return files | _label_cells(dataset, scene) | origins
 
-            rows = []
-            for row in in_threads(write, range(len(self))):
-                rows.append(row)
-                advance(1)
+            rows = list(with_progress("replaying", in_threads(write, range(len(self))), len(self)))
             write_table(folder / "labels.csv", list(rows[0]), [list(row.values()) for row in rows])
         return Path(out) / "labels.csv"
 

@@ -10,7 +10,7 @@ from compogen.support.arguments import plain_arguments
 from compogen.support.checksums import CHECKSUMS, OWNERS, contents, file_checksum, read_checksums, unrecorded_changes
 from compogen.support.errors import CompogenError
 from compogen.support.files import PathLike
-from compogen.support.progress import progress
+from compogen.support.progress import with_progress
 
 DISPOSABLE = "latents/"
 
@@ -63,19 +63,17 @@ def _faults(folder: Path, found: Verification) -> list[str]:
     missing = checksums.keys() - names - unrecorded
     faults += [f"{folder / name} is missing" for name in sorted(missing) if not name.startswith(DISPOSABLE)]
     unchecked: list[Path] = []
-    with progress(f"checking {folder}", len(names)) as advance:
-        for name in names:
-            path = folder / name
-            try:
-                matches = name in checksums and file_checksum(path) == checksums[name]
-                if name in checksums and not matches and name not in unrecorded:
-                    raise ValueError("its checksum does not match")
-                has_own_checksum = _read(path)
-            except (OSError, ValueError, RecursionError, CompogenError) as error:
-                faults.append(f"{path}: {error}")
-            else:
-                (found.checked if matches or has_own_checksum else unchecked).append(path)
-            advance(1)
+    for name in with_progress(f"checking {folder}", names, len(names)):
+        path = folder / name
+        try:
+            matches = name in checksums and file_checksum(path) == checksums[name]
+            if name in checksums and not matches and name not in unrecorded:
+                raise ValueError("its checksum does not match")
+            has_own_checksum = _read(path)
+        except (OSError, ValueError, RecursionError, CompogenError) as error:
+            faults.append(f"{path}: {error}")
+        else:
+            (found.checked if matches or has_own_checksum else unchecked).append(path)
     if "manifest.json" in names and not faults:
         try:
             arrays = _check_dataset(folder, unchecked)

@@ -75,18 +75,18 @@ def write_page(path: Path, template: str, package: str = "compogen.report", /, *
 
 
 def _video_panels(rows: list[Row], content: ReportContent) -> list[Panel]:
-    panels = []
-    if any(row["metric"] == "position-error/1" for row in rows):
+    panels, metrics = [], {row["metric"] for row in rows}
+    if "position-error/1" in metrics:
         text = "The mean distance from an object's forecast centre to that of its track, from every held-out frame."
         figure = video.horizon_figure(rows, {"position-error/": "error in pixels"}, top=None)
         panels.append(panel("Position error by horizon", text, figure))
-    if any(row["metric"] == "video-mbo" for row in rows):
+    if "video-mbo" in metrics:
         text = "Each true object's IoU with the track that fits it best, with the clip as one volume."
         panels.append(panel("Video mBO by method", text, figures.score_figure(rows, "video-mbo", "video mBO")))
-    if any(row["metric"] == "hits@1/1" for row in rows):
+    if "hits@1/1" in metrics:
         text = "How often the latent predicted in open loop is nearer to its true frame's than to any other clip's."
         panels.append(panel("Hits by horizon", text, video.horizon_figure(rows)))
-    if any(row["metric"] == "separability" for row in rows):
+    if "separability" in metrics:
         text = "One object changes between two frames. A linear probe reads which from the change in the code."
         panels.append(panel("Object separability", text, video.separability_figure(rows)))
     if content.heatmaps:
@@ -98,21 +98,19 @@ def _video_panels(rows: list[Row], content: ReportContent) -> list[Panel]:
 
 
 def _panels(run: Run, rows: list[Row], content: ReportContent) -> list[Panel]:
-    panels = _video_panels(rows, content)
-    if any(row["metric"] == "accuracy" for row in rows):
-        named = "Objects and backgrounds" if any(row["metric"] == "accuracy/background" for row in rows) else "Objects"
+    panels, metrics = _video_panels(rows, content), {row["metric"] for row in rows}
+    if "accuracy" in metrics:
+        named = "Objects and backgrounds" if "accuracy/background" in metrics else "Objects"
         text = f"{named} named correctly, over the true ones plus any extra objects predicted."
         if any(row.get("search_uses_readout") for row in rows):
             text += " The published search also uses the readout, which was fitted on training labels."
         panels.append(panel("Accuracy by method", text, figures.score_figure(rows, "accuracy", "accuracy")))
-    if any(row["metric"] == "accuracy/worst-group" for row in rows):
+    if "accuracy/worst-group" in metrics:
         text = "The lowest accuracy of any class on any background. The table below has every group."
         figure = figures.score_figure(rows, "accuracy/worst-group", "worst-group accuracy")
         panels.append(panel("Worst group by method", text, figure))
     if overlaps := [row for row in rows if row["metric"] == "mbo"]:
-        text = (
-            f"Each true object's IoU with the region that fits it best, under the protocol {overlaps[0]['protocol']}."
-        )
+        text = f"Each true object's IoU with its best region, under the protocol {overlaps[0]['protocol']}."
         panels.append(panel("Mean best overlap by method", text, figures.score_figure(rows, "mbo", "mBO")))
     for metric in box_metrics(rows):
         title, text = BOX_PANELS[metric]
@@ -124,9 +122,8 @@ def _panels(run: Run, rows: list[Row], content: ReportContent) -> list[Panel]:
     panels = panels + galleries if content.film else galleries + panels
     baseline = Run(run.path / BASELINE).log() if (run.path / BASELINE / "config.yaml").exists() else []
     if log := run.log() + [line | {"stage": "supervised"} for line in baseline]:
-        panels.append(
-            panel("Training curves", "Each stage's loss and its unweighted terms.", figures.curves_figure(log))
-        )
+        text = "Each stage's loss and its unweighted terms."
+        panels.append(panel("Training curves", text, figures.curves_figure(log)))
     return panels
 
 

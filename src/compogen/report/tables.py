@@ -15,7 +15,7 @@ HEADLINE = (
 )
 
 
-class Table(NamedTuple):
+class ResultsTable(NamedTuple):
     columns: list[tuple[str, str]]  # (metric, split)
     lines: list[tuple[str, list[str]]]  # a method, and a cell for each column
 
@@ -31,7 +31,7 @@ def method_label(row: Row, rows: list[Row]) -> str:
     return f"{row['method']} ({row['variant']})" if both or row.get("variant") == "ours" else row["method"]
 
 
-def results_table(rows: list[Row], metrics: tuple[str, ...] | None = None) -> Table:
+def results_table(rows: list[Row], metrics: tuple[str, ...] | None = None) -> ResultsTable:
     """Of the `metrics` named, or of all."""
     shown = [row for row in rows if metrics is None or row["metric"] in metrics]
     order = list(dict.fromkeys(row["metric"] for row in shown))
@@ -40,10 +40,10 @@ def results_table(rows: list[Row], metrics: tuple[str, ...] | None = None) -> Ta
     for row in shown:
         digits = 4 if row["metric"] == "mse" else 3
         cells.setdefault(method_label(row, rows), {})[row["metric"], row["split"]] = f"{row['value']:z.{digits}f}"
-    return Table(columns, [(label, [line.get(key, "") for key in columns]) for label, line in cells.items()])
+    return ResultsTable(columns, [(label, [line.get(key, "") for key in columns]) for label, line in cells.items()])
 
 
-def as_text(table: Table) -> str:
+def as_text(table: ResultsTable) -> str:
     """Plain aligned text, with each metric named once above its splits."""
     labels = ["", "method", *(label for label, _ in table.lines)]
     blocks = [[label.ljust(max(map(len, labels))) for label in labels]]

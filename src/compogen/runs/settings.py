@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloat, PositiveInt, ValidationError
@@ -92,3 +93,9 @@ def explain(error: ValidationError) -> str:
 def differences(stored: Mapping[str, Any], asked: Mapping[str, Any]) -> list[str]:
     old, new = flatten(stored), flatten(asked)
     return [f"{name}: {old.get(name)} -> {new.get(name)}" for name in old | new if old.get(name) != new.get(name)]
+
+
+def with_folder_resolved(config: SectionT, setting: str) -> SectionT:
+    """Where that setting names a folder, and not a Hub model, it then means the same from any working folder."""
+    name = flatten(config.model_dump())[setting]
+    return override(config, {setting: Path(name).resolve()}) if name and Path(name).is_dir() else config

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from filelock import FileLock
 
 from compogen.studies.local import LocalPool, cores
-from compogen.studies.own_code import require_worlds, sources_of
+from compogen.studies.own_code import sources_of
 from compogen.studies.page import write_outputs
 from compogen.studies.plan import Plan, plan_study
 from compogen.studies.scheduling import Fault, Pool, run_tasks, unfinished
@@ -136,7 +136,7 @@ def _plans(sources: Sequence[PathLike], scale: str | None, out: Path) -> list[Pl
         raise CompogenError("Name a study or a YAML file. `compogen study --list` names the built-in ones.")
     if out.exists() and not out.is_dir():
         raise CompogenError(f"{out} is a file. Give --out a folder.")
-    plans = [plan_study(require_worlds(read_study(source, scale, out))) for source in named]
+    plans = [plan_study(read_study(source, scale, out)) for source in named]
     names = [plan.study.name for plan in plans]
     for plan in plans:
         folder = out / plan.study.name

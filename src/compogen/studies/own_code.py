@@ -4,9 +4,8 @@ import hashlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from compogen.studies.spec import Study
 from compogen.studies.tasks import Task, Train, World
-from compogen.support.errors import CompogenError, blaming
+from compogen.support.errors import CompogenError
 from compogen.support.registry import (
     DECODERS,
     ENCODERS,
@@ -16,18 +15,8 @@ from compogen.support.registry import (
     SEGMENTERS,
     Registry,
     Source,
-    is_own_name,
-    registry_of,
 )
-
-
-def require_worlds(study: Study) -> Study:
-    """Planning would call a world whose code is missing a misspelling."""
-    for name, data in study.spec.data.items():
-        if data.world and is_own_name(data.world):
-            with blaming(f"{study.source}, data {name!r}"):
-                registry_of(data.world, OWN_IMAGE_WORLDS, OWN_VIDEO_WORLDS)
-    return study
+from compogen.worlds.registry import check_world
 
 
 def file_digests(names: Iterable[object], folders: Iterable[object] = ()) -> tuple[str, ...]:
@@ -52,8 +41,8 @@ def sources_of(tasks: Iterable[Task]) -> tuple[Source, ...]:
 
 
 def _own_names(task: Task) -> Iterator[tuple[str, Registry]]:
-    if isinstance(task, World) and is_own_name(task.name):
-        yield task.name, registry_of(task.name, OWN_IMAGE_WORLDS, OWN_VIDEO_WORLDS)
+    if isinstance(task, World) and (registry := check_world(task.name)):
+        yield task.name, registry
     if isinstance(task, Train):
         if task.preset in OWN_FAMILIES:
             yield task.preset, OWN_FAMILIES

@@ -15,7 +15,7 @@ from compogen.studies.own_code import file_digests
 from compogen.studies.spec import DataSpec, ModelSpec, Study
 from compogen.studies.tasks import Align, Score, Stored, Task, Train, View, World
 from compogen.support.errors import CompogenError, blaming, unknown_name
-from compogen.worlds.registry import VIDEO_WORLDS, WORLDS
+from compogen.worlds.registry import VIDEO_WORLDS, check_world
 
 # Training reads none of these, so cells that differ only in them share their weights.
 LATER = {"replay", "published_replay", "published_search", "test_images", "theory_images"}
@@ -93,8 +93,7 @@ def plan_study(study: Study) -> Plan:
 
 def _source(data: DataSpec, home: Path) -> _Source:
     if data.world is not None:
-        if data.world not in WORLDS | VIDEO_WORLDS:
-            raise unknown_name("world", data.world, WORLDS | VIDEO_WORLDS)
+        check_world(data.world)
         if data.world in VIDEO_WORLDS and (data.by or data.layout):
             raise CompogenError(f"{data.world} is a world of videos. Leave out `by` and `layout`.")
         options = {"by": data.by or "background", "layout": data.layout or "anchored", "seed": data.seed}

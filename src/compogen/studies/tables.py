@@ -72,7 +72,7 @@ def write_csv(path: Path, rows: list[Row]) -> None:
     write_table(path, headers, ([text(row.get(name)) for name in headers] for row in rows))
 
 
-class Table(NamedTuple):
+class ChartTable(NamedTuple):
     headers: list[str]
     lines: list[list[str]]
     labels: int  # the leading columns, which hold no numbers
@@ -91,7 +91,7 @@ def _mean(line: Line | None) -> str:
     return mean if line.error is None else f"{mean} ± {line.error:.{len(mean.partition('.')[2])}f}"
 
 
-def chart_table(chart: Chart, seeds: list[int]) -> Table:
+def chart_table(chart: Chart, seeds: list[int]) -> ChartTable:
     """The numbers behind a figure. A column that is blank throughout is left out."""
     labels = ["metric", "data", "split", "size", "model"]
     headers = [*labels, "mean ± s.e.", *(f"seed {seed}" for seed in seeds), chart.spec.against or ""]
@@ -107,7 +107,9 @@ def chart_table(chart: Chart, seeds: list[int]) -> Table:
     ]
     kept = [index for index in range(len(headers)) if any(line[index] for line in lines)]
     label_count = sum(index < len(labels) for index in kept)
-    return Table([headers[index] for index in kept], [[line[index] for index in kept] for line in lines], label_count)
+    return ChartTable(
+        [headers[index] for index in kept], [[line[index] for index in kept] for line in lines], label_count
+    )
 
 
 def latex_text(text: str) -> str:

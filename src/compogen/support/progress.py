@@ -2,15 +2,17 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from typing import TypeVar
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from compogen.support.launch import is_follower
 
+Item = TypeVar("Item")
 SECONDS_BETWEEN_LINES = 15
 
 
@@ -44,3 +46,11 @@ def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[[int], 
 
     yield advance
     say(f"{title}: done in {timedelta(seconds=round(time.monotonic() - started))}")
+
+
+def with_progress(title: str, items: Iterable[Item], total: int) -> Iterator[Item]:
+    """Each item counts as finished once the next is asked for."""
+    with progress(title, total) as advance:
+        for item in items:
+            yield item
+            advance(1)

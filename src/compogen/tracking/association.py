@@ -41,7 +41,7 @@ class TrackState:
         self._move(cv2.perspectiveTransform(centre[None, None], camera)[0, 0] - centre + self.velocity)
 
     def swerve(self, likely: np.ndarray) -> np.ndarray:
-        """Lay its shape over `likely` [h, w], at a price for leaving its course. Gives the shift (x, y)."""
+        """Lay its shape over `likely` [h, w], at a price for leaving its path. Gives the shift (x, y)."""
         left, top, width, height = cv2.boundingRect((self.shape > 0.1).view(np.uint8))
         if not width:
             return np.zeros(2)

@@ -54,7 +54,7 @@ class TrackerConfig(Section):
     blur: PositiveFloat = 1.0
 
     # Association.
-    swerve: NonNegativeFloat = 0.6  # of its size: how far from its course a track may be found
+    swerve: NonNegativeFloat = 0.6  # of its size: how far from its path a track may be found
     edge: NonNegativeFloat = 0.1  # of its size: how well it knows its outline
     claim: Share = 0.1  # of its shape or of a blob, whichever is smaller, that it must cover to compete for the blob
     price: PositiveFloat = 0.3  # the log chance that it must add to a shared blob, for each pixel of its shape

@@ -10,7 +10,15 @@ from compogen.data.store.dataset import Dataset
 from compogen.support.arguments import plain_arguments
 from compogen.support.errors import CompogenError, unknown_name
 from compogen.support.files import PathLike, refuse_existing
-from compogen.support.registry import OWN_IMAGE_WORLDS, OWN_VIDEO_WORLDS, Factory, is_own_name, registry_of, running
+from compogen.support.registry import (
+    OWN_IMAGE_WORLDS,
+    OWN_VIDEO_WORLDS,
+    Factory,
+    Registry,
+    is_own_name,
+    registry_of,
+    running,
+)
 from compogen.worlds.own_worlds import write_own_images, write_own_videos
 from compogen.worlds.video.world import write_world
 
@@ -70,6 +78,15 @@ def register_video_world(name: str) -> Callable[[Factory], Factory]:
     return OWN_VIDEO_WORLDS.adding(name)
 
 
+def check_world(name: str) -> Registry | None:
+    """Refuse an unknown name. For a world of the user's, give the registry that holds it."""
+    if is_own_name(name):
+        return registry_of(name, OWN_IMAGE_WORLDS, OWN_VIDEO_WORLDS)
+    if name not in WORLDS | VIDEO_WORLDS:
+        raise unknown_name("world", name, WORLDS | VIDEO_WORLDS)
+    return None
+
+
 @plain_arguments
 def make(
     world: str,
@@ -89,9 +106,9 @@ def make(
         world: For images, `creatures`. For videos, `cubes`, `shapes`, `habitats`, `three-body`, `multi-dsprites`,
             `rigid-simple` or `rigid-varied`. Or a name that you have registered.
         out: The new dataset folder.
-        size: Images in all, or training episodes. Each world has its own default, as for `resolution`.
+        size: Images in all, or training episodes. The default is 12,000 for creatures, and 1,000 for cubes.
         seed: Draws the scenes and the held-out combinations.
-        resolution: The side of an image in pixels.
+        resolution: The side of an image in pixels. The default for creatures is 32, or 64 in the free layout.
         by: For images, what objects are held out with: `background`, `texture` or `object`.
         layout: For `creatures`, `anchored` for up to two objects in set places, or `free` for up to four anywhere.
         held_out: For videos, the episodes in each split but `train`.
@@ -101,9 +118,7 @@ def make(
         >>> compogen.worlds.make("creatures", "data/creatures", size=600).frames.shape
         (600, 32, 32, 3)
     """
-    own = registry_of(world, OWN_IMAGE_WORLDS, OWN_VIDEO_WORLDS) if is_own_name(world) else None
-    if world not in WORLDS | VIDEO_WORLDS:
-        raise unknown_name("world", world, WORLDS | VIDEO_WORLDS)
+    own = check_world(world)
     refuse_existing(Path(out))
     is_video = world in VIDEO_WORLDS
     if is_video and by != "background":

@@ -13,7 +13,7 @@ from compogen.data.store.dataset import ABSENT, Dataset, Labels
 from compogen.data.store.writer import DatasetWriter, create_dataset
 from compogen.support.errors import CompogenError
 from compogen.support.files import PathLike
-from compogen.support.progress import progress
+from compogen.support.progress import with_progress
 from compogen.worlds.layouts import SceneLayout, Sprite, StagedScene
 
 SCORED_SHARES = {"val": 1 / 12, "id": 1 / 8, "ood": 1 / 8}  # the other two thirds are `train`
@@ -157,11 +157,10 @@ def build_scenes(
         )
 
     settings = {"layout": layout.name, "size": size, "seed": seed}
-    with create_dataset(out, {**provenance, **settings}) as writer, progress("Drawing scenes", size) as advance:
+    with create_dataset(out, {**provenance, **settings}) as writer:
         stage = stager(size)
-        for scene in cast.scenes.tolist():
+        for scene in with_progress("Drawing scenes", cast.scenes.tolist(), size):
             writer.add_image(*stage(scene).paint())
-            advance(1)
         # Drawn last, so that the scenes of a seed do not depend on them.
         _add_pairs(writer, catalogue, layout, stager, min(MOST_PAIRS, max(FEWEST_PAIRS, size // 20)), rng)
         writer.set_labels(catalogue.labels(cast.scenes))

@@ -12,8 +12,8 @@ from PIL import Image
 import compogen
 from compogen.cli.main import main
 from compogen.data.video.streams import open_video
-from compogen.families.tracked_dynamics.composing import MOVE, rolled_out
-from compogen.interfaces.forecasts import Sighting
+from compogen.families.tracked_dynamics.composing import MOVE, paired_scenes, rolled_out
+from compogen.interfaces.forecasts import Detections
 from compogen.pipeline.configuring import configure
 from compogen.report.video import video_headline
 from compogen.runs.report_content import ReportContent
@@ -101,9 +101,11 @@ def test_the_answer_on_separability_falls_either_way(own, answer):
 def test_a_pair_moves_one_object_and_its_control_shows_none(data, learned):
     model = compogen.load(learned[0], device="cpu")
     clips = model.follow(data, [range(*data.offsets[-2:])])
-    moved = []
-    for scene, control in zip(*(model.scenes(data, clips, hollow) for hollow in (False, True)), strict=True):
-        before, *after = (Sighting.of(by_colour(one)).boxes[:, :2] for one in (scene.before, *scene.after))
+    asked, moved = model.config.pairs, []
+    for scene, control in zip(
+        *(paired_scenes(data, clips, asked.scenes, asked.objects, hollow) for hollow in (False, True)), strict=True
+    ):
+        before, *after = (Detections.of(by_colour(one)).boxes[:, :2] for one in (scene.before, *scene.after))
         distances = np.linalg.norm(np.array(after) - before, axis=2)
         assert_allclose(np.sort(distances), [[0, 0, MOVE * clips[0].tracks.side]] * 3, atol=1.5)
         moved.append(distances.argmax(axis=1).tolist())
@@ -113,9 +115,9 @@ def test_a_pair_moves_one_object_and_its_control_shows_none(data, learned):
 
 def test_a_roll_out_is_made_of_the_objects_own_pixels(data):
     mask = by_colour(data.picture(0))
-    boxes = Sighting.of(mask).boxes + np.array([(5, -3, 0, 0), (0, 0, 0, 0), (-4, 6, 6, 6)])
+    boxes = Detections.of(mask).boxes + np.array([(5, -3, 0, 0), (0, 0, 0, 0), (-4, 6, 6, 6)])
     (drawn,) = rolled_out(data.picture(0), mask, boxes[:, None])
-    assert_allclose(Sighting.of(by_colour(drawn)).boxes, boxes, atol=0.5)
+    assert_allclose(Detections.of(by_colour(drawn)).boxes, boxes, atol=0.5)
 
 
 def test_predict_gives_tracks_and_a_roll_out(learned, tmp_path, capsys):

@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from compogen.families.tracked_dynamics.composing import cast_of
 from compogen.families.tracked_dynamics.config import SlotDynamicsConfig
 from compogen.families.tracked_dynamics.dynamics import SlotDynamics
-from compogen.interfaces.forecasts import Sighting, TrackTable
-from compogen.pipeline.scoring.positions import STANDING_STILL, ConstantVelocity, Trials
+from compogen.interfaces.forecasts import Detections, TrackTable
+from compogen.pipeline.scoring.positions import STANDING_STILL, ConstantVelocity, PathTrials
 from compogen.pipeline.scoring.real_videos import candidate_sets
 
 
@@ -18,7 +18,9 @@ def table(centres):
     found = []
     for frame in np.asarray(centres, np.float32):
         shown = np.flatnonzero(~np.isnan(frame[:, 0]))[::-1]
-        found.append(Sighting(shown + 1, len(frame) - shown, np.pad(frame[shown], ((0, 0), (0, 2)), constant_values=5)))
+        found.append(
+            Detections(shown + 1, len(frame) - shown, np.pad(frame[shown], ((0, 0), (0, 2)), constant_values=5))
+        )
     return TrackTable.of((100, 100), found)
 
 
@@ -39,15 +41,15 @@ def test_paths_follow_each_track_through_its_gaps_and_end_with_the_clip(seed):
 def test_a_masks_boxes():
     mask = np.zeros((6, 8), np.uint8)
     mask[1:3, 2:6] = 3
-    assert (Sighting.of(mask).slots.tolist(), Sighting.of(mask).boxes.tolist()) == ([3], [[4, 2, 4, 2]])
-    assert Sighting.of(mask, first=0).slots.tolist() == [0, 3]
+    assert (Detections.of(mask).slots.tolist(), Detections.of(mask).boxes.tolist()) == ([3], [[4, 2, 4, 2]])
+    assert Detections.of(mask, first=0).slots.tolist() == [0, 3]
 
 
 @pytest.mark.parametrize("rule", [ConstantVelocity(3, False), ConstantVelocity(5, False), ConstantVelocity(5, True)])
 def test_constant_velocity_is_exact_on_straight_paths_with_gaps(rule):
     centres = walking([(3, 4), (0, -1)])
     centres[5, 0] = np.nan
-    trials = Trials.of([table(centres)], 5, 2)
+    trials = PathTrials.of([table(centres)], 5, 2)
     assert trials.scores(rule(trials.paths.seen, 2))["position-error/2"] == (pytest.approx(0, abs=1e-4), 7 + 9)
     assert trials.scores(STANDING_STILL(trials.paths.seen, 2))["position-error/2"][0] == pytest.approx(88 / 16)
 
@@ -62,11 +64,11 @@ def test_the_window_is_long_for_noise_and_short_for_turns():
     noisy = walking([(1, 1)], 200) + np.random.default_rng(0).normal(size=(200, 1, 2))
     turns = np.arange(200)[:, None, None] / 5
     circling = 30 * np.concatenate([np.cos(turns), np.sin(turns)], axis=2)
-    assert [Trials.of([table(one)], 8, 5).best_constant_velocity().window for one in (noisy, circling)] == [8, 2]
+    assert [PathTrials.of([table(one)], 8, 5).best_constant_velocity().window for one in (noisy, circling)] == [8, 2]
 
 
 def test_a_leads_error_counts_tracks_and_not_frames():
-    trials = Trials.of([table(walking([(1, 0), (3, 0)]))], 2, 1)
+    trials = PathTrials.of([table(walking([(1, 0), (3, 0)]))], 2, 1)
     exact, still = trials.paths.future, STANDING_STILL(trials.paths.seen, 1)
     assert trials.lead(exact, still) == pytest.approx((2, np.std([1, 3], ddof=1) / 2**0.5))
 

@@ -110,7 +110,9 @@ def import_dataset(
     """Import a folder of images or videos, a table's images, or an annotated set such as COCO, VOC or YOLO.
 
     Args:
-        path: A folder, a table of labels, a COCO file, or a file of videos. Its layout is found from what it holds.
+        path: A folder of images, with labels.csv, in class folders or unlabelled, or the table itself. COCO, VOC, YOLO,
+            LabelMe, CLEVR, Oxford Pets, Waterbirds or PUG. Or videos: C-SWM files, MOVi shards, MP4 or GIF files, or
+            folders of frames. Its layout is found from what it holds.
         out: The new dataset folder.
         objects: The table's columns that name objects, if not `object1`, `object2`, ...
         background: The column that names the background, if not `background`.

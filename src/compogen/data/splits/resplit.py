@@ -32,9 +32,9 @@ def split(
     """Give a dataset a new split, export its split, or both. The split that is replaced is kept.
 
     Args:
-        data: A dataset, or its folder.
+        data: The dataset, or its folder.
         by: Hold out half of the combinations of objects with `background`, `texture` or `object`, as Brady et al. do.
-        hold_out: Your own combinations to hold out, each written as in the example.
+        hold_out: Combinations to hold out, such as `object=cat,background=grass`. As a flag, repeat it for more.
         hold_out_file: A CSV file of them, with columns from `object`, `object2`, `texture` and `background`.
         seed: Draws the held-out combinations, `val` and `id`.
         restore: Go back to the earlier split with this number.

@@ -1,6 +1,5 @@
 """What the same frozen features give with no objects: k-means, and a readout of the whole picture."""
 
-from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 import numpy as np
@@ -24,7 +23,7 @@ def baselines(
     encoder: SceneEncoder, config: PhotoConfig | DinosaurConfig, train: Examples, classes: tuple[str, ...]
 ) -> list[Baseline]:
     found = [
-        Baseline("k-means", partial(_for_each, partial(_k_means, encoder, count, config.seed)), True, {"slots": count})
+        Baseline("k-means", partial(in_threads, partial(_k_means, encoder, count, config.seed)), True, {"slots": count})
         for count in sorted({min(count, config.slots) for count in (2, 3, 5, 7, config.slots)})
     ]
     if train.classes is None:
@@ -38,12 +37,8 @@ def baselines(
         codes = torch.cat([real, functional.normalize(pasted[: len(copied)])])
         readout = Readout.fit(codes, torch.from_numpy(train.classes), config.readout, copied)
         probe = partial(_probe, encoder, readout, classes)
-        found.append(Baseline(name, partial(_for_each, probe), False, {"labels": "readout"}))
+        found.append(Baseline(name, partial(in_threads, probe), False, {"labels": "readout"}))
     return found
-
-
-def _for_each(predict: Callable[[Image.Image], Prediction], pictures: Iterable[Image.Image]) -> Iterator[Prediction]:
-    return in_threads(predict, pictures)
 
 
 def _summary(encoder: SceneEncoder, picture: Image.Image) -> Tensor:
@@ -61,6 +56,5 @@ def _k_means(encoder: SceneEncoder, count: int, seed: int, picture: Image.Image)
     points = functional.normalize(features - features.mean(dim=0)).numpy()
     labels = KMeans(min(count, len(points)), n_init=3, random_state=seed).fit_predict(points)
     masks = torch.from_numpy(labels == np.argsort(-np.bincount(labels))[:, None]).float().unflatten(1, patches.grid)
-    return Prediction.plain(
-        [], winners(functional.interpolate(masks[None], picture.size[::-1], mode="bilinear")[0]).numpy()
-    )
+    enlarged = functional.interpolate(masks[None], picture.size[::-1], mode="bilinear")[0]
+    return Prediction.plain([], winners(enlarged).numpy())

@@ -2,7 +2,6 @@
 
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -16,13 +15,13 @@ from compogen.data.store.dataset import Dataset
 from compogen.families.photo.baselines import baselines
 from compogen.families.photo.config import DINOSAUR_PRESETS, DinosaurConfig
 from compogen.families.photo.readout import Novelty, Readout, named
-from compogen.interfaces.model import Fields, Method, Prediction, Request
+from compogen.interfaces.model import Fields, Method, Prediction, Request, fit_preset
 from compogen.interfaces.pictures import Baseline, Examples, PictureModel
 from compogen.nn.mlp import mlp
 from compogen.nn.slot_encoders import SlotAttention
 from compogen.runs.folder import DataRecord
 from compogen.runs.segmentation_config import PatchesConfig, SegmentationConfig
-from compogen.runs.settings import override
+from compogen.runs.settings import override, with_folder_resolved
 from compogen.runs.stages import Stage, Stages
 from compogen.segmentation.encoder import SceneEncoder
 from compogen.segmentation.search import winners
@@ -31,7 +30,7 @@ from compogen.support.files import needing_room
 from compogen.support.processes import team
 from compogen.support.threads import in_threads
 from compogen.training.batches import Batches, Rows
-from compogen.training.loop import Loss, Schedule, fit
+from compogen.training.loop import Loss
 from compogen.training.state import Checkpoint, seeded, under
 
 MOST_READ = 4000  # pictures that the readout and the flag are fitted on
@@ -78,10 +77,6 @@ class DinosaurModel(PictureModel):
         with seeded(config.seed):
             self.network = Dinosaur(self._encoder.backbone.width, config).to(device).eval()
 
-    def predict(self, images: Picture | Iterable[Picture], search: bool = True) -> list[Prediction]:
-        """As `PhotoModel.predict`. There is no search."""
-        return list(self.predictions(as_images(images), search))
-
     def encode(self, images: Picture | Iterable[Picture], search: bool = False) -> Tensor:
         """Slots [image, slot, dim]."""
         return torch.stack([*in_threads(lambda one: self._take_apart(one)[0], as_images(images))])
@@ -90,8 +85,7 @@ class DinosaurModel(PictureModel):
     def configure(cls, request: Request) -> DinosaurConfig:
         length = {} if request.steps is None else {"training.steps": request.steps}
         config = override(cls.preset_config(request.preset), {"seed": request.seed} | length | request.settings)
-        if Path(config.backbone).is_dir():
-            config = override(config, {"backbone": Path(config.backbone).resolve()})
+        config = with_folder_resolved(config, "backbone")
         cls(config, DataRecord.of(request.dataset, request.dataset.path), torch.device("cpu"))  # fails before a run
         return config
 
@@ -126,8 +120,7 @@ class DinosaurModel(PictureModel):
                 features = batches()
                 return Loss(functional.mse_loss(self.network.decode(self.network.encoder(features))[0], features), {})
 
-            schedule, title = Schedule(**config.training.model_dump(exclude={"batch"})), f"training {config.preset}"
-            fit(self.network, loss, schedule, batches=batches, seed=config.seed, title=title, checkpoint=checkpoint)
+            fit_preset(config, self.network, loss, batches, checkpoint)
 
     def calibrate(self, dataset: Dataset) -> None:
         train, val = Examples.for_fitting(dataset, min(MOST_READ, self.config.train_images))

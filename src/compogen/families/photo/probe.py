@@ -21,7 +21,7 @@ from compogen.families.photo.readout import Novelty, Readout, named
 from compogen.interfaces.model import Fields, Method, Prediction, Request
 from compogen.interfaces.pictures import Baseline, Examples, PictureModel
 from compogen.runs.folder import DataRecord
-from compogen.runs.settings import override
+from compogen.runs.settings import override, with_folder_resolved
 from compogen.runs.stages import Stage, Stages
 from compogen.segmentation.encoder import SceneEncoder, each, resolved
 from compogen.support.cache import cache_folder
@@ -47,10 +47,6 @@ class ProbeModel(PictureModel):
         self._cache: Path | None = None
         self._replayed: dict[str, Tensor] = {}  # the `pairs` of examples, and the `head` that found their objects
 
-    def predict(self, images: Picture | Iterable[Picture], search: bool = True) -> list[Prediction]:
-        """As `PhotoModel.predict`. There is no search."""
-        return list(self.predictions(as_images(images), search))
-
     def encode(self, images: Picture | Iterable[Picture], search: bool = False) -> Tensor:
         """Codes [image, 1, dim]."""
         return (torch.stack([*in_threads(self._embed, as_images(images))]) @ self._projection)[:, None]
@@ -61,7 +57,7 @@ class ProbeModel(PictureModel):
             raise CompogenError(f"A probe learns classes, and {request.dataset.path} has none. Use the preset photo.")
         length = {} if request.steps is None else {"replay.scenes": request.steps}
         config = override(cls.preset_config(request.preset), {"seed": request.seed} | length | request.settings)
-        config = resolved(override(config, {"base": Path(config.base).resolve()} if Path(config.base).is_dir() else {}))
+        config = resolved(with_folder_resolved(config, "base"))
         Embedder(config.base, torch.device("cpu"))  # fails now, before a run folder is bound to that name
         require_normalisation(config.base)
         return config

@@ -135,11 +135,11 @@ class CopyPaste:
 
     def __call__(self, images: Tensor, places: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         pasted, draw = _draws(images, 2)
-        hosts = (draw.flatten() * len(self._images)).long().clamp(max=len(self._images) - 1)
-        hosts = torch.where(pasted.flatten() < PASTED_SHARE, hosts, places)
-        scenes = self._ground(hosts).lerp(images, self._inside(places))
+        backgrounds = (draw.flatten() * len(self._images)).long().clamp(max=len(self._images) - 1)
+        backgrounds = torch.where(pasted.flatten() < PASTED_SHARE, backgrounds, places)
+        scenes = self._ground(backgrounds).lerp(images, self._inside(places))
         is_background = (targets >= self._classes.objects) & (targets < self._classes.empty)
-        targets = torch.where(is_background, self._behind[hosts][:, None], targets)
+        targets = torch.where(is_background, self._behind[backgrounds][:, None], targets)
         return torch.where(pasted < PASTED_SHARE, scenes, images), targets
 
     def _inside(self, places: Tensor) -> Tensor:

@@ -10,25 +10,25 @@ from PIL import Image
 from compogen.compositing.cutouts import CutOut, without
 from compogen.data.store.dataset import Dataset
 from compogen.interfaces.footage import Followed, PairedFrames
-from compogen.interfaces.forecasts import Sighting, TrackTable
+from compogen.interfaces.forecasts import Detections, TrackTable
 from compogen.runs.segmentation_config import CompositingConfig
 
 SMALLEST_GROWTH, LARGEST_GROWTH = 0.5, 2.0
 
 
 class Sprite(NamedTuple):
-    part: CutOut  # cropped to the object
-    centre: np.ndarray  # x and y of its centroid, within the part
+    cutout: CutOut  # cropped to the object
+    centre: np.ndarray  # x and y of its centroid, within the cut-out
 
     @classmethod
     def of(cls, picture: Image.Image, inside: np.ndarray) -> Self:
         """`inside` is bool [H, W], at the picture's size."""
-        part = CutOut(picture, Image.fromarray(inside).convert("L")).cropped()
-        return cls(part, np.argwhere(part.inside).mean(axis=0)[::-1] + 0.5)
+        cutout = CutOut(picture, Image.fromarray(inside).convert("L")).cropped()
+        return cls(cutout, np.argwhere(cutout.inside).mean(axis=0)[::-1] + 0.5)
 
     def scaled(self, factor: float) -> Self:
-        width, height = (max(1, round(factor * side)) for side in self.part.image.size)
-        return type(self)(self.part.resized((width, height)), factor * self.centre)
+        width, height = (max(1, round(factor * side)) for side in self.cutout.image.size)
+        return type(self)(self.cutout.resized((width, height)), factor * self.centre)
 
 
 def cleared(picture: Image.Image, inside: np.ndarray) -> Image.Image:
@@ -39,14 +39,14 @@ def pasted(ground: Image.Image, cuts: Sequence[Sprite], centres: np.ndarray) -> 
     """Each cut-out with its centroid at that x and y. The one that reaches lowest is taken to be nearest."""
     corners = [np.rint(centre - cut.centre).astype(int).tolist() for cut, centre in zip(cuts, centres, strict=True)]
     scene = ground.copy()
-    for cut, corner in sorted(zip(cuts, corners, strict=True), key=lambda one: one[1][1] + one[0].part.mask.height):
-        scene.paste(cut.part.image, corner, cut.part.mask)
+    for cut, corner in sorted(zip(cuts, corners, strict=True), key=lambda one: one[1][1] + one[0].cutout.mask.height):
+        scene.paste(cut.cutout.image, corner, cut.cutout.mask)
     return scene
 
 
 def rolled_out(picture: Image.Image, mask: np.ndarray, boxes: np.ndarray) -> Iterator[Image.Image]:
     """The picture, with the objects of its mask moved to each step of `boxes` [object, step, 4]."""
-    _, slots, own = Sighting.of(mask)
+    _, slots, own = Detections.of(mask)
     ground, cuts = cleared(picture, mask > 0), [Sprite.of(picture, mask == slot) for slot in slots]
     for moved in boxes.swapaxes(0, 1):
         growth = np.sqrt((moved[:, 2:] / own[:, 2:]).prod(axis=1)).clip(SMALLEST_GROWTH, LARGEST_GROWTH)
@@ -116,10 +116,13 @@ class ComposedPairs(Sequence[PairedFrames]):
         return layouts[room.clip(max=1).argmax()]
 
 
-def scenes(
+def paired_scenes(
     dataset: Dataset, clips: Sequence[Followed], count: int, objects: int, hollow: bool
 ) -> Sequence[PairedFrames]:
-    """From the clip with the best cast."""
+    """From the clip with the best cast, or none if too few objects move.
+
+    With `hollow` they are the same, but each outline holds the background that its object was cut from.
+    """
     casts = [(*cast_of(clip.tracks, objects), clip) for clip in clips]
     cast, _, clip = max(casts, key=lambda one: (len(one[0]), one[1]))
     return ComposedPairs(dataset, clip, cast, count, hollow) if len(cast) > 1 else []

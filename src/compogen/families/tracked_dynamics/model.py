@@ -5,7 +5,6 @@ from bisect import bisect
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain, groupby
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,7 +20,7 @@ from compogen.data.io.pictures import reduced
 from compogen.data.store.annotations import Size
 from compogen.data.store.dataset import Dataset
 from compogen.data.video.streams import Video
-from compogen.families.tracked_dynamics.composing import rolled_out, scenes
+from compogen.families.tracked_dynamics.composing import rolled_out
 from compogen.families.tracked_dynamics.config import PRESET, TrackedConfig
 from compogen.families.tracked_dynamics.dynamics import (
     FEWEST_FRAMES,
@@ -30,13 +29,13 @@ from compogen.families.tracked_dynamics.dynamics import (
     examples,
     fit_both,
 )
-from compogen.interfaces.footage import CONTRASTIVE, Followed, FootageModel, PairedFrames, stretches
-from compogen.interfaces.forecasts import Forecast, OnMask, Sighting, Track, TrackTable
+from compogen.interfaces.footage import CONTRASTIVE, Followed, RealVideoModel, stretches
+from compogen.interfaces.forecasts import Detections, Forecast, OnMask, Track, TrackTable
 from compogen.interfaces.model import Fields, Method, Request
 from compogen.interfaces.video_losses import NO_NEGATIVES
 from compogen.runs.folder import DataRecord
 from compogen.runs.segmentation_config import SegmentationConfig
-from compogen.runs.settings import override
+from compogen.runs.settings import override, with_folder_resolved
 from compogen.runs.stages import Stage, Stages
 from compogen.segmentation.encoder import SceneEncoder
 from compogen.support.cache import Tensors, cache_folder, cache_key, cached
@@ -52,7 +51,7 @@ from compogen.training.state import Checkpoint, seeded, under
 FRAMES_AT_ONCE = 256
 
 
-class TrackedModel(FootageModel):
+class TrackedModel(RealVideoModel):
     """Follows the objects of real video, and predicts where they go.
 
     Example:
@@ -92,10 +91,7 @@ class TrackedModel(FootageModel):
             "contrastive.context": max(1, min(defaults.contrastive.context, _longest(dataset) - 1)),
         }
         length = {} if request.steps is None else {"training.steps": request.steps}
-        config = override(defaults, fitted | request.settings | length)
-        if Path(config.backbone).is_dir():
-            config = override(config, {"backbone": Path(config.backbone).resolve()})
-        return config
+        return with_folder_resolved(override(defaults, fitted | request.settings | length), "backbone")
 
     @classmethod
     def conflicts(cls, config: Any) -> dict[str, object]:
@@ -186,12 +182,6 @@ class TrackedModel(FootageModel):
     def _pooled(self, patches: Tensor) -> Tensor:
         return functional.adaptive_avg_pool2d(patches.float().permute(2, 0, 1), self.config.contrastive.grid)
 
-    def composed(self, picture: Image.Image, mask: np.ndarray, boxes: np.ndarray) -> Iterator[Image.Image]:
-        return rolled_out(picture, mask, boxes)
-
-    def scenes(self, dataset: Dataset, clips: Sequence[Followed], hollow: bool) -> Sequence[PairedFrames]:
-        return scenes(dataset, clips, self.config.pairs.scenes, self.config.pairs.objects, hollow)
-
     # Answering.
 
     def encode(self, pictures: Sequence[Image.Image]) -> Tensor:
@@ -223,7 +213,7 @@ class TrackedModel(FootageModel):
         with progress("tracking", video.length) as advance:
             tracked = self._follow(lambda: (one.picture for one in video), advance)
             for frame, moment in zip(tracked, video, strict=True):
-                found.append(_sighting(frame))
+                found.append(_detections(frame))
                 codes.append(self.network.encoder(self._pooled(frame.patches)[None].to(self.device)))
                 if on_mask:
                     on_mask(moment, frame.labels, dict(zip(frame.slots.tolist(), frame.numbers.tolist(), strict=True)))
@@ -246,7 +236,7 @@ def _longest(dataset: Dataset) -> int:
 
 
 # What the tracker found in a clip is kept in little room, as tensors that can be cached.
-COLUMNS = "frames", *Sighting._fields
+COLUMNS = "frames", *Detections._fields
 
 
 class _PackedMasks(Sequence[np.ndarray]):
@@ -260,14 +250,14 @@ class _PackedMasks(Sequence[np.ndarray]):
         return np.frombuffer(zlib.decompress(self._parts[frame]), np.uint8).reshape(self._size)
 
 
-def _sighting(frame: TrackedFrame) -> Sighting:
-    return Sighting(frame.numbers, frame.slots, np.hstack([frame.centres, frame.boxes[:, 2:]]).astype(np.float32))
+def _detections(frame: TrackedFrame) -> Detections:
+    return Detections(frame.numbers, frame.slots, np.hstack([frame.centres, frame.boxes[:, 2:]]).astype(np.float32))
 
 
 def _packed(tracked: Iterable[TrackedFrame]) -> Tensors:
     found, looks, masks = [], [], []
     for frame in tracked:
-        found.append(_sighting(frame))
+        found.append(_detections(frame))
         looks.append(frame.features.astype(np.float16))
         masks.append(zlib.compress(frame.labels.astype(np.uint8).tobytes(), 1))
     tracks = TrackTable.of(frame.labels.shape, found)

@@ -32,7 +32,7 @@ from compogen.pipeline.scoring.measures import (
 from compogen.report.verdicts import mask_warning, score_warnings
 from compogen.runs.report_content import Gallery, Strip
 from compogen.support.processes import divided_map
-from compogen.support.progress import progress
+from compogen.support.progress import with_progress
 
 SKETCH = 64, 64
 FEWEST_CHECKED = 32
@@ -58,12 +58,7 @@ def outcomes(dataset: Dataset, indices: np.ndarray, infer: Infer, title: str) ->
         for episode, prediction in zip(own.tolist(), infer(Examples(dataset, own)), strict=True):
             yield outcome(dataset, episode, prediction)
 
-    found = []
-    with progress(title, len(indices)) as advance:
-        for one in divided_map(of, indices.tolist()):
-            found.append(one)
-            advance(1)
-    return found
+    return list(with_progress(title, divided_map(of, indices.tolist()), len(indices)))
 
 
 def outcome(dataset: Dataset, episode: int, found: Prediction) -> Outcome:

@@ -35,7 +35,7 @@ STANDING_STILL = ConstantVelocity(1, False)
 
 
 @dataclass(frozen=True)
-class Trials:
+class PathTrials:
     """Every object in every frame of some clips. Those seen for the first time have no motion to go by."""
 
     paths: Paths

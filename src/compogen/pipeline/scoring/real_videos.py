@@ -13,15 +13,16 @@ from compogen.data.io.images import pad_to_fit
 from compogen.data.io.overlays import at_side, overlay
 from compogen.data.store.annotations import Annotation
 from compogen.data.store.dataset import Dataset
-from compogen.interfaces.footage import CONTRASTIVE, Followed, FootageModel, PairedFrames, stretches
+from compogen.families.tracked_dynamics.composing import paired_scenes, rolled_out
+from compogen.interfaces.footage import CONTRASTIVE, Followed, PairedFrames, RealVideoModel, stretches
 from compogen.metrics.blocks import fixed_blocks
 from compogen.metrics.probes import FEWEST_PAIRS, object_separability
 from compogen.metrics.tracks import VideoTally, unlinked
 from compogen.nn.world_model import WorldModel
 from compogen.pipeline.opening import Job
 from compogen.pipeline.scoring.measures import Figures, Findings, known_means, split_names
-from compogen.pipeline.scoring.positions import STANDING_STILL, ConstantVelocity, Trials
-from compogen.pipeline.scoring.rollouts import Rollouts
+from compogen.pipeline.scoring.positions import STANDING_STILL, ConstantVelocity, PathTrials
+from compogen.pipeline.scoring.rollouts import Rollouts, ranking_scores
 from compogen.pipeline.scoring.small_videos import NO_DYNAMICS, UNTRAINED, VideoFindings
 from compogen.runs.report_content import Gallery, Strip
 from compogen.support.errors import counted
@@ -44,7 +45,7 @@ RING = 5  # its radius in pixels
 
 def score_real_videos(job: Job) -> Findings:
     run, dataset, device = job
-    model: FootageModel = run.load(None, device)
+    model: RealVideoModel = run.load(None, device)
     model.remember_pictures()
     methods = run.methods(False)
     fields = {method.name: model.fields(method) for method in methods} | dict.fromkeys(BASELINES, model.fields(None))
@@ -75,12 +76,12 @@ def score_real_videos(job: Job) -> Findings:
     return found
 
 
-def _constant_velocity(model: FootageModel, dataset: Dataset) -> tuple[ConstantVelocity, str]:
+def _constant_velocity(model: RealVideoModel, dataset: Dataset) -> tuple[ConstantVelocity, str]:
     """The best on `val`, or on `train` if no track of `val` is long enough, and which of them that was."""
     config = model.config
     for split, most in ("val", config.test_frames), ("train", config.train_frames):
         if clips := [clip.tracks for clip in model.follow(dataset, stretches(dataset, split, most))]:
-            trials = Trials.of(clips, config.context, config.horizon)
+            trials = PathTrials.of(clips, config.context, config.horizon)
             if trials.counted.any():
                 break
     return trials.best_constant_velocity(), split
@@ -89,13 +90,13 @@ def _constant_velocity(model: FootageModel, dataset: Dataset) -> tuple[ConstantV
 def _score_positions(
     found: VideoFindings,
     own: str,
-    model: FootageModel,
+    model: RealVideoModel,
     steady: tuple[ConstantVelocity, str],
     dataset: Dataset,
     clips: Sequence[Followed],
     split: str,
 ) -> None:
-    trials = Trials.of([clip.tracks for clip in clips], model.config.context, model.config.horizon)
+    trials = PathTrials.of([clip.tracks for clip in clips], model.config.context, model.config.horizon)
     horizon, seen, (rule, chosen_on) = trials.horizon, trials.paths.seen, steady
     if not trials.counted.any():
         found.warnings.append(
@@ -131,7 +132,7 @@ def _score_positions(
 
 def _score_codes(
     found: VideoFindings,
-    model: FootageModel,
+    model: RealVideoModel,
     networks: Networks,
     dataset: Dataset,
     clips: Sequence[range],
@@ -166,9 +167,10 @@ def _score_codes(
 
 
 def _score_pairs(
-    found: VideoFindings, model: FootageModel, networks: Networks, dataset: Dataset, clips: Sequence[Followed]
+    found: VideoFindings, model: RealVideoModel, networks: Networks, dataset: Dataset, clips: Sequence[Followed]
 ) -> None:
-    scenes, control = (model.scenes(dataset, clips, hollow) for hollow in (False, True))
+    asked = model.config.pairs
+    scenes, control = (paired_scenes(dataset, clips, asked.scenes, asked.objects, hollow) for hollow in (False, True))
     if len(scenes) < FEWEST_PAIRS:
         found.notes.append(
             "There is no separability, which needs two moving objects in one held-out frame, and --pairs.scenes of "
@@ -187,7 +189,7 @@ def _score_pairs(
 
 
 @torch.no_grad()
-def encoded(model: FootageModel, networks: Networks, dataset: Dataset, clips: Sequence[range]) -> dict[str, Tensor]:
+def encoded(model: RealVideoModel, networks: Networks, dataset: Dataset, clips: Sequence[range]) -> dict[str, Tensor]:
     """By method, the codes [frame, 1, dim] of those frames, end to end."""
     codes = defaultdict(list)
     for features in model.features(map(dataset.picture, chain(*clips))):
@@ -216,18 +218,9 @@ def roll_out(network: WorldModel, codes: Tensor, starts: np.ndarray, horizon: in
     return Rollouts(true[:, seen - 1 :], torch.cat([true[:, seen - 1 : seen], predicted], dim=1))
 
 
-def ranking_scores(sets: Sequence[Rollouts]) -> Figures:
-    rankings, scores = [rollouts.rankings() for rollouts in sets], {}
-    for step in rankings[0]:
-        ranks = np.concatenate([ranked[step].ranks for ranked in rankings])
-        scores[f"hits@1/{step}"] = float((ranks == 1).mean()), len(ranks)
-        scores[f"mrr/{step}"] = float((1 / ranks).mean()), len(ranks)
-    return scores
-
-
 @torch.no_grad()
 def code_changes(
-    model: FootageModel, networks: Networks, scenes: Sequence[PairedFrames], title: str
+    model: RealVideoModel, networks: Networks, scenes: Sequence[PairedFrames], title: str
 ) -> dict[str, np.ndarray]:
     """By method, the absolute change in its code [scene, object, value] (Saanum et al., equation 8)."""
     found, frames = defaultdict(list), 1 + len(scenes[0].after)
@@ -258,7 +251,7 @@ def _truth(annotation: Annotation | None) -> np.ndarray:
     return np.where(annotation.void | annotation.crowd, -1, (annotation.instances * numbers).max(axis=0, initial=0))
 
 
-def mask_scores(own: str, model: FootageModel, dataset: Dataset, clips: Sequence[Followed]) -> dict[str, Figures]:
+def mask_scores(own: str, model: RealVideoModel, dataset: Dataset, clips: Sequence[Followed]) -> dict[str, Figures]:
     """By method, as means over the clips."""
     scores = defaultdict(list)
     with progress("scoring masks", sum(len(clip.frames) for clip in clips)) as advance:
@@ -291,7 +284,7 @@ def _ringed(picture: Image.Image, centres: np.ndarray) -> Image.Image:
     return small
 
 
-def rollout_film(model: FootageModel, dataset: Dataset, clips: Sequence[Followed]) -> Gallery:
+def rollout_film(model: RealVideoModel, dataset: Dataset, clips: Sequence[Followed]) -> Gallery:
     """From evenly spaced frames that have objects, a past and a future. There must be one."""
     context, horizon = model.config.context, model.config.horizon
     starts = [
@@ -303,7 +296,7 @@ def rollout_film(model: FootageModel, dataset: Dataset, clips: Sequence[Followed
     for clip, at in chosen:
         rows = clip.tracks.rows(at)
         true = [dataset.picture(frame) for frame in clip.frames[at : at + horizon + 1]]
-        drawn = [true[0], *model.composed(true[0], clip.masks[at], model.ahead(clip.tracks)[rows])]
+        drawn = [true[0], *rolled_out(true[0], clip.masks[at], model.ahead(clip.tracks)[rows])]
         centres = np.concatenate(clip.tracks.paths(1, horizon), axis=1)[rows, :, :2].swapaxes(0, 1)
         truths.append(_tiles(map(_ringed, true, centres), like, FILM_SIDE))
         guesses.append(_tiles(map(_ringed, drawn, centres), like, FILM_SIDE))

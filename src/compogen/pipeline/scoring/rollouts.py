@@ -2,7 +2,7 @@
 
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -157,3 +157,12 @@ def reconstruction_gallery(model: VideoModel, dataset: Dataset, split: str) -> G
         strips.append(Strip.of("slots", paint_masks(masks.cpu().numpy())))
     title = "Reconstructions of unseen combinations" if split == "ood" else "Reconstructions"
     return Gallery(title=title, text="Held-out frames, drawn at random.", strips=strips)
+
+
+def ranking_scores(sets: Sequence[Rollouts]) -> Figures:
+    rankings, scores = [rollouts.rankings() for rollouts in sets], {}
+    for step in rankings[0]:
+        ranks = np.concatenate([ranked[step].ranks for ranked in rankings])
+        scores[f"hits@1/{step}"] = float((ranks == 1).mean()), len(ranks)
+        scores[f"mrr/{step}"] = float((1 / ranks).mean()), len(ranks)
+    return scores

@@ -20,6 +20,7 @@ from compogen.pipeline.opening import Job
 from compogen.pipeline.scoring.measures import Figures, Findings, as_rows, split_names
 from compogen.pipeline.scoring.rollouts import (
     held_out_trials,
+    ranking_scores,
     reconstruction_film,
     reconstruction_gallery,
     reconstruction_scores,
@@ -107,10 +108,8 @@ def _score_prediction(found: VideoFindings, models: Models, dataset: Dataset, sp
 
     last_hits = {}
     for method, rollout in rollouts.items():
-        for step, ranked in rollout.rankings().items():
-            scores = {f"hits@1/{step}": (ranked.hits(), count), f"mrr/{step}": (ranked.mrr, count)}
-            found.add(method, split, scores, candidates=count, frames_seen=trials.seen)
-            last_hits[method] = ranked.hits()
+        found.add(method, split, scores := ranking_scores([rollout]), candidates=count, frames_seen=trials.seen)
+        last_hits[method] = scores[f"hits@1/{trials.horizon}"][0]
     fewer = f" That is easier than among {model.config.candidates:,}." if count < model.config.candidates else ""
     found.notes.append(f"Each prediction is ranked among {count:,} candidates, with ties counted against it.{fewer}")
     if split == "id" and last_hits[own] <= last_hits[NO_DYNAMICS]:

@@ -10,30 +10,20 @@ scales:
     models:
       CWM: {preset: cwm, settings: {loss.inverse: 0}}
       C-SWM: {preset: cswm}
-      CWM, long:
+      CWM, long: &long_cwm
         preset: cwm
         steps: 20000
         data: three-body
         train_sizes: 5000
         settings: {loss.inverse: 0, training.batch: 16}
-      CWM, the paper's epochs:
-        preset: cwm
-        steps: 62500
-        data: three-body
-        train_sizes: 5000
-        settings: {loss.inverse: 0, training.batch: 16}
-      C-SWM, long:
+      CWM, the paper's epochs: {<<: *long_cwm, steps: 62500}
+      C-SWM, long: &long_cswm
         preset: cswm
         steps: 20000
         data: three-body
         train_sizes: 5000
         settings: {training: {batch: 16, learning_rate: 0.002}, dynamics.hidden: 128}
-      C-SWM, the paper's epochs:
-        preset: cswm
-        steps: 62500
-        data: three-body
-        train_sizes: 5000
-        settings: {training: {batch: 16, learning_rate: 0.002}, dynamics.hidden: 128}
+      C-SWM, the paper's epochs: {<<: *long_cswm, steps: 62500}
     figures:
       Prediction after 10 steps: {metrics: hits@1/10, methods: [cwm, cswm, no-dynamics]}
       Prediction after 1 step: {metrics: hits@1/1, methods: [cwm, cswm, no-dynamics]}

@@ -39,24 +39,17 @@ scales:
       texture: {path: pug, resolution: 224, by: texture}
       object: {path: pug, resolution: 224, by: object}
     models:
-      supervised, scratch:
+      supervised, scratch: &scratch
         preset: paper-g-supervised
         vary: {encoder.kind: [transformer, slot-attention]}
-      supervised:
+      supervised: &pretrained
         preset: paper-g-supervised
         vary:
           encoder.base: [dinov1, ijepa, dinov2, clip, siglip2]
           encoder.kind: [transformer, slot-attention]
           encoder.lora: [false, true]
-      VAE, scratch:
-        preset: paper-g-vae
-        vary: {encoder.kind: [transformer, slot-attention]}
-      VAE:
-        preset: paper-g-vae
-        vary:
-          encoder.base: [dinov1, ijepa, dinov2, clip, siglip2]
-          encoder.kind: [transformer, slot-attention]
-          encoder.lora: [false, true]
+      VAE, scratch: {<<: *scratch, preset: paper-g-vae}
+      VAE: {<<: *pretrained, preset: paper-g-vae}
     figures:
       Supervised, on unseen combinations:
         metrics: accuracy

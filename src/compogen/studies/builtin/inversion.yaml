@@ -10,39 +10,27 @@ scales:
       background: {world: creatures, by: background}
       texture: {world: creatures, by: texture}
     models:
-      layered:
+      layered: &layered
         preset: layered
         data: background
         replay: true
         variants: [ours, published]
         settings: {test_images: 300}
-      layered, no replay:
-        preset: layered
-        data: texture
-        variants: [ours, published]
-        settings: {test_images: 300}
+      layered, no replay: {<<: *layered, data: texture, replay: false}
       layered, tuned search:
         preset: layered
         variants: [ours, published]
         settings: {test_images: 300, published_search: &tuned {learning_rate: 0.1, entropy_weight: 0.2}}
       cross-attention: {preset: cross-attention, data: background, replay: true}
       cross-attention, no replay: {preset: cross-attention, data: texture}
-      cross-attention, 100 images:
+      cross-attention, 100 images: &few
         preset: cross-attention
         data: background
         variants: [ours, published]
         settings: {test_images: 100}
-      cross-attention, 100 images, tuned search:
-        preset: cross-attention
-        data: background
-        variants: [ours, published]
-        settings: {test_images: 100, published_search: *tuned}
+      cross-attention, 100 images, tuned search: {<<: *few, settings: {test_images: 100, published_search: *tuned}}
       Transformer: {preset: transformer-vae, data: background, replay: true}
-      Transformer, 100 images:
-        preset: transformer-vae
-        data: background
-        variants: [published]
-        settings: {test_images: 100}
+      Transformer, 100 images: {<<: *few, preset: transformer-vae, variants: [published]}
       Transformer, tuned search:
         preset: transformer-vae
         data: background
@@ -69,13 +57,13 @@ scales:
       background: {path: pug, resolution: 224, by: background}
       texture: {path: pug, resolution: 224, by: texture}
     models:
-      scratch:
+      scratch: &scratch
         preset: paper-g-vae
         data: background
         replay: true
         variants: [ours, published]
         vary: {encoder.kind: [transformer, slot-attention]}
-      pretrained:
+      pretrained: &pretrained
         preset: paper-g-vae
         data: background
         replay: true
@@ -84,21 +72,8 @@ scales:
           encoder.base: [dinov1, ijepa, dinov2, clip, siglip2]
           encoder.kind: [transformer, slot-attention]
           encoder.lora: [false, true]
-      scratch, no replay:
-        preset: paper-g-vae
-        data: texture
-        variants: [ours, published]
-        settings: {published_search.steps: 700}
-        vary: {encoder.kind: [transformer, slot-attention]}
-      pretrained, no replay:
-        preset: paper-g-vae
-        data: texture
-        variants: [ours, published]
-        settings: {published_search.steps: 700}
-        vary:
-          encoder.base: [dinov1, ijepa, dinov2, clip, siglip2]
-          encoder.kind: [transformer, slot-attention]
-          encoder.lora: [false, true]
+      scratch, no replay: {<<: *scratch, data: texture, replay: false, settings: {published_search.steps: 700}}
+      pretrained, no replay: {<<: *pretrained, data: texture, replay: false, settings: {published_search.steps: 700}}
     figures:
       Unseen backgrounds: {metrics: accuracy, data: background, splits: ood, best_of: [encoder.kind, encoder.lora]}
       Unseen textures: {metrics: accuracy, data: texture, splits: ood, best_of: [encoder.kind, encoder.lora]}

@@ -26,18 +26,13 @@ scales:
         steps: 24000
         data: three-body
         settings: {loss.detached: 0, dynamics.batch_norm: false}
-      CWM, long:
+      CWM, long: &long_cwm
         preset: cwm
         steps: 20000
         data: three-body
         train_sizes: 5000
         settings: {loss.inverse: 0, training.batch: 16}
-      CWM, the paper's epochs:
-        preset: cwm
-        steps: 62500
-        data: three-body
-        train_sizes: 5000
-        settings: {loss.inverse: 0, training.batch: 16}
+      CWM, the paper's epochs: {<<: *long_cwm, steps: 62500}
     figures:
       Contrastive models: {metrics: separability, models: [CWM, "CWM, long", "CWM, the paper's epochs", CRL]}
       Auto-encoders:

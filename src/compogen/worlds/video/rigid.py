@@ -45,9 +45,10 @@ def _mesh_lists(shape: str, size: float) -> dict[str, list[Any]]:
 
 
 class Simulation:
-    """A PyBullet scene: bodies above a floor, simulated and rendered on the CPU without a display."""
+    """A PyBullet scene: bodies above a floor, simulated and rendered on the CPU without a display.
 
-    """Motions are [body, 10]: position, quaternion (x, y, z, w) and velocity."""
+    Motions are [body, 10]: position, quaternion (x, y, z, w) and velocity.
+    """
 
     def __init__(self, resolution: int) -> None:
         self._bullet = require("pybullet", "physics", "Simulating rigid bodies")

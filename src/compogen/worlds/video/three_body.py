@@ -15,7 +15,7 @@ PICTURES = 12
 PARTNERS = ((0, 1), (0, 2), (1, 2))
 
 
-def simulate(positions: list[complex], velocities: list[complex], pictures: int = PICTURES) -> np.ndarray | None:
+def simulate(positions: list[complex], velocities: list[complex]) -> np.ndarray | None:
     """States [picture, ball, (x, y, vx, vy)], or None if a ball meets a wall or comes too close to another.
 
     A point is x + iy. With only three of them, Python's own numbers are many times faster than arrays.
@@ -23,7 +23,7 @@ def simulate(positions: list[complex], velocities: list[complex], pictures: int 
     positions, velocities = list(positions), list(velocities)
     tick = TIME_STEP / SUBSTEPS
     path = [list(zip(positions, velocities, strict=True))]
-    for _ in range(pictures - 1):
+    for _ in range(PICTURES - 1):
         for _ in range(SUBSTEPS):
             for one, other in PARTNERS:
                 gap = positions[other] - positions[one]
