@@ -8,7 +8,7 @@ import torch
 from benchmarks import plain
 from benchmarks.bench import Bench
 from benchmarks.measuring import Comparison, measure
-from compogen.training.clips import window_batches
+from compogen.training.frames import window_batches
 
 EPISODES = 100
 # The plain step takes fresh memory every time, so a warm-up this many times smaller serves it as well as a whole one.

@@ -9,7 +9,7 @@ from benchmarks.bench import Bench
 from benchmarks.measuring import Comparison, measure
 from compogen.backbones.pretrained import PretrainedBackbone
 from compogen.training.batches import Batches, Rows
-from compogen.training.image_set import ImageBatch, ImageSet
+from compogen.training.frames import ImageBatch, ImageSet
 
 SCENES = 300
 

@@ -12,7 +12,7 @@ from benchmarks.bench import Bench, training_of
 from benchmarks.measuring import Measured, measure
 from compogen.inversion import PooledReplay, replay
 from compogen.inversion.decoding import frozen, squared_error
-from compogen.inversion.descent import Descent
+from compogen.inversion.searching import Descent
 from compogen.training.frames import to_tensor
 
 BATCH, SIDE, SCENES = 32, 224, 300

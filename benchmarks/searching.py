@@ -9,7 +9,7 @@ import compogen
 from benchmarks.bench import Bench
 from benchmarks.measuring import Comparison, Measured, measure
 from compogen.data.store.sampling import sample
-from compogen.pipeline.scoring.latents import score
+from compogen.pipeline.scoring.small_images import score
 from compogen.runs.folder import Run
 
 IMAGES = 256

@@ -20,7 +20,7 @@ from compogen.data.io.images import list_images
 from compogen.data.video.streams import open_video
 from compogen.data.video.track_files import write_movie
 from compogen.metrics import video_scores
-from compogen.metrics.blocks import fixed_blocks
+from compogen.metrics.segmentation import fixed_blocks
 from compogen.runs.segmentation_config import SLOTS, SegmentationConfig
 from compogen.segmentation.encoder import SceneEncoder
 from compogen.tracking.tracker import follow

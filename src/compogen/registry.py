@@ -4,17 +4,15 @@ import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from compogen.families.autoencoder import AutoencoderModel
+from compogen.families.autoencoders import AutoencoderModel, SlotAttentionModel, SlotDecoderModel
 from compogen.families.contrastive import ContrastiveModel
 from compogen.families.layered.dynamics import LayeredDynamicsModel
 from compogen.families.layered.model import LayeredModel
 from compogen.families.photo.dinosaur import DinosaurModel
 from compogen.families.photo.model import PhotoModel
 from compogen.families.photo.probe import ProbeModel
-from compogen.families.slot_attention import SlotAttentionModel, SlotDecoderModel
+from compogen.families.slot_vae.baselines import SupervisedModel, UnstructuredModel
 from compogen.families.slot_vae.model import SlotVaeModel
-from compogen.families.slot_vae.supervised import SupervisedModel
-from compogen.families.slot_vae.unstructured import UnstructuredModel
 from compogen.families.tracked_dynamics.model import TrackedModel
 from compogen.interfaces.images import ImageModel
 from compogen.interfaces.model import Model

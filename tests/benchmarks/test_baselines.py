@@ -10,14 +10,14 @@ from benchmarks import plain
 from compogen.families import contrastive
 from compogen.families.slot_vae.model import slot_vae_loss
 from compogen.interfaces.parts import LossConfig
-from compogen.interfaces.video_losses import Contrast, contrastive_dynamics_loss
+from compogen.interfaces.video_config import Contrast, contrastive_dynamics_loss
 from compogen.metrics.readout import matched_cross_entropy
 from compogen.nn import cross_attention
-from compogen.nn.convolutions import Convolution
 from compogen.nn.cross_attention import CrossAttentionDecoder, CrossAttentionShape
+from compogen.nn.layers import Convolution
 from compogen.nn.slot_encoders import SlotEncoder, TransformerSlots, ViT
 from compogen.nn.world_model import ActionCode, GraphDynamics, WorldModel, smooth
-from compogen.training.clips import Clips
+from compogen.training.frames import Clips
 from compogen.training.state import seeded
 
 

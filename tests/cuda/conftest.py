@@ -4,7 +4,7 @@ from collections import Counter
 import pytest
 import torch
 
-from compogen.inversion.descent import Descent
+from compogen.inversion.searching import Descent
 from compogen.training.capture import Graph
 from compogen.training.loop import Step
 

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from compogen.inversion import EntropySearch, PriorSearch, RoleReplay, SlotPrior, replay, search
-from compogen.metrics.matching import matched_cost
+from compogen.metrics.readout import matched_cost
 from compogen.nn import cross_attention
 from compogen.nn.cross_attention import CrossAttentionDecoder, CrossAttentionShape
 from compogen.training import batches as batching

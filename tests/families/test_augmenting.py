@@ -3,9 +3,9 @@ import pytest
 import torch
 
 import compogen
-from compogen.families.slot_vae import supervised as augmenting
+from compogen.families.slot_vae import baselines as augmenting
 from compogen.metrics.readout import Classes
-from compogen.training.image_set import ImageSet
+from compogen.training.frames import ImageSet
 
 
 def test_copy_paste_keeps_the_objects_and_names_the_new_background(scenes, monkeypatch):

@@ -5,9 +5,8 @@ import transformers
 from PIL import Image
 
 import compogen
-from compogen.backbones.embedder import SIDE, Embedder
 from compogen.backbones.kernels import bfloat16, plain
-from compogen.backbones.pretrained import HALF, IMAGENET
+from compogen.backbones.pretrained import HALF, IMAGENET, SIDE, Embedder
 from compogen.data import import_dataset
 from compogen.segmentation.encoder import SceneEncoder
 

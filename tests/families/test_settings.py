@@ -8,7 +8,7 @@ from compogen.data.io.yaml_files import read_yaml
 from compogen.families.layered.model import LayeredModel
 from compogen.interfaces.parts import PartsConfig
 from compogen.inversion import EntropySearch, PooledReplay, PriorSearch, RoleReplay
-from compogen.pipeline.configuring import configure
+from compogen.pipeline.stages import configure
 from compogen.runs.settings import override
 
 

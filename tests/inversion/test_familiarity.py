@@ -6,8 +6,7 @@ import torch
 from PIL import Image
 
 from compogen.data.io.images import prepare_image, unpadded_place
-from compogen.inversion.familiarity import Familiarity
-from compogen.inversion.surprise import most_surprise
+from compogen.inversion.familiarity import Familiarity, most_surprise
 
 
 def test_unseen_combinations_are_familiar_however_they_are_padded_and_noise_is_not(scenes):

@@ -3,8 +3,7 @@ import pytest
 from sklearn.metrics import normalized_mutual_info_score
 
 from compogen import CompogenError
-from compogen.metrics.blocks import fixed_blocks
-from compogen.metrics.segmentation import mask_dependence, outline_contrast
+from compogen.metrics.segmentation import fixed_blocks, mask_dependence, outline_contrast
 
 
 def test_fixed_masks_give_zero_however_each_is_numbered():

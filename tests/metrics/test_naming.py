@@ -5,8 +5,7 @@ from scipy.optimize import linear_sum_assignment
 
 from compogen import CompogenError
 from compogen.metrics.accuracy import accuracies, tally
-from compogen.metrics.matching import matched_cost
-from compogen.metrics.readout import Classes, fit_readout
+from compogen.metrics.readout import Classes, fit_readout, matched_cost
 
 
 @pytest.mark.parametrize("size", [1, 2, 3, 5, 7])

@@ -8,9 +8,9 @@ from pycocotools import mask as coco
 from sklearn.metrics import adjusted_rand_score
 
 from compogen.data import Annotation
-from compogen.metrics import corloc, group_accuracies, groups, mbo, miou, overlap, segmentation_scores
+from compogen.metrics import accuracy, corloc, group_accuracies, mbo, miou, overlap, segmentation_scores
 from compogen.metrics import worst_group_accuracy as worst
-from compogen.metrics.blocks import central_disc, fixed_blocks
+from compogen.metrics.segmentation import central_disc, fixed_blocks
 from compogen.support.errors import CompogenError
 
 
@@ -123,7 +123,7 @@ def test_the_disc_is_round_and_central():
     assert disc.sum() == pytest.approx(np.pi * 40**2, rel=0.01)
 
 
-@pytest.mark.parametrize("module", [overlap, groups])
+@pytest.mark.parametrize("module", [overlap, accuracy])
 def test_the_examples_in_docstrings_hold(module):
     failed, attempted = doctest.testmod(module)
     assert attempted and not failed

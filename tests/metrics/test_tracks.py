@@ -4,7 +4,7 @@ from sklearn.metrics import adjusted_rand_score
 
 from compogen import CompogenError
 from compogen.metrics import mbo, video_scores
-from compogen.metrics.tracks import unlinked
+from compogen.metrics.segmentation import unlinked
 
 
 def noisy_clip(seed):

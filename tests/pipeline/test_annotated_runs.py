@@ -9,8 +9,8 @@ from PIL import Image
 
 import compogen
 from compogen.data import import_dataset
-from compogen.pipeline.configuring import configure
 from compogen.pipeline.predicting import predict_files
+from compogen.pipeline.stages import configure
 
 
 def scores(run):

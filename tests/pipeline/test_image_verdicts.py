@@ -11,9 +11,9 @@ from compogen.data.io.images import fitted_place
 from compogen.data.store.dataset import Dataset, Labels
 from compogen.data.store.writer import create_dataset
 from compogen.metrics.accuracy import tally
-from compogen.metrics.blocks import fixed_blocks
-from compogen.pipeline.scoring.latents import background_first, fixed_masks, mask_scores
+from compogen.metrics.segmentation import fixed_blocks
 from compogen.pipeline.scoring.measures import Measured, group_metrics, majority, pooled
+from compogen.pipeline.scoring.small_images import background_first, fixed_masks, mask_scores
 from compogen.runs.report_content import ReportContent
 
 SPLITS = {"train": range(12), "val": range(12, 16), "id": range(16, 22), "ood": [22, 23]}

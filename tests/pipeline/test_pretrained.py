@@ -9,10 +9,9 @@ from safetensors.torch import load_file, save_file
 import compogen
 from compogen import CompogenError
 from compogen.backbones.pretrained import PretrainedBackbone
-from compogen.pipeline.configuring import configure
+from compogen.pipeline.stages import configure
 from compogen.support.cache import cache_files, cache_folder
-from compogen.training.feature_cache import CachedFeatures
-from compogen.training.frames import to_tensor
+from compogen.training.frames import CachedFeatures, to_tensor
 from tests.damage import flip
 
 

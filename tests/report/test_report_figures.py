@@ -1,4 +1,4 @@
-from compogen.report import figures, page, video
+from compogen.report import figures, page
 from compogen.report.tables import results_table
 from compogen.runs.report_content import Grid
 
@@ -12,14 +12,14 @@ ROWS = [
 
 
 def test_seen_and_unseen_videos_are_shown_apart():
-    headline = video.video_headline(ROWS)
+    headline = figures.video_headline(ROWS)
     assert (
         "90.0% of held-out clips, against 20.0%" in headline
         and "never seen in training, it is nearest in 50.0%" in headline
     )
-    lines = [axes.lines[0].get_ydata().tolist() for axes in video.horizon_figure(ROWS).axes]
+    lines = [axes.lines[0].get_ydata().tolist() for axes in figures.horizon_figure(ROWS).axes]
     assert lines == [[0.9], [0.9], [0.5], [0.5]]
-    assert [axes.patches[0].get_width() for axes in video.separability_figure(ROWS).axes] == [0.9, 0.5]
+    assert [axes.patches[0].get_width() for axes in figures.separability_figure(ROWS).axes] == [0.9, 0.5]
 
 
 def test_the_headline_ends_with_the_last_stage_that_the_run_has():

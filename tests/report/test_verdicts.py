@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from compogen.metrics.blocks import fixed_blocks
+from compogen.metrics.segmentation import fixed_blocks
 from compogen.report.verdicts import mask_warning, score_warnings
 
 

@@ -17,8 +17,7 @@ from compogen import CompogenError
 from compogen.auditing.encoders.adapters import Pretrained, open_encoder
 from compogen.auditing.encoders.auditor import Auditor
 from compogen.auditing.models.opening import is_classifier
-from compogen.backbones.embedder import BASES
-from compogen.backbones.pretrained import IMAGENET, PretrainedBackbone, load_base
+from compogen.backbones.pretrained import BASES, IMAGENET, PretrainedBackbone, load_base
 from compogen.backbones.weights import Weights
 from compogen.data import import_dataset
 from compogen.runs.encoder_record import AuditConfig

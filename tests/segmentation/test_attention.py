@@ -8,8 +8,7 @@ from compogen.runs.segmentation_config import ForegroundConfig, GroupingConfig, 
 from compogen.segmentation.attention import fit_head, foreground, group, guess_foreground, moments
 from compogen.segmentation.encoder import scene_grid
 from compogen.segmentation.search import MaskSearch, smoothed, winners
-from compogen.support.gathering import Gatherer
-from compogen.support.threads import in_threads
+from compogen.support.threads import Gatherer, in_threads
 
 FOREGROUND = ForegroundConfig()
 

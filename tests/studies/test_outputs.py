@@ -6,10 +6,9 @@ from scipy.stats import sem
 
 from compogen.report.figures import style
 from compogen.studies.figures import chart_figure
-from compogen.studies.page import write_outputs
+from compogen.studies.page import latex_text, number, write_outputs
 from compogen.studies.scheduling import Fault
 from compogen.studies.summary import Result, charts, summarise
-from compogen.studies.tables import latex_text, number
 
 
 def results_of(plan, values):

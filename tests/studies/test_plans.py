@@ -9,9 +9,8 @@ import compogen
 from compogen import CompogenError
 from compogen.cli.main import main
 from compogen.data import Dataset, import_dataset
-from compogen.pipeline.configuring import configure
-from compogen.studies.own_code import sources_of
-from compogen.studies.plan import plan_study
+from compogen.pipeline.stages import configure
+from compogen.studies.plan import plan_study, sources_of
 from compogen.studies.spec import ON_REQUEST, read_study
 from compogen.support.registry import load_code
 from compogen.worlds import make

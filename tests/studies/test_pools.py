@@ -12,8 +12,7 @@ import pytest
 from filelock import FileLock
 
 from compogen import CompogenError
-from compogen.studies.local import LocalPool
-from compogen.studies.scheduling import run_tasks, unfinished
+from compogen.studies.scheduling import LocalPool, run_tasks, unfinished
 from compogen.studies.slurm import Requeued, SlurmPool
 from compogen.studies.worker import Job
 
@@ -119,7 +118,7 @@ def test_stopping_the_command_lets_its_workers_save(chore, tmp_path):
 def test_the_worker_of_a_killed_study_saves_and_stops(chore, tmp_path):
     script = """
 import pickle, sys
-from compogen.studies.local import LocalPool
+from compogen.studies.scheduling import LocalPool
 from compogen.studies.scheduling import run_tasks
 task, store = pickle.load(sys.stdin.buffer)
 run_tasks({task.key: task}, store, "cpu", LocalPool(1), {}, lambda _: None)

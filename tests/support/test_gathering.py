@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from compogen.support.gathering import Gatherer
+from compogen.support.threads import Gatherer
 
 
 def test_items_that_arrive_during_a_batch_share_the_next_one_of_their_settings():

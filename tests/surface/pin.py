@@ -20,10 +20,9 @@ from compogen.cli.parsing import signature_of
 from compogen.interfaces.forecasts import Forecast, Track
 from compogen.interfaces.model import Prediction, Thing
 from compogen.interfaces.parts import DECODER_KINDS, ENCODER_KINDS
+from compogen.metrics.codes import Ranking, Similarity
 from compogen.metrics.probes import Separability
-from compogen.metrics.ranking import Ranking
-from compogen.metrics.similarity import Similarity
-from compogen.pipeline.exporting import Alignment
+from compogen.pipeline.predicting import Alignment
 from compogen.pipeline.segmenting import FoundObject, Segmentation
 from compogen.registry import BUILT_IN
 from compogen.runs.encoder_record import Audit, AuditConfig, Failure, Score

@@ -14,9 +14,8 @@ from compogen.data.video.finding import videos_and_pictures
 from compogen.data.video.streams import Video, open_video
 from compogen.data.video.track_files import write_movie
 from compogen.metrics import video_scores
-from compogen.tracking.foreground import Foreground, colour_bins
+from compogen.tracking.foreground import Foreground, Frame, colour_bins
 from compogen.tracking.linking import link
-from compogen.tracking.motion import Frame
 from compogen.tracking.tracker import DEFAULTS, follow, tracks_of
 
 RED, BLUE, GREEN = (220, 30, 30), (30, 30, 220), (30, 200, 30)

@@ -4,7 +4,7 @@ import torch
 
 from compogen.data.store.dataset import Dataset
 from compogen.data.store.writer import create_dataset
-from compogen.training.clips import clip_starts, window_batches
+from compogen.training.frames import clip_starts, window_batches
 
 CPU = torch.device("cpu")
 

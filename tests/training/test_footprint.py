@@ -8,15 +8,15 @@ from torch import nn
 import compogen
 from compogen import CompogenError
 from compogen.cli.main import main
-from compogen.support import capacity
-from compogen.training import footprint
+from compogen.support import memory
+from compogen.training import loop
 from compogen.training.batches import Batches, Rows
 
 
 @pytest.fixture
 def machine(monkeypatch):
     def having(size):
-        for module in capacity, footprint:
+        for module in memory, loop:
             monkeypatch.setattr(module, "memory_limit", lambda: size)
 
     return having
@@ -51,7 +51,7 @@ def test_so_is_a_world(world, tmp_path):
 
 def test_a_model_is_weighed_as_it_is_built(machine):
     machine(4 * 4 * 200)
-    with footprint.weighing():
+    with loop.weighing():
         nn.Linear(10, 10, bias=False)  # thrown away
         kept = [nn.Linear(10, 10, bias=False), nn.Linear(10, 10, bias=False)]
         kept[0].weight = nn.Parameter(torch.zeros(99, 99))  # as a pretrained one is put in its place
@@ -66,7 +66,7 @@ def test_a_batch_is_estimated_from_small_ones_that_leave_no_trace(machine):
     random, needed = torch.get_rng_state(), 4 * 40 + 10**9 * 40  # the product keeps 10 floats an item
 
     def rehearse():
-        footprint.require_step_fits(model, lambda: (model(batches()) * model.scale).sum(), batches, "training")
+        loop.require_step_fits(model, lambda: (model(batches()) * model.scale).sum(), batches, "training")
 
     machine(needed)
     rehearse()
@@ -87,17 +87,17 @@ def test_training_that_cannot_fit_is_refused(machine, changes, cause, scenes, ti
 
 @pytest.mark.skipif(not psutil.LINUX, reason="sets a limit of Linux's")
 def test_a_cap_on_the_process_counts():
-    process, cap = psutil.Process(), capacity.memory_limit() - 1
+    process, cap = psutil.Process(), memory.memory_limit() - 1
     before = process.rlimit(psutil.RLIMIT_DATA)
     process.rlimit(psutil.RLIMIT_DATA, (cap, before[1]))
     try:
-        assert capacity.memory_limit() == cap
+        assert memory.memory_limit() == cap
     finally:
         process.rlimit(psutil.RLIMIT_DATA, before)
 
 
 def test_a_refused_allocation_is_a_message_and_other_errors_stay():
-    with pytest.raises(CompogenError, match="not enough memory"), capacity.needing_memory():
+    with pytest.raises(CompogenError, match="not enough memory"), memory.needing_memory():
         torch.empty(2**60, dtype=torch.uint8)
-    with pytest.raises(RuntimeError), capacity.needing_memory():
+    with pytest.raises(RuntimeError), memory.needing_memory():
         torch.ones(2) @ torch.ones(3)

@@ -7,8 +7,7 @@ from torch import nn
 
 from compogen import CompogenError
 from compogen.training import loop
-from compogen.training.loop import Loss, Schedule, Step, fit
-from compogen.training.optimisers import orthogonalise
+from compogen.training.loop import Loss, Schedule, Step, fit, orthogonalise
 from compogen.training.state import Checkpoint, seeded
 from tests.damage import flip
 

@@ -16,9 +16,8 @@ from compogen.runs.classifier_record import ContextConfig
 from compogen.runs.encoder_record import Audit, AuditConfig, audit_file
 from compogen.runs.folder import Run, refuse_foreign, start_run
 from compogen.runs.settings import override
-from compogen.support.arguments import plain_arguments
 from compogen.support.devices import choose_device
-from compogen.support.errors import CompogenError, unknown_name
+from compogen.support.errors import CompogenError, plain_arguments, unknown_name
 from compogen.support.files import PathLike
 from compogen.support.progress import say
 

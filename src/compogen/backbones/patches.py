@@ -15,7 +15,7 @@ from compogen.backbones.dinov2 import Dinov2, Grid, Seen
 from compogen.backbones.kernels import EXACT, Kernel, accelerate, fastest
 from compogen.support.devices import mixed_precision
 from compogen.support.errors import CompogenError
-from compogen.support.gathering import Gatherer
+from compogen.support.threads import Gatherer
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

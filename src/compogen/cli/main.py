@@ -22,15 +22,15 @@ COMMANDS = {
     "train": ("run_commands", "train", "train one preset"),
     "replay": ("run_commands", "replay", "retrain a run's encoder on recombined scenes"),
     "eval": ("run_commands", "evaluate", "score a run and write its report"),
-    "predict": ("predict_command", "predict", "name the objects in new images, or forecast a video"),
+    "predict": ("run_commands", "predict", "name the objects in new images, or forecast a video"),
     "audit": ("audit_commands", "audit", "measure whether any classifier or encoder leans on context"),
     "repair": ("audit_commands", "repair", "refit your classifier so that it leans less on the background"),
-    "study": ("study_commands", "study", "run a grid of models, data and seeds, and plot it"),
+    "study": ("run_commands", "study", "run a grid of models, data and seeds, and plot it"),
     "export": ("run_commands", "export", "save a run's slots and masks as arrays"),
     "align": ("run_commands", "align", "measure how far the codes of two runs agree"),
     "report": ("run_commands", "report", "write the report of each run again, and audits side by side"),
-    "verify": ("verify_command", "verify", "check every stored byte of a dataset or a run"),
-    "cache": ("cache_command", "cache", "show the size of the cache of features, or clear it"),
+    "verify": ("data_commands", "verify", "check every stored byte of a dataset or a run"),
+    "cache": ("data_commands", "cache", "show the size of the cache of features, or clear it"),
 }
 # The others take --code, since they build a world or open a run.
 WITHOUT_CODE = "data compose", "data import", "data split", "data show", "verify", "cache"
@@ -61,8 +61,7 @@ def _dispatch(arguments: list[str]) -> None:
         raise unknown_name("command", name, group or COMMANDS)
 
     from compogen.cli.parsing import call
-    from compogen.support.capacity import needing_memory
-    from compogen.support.memory import keep_freed_memory
+    from compogen.support.memory import keep_freed_memory, needing_memory
 
     keep_freed_memory()
     with needing_memory():

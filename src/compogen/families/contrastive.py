@@ -12,12 +12,21 @@ from torch.utils.checkpoint import checkpoint
 
 from compogen.data.store.dataset import Dataset
 from compogen.interfaces.model import Request
-from compogen.interfaces.video_config import PAPER, PAPER_MOVI, both_sizes, is_markov, is_on_grid, typical_length
-from compogen.interfaces.video_losses import NO_NEGATIVES, contrastive_dynamics_loss, contrastive_static_loss
+from compogen.interfaces.video_config import (
+    NO_NEGATIVES,
+    PAPER,
+    PAPER_MOVI,
+    both_sizes,
+    contrastive_dynamics_loss,
+    contrastive_static_loss,
+    is_markov,
+    is_on_grid,
+    typical_length,
+)
 from compogen.interfaces.videos import VideoModel
-from compogen.nn.convolutions import Convolution, FrameShape, convolutions, map_shapes, normalised_mlp
+from compogen.nn.layers import Convolution, FrameShape, convolutions, map_shapes, normalised_mlp
 from compogen.support.errors import CompogenError
-from compogen.training.clips import Clips, clip_starts
+from compogen.training.frames import Clips, clip_starts
 from compogen.training.loop import Loss
 
 # The paper's C-SWM step, drawn as windows so that most frames are encoded once for two transitions.

@@ -13,9 +13,8 @@ from scipy import ndimage
 from compogen.data.store.annotations import Size
 from compogen.data.video.streams import Moment, Video, open_video
 from compogen.interfaces.model import Model, Prediction
-from compogen.runs.stages import Stage
-from compogen.support.arguments import plain_arguments
-from compogen.support.errors import CompogenError
+from compogen.runs.folder import Stage
+from compogen.support.errors import CompogenError, plain_arguments
 from compogen.support.files import PathLike
 
 

@@ -15,9 +15,8 @@ from torch import Tensor, nn
 
 from compogen.data.io.overlays import SHOWN_SIDE, as_png, at_side, overlay
 from compogen.data.store.dataset import Dataset
-from compogen.runs.folder import DataRecord
+from compogen.runs.folder import DataRecord, Stage, Stages
 from compogen.runs.settings import RunConfig, override
-from compogen.runs.stages import Stage, Stages
 from compogen.support.errors import CompogenError
 from compogen.support.processes import by_first
 from compogen.support.registry import is_own_name

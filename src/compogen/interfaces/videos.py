@@ -30,7 +30,7 @@ from compogen.interfaces.video_config import (
     typical_length,
 )
 from compogen.metrics.codes import as_array
-from compogen.nn.convolutions import ConvEncoder, Convolution, FrameShape, FromMeanFrame
+from compogen.nn.layers import ConvEncoder, Convolution, FrameShape, FromMeanFrame
 from compogen.nn.world_model import (
     ActionCode,
     Dynamics,
@@ -40,14 +40,20 @@ from compogen.nn.world_model import (
     WorldModel,
     smooth,
 )
-from compogen.runs.folder import DataRecord
+from compogen.runs.folder import DataRecord, Stage, Stages
 from compogen.runs.settings import flatten, override
-from compogen.runs.stages import Stage, Stages
-from compogen.support.arguments import plain_arguments
 from compogen.support.devices import batch_factor
-from compogen.support.errors import CompogenError
-from compogen.training.clips import Clips, clip_starts, episode_lengths, sample_frames, window_batches
-from compogen.training.frames import frame_tensor, to_frames, to_labels
+from compogen.support.errors import CompogenError, plain_arguments
+from compogen.training.frames import (
+    Clips,
+    clip_starts,
+    episode_lengths,
+    frame_tensor,
+    sample_frames,
+    to_frames,
+    to_labels,
+    window_batches,
+)
 from compogen.training.loop import Loss
 from compogen.training.state import Checkpoint, seeded, under
 

@@ -7,9 +7,8 @@ decode only those. Each is used where it is present. `examples/invert_your_decod
 The examples assume `import torch`, `from torch import nn` and `from compogen.inversion import *`.
 """
 
-from compogen.inversion.prior import SlotPrior
 from compogen.inversion.replaying import PooledReplay, RoleReplay, replay
-from compogen.inversion.searching import EntropySearch, PriorSearch, SearchResult, search
+from compogen.inversion.searching import EntropySearch, PriorSearch, SearchResult, SlotPrior, search
 from compogen.nn.protocols import Decoded, Layout
 
 __all__ = [

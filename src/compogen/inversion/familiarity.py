@@ -1,9 +1,6 @@
-"""Whether a picture is of the training set's kind at all, judged by its colours and roughness.
+"""Two ways to flag an image: by how badly a decoder explains its worst region, and by its colours and roughness."""
 
-Surprise cannot say: it is bounded, a model that explains its own pictures badly is at that bound already, and a blank
-frame is easily explained. These statistics need no decoder, and hardly change when known parts are recombined.
-"""
-
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Self
@@ -14,7 +11,32 @@ from PIL import Image
 from torch import Tensor
 
 from compogen.data.io.images import unpadded_place
+from compogen.nn.windows import box_means
 
+REGIONS_ACROSS = 4
+
+
+def most_surprise(held_out: Tensor, flagged: float) -> float:
+    """The surprise that about the share `flagged` of new images exceed, from that of `held_out` images.
+
+    One new image in n + 1 exceeds the largest of n. Where that is too many, the tail is continued as an exponential.
+    """
+    too_many = 1 / (flagged * (len(held_out) + 1)) if flagged else 0
+    if too_many <= 1 or len(held_out) < 2:
+        return held_out.quantile(1 - flagged).item()
+    top = held_out.topk(max(2, len(held_out) // 4 + 1)).values
+    return (top[0] + (top[:-1] - top[-1]).mean() * math.log(too_many)).item()
+
+
+def worst_region(misfit: Tensor) -> Tensor:
+    """For each map [image, 1, H, W], its mean in the worst square of a quarter of its side."""
+    side = min(max(1, max(misfit.shape[2:]) // REGIONS_ACROSS), *misfit.shape[2:])
+    return box_means(misfit, side, max(1, side // 8)).amax(dim=(1, 2, 3))
+
+
+# Whether a picture is of the training set's kind at all, judged by its colours and roughness. Surprise cannot say: it
+# is bounded, a model that explains its own pictures badly is at that bound already, and a blank frame is easily
+# explained. These statistics need no decoder, and hardly change when known parts are recombined.
 SIDE = 64  # a picture of twice this or more is shrunk
 LAGS = 1, 2, 4, 8
 STATISTICS = 3 * (2 + 2 * len(LAGS))

@@ -1,22 +1,32 @@
 """Generative replay (Brady et al., section 4.2): teach the encoder scenes decoded from recombined slots."""
 
+import warnings
 from collections.abc import Callable, Sized
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
+from sklearn.cluster import KMeans
+from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor, nn
+from torch.nn import functional
 
-from compogen.inversion.checks import check_decoder, check_images, check_latents, check_method, first_guess
-from compogen.inversion.decoding import decode, frozen, layout_of
-from compogen.inversion.roles import find_roles
-from compogen.metrics.matching import matched_cost
+from compogen.inversion.decoding import (
+    check_decoder,
+    check_images,
+    check_latents,
+    check_method,
+    decode,
+    first_guess,
+    frozen,
+    layout_of,
+)
+from compogen.metrics.readout import matched_cost
 from compogen.nn.protocols import Decoder
-from compogen.support.arguments import plain_arguments, require_between, wrong_argument
-from compogen.support.capacity import require_memory
 from compogen.support.devices import mixed_precision
-from compogen.support.errors import CompogenError
+from compogen.support.errors import CompogenError, plain_arguments, require_between, wrong_argument
+from compogen.support.memory import require_memory
 from compogen.support.progress import with_progress
 from compogen.training.loop import Loss, Schedule, fit
 from compogen.training.state import Checkpoint, seeded
@@ -207,3 +217,45 @@ def _stock(compose: Callable[[], list[Tensor]], count: int) -> list[Tensor]:
             needed = 2 * count * sum(part.nbytes for part in batches[0])  # twice, while they are joined
             require_memory("Keeping replay's scenes", needed, "Raise its `reuse`, or lower its steps or batch.")
     return [torch.cat(parts) for parts in zip(*batches, strict=True)]
+
+
+# Which slots can stand in for each other, found without labels.
+
+
+# A slot that covers less of the image than this shows nothing.
+LEAST_AREA = 0.005
+MASK_GRID = 4
+BATCH = 64
+
+
+class Roles(NamedTuple):
+    role: Tensor  # [image, slot]
+    empty: Tensor  # [image, slot]
+
+
+def cluster(points: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """K-means centres, and each point's cluster."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)  # fewer distinct points than clusters does no harm
+        fitted = KMeans(min(count, len(points)), random_state=0).fit(points.cpu().double().numpy())
+    return points.new_tensor(fitted.cluster_centers_), points.new_tensor(fitted.labels_, dtype=torch.long)
+
+
+@torch.no_grad()
+def find_roles(decoder: Decoder, latents: Tensor) -> Roles:
+    """Roles from the decoder's layout, or else from where each slot draws, or else from its place in the latent."""
+    count, slots, _ = latents.shape
+    layout = layout_of(decoder)
+    numbers = [layout.roles.index(role) for role in layout.roles] if layout else range(slots)
+    role = torch.tensor(numbers, device=latents.device).expand(count, -1)
+    coarse = []
+    for batch in latents.split(BATCH):
+        masks = decode(decoder, batch).masks
+        if masks is None or masks.ndim != 4:
+            return Roles(role, torch.zeros_like(role, dtype=torch.bool))
+        coarse.append(functional.adaptive_avg_pool2d(masks, MASK_GRID).flatten(2))
+    places = torch.cat(coarse)
+    empty = places.mean(dim=2) < LEAST_AREA
+    if layout is None:
+        role = cluster(places.flatten(0, 1), 4 * slots)[1].view(count, slots)
+    return Roles(2 * role + empty, empty)

@@ -1,17 +1,173 @@
 """Search (Brady et al., section 4.1): from the encoder's guess, find the latent that best explains each image."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
 
-from compogen.inversion.checks import check_decoder, check_images, check_method, first_guess
-from compogen.inversion.decoding import frozen, squared_error
-from compogen.inversion.descent import Descent, Objective
-from compogen.inversion.prior import SlotPrior
+from compogen.inversion.decoding import (
+    check_decoder,
+    check_images,
+    check_latents,
+    check_method,
+    first_guess,
+    frozen,
+    layout_of,
+    squared_error,
+)
+from compogen.inversion.replaying import cluster
 from compogen.nn.protocols import Decoder, Encoder
+from compogen.support.devices import mixed_precision
+from compogen.support.errors import plain_arguments, require_between
+from compogen.training.capture import Graph
+
+# The prior is what slots looked like in training. Search without it drifts to latents that no readout has seen.
+MOST_CLUSTERED = 4000
+
+
+class SlotPrior:
+    """Typical training slots, which keep `PriorSearch` near latents that a readout has seen.
+
+    Each slot is judged alone, so an unseen combination costs no more than a seen one. Make one with `fit`.
+
+    Args:
+        prototypes: The typical values of each slot [slot, prototype, dim].
+        decoder: Its `layout`, if it has one, says which dimensions are position. Those are not judged.
+
+    Example:
+        >>> latents = torch.randn(100, 2, 3)  # of the training images
+        >>> prior = SlotPrior.fit(latents, lambda z: z[:, None], prototypes=8)
+        >>> list(prior.prototypes.shape), list(prior(latents[:5]).shape)
+        ([2, 8, 3], [5])
+    """
+
+    def __init__(self, prototypes: Tensor, decoder: Decoder) -> None:
+        self.prototypes = prototypes  # [slot, prototype, dim]
+        self._content = _content(decoder, prototypes)
+
+    @classmethod
+    @plain_arguments
+    def fit(cls, latents: Tensor, decoder: Decoder, prototypes: int = 256) -> Self:
+        """Cluster the slots of training images, sharing clusters between the slots of one role.
+
+        Args:
+            latents: Their latents [image, slot, dim].
+            decoder: Its `layout`, if it has one, gives the roles.
+            prototypes: The most clusters for each role.
+        """
+        check_latents("`latents` must be", latents)
+        require_between("prototypes", prototypes, 1)
+        layout = layout_of(decoder)
+        roles = layout.roles if layout else ("any",) * latents.shape[1]
+        latents = latents.detach()[:: -(-len(latents) // MOST_CLUSTERED)] * _content(decoder, latents)
+        centres = {}
+        for role in set(roles):
+            slots = latents[:, [index for index, other in enumerate(roles) if other == role]]
+            centres[role] = cluster(slots.flatten(0, 1), min(prototypes, len(latents)))[0]
+        return cls(torch.stack([centres[role] for role in roles]), decoder)
+
+    def _distances(self, latents: Tensor) -> Tensor:
+        """Squared, [slot, image, prototype], less a constant for each slot of each image."""
+        return self.prototypes.square().sum(dim=-1)[:, None] - 2 * latents.transpose(0, 1) @ self.prototypes.mT
+
+    def __call__(self, latents: Tensor) -> Tensor:
+        """For each image, half the squared distance of its slots from their nearest prototypes."""
+        nearest = self._distances(latents.detach()).argmin(dim=-1).T
+        typical = self.prototypes[torch.arange(latents.shape[1], device=latents.device), nearest]
+        return (latents * self._content - typical).square().sum(dim=(1, 2)) / 2
+
+    def proposals(self, latents: Tensor, slot: int, count: int) -> Tensor:
+        """The `count` prototypes [count, image, dim] nearest to one slot, moved to its position."""
+        distances = self._distances(latents)[slot]
+        nearest = distances.topk(min(count, distances.shape[1]), largest=False).indices.T
+        return self.prototypes[slot, nearest] + latents[:, slot] * (1 - self._content)
+
+
+def _content(decoder: Decoder, latents: Tensor) -> Tensor:
+    """Ones for the dimensions that say what a slot is, zeros for those that say where."""
+    content = latents.new_ones(latents.shape[-1])
+    if layout := layout_of(decoder):
+        content[list(layout.position)] = 0
+    return content
+
+
+# Adam on a batch of latents: the inner loop of every search.
+
+
+# From latents, their targets and a subset of pixels or None, to a value for each image.
+Objective = Callable[[Tensor, Tensor, Tensor | None], Tensor]
+
+
+class Descent:
+    """Minimises each image's `objective`, which must obey the rules that `training.loop.fit` gives for a loss.
+
+    Keep one for all the rounds of a search. On CUDA its iteration is captured once, and serves any later batch of
+    over a quarter of the size.
+    """
+
+    graph: Graph
+    _latents: Tensor
+    _targets: Tensor
+    _moments: Tensor
+
+    def __init__(self, objective: Objective, betas: tuple[float, float] = (0.9, 0.999), eps: float = 1e-8) -> None:
+        self._objective, self._betas, self._eps = objective, betas, eps
+        self._room = 0
+        self._form: object = None
+
+    def __call__(
+        self, latents: Tensor, targets: Tensor, rates: Sequence[float], subsets: Tensor | None = None
+    ) -> Tensor:
+        """The latents after one step at each rate, from fresh moments. `subsets` [step, pixel] are the pixels used."""
+        self.start(latents, targets, subsets)
+        for step, rate in enumerate(rates):
+            self.step(rate, None if subsets is None else subsets[step])
+        return self.latents
+
+    @property
+    def latents(self) -> Tensor:
+        return self._latents[: self._count].clone()
+
+    @torch.no_grad()
+    def start(self, latents: Tensor, targets: Tensor, subsets: Tensor | None = None) -> None:
+        self._count, self._steps = len(latents), 0
+        form = latents.shape[1:], targets.shape[1:], None if subsets is None else subsets.shape[1]
+        if form == self._form and self._room // 4 < self._count <= self._room and self.graph.captured:
+            # The rows left over go on with their old images, which no other row can see.
+            self._latents[: self._count], self._targets[: self._count] = latents, targets
+            self._moments.zero_()
+            return
+        self._room, self._form = self._count, form
+        self._latents, self._targets = latents.clone(), targets.clone()
+        self._pixels = None if subsets is None else subsets.new_empty(subsets.shape[1])
+        self._moments = latents.new_zeros(2, *latents.shape)
+        self._rate, self._floor = latents.new_zeros(()), latents.new_zeros(())
+        self.graph = Graph(latents.device, "search")
+
+    def step(self, rate: float, pixels: Tensor | None = None) -> None:
+        """This never waits for the device."""
+        self._steps += 1
+        first, second = (1 - beta**self._steps for beta in self._betas)
+        self._rate.fill_(rate * math.sqrt(second) / first)
+        self._floor.fill_(self._eps * math.sqrt(second))
+        if self._pixels is not None and pixels is not None:
+            self._pixels.copy_(pixels)
+        self.graph.run(self._iterate)
+
+    def _iterate(self) -> None:
+        trial = self._latents.detach().requires_grad_()
+        with torch.enable_grad(), mixed_precision(trial.device):
+            # Summing, unlike averaging, keeps the batch size out of each image's gradient.
+            total = self._objective(trial, self._targets, self._pixels).sum()
+        (gradient,) = torch.autograd.grad(total, trial)
+        mean, square = self._moments
+        mean.lerp_(gradient, 1 - self._betas[0])
+        square.lerp_(gradient.square(), 1 - self._betas[1])
+        self._latents.sub_(self._rate * mean / (square.sqrt() + self._floor))
+
 
 # Our search checks its progress this often, and lets an image go once a round gains less than this share.
 ROUND = 10

@@ -3,15 +3,12 @@
 The examples assume `import numpy as np` and `from compogen.metrics import *`.
 """
 
-from compogen.metrics.codes import code_changes
-from compogen.metrics.groups import group_accuracies, worst_group_accuracy
+from compogen.metrics.accuracy import group_accuracies, worst_group_accuracy
+from compogen.metrics.codes import CollapseWarning, cka, code_changes, rank_predictions, rsa, transition_similarity
 from compogen.metrics.overlap import corloc, mbo, miou, segmentation_scores
 from compogen.metrics.probes import object_separability
-from compogen.metrics.ranking import CollapseWarning, rank_predictions
 from compogen.metrics.reconstruction import lpips, mse, psnr, ssim
-from compogen.metrics.segmentation import foreground_ari
-from compogen.metrics.similarity import cka, rsa, transition_similarity
-from compogen.metrics.tracks import video_scores
+from compogen.metrics.segmentation import foreground_ari, video_scores
 
 __all__ = [
     "CollapseWarning",

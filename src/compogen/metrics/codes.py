@@ -1,12 +1,15 @@
-"""Codes as the measures take them: one finite vector for each item."""
+"""Measures of codes, which are one finite vector for each item: their changes, ranks and similarities."""
 
+import warnings
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
+from scipy.spatial.distance import cdist, pdist
 
-from compogen.support.arguments import plain_arguments, require_between, wrong_argument
-from compogen.support.errors import CompogenError
+from compogen.support.errors import CompogenError, plain_arguments, require_between, wrong_argument
 
 
 def as_array(values: Any) -> np.ndarray:
@@ -74,3 +77,177 @@ def code_changes(before: Any, after: Any, encoder: Callable[[Any], Any] | None =
     if first.shape != second.shape:
         raise CompogenError(f"The codes before are {first.shape} and those after {second.shape}. Give them in pairs.")
     return np.abs(first - second)
+
+
+# How well predicted latents pick out the true ones (Saanum et al., section 4).
+ROWS_AT_ONCE = 1024
+
+
+class CollapseWarning(UserWarning):
+    """A model gives the same code whatever it is shown. `rank_predictions` warns of this.
+
+    Example:
+        >>> import warnings
+        >>> with warnings.catch_warnings(action="ignore", category=CollapseWarning):
+        ...     rank_predictions(np.ones((4, 2)), np.ones((4, 2))).collapsed
+        True
+    """
+
+
+@dataclass(frozen=True)
+class Ranking:
+    ranks: np.ndarray  # of each prediction's own target among all targets; 1 is best
+    collapsed: bool
+
+    @property
+    def candidates(self) -> int:
+        return len(self.ranks)
+
+    @property
+    def mrr(self) -> float:
+        """The mean reciprocal rank."""
+        return float((1 / self.ranks).mean())
+
+    def hits(self, at: int = 1) -> float:
+        return float((self.ranks <= at).mean())
+
+
+def has_collapsed(codes: ArrayLike) -> bool:
+    """Whether the codes [item, ...] differ by no more than single precision rounds them."""
+    vectors = as_codes(codes, "codes")
+    return bool(np.ptp(vectors, axis=0).max() <= 1e-6 * np.abs(vectors).max())
+
+
+def rank_predictions(predicted: ArrayLike, targets: ArrayLike) -> Ranking:
+    """Rank each prediction's own target among all the targets, by Euclidean distance (Saanum et al., section 4).
+
+    Ties count against the model, so one that has collapsed scores at chance or below. It also gets a `CollapseWarning`.
+    Scores among different numbers of candidates do not compare.
+
+    Args:
+        predicted: Predicted codes [item, ...], as an array or a tensor.
+        targets: The true codes [item, ...], two or more.
+
+    Returns:
+        A result with `ranks` [item], of which 1 is best, `hits(at=1)`, the mean reciprocal rank `mrr`, the number
+            of `candidates`, and `collapsed`.
+
+    Example:
+        >>> found = rank_predictions([[0.1], [0.2]], [[0.0], [1.0]])
+        >>> found.ranks.tolist(), found.hits(), found.mrr
+        ([1, 2], 0.5, 0.75)
+    """
+    guesses, truths = as_codes(predicted, "predictions"), as_codes(targets, "targets")
+    if guesses.shape != truths.shape or len(truths) < 2:
+        raise CompogenError(
+            f"Ranking got predictions of shape {guesses.shape} and targets of shape {truths.shape}. "
+            "Give one prediction for each target, and two targets or more."
+        )
+    ranks = []
+    for first in range(0, len(guesses), ROWS_AT_ONCE):
+        distances = cdist(guesses[first : first + ROWS_AT_ONCE], truths, "sqeuclidean")
+        ranks.append((distances <= distances.diagonal(first)[:, None]).sum(axis=1))
+    collapsed = has_collapsed(truths) or has_collapsed(guesses)
+    if collapsed:
+        warnings.warn("The codes have collapsed: they are the same for every item.", CollapseWarning, stacklevel=2)
+    if has_collapsed(truths):
+        return Ranking(np.full(len(truths), len(truths)), collapsed)  # rounding must not break the tie
+    return Ranking(np.concatenate(ranks), collapsed)
+
+
+# Which transitions a code treats alike (Saanum et al., figure 6), and how far two codes agree (figure 7).
+
+
+@dataclass(frozen=True)
+class Similarity:
+    """Mean cosine similarities of two different transitions. A mean over no pairs is NaN."""
+
+    matrix: np.ndarray  # [transition, transition], sorted by group
+    groups: np.ndarray  # of the sorted transitions
+    within: float
+    between: float
+
+
+def _mean(values: np.ndarray) -> float:
+    return float(values.mean()) if values.size else float("nan")
+
+
+def transition_similarity(changes: ArrayLike, groups: ArrayLike) -> Similarity:
+    """Cosine similarities of transitions, within and between groups (Saanum et al., figure 6).
+
+    A transition that leaves the code as it was is similar to nothing.
+
+    Args:
+        changes: The `code_changes` [transition, value].
+        groups: The object that changed, or the action taken [transition].
+
+    Returns:
+        A result with the mean similarities `within` and `between` groups, the `matrix` [transition, transition]
+            sorted by group, and those sorted `groups`.
+
+    Example:
+        >>> found = transition_similarity([[1, 0], [2, 0], [0, 1], [0, 3]], [0, 0, 1, 1])
+        >>> found.within, found.between
+        (1.0, 0.0)
+    """
+    vectors, labels = as_labelled(changes, groups, "groups")
+    order = np.argsort(labels, kind="stable")
+    vectors, labels = vectors[order], labels[order]
+    lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
+    directions = vectors / np.where(lengths > 0, lengths, 1)
+    matrix = directions @ directions.T
+    same = labels[:, None] == labels
+    return Similarity(matrix, labels, _mean(matrix[same & ~np.eye(len(same), dtype=bool)]), _mean(matrix[~same]))
+
+
+def _paired(first: ArrayLike, second: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    one, other = as_codes(first, "first codes"), as_codes(second, "second codes")
+    if len(one) != len(other) or len(one) < 3:
+        raise CompogenError(
+            f"Alignment got {len(one)} and {len(other)} codes. Encode the same items, three or more, with both models."
+        )
+    return one, other
+
+
+def _cosine(first: np.ndarray, second: np.ndarray) -> float:
+    lengths = np.linalg.norm(first) * np.linalg.norm(second)
+    return float(np.vdot(first, second) / lengths) if lengths > 0 else 0.0
+
+
+def rsa(first: ArrayLike, second: ArrayLike) -> float:
+    """Representational similarity: Pearson's correlation between two codes' Euclidean distances over all pairs.
+
+    This is the measure of Saanum et al., figure 7. It is 0 if one code is constant. Slots are laid end to end, so it
+    depends on their order.
+
+    Args:
+        first: Codes [item, ...] of three or more items.
+        second: Another model's codes [item, ...] of the same items, of any width.
+
+    Example:
+        >>> codes = np.random.default_rng(0).random((10, 4))
+        >>> round(rsa(codes, 3 * codes + 1), 3)
+        1.0
+    """
+    one, other = (pdist(codes) for codes in _paired(first, second))
+    return _cosine(one - one.mean(), other - other.mean())
+
+
+def cka(first: ArrayLike, second: ArrayLike) -> float:
+    """Linear centred kernel alignment of two codes (Kornblith et al. 2019).
+
+    It is 0 if one code is constant. Slots are laid end to end, so it depends on their order.
+
+    Args:
+        first: Codes [item, ...] of three or more items.
+        second: Another model's codes [item, ...] of the same items, of any width.
+
+    Example:
+        >>> codes = np.random.default_rng(0).random((10, 4))
+        >>> round(cka(codes, codes[:, ::-1]), 3)
+        1.0
+    """
+    # Taking one item away first makes a constant code exactly zero, which its rounded mean would not.
+    one, other = (codes - codes[0] for codes in _paired(first, second))
+    one, other = one - one.mean(axis=0), other - other.mean(axis=0)
+    return _cosine(one @ one.T, other @ other.T)

@@ -12,8 +12,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from compogen.metrics.codes import as_labelled
-from compogen.support.arguments import plain_arguments, require_between
-from compogen.support.errors import CompogenError
+from compogen.support.errors import CompogenError, plain_arguments, require_between
 
 STRENGTHS = (10.0, 1.0, 0.1, 0.01)  # of the L1 penalty, against the summed loss; a tie goes to the sparser probe
 FIT_SHARE, CHOOSE_SHARE = 1 / 2, 1 / 6  # the last third is scored

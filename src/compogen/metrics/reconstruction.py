@@ -9,8 +9,7 @@ from scipy.ndimage import gaussian_filter
 from torch import Tensor
 
 from compogen.metrics.codes import as_array
-from compogen.support.errors import CompogenError
-from compogen.support.extras import require
+from compogen.support.errors import CompogenError, require
 
 SSIM_SIGMA, SSIM_RADIUS = 1.5, 5
 SMALLEST_LPIPS_SIDE = 32  # AlexNet's poolings leave nothing of a smaller image

@@ -10,7 +10,7 @@ from torch.autograd.function import once_differentiable
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
-from compogen.nn.mlp import mlp
+from compogen.nn.layers import mlp
 from compogen.nn.protocols import Decoded, Layout
 
 OCTAVES = 8

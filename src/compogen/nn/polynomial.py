@@ -8,10 +8,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from compogen.nn.cross_attention import attention_overlap
-from compogen.nn.mlp import mlp
+from compogen.nn.layers import mlp
 from compogen.nn.protocols import Decoded, Layout
-from compogen.support.arguments import plain_arguments
-from compogen.support.errors import CompogenError
+from compogen.support.errors import CompogenError, plain_arguments
 
 MOST_MONOMIALS = 2**18
 MOST_COEFFICIENTS = 2**26

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from compogen.backbones.pretrained import PretrainedBackbone
-from compogen.nn.mlp import PRE_NORM, mlp
+from compogen.nn.layers import PRE_NORM, mlp
 from compogen.nn.protocols import Posterior
 
 FIRST_PLACES = 0.1  # the deviation at which position embeddings start

@@ -6,8 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from compogen.nn.convolutions import normalised_mlp
-from compogen.nn.mlp import PRE_NORM, mlp
+from compogen.nn.layers import PRE_NORM, mlp, normalised_mlp
 
 
 class ActionCode(nn.Module):

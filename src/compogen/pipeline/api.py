@@ -10,17 +10,15 @@ from compogen.data.store.dataset import Dataset
 from compogen.interfaces.model import REPLAY_STAGES, Variant
 from compogen.metrics.overlap import PROTOCOLS
 from compogen.pipeline import stages
-from compogen.pipeline.configuring import configure
-from compogen.pipeline.exporting import Alignment, align_models, export_arrays
 from compogen.pipeline.opening import Job, ModelRun, held, started
+from compogen.pipeline.predicting import Alignment, align_models, export_arrays
+from compogen.pipeline.stages import configure
 from compogen.report.classifier_report import RECORDS, write_classifier_report
 from compogen.report.encoder_report import write_audit_report
 from compogen.report.page import write_report
-from compogen.runs.folder import DEMO_DATA, Run, refuse_foreign
-from compogen.runs.stages import Row, Stage
-from compogen.support.arguments import plain_arguments
+from compogen.runs.folder import DEMO_DATA, Row, Run, Stage, refuse_foreign
 from compogen.support.devices import choose_device
-from compogen.support.errors import CompogenError, unknown_name
+from compogen.support.errors import CompogenError, plain_arguments, unknown_name
 from compogen.support.files import PathLike
 from compogen.support.processes import by_first, together
 from compogen.support.progress import say

@@ -12,9 +12,8 @@ from compogen.data.store.dataset import Dataset
 from compogen.interfaces.model import Method
 from compogen.registry import families, family_of
 from compogen.runs.classifier_record import AUDIT, REPAIR
-from compogen.runs.folder import Run, start_run
+from compogen.runs.folder import Run, Stage, start_run
 from compogen.runs.settings import RunConfig
-from compogen.runs.stages import Stage
 from compogen.support.errors import CompogenError, unknown_name
 from compogen.support.files import PathLike
 from compogen.support.processes import by_first, from_each

@@ -1,12 +1,15 @@
-"""Predictions for files and folders."""
+"""Uses a trained run: predictions for files and folders, and its codes as arrays."""
 
 import shlex
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
+from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from PIL import Image
 
 from compogen.data.io.images import fitted_place, open_image, read_rgb
@@ -14,17 +17,21 @@ from compogen.data.io.mask_folder import mask_folder
 from compogen.data.io.pictures import image_files
 from compogen.data.io.pixels import Levels
 from compogen.data.store.annotations import resized
+from compogen.data.store.dataset import Dataset, refuse_damage
+from compogen.data.store.sampling import chosen_episodes, frames_of
 from compogen.data.video.finding import videos_and_pictures
 from compogen.data.video.streams import Video, is_gif, is_video_file
 from compogen.data.video.track_files import track_files
 from compogen.interfaces.forecasts import Forecast, Forecaster
-from compogen.interfaces.model import Prediction
+from compogen.interfaces.model import Model, Prediction
+from compogen.metrics.codes import cka, rsa
 from compogen.pipeline.opening import ModelRun
 from compogen.runs.folder import DataRecord
 from compogen.support.devices import choose_device
 from compogen.support.errors import CompogenError, unknown_name
-from compogen.support.files import refuse_existing
-from compogen.support.progress import say
+from compogen.support.files import GrowingArray, new_folder, refuse_existing
+from compogen.support.progress import progress, say
+from compogen.training.frames import sample_frames
 
 
 def _model(run: ModelRun, masks: Path | None, coco: bool, device: str) -> Any:
@@ -97,3 +104,41 @@ def _actions(text: str, data: DataRecord) -> np.ndarray:
     except (ValueError, OverflowError) as error:
         one = "a name" if names else "a whole number" if count else f"{data.action_values} numbers, joined by commas,"
         raise CompogenError(f"--actions is {text!r}. Give {one} for each step, with spaces between.") from error
+
+
+# Saves the codes of a run as arrays, or compares them with those of another (Saanum et al., section 5.1).
+
+
+def export_arrays(model: Model, dataset: Dataset, out: Path, split: str | None, search: bool) -> None:
+    frames = frames_of(dataset, chosen_episodes(dataset, split))
+    with new_folder(out) as folder, ExitStack() as files, progress("exporting", len(frames)) as advance:
+        refuse_damage(dataset)
+        arrays: dict[str, GrowingArray] = {}
+        for batch in chain([{"indices": frames}], model.arrays(dataset, frames, search)):
+            for name, rows in batch.items():
+                if name not in arrays:
+                    arrays[name] = GrowingArray(files.enter_context((folder / f"{name}.npy").open("wb")), rows)
+                arrays[name].append(rows)
+            advance(len(batch.get("slots", ())))
+        for array in arrays.values():
+            array.finish()
+
+
+MOST_FRAMES = 1000
+FRAMES_AT_ONCE = 100
+
+
+@dataclass(frozen=True)
+class Alignment:
+    rsa: float
+    cka: float
+    frames: int
+
+
+def align_models(first: Model, second: Model, dataset: Dataset) -> Alignment:
+    indices = sample_frames(dataset, "id", MOST_FRAMES)
+    if len(indices) < 3:
+        raise CompogenError(f"Alignment needs 3 held-out frames, and {dataset.path} has {len(indices)}. Use --data.")
+    parts = [indices[start : start + FRAMES_AT_ONCE] for start in range(0, len(indices), FRAMES_AT_ONCE)]
+    one, other = (torch.cat([model.codes(dataset, part) for part in parts]) for model in (first, second))
+    return Alignment(rsa(one, other), cka(one, other), len(indices))

@@ -25,9 +25,8 @@ from compogen.runs.segmentation_config import CompositingConfig, CuttingConfig
 from compogen.runs.settings import Section, Seed, override
 from compogen.segmentation.cutting import Cutter
 from compogen.segmentation.encoder import each, resolved
-from compogen.support.arguments import plain_arguments
 from compogen.support.devices import choose_device
-from compogen.support.errors import CompogenError
+from compogen.support.errors import CompogenError, plain_arguments
 from compogen.support.files import PathLike, new_folder
 from compogen.support.progress import with_progress
 from compogen.support.threads import in_threads

@@ -29,10 +29,9 @@ from compogen.runs.segmentation_config import SLOTS, SegmentationConfig
 from compogen.runs.settings import override
 from compogen.segmentation.cutting import from_boxes, outlines_boxes
 from compogen.segmentation.encoder import Decomposition, SceneEncoder, resolved
-from compogen.support.arguments import plain_arguments
 from compogen.support.cache import cache_key
 from compogen.support.devices import choose_device
-from compogen.support.errors import CompogenError, unknown_name
+from compogen.support.errors import CompogenError, plain_arguments, unknown_name
 from compogen.support.files import PathLike, refuse_existing
 from compogen.support.processes import by_first, from_each, team, together
 from compogen.support.progress import progress

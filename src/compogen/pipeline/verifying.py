@@ -6,9 +6,8 @@ from pathlib import Path
 
 from compogen.data.io.yaml_files import read_yaml
 from compogen.data.store.dataset import Dataset, array_files, has_its_content
-from compogen.support.arguments import plain_arguments
 from compogen.support.checksums import CHECKSUMS, OWNERS, contents, file_checksum, read_checksums, unrecorded_changes
-from compogen.support.errors import CompogenError
+from compogen.support.errors import CompogenError, plain_arguments
 from compogen.support.files import PathLike
 from compogen.support.progress import with_progress
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from compogen.report import figures
-from compogen.report.colours import SEEN, UNSEEN
+from compogen.report.figures import SEEN, UNSEEN
 from compogen.report.page import Panel, panel, write_page
 from compogen.runs import classifier_record as record
 from compogen.runs.classifier_record import AUDIT, REPAIR, ClassifierAudit, Findings, Measure, Repair

@@ -8,8 +8,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from compogen.report import figures
-from compogen.report.colours import SEEN, UNSEEN
-from compogen.report.figures import SPLIT_TITLES
+from compogen.report.figures import SEEN, SPLIT_TITLES, UNSEEN
 from compogen.report.page import panel, write_page
 from compogen.runs.encoder_record import Audit, AuditConfig, Method, audit_file
 from compogen.runs.folder import Run

@@ -11,11 +11,10 @@ from jinja2 import ChoiceLoader, Environment, PackageLoader
 from matplotlib.figure import Figure
 from PIL import Image
 
-from compogen.report import figures, video
+from compogen.report import figures
 from compogen.report.tables import box_metrics, results_table
-from compogen.runs.folder import BASELINE, Run
+from compogen.runs.folder import BASELINE, Row, Run
 from compogen.runs.report_content import ReportContent
-from compogen.runs.stages import Row
 from compogen.support.files import write_atomically
 
 PIXELS_PER_INCH = 110  # of a figure on a wide screen
@@ -78,22 +77,22 @@ def _video_panels(rows: list[Row], content: ReportContent) -> list[Panel]:
     panels, metrics = [], {row["metric"] for row in rows}
     if "position-error/1" in metrics:
         text = "The mean distance from an object's forecast centre to that of its track, from every held-out frame."
-        figure = video.horizon_figure(rows, {"position-error/": "error in pixels"}, top=None)
+        figure = figures.horizon_figure(rows, {"position-error/": "error in pixels"}, top=None)
         panels.append(panel("Position error by horizon", text, figure))
     if "video-mbo" in metrics:
         text = "Each true object's IoU with the track that fits it best, with the clip as one volume."
         panels.append(panel("Video mBO by method", text, figures.score_figure(rows, "video-mbo", "video mBO")))
     if "hits@1/1" in metrics:
         text = "How often the latent predicted in open loop is nearer to its true frame's than to any other clip's."
-        panels.append(panel("Hits by horizon", text, video.horizon_figure(rows)))
+        panels.append(panel("Hits by horizon", text, figures.horizon_figure(rows)))
     if "separability" in metrics:
         text = "One object changes between two frames. A linear probe reads which from the change in the code."
-        panels.append(panel("Object separability", text, video.separability_figure(rows)))
+        panels.append(panel("Object separability", text, figures.separability_figure(rows)))
     if content.heatmaps:
         text = "Each row and column is one change in the code. A bright block is a group whose changes are coded alike."
-        panels.append(panel("Similarity of transitions", text, video.similarity_figure(content.heatmaps)))
+        panels.append(panel("Similarity of transitions", text, figures.similarity_figure(content.heatmaps)))
     if content.film:
-        panels.append(Panel(content.film.title, content.film.text, video.animation(content.film), "gif"))
+        panels.append(Panel(content.film.title, content.film.text, figures.animation(content.film), "gif"))
     return panels
 
 
@@ -167,8 +166,8 @@ def write_report(run: Run) -> Path:
         data=run.data,
         settings=yaml.safe_dump(run.settings, sort_keys=False),
         content=content,
-        headline=_headline(rows) or video.video_headline(rows),
-        table=results_table(video.without_inner_horizons(rows)),
+        headline=_headline(rows) or figures.video_headline(rows),
+        table=results_table(figures.without_inner_horizons(rows)),
         scored=_items_scored(rows),
         panels=panels,
     )

@@ -9,8 +9,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloat, PositiveInt, ValidationError
 
 from compogen.data.io.yaml_files import as_number
-from compogen.support.arguments import plain
-from compogen.support.errors import CompogenError, unknown_name
+from compogen.support.errors import CompogenError, plain, unknown_name
 
 Share = Annotated[float, Field(ge=0, le=1)]
 PositiveShare = Annotated[float, Field(gt=0, le=1)]

@@ -8,21 +8,17 @@ from typing import Any, Literal
 
 from filelock import FileLock
 
-from compogen.studies.local import LocalPool, cores
-from compogen.studies.own_code import sources_of
-from compogen.studies.page import write_outputs
-from compogen.studies.plan import Plan, plan_study
-from compogen.studies.scheduling import Fault, Pool, run_tasks, unfinished
+from compogen.studies.page import tidy_rows, write_outputs
+from compogen.studies.plan import Plan, plan_study, sources_of
+from compogen.studies.scheduling import Fault, LocalPool, Pool, cores, run_tasks, unfinished
 from compogen.studies.slurm import SlurmPool
 from compogen.studies.spec import ON_REQUEST, built_in, read_study
 from compogen.studies.summary import Row, collect
-from compogen.studies.tables import tidy_rows
 from compogen.studies.tasks import Train
-from compogen.support.arguments import plain_arguments, wrong_argument
-from compogen.support.capacity import require_memory
 from compogen.support.devices import choose_device
-from compogen.support.errors import CompogenError, counted, unknown_name
+from compogen.support.errors import CompogenError, counted, plain_arguments, unknown_name, wrong_argument
 from compogen.support.files import PathLike, needing_room, write_json
+from compogen.support.memory import require_memory
 from compogen.support.progress import say
 
 STORE, RECORD = "store", "study.json"

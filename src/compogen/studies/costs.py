@@ -9,7 +9,7 @@ from compogen.data.splits.scorable import scorable
 from compogen.data.store.dataset import Dataset
 from compogen.data.store.sampling import sample
 from compogen.pipeline.opening import ModelRun
-from compogen.runs.stages import Row
+from compogen.runs.folder import Row
 from compogen.support.devices import choose_device
 from compogen.support.files import read_json, write_json
 

@@ -11,8 +11,7 @@ from typing import Any
 
 from compogen.studies.scheduling import Ended
 from compogen.studies.worker import THREAD_VARIABLES, Job
-from compogen.support.errors import CompogenError
-from compogen.support.extras import require
+from compogen.support.errors import CompogenError, require
 from compogen.support.files import write_atomically
 from compogen.support.progress import say
 

@@ -256,7 +256,7 @@ class Align(Task):
 
     def run(self, store: Path, device: str) -> None:
         from compogen.pipeline.api import load
-        from compogen.pipeline.exporting import align_models
+        from compogen.pipeline.predicting import align_models
         from compogen.pipeline.scoring.measures import split_names
 
         first, data = store / self.folder, store / self.first.data.folder

@@ -12,10 +12,9 @@ from queue import SimpleQueue
 from filelock import FileLock
 
 from compogen.studies.tasks import Task
-from compogen.support.capacity import needing_memory
 from compogen.support.errors import CompogenError
 from compogen.support.files import write_atomically
-from compogen.support.memory import keep_freed_memory
+from compogen.support.memory import keep_freed_memory, needing_memory
 from compogen.support.registry import Source
 
 THREAD_VARIABLES = "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"

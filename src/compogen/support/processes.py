@@ -6,20 +6,20 @@ Outside `together`, and wherever there is only one process, each function here d
 import atexit
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from datetime import timedelta
-from functools import cache
+from functools import cache, partial
 from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
 import torch
-from torch import distributed
+from torch import Tensor, distributed, nn
+from torch.utils._pytree import tree_map_only
 
-from compogen.support.errors import CompogenError
-from compogen.support.extras import require
-from compogen.support.launch import is_follower, launched_processes
+from compogen.support.errors import CompogenError, require
+from compogen.support.progress import is_follower, launched_processes
 
 T = TypeVar("T")
 Item = TypeVar("Item")
@@ -141,3 +141,103 @@ def _from_first(message: Any) -> Any:
     with communicating():
         distributed.broadcast_object_list(box, 0, team().messages)
     return box[0]
+
+
+# A batch divided between processes, so that the mean of their gradients is that of one process on all of it. All
+# processes hold the same random state. Each draws the whole batch, and keeps its share. A loss that is a mean over
+# items then needs nothing more. Where items meet, it takes them `gathered`. With one process, these functions do
+# nothing.
+Batched = TypeVar("Batched")  # a tensor [item, ...], or nested tuples of them
+_shares = ContextVar("shares", default=1)
+
+
+def share_count() -> int:
+    return _shares.get()
+
+
+def divided(items: int | None) -> AbstractContextManager[None]:
+    """Divide a batch of so many items if that is even. Otherwise each process takes all of it."""
+    return holding(_shares, team().size if items and items % team().size == 0 else 1)
+
+
+def own_share(whole: Batched) -> Batched:
+    if share_count() == 1:
+        return whole
+    return tree_map_only(Tensor, lambda part: part.chunk(share_count())[team().rank], whole)
+
+
+def gathered(share: Batched) -> Batched:
+    """The whole batch. Gradients flow back to the process that each item came from."""
+    return share if share_count() == 1 else tree_map_only(Tensor, _Gather.apply, share)
+
+
+def normal_like(share: Tensor) -> Tensor:
+    """This share of the noise that `randn_like` would draw for the whole batch."""
+    return own_share(torch.randn_like(share if share_count() == 1 else torch.cat([share] * share_count())))
+
+
+class _Gather(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, share: Tensor) -> Tensor:
+        share = share.contiguous()
+        shares = [torch.empty_like(share) for _ in range(share_count())]
+        with communicating():
+            distributed.all_gather(shares, share)
+        return torch.cat(shares)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> Tensor:
+        total = gradient.clone(memory_format=torch.contiguous_format)
+        with communicating():
+            distributed.all_reduce(total)
+        return total.chunk(distributed.get_world_size())[distributed.get_rank()]
+
+
+def average(tensors: Sequence[Tensor]) -> None:
+    """Replace each by its mean over the processes, with one exchange for all."""
+    if team().size == 1 or not tensors:
+        return
+    flat = torch.cat([part.flatten() for part in tensors])
+    with communicating():
+        distributed.all_reduce(flat)
+    for part, mean in zip(tensors, flat.div_(team().size).split([part.numel() for part in tensors]), strict=True):
+        part.copy_(mean.view_as(part))
+
+
+BatchNorm = nn.BatchNorm1d | nn.BatchNorm2d | nn.BatchNorm3d
+
+
+@contextmanager
+def as_one(model: nn.Module) -> Iterator[None]:
+    """Start from the first process's weights, and normalise each batch as a whole."""
+    if team().size == 1:
+        yield
+        return
+    model.load_state_dict(by_first(lambda: {name: part.cpu() for name, part in model.state_dict().items()}))
+    norms = [module for module in model.modules() if isinstance(module, BatchNorm)]
+    for norm in norms:
+        vars(norm)["forward"] = partial(_normalise_whole_batch, norm)
+    try:
+        yield
+    finally:
+        for norm in norms:
+            del vars(norm)["forward"]
+
+
+def _normalise_whole_batch(norm: BatchNorm, share: Tensor) -> Tensor:
+    """`nn.SyncBatchNorm` does this too, and refuses CPUs."""
+    if not norm.training or share_count() == 1:
+        return type(norm).forward(norm, share)
+    values = share.float().movedim(1, -1)
+    moments = torch.stack(torch.var_mean(values, tuple(range(share.ndim - 1)), correction=0))
+    variances, means = gathered(moments[None]).unbind(1)
+    mean = means.mean(dim=0)
+    variance = (variances + (means - mean).square()).mean(dim=0)
+    if norm.track_running_stats:
+        count = share_count() * share[:, 0].numel()
+        batches = norm.get_buffer("num_batches_tracked").add_(1)
+        momentum = 1 / int(batches) if norm.momentum is None else norm.momentum
+        norm.get_buffer("running_mean").lerp_(mean.detach(), momentum)
+        norm.get_buffer("running_var").lerp_(variance.detach() * count / (count - 1), momentum)
+    values = (values - mean) * (variance + norm.eps).rsqrt()
+    return (values * norm.weight + norm.bias if norm.affine else values).movedim(-1, 1).to(share.dtype)

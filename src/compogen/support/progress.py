@@ -1,5 +1,6 @@
 """Progress with time left, on stderr: a bar on a terminal, and occasional lines in a log."""
 
+import os
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -9,8 +10,6 @@ from typing import TypeVar
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
-
-from compogen.support.launch import is_follower
 
 Item = TypeVar("Item")
 SECONDS_BETWEEN_LINES = 15
@@ -54,3 +53,16 @@ def with_progress(title: str, items: Iterable[Item], total: int) -> Iterator[Ite
         for item in items:
             yield item
             advance(1)
+
+
+# What `accelerate launch` or `torchrun` has told this process. It needs no torch.
+
+
+def launched_processes() -> int:
+    count = os.environ.get("WORLD_SIZE", "")
+    return int(count) if count.isdecimal() and "RANK" in os.environ else 1
+
+
+def is_follower() -> bool:
+    """Whether this is one of several launched processes, and not the first. Followers print and write nothing."""
+    return launched_processes() > 1 and os.environ["RANK"] != "0"

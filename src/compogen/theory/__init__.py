@@ -10,11 +10,9 @@ The examples assume `import torch` and `from compogen.theory import *`.
 """
 
 from compogen.nn.polynomial import PolynomialDecoder
-from compogen.theory.conditions import inverse_condition, manifold_condition
-from compogen.theory.construction import Construction, construct
-from compogen.theory.degree import Interaction, interaction
+from compogen.theory.degree import Interaction, cross_slot_penalty, interaction
+from compogen.theory.inverses import Construction, construct, inverse_condition, manifold_condition
 from compogen.theory.jacobians import decoder_overlap, encoder_overlap, j_ari, jacobian_masks, jis
-from compogen.theory.penalty import cross_slot_penalty
 
 __all__ = [
     "Construction",

@@ -21,9 +21,8 @@ from compogen.segmentation.encoder import SceneEncoder
 from compogen.support.errors import counted
 from compogen.support.progress import progress, say
 from compogen.tracking.config import TrackerConfig
-from compogen.tracking.foreground import foregrounds
+from compogen.tracking.foreground import Frame, foregrounds, observe
 from compogen.tracking.linking import link
-from compogen.tracking.motion import Frame, observe
 
 MOST_NUMBERS = np.iinfo(np.uint16).max
 DEFAULTS = TrackerConfig()

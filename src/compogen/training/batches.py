@@ -11,8 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from compogen.support.processes import in_any
-from compogen.support.shares import own_share
+from compogen.support.processes import in_any, own_share
 
 BatchT = TypeVar("BatchT")
 # The most of a card's free memory that one array may take.

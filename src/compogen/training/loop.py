@@ -1,26 +1,144 @@
-"""The one training loop. It knows no model and no config: a method is a loss."""
+"""The one training loop, with its optimisers. It knows no model and no config: a method is a loss."""
 
 import math
 import time
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
+from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
+from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from compogen.support.devices import mixed_precision
 from compogen.support.errors import CompogenError
-from compogen.support.processes import in_any, team
+from compogen.support.memory import memory_limit, require_memory
+from compogen.support.processes import as_one, average, divided, in_any, team
 from compogen.support.progress import progress, say
-from compogen.support.shares import average, divided
 from compogen.training.batches import Batches
 from compogen.training.capture import Graph
-from compogen.training.footprint import require_step_fits
-from compogen.training.interruption import deferred_interrupts
-from compogen.training.optimisers import OptimiserName, make_optimisers, zero_vanished_moments
-from compogen.training.replicas import as_one
-from compogen.training.state import Checkpoint, seeded
+from compogen.training.state import Checkpoint, deferred_interrupts, seeded
+
+OptimiserName = Literal["adam", "muon"]
+MOMENTUM = 0.9
+# Thin matrices gain nothing from Muon, and orthogonalising large ones would cost more than the step itself.
+THINNEST, LARGEST = 16, 2**15
+VANISHED = 1e-30  # far too small to move a weight, and over a hundred steps of decay from a denormal float
+
+
+def orthogonalise(matrices: Tensor) -> Tensor:
+    """Push the singular values of wide matrices [n, rows, columns] towards one, by five Newton-Schulz steps."""
+    matrices = matrices / (matrices.square().sum(dim=(1, 2), keepdim=True).sqrt() + 1e-12)
+    for _ in range(5):
+        gram = matrices @ matrices.mT
+        polynomial = torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
+        matrices = torch.baddbmm(matrices, polynomial, matrices, beta=3.4445)
+    return matrices
+
+
+class Muon(torch.optim.Optimizer):
+    """Orthogonalised Nesterov momentum (Jordan et al. 2024), scaled to take Adam's learning rates.
+
+    `torch.optim.Muon` works in bfloat16, which many CPUs emulate very slowly, and on one matrix at a time.
+    """
+
+    def __init__(self, weights: list[Tensor]) -> None:
+        super().__init__(weights, {"lr": 1e-3})
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> Any:
+        by_shape = defaultdict(list)
+        for weight in self.param_groups[0]["params"]:
+            if weight.grad is not None:
+                momentum = self.state[weight].setdefault("momentum", torch.zeros_like(weight))
+                update = weight.grad.lerp(momentum.lerp_(weight.grad, 1 - MOMENTUM), MOMENTUM)
+                wide = (weight, update) if weight.shape[0] <= weight.shape[1] else (weight.T, update.T)
+                by_shape[wide[0].shape].append(wide)
+        for (_, columns), pairs in by_shape.items():
+            weights, updates = zip(*pairs, strict=True)
+            moves = orthogonalise(torch.stack(updates)).mul_(0.2 * columns**0.5 * self.param_groups[0]["lr"])
+            for weight, move in zip(weights, moves, strict=True):
+                weight.sub_(move)
+
+
+def zero_vanished_moments(optimiser: torch.optim.Optimizer) -> None:
+    """A dead unit's momentum decays into denormal floats, where rounding holds it. They can double a CPU's step time.
+
+    `torch.set_flush_denormal` would reach only the calling thread, and would change the arithmetic of a user's program.
+    """
+    for state in optimiser.state.values():
+        for moment in state.values():
+            moment.copy_(functional.hardshrink(moment, VANISHED))
+
+
+def make_optimisers(weights: list[Tensor], name: OptimiserName) -> list[torch.optim.Optimizer]:
+    """Muon takes the matrices that suit it, and Adam everything else."""
+    matrices: list[Tensor] = []
+    others: list[Tensor] = []
+    for weight in weights:
+        suits = name == "muon" and weight.ndim == 2 and min(weight.shape) >= THINNEST and weight.numel() <= LARGEST
+        (matrices if suits else others).append(weight)
+    return [*([torch.optim.Adam(others, fused=True)] if others else []), *([Muon(matrices)] if matrices else [])]
+
+
+# Lower bounds on the memory that training takes, found before it is taken. They know no model.
+COPIES = 4  # of a trained weight: itself, its gradient and Adam's two moments
+REHEARSED = 2, 4  # batch sizes. A contrastive loss needs two items.
+SMALL_BATCH = 8  # is hardly more than its rehearsal
+
+
+def _held(weight: Tensor) -> int:
+    return weight.nbytes * (COPIES if weight.requires_grad else 1)
+
+
+@contextmanager
+def weighing() -> Iterator[None]:
+    """Stop building a model as soon as it is too large to train. torch registers a weight before it fills it."""
+    alive, limit = WeakValueDictionary[int, Tensor](), memory_limit()
+
+    def weigh(module: nn.Module, name: str, weight: Tensor | None) -> None:
+        if weight is not None and not weight.is_meta and not hasattr(module, name):  # or it is a pretrained one
+            alive[id(weight)] = weight
+            require_memory("Training a model of this size", sum(map(_held, alive.values())), limit=limit)
+
+    with register_module_parameter_registration_hook(weigh):
+        yield
+
+
+def require_step_fits(model: nn.Module, loss: Callable[[], object], batches: Batches[Any], title: str) -> None:
+    """Extrapolate from two small batches what autograd keeps. The model and the random state are left as they were."""
+    if (size := batches.size) <= SMALL_BATCH:
+        return
+    buffers = [(buffer, buffer.clone()) for buffer in model.buffers()]
+    try:
+        with torch.random.fork_rng(devices=[]):
+            kept = []
+            for batches.size in REHEARSED:
+                kept.append(_kept_for_backward(loss))
+    finally:
+        batches.size = size
+        for buffer, before in buffers:
+            buffer.detach().copy_(before)
+    each = (kept[1] - kept[0]) / (REHEARSED[1] - REHEARSED[0])
+    require_memory(f"A batch of {size:,} in {title}", sum(map(_held, model.parameters())) + size * each)
+
+
+def _kept_for_backward(loss: Callable[[], object]) -> int:
+    kept: dict[int, torch.UntypedStorage] = {}  # held, so that no address is used twice
+
+    def note(tensor: Tensor) -> Tensor:
+        if tensor.layout == torch.strided:
+            kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
+        return tensor.detach()
+
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+        loss()
+    return sum(storage.nbytes() for storage in kept.values())
+
 
 STEPS_BETWEEN_LOGS = 25
 STEPS_BETWEEN_ZEROINGS = 50

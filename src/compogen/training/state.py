@@ -1,6 +1,8 @@
-"""Everything that a stopped training needs to go on, stored as plain tensors and JSON."""
+"""Stopping a training, and all that it needs to go on, stored as plain tensors and JSON."""
 
 import json
+import signal
+import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -106,3 +108,30 @@ class Checkpoint:
         torch.set_rng_state(tensors["random"])
         if "random-cuda" in tensors and (weight := next(model.parameters())).is_cuda:
             torch.cuda.set_rng_state(tensors["random-cuda"], weight.device)
+
+
+@contextmanager
+def deferred_interrupts(enabled: bool) -> Iterator[threading.Event]:
+    """Turn Ctrl-C and SIGTERM into an event, so that the caller can finish its step and save.
+
+    One that the caller did not act on becomes a `KeyboardInterrupt` after the block. A second Ctrl-C does not wait.
+    """
+    interrupted, received = threading.Event(), set[int]()
+    if not enabled or threading.current_thread() is not threading.main_thread():
+        yield interrupted
+        return
+
+    def note(kind: int, _: object) -> None:
+        if kind == signal.SIGINT and kind in received:
+            raise KeyboardInterrupt
+        received.add(kind)
+        interrupted.set()
+
+    previous = {kind: signal.signal(kind, note) for kind in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield interrupted
+    finally:
+        for kind, handler in previous.items():
+            signal.signal(kind, handler)
+    if interrupted.is_set():
+        raise KeyboardInterrupt

@@ -7,8 +7,8 @@ from torch.nn import functional
 
 from compogen.families.layered.decoder import OUTLIERS, BackgroundModel, LayeredDecoder, LayeredShape, student
 from compogen.families.layered.encoder import LayeredEncoder
-from compogen.families.layered.loss import layered_loss
 from compogen.families.layered.model import PRESETS
+from compogen.families.layered.training import layered_loss
 from compogen.interfaces.parts import LayersConfig
 
 SHAPE = LayeredShape((16, 24), slots=4, dim=13, texture_dim=2, background_dim=3, window=8, canvas=8)

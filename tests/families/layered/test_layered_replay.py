@@ -3,8 +3,7 @@ import math
 import pytest
 import torch
 
-from compogen.families.layered.loss import Explanation, trade_shapes
-from compogen.families.layered.replay import APART, OVERLAPPING, recombine, replay_terms
+from compogen.families.layered.training import APART, OVERLAPPING, Explanation, recombine, replay_terms, trade_shapes
 
 
 def read_as(squares, images, objects):

@@ -2,8 +2,8 @@ import pytest
 import torch
 
 from compogen.families.layered.search import SceneSearch, search_scenes, surprise
-from compogen.inversion.prior import SlotPrior
-from compogen.inversion.surprise import worst_region
+from compogen.inversion.familiarity import worst_region
+from compogen.inversion.searching import SlotPrior
 
 TRUTH = ("red", -8, -8, 0), ("blue", 6, 6, 2), ("green", 6, 2, -2)
 MISTAKES = {

@@ -7,7 +7,7 @@ from compogen.families.slot_vae.model import OPENING, SlotVaeModel, slot_vae_los
 from compogen.interfaces.parts import LossConfig
 from compogen.nn.protocols import Decoded, Posterior
 from compogen.nn.slot_encoders import TransformerSlots, side_bias
-from compogen.pipeline.configuring import configure
+from compogen.pipeline.stages import configure
 
 
 class Fixed:

@@ -12,10 +12,10 @@ from PIL import Image
 import compogen
 from compogen.cli.main import main
 from compogen.data.video.streams import open_video
-from compogen.families.tracked_dynamics.composing import MOVE, paired_scenes, rolled_out
 from compogen.interfaces.forecasts import Detections
-from compogen.pipeline.configuring import configure
-from compogen.report.video import video_headline
+from compogen.interfaces.real_videos import MOVE, paired_scenes, rolled_out
+from compogen.pipeline.stages import configure
+from compogen.report.figures import video_headline
 from compogen.runs.report_content import ReportContent
 from compogen.runs.settings import override
 from compogen.tracking.tracker import described

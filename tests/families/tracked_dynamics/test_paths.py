@@ -5,12 +5,10 @@ import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
-from compogen.families.tracked_dynamics.composing import cast_of
-from compogen.families.tracked_dynamics.config import SlotDynamicsConfig
-from compogen.families.tracked_dynamics.dynamics import SlotDynamics
+from compogen.families.tracked_dynamics.dynamics import SlotDynamics, SlotDynamicsConfig
 from compogen.interfaces.forecasts import Detections, TrackTable
-from compogen.pipeline.scoring.positions import STANDING_STILL, ConstantVelocity, PathTrials
-from compogen.pipeline.scoring.real_videos import candidate_sets
+from compogen.interfaces.real_videos import cast_of
+from compogen.pipeline.scoring.real_videos import STANDING_STILL, ConstantVelocity, PathTrials, candidate_sets
 
 
 def table(centres):

@@ -2,8 +2,8 @@ import pytest
 import torch
 
 from compogen import CompogenError
-from compogen.families.slot_attention import BroadcastDecoder
-from compogen.nn.convolutions import ConvDecoder, ConvEncoder, Convolution, Transposed
+from compogen.families.autoencoders import BroadcastDecoder
+from compogen.nn.layers import ConvDecoder, ConvEncoder, Convolution, Transposed
 
 LAYERS = [Convolution(4, 5, 3, 1), Convolution(4, 3, 2)]
 

@@ -5,7 +5,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from compogen.interfaces.video_losses import (
+from compogen.interfaces.video_config import (
     SHARPNESS,
     Contrast,
     autoencoder_loss,
@@ -13,10 +13,9 @@ from compogen.interfaces.video_losses import (
     contrastive_static_loss,
     sequential_autoencoder_loss,
 )
-from compogen.nn.convolutions import ConvDecoder, Convolution
+from compogen.nn.layers import ConvDecoder, Convolution
 from compogen.nn.world_model import ActionCode, MlpDynamics, WorldModel
-from compogen.training.clips import Clips
-from compogen.training.frames import random_shift
+from compogen.training.frames import Clips, random_shift
 
 
 def model_of(slots):

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from compogen.nn.convolutions import ConvEncoder, Convolution
+from compogen.nn.layers import ConvEncoder, Convolution
 from compogen.nn.world_model import ACTION_GAIN, ActionCode, MlpDynamics, WorldModel, smooth
 
 

@@ -15,7 +15,7 @@ from compogen.data.store.dataset import Dataset
 from compogen.families import contrastive as family
 from compogen.metrics import rank_predictions
 from compogen.runs.report_content import ReportContent
-from compogen.training.footprint import REHEARSED
+from compogen.training.loop import REHEARSED
 
 SMALL = {"encoder.hidden": 64, "dynamics.hidden": 64, "training.batch": 16}
 

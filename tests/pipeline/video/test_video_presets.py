@@ -5,8 +5,8 @@ import torch
 
 import compogen
 from compogen import CompogenError
-from compogen.pipeline.configuring import configure
 from compogen.pipeline.opening import ModelRun
+from compogen.pipeline.stages import configure
 from compogen.worlds import make
 from tests.presets import VIDEO_PRESETS
 

@@ -6,8 +6,18 @@ import pytest
 from scipy.spatial.distance import pdist
 
 from compogen.support.errors import CompogenError
-from compogen.worlds.video.bodies import SHAPES, Body, mesh, random_cast, throw
-from compogen.worlds.video.rigid import CAMERA, STATE_NAMES, Simulation, rigid_simple, rigid_varied
+from compogen.worlds.video.rigid import (
+    CAMERA,
+    SHAPES,
+    STATE_NAMES,
+    Body,
+    Simulation,
+    mesh,
+    random_cast,
+    rigid_simple,
+    rigid_varied,
+    throw,
+)
 from compogen.worlds.video.world import one_change_pairs, write_world
 
 needs_pybullet = pytest.mark.skipif(not importlib.util.find_spec("pybullet"), reason="needs the physics extra")

@@ -37,10 +37,9 @@ from compogen.runs.folder import Run, refuse_foreign, start_run
 from compogen.runs.settings import override
 from compogen.segmentation.cutting import Cutter
 from compogen.segmentation.encoder import resolved
-from compogen.support.arguments import plain_arguments
 from compogen.support.cache import cache_key
 from compogen.support.devices import choose_device
-from compogen.support.errors import CompogenError
+from compogen.support.errors import CompogenError, plain_arguments
 from compogen.support.files import PathLike
 from compogen.support.progress import say
 

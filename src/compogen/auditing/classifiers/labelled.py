@@ -5,8 +5,7 @@ from torch import Tensor
 
 from compogen.data.store.dataset import Dataset, Labels
 from compogen.data.store.sampling import kinds_of, unpadded
-from compogen.metrics.accuracy import majority_answers
-from compogen.metrics.groups import background_groups
+from compogen.metrics.accuracy import background_groups, majority_answers
 from compogen.metrics.intervals import Estimate, mean_interval, widest_gap, wilson
 from compogen.pipeline.scoring.measures import scored_images
 from compogen.runs.classifier_record import BALANCED, CLASS, GROUP, GROUP_GAP, TOLERANCE, TOP_1, WORST_GROUP, Measure

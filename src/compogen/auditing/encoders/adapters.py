@@ -32,8 +32,7 @@ from compogen.support.errors import CompogenError
 from compogen.support.files import PathLike
 from compogen.support.progress import progress
 from compogen.support.threads import in_threads
-from compogen.training.feature_cache import CachedFeatures
-from compogen.training.frames import to_tensor
+from compogen.training.frames import CachedFeatures, to_tensor
 from compogen.training.state import seeded
 
 BATCH = 64

@@ -20,8 +20,8 @@ from compogen.pipeline.scoring.small_videos import usable_pairs
 from compogen.runs.classifier_record import BALANCED, Measure
 from compogen.runs.encoder_record import Audit, AuditConfig, Failure, FeatureKind, Fit, Method, Score
 from compogen.runs.report_content import Strip
-from compogen.support.capacity import require_memory
 from compogen.support.errors import CompogenError
+from compogen.support.memory import require_memory
 from compogen.support.progress import say
 
 Named = tuple[np.ndarray, np.ndarray]  # objects [image, any] and backgrounds [image]

@@ -12,8 +12,7 @@ from torch import Tensor, nn
 from compogen.auditing.models.interface import Classifier, Layer
 from compogen.auditing.models.networks import Network, run, twin
 from compogen.auditing.models.preprocessing import noise_image
-from compogen.support.errors import CompogenError
-from compogen.support.extras import require
+from compogen.support.errors import CompogenError, require
 
 TUNED_SHARE = 1 / 3
 LAYER_SETTINGS = ("in_channels", "out_channels", "kernel_size", "stride", "padding", "dilation", "groups")

@@ -33,8 +33,7 @@ from compogen.auditing.models.preprocessing import (
     read_size,
 )
 from compogen.support.cache import cache_key
-from compogen.support.errors import CompogenError, blaming
-from compogen.support.extras import require
+from compogen.support.errors import CompogenError, blaming, require
 from compogen.support.files import read_json
 
 INPUT_TYPES = {1: np.float32, 2: np.uint8, 10: np.float16, 11: np.float64}  # by their numbers in ONNX

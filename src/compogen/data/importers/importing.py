@@ -32,8 +32,7 @@ from compogen.data.io.images import SUFFIXES, say_unread_images
 from compogen.data.store.dataset import Dataset
 from compogen.data.video.importer import check_video_options, store_videos
 from compogen.data.video.recording import VideoSet
-from compogen.support.arguments import plain_arguments
-from compogen.support.errors import CompogenError, unknown_name
+from compogen.support.errors import CompogenError, plain_arguments, unknown_name
 from compogen.support.files import PathLike, refuse_existing
 
 STORES: dict[type, Any] = {Listing: store_listing, ParquetRows: store_parquet, VideoSet: store_videos}

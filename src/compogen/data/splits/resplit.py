@@ -11,9 +11,8 @@ from compogen.data.splits.assigning import Split, own_test, split_by, split_by_c
 from compogen.data.splits.combinations import KINDS, names_of, parse_combination, read_combinations, values_of
 from compogen.data.splits.twins import twins_of
 from compogen.data.store.dataset import SPLITS, Dataset, read_splits, write_splits
-from compogen.support.arguments import plain_arguments
 from compogen.support.checksums import recording
-from compogen.support.errors import CompogenError, counted
+from compogen.support.errors import CompogenError, counted, plain_arguments
 from compogen.support.files import PathLike, exclusive, write_atomically
 from compogen.support.progress import say
 

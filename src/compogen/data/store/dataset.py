@@ -15,10 +15,8 @@ from pydantic import TypeAdapter, ValidationError
 from compogen.data.store.annotations import Annotation, tracked
 from compogen.data.store.photos import Annotations, Photos
 from compogen.data.store.soundness import check_arrays, check_manifest, check_splits, damaged
-from compogen.support.arguments import plain_arguments
-from compogen.support.errors import CompogenError
-from compogen.support.files import PathLike, read_json, write_json
-from compogen.support.growing_array import npy_header
+from compogen.support.errors import CompogenError, plain_arguments
+from compogen.support.files import PathLike, npy_header, read_json, write_json
 
 FORMATS = (1, 2)
 SPLITS = ("train", "val", "id", "ood")

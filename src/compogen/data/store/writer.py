@@ -12,8 +12,7 @@ from compogen.data.store.annotations import PackedAnnotation, Size
 from compogen.data.store.dataset import ABSENT, FORMATS, Labels, content_hash, write_splits
 from compogen.support.checksums import record_all
 from compogen.support.errors import CompogenError
-from compogen.support.files import PathLike, legible, new_folder, write_json
-from compogen.support.growing_array import GrowingArray
+from compogen.support.files import GrowingArray, PathLike, legible, new_folder, write_json
 from compogen.support.version import VERSION
 
 

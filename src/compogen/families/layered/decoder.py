@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from compogen.nn.mlp import mlp
+from compogen.nn.layers import mlp
 from compogen.nn.protocols import Decoded, Layout, background_first
 from compogen.nn.windows import box_means, centred, pasting
 

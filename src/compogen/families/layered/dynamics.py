@@ -16,18 +16,16 @@ from compogen.interfaces.model import Method, Request, fit_preset, inversions
 from compogen.interfaces.parts import PartsConfig
 from compogen.interfaces.video_config import SLOTS_IF_UNKNOWN, VideoConfig, is_on_grid
 from compogen.interfaces.videos import VideoModel
-from compogen.inversion.roles import cluster
-from compogen.metrics.matching import match
-from compogen.nn.convolutions import FrameShape
+from compogen.inversion.replaying import cluster
+from compogen.metrics.readout import match
+from compogen.nn.layers import FrameShape
 from compogen.nn.world_model import WorldModel
-from compogen.runs.folder import DataRecord
+from compogen.runs.folder import DataRecord, Stage, Stages
 from compogen.runs.settings import override
-from compogen.runs.stages import Stage, Stages
 from compogen.support.errors import CompogenError
 from compogen.support.processes import by_first
 from compogen.training.batches import Batches, Rows
-from compogen.training.clips import clip_starts, episode_lengths
-from compogen.training.image_set import MOST_ENCODED
+from compogen.training.frames import MOST_ENCODED, clip_starts, episode_lengths
 from compogen.training.loop import Loss
 from compogen.training.state import Checkpoint
 

@@ -16,7 +16,7 @@ from compogen.families.layered.decoder import (
     full_precision,
     on_sphere,
 )
-from compogen.nn.mlp import mlp
+from compogen.nn.layers import mlp
 from compogen.nn.windows import HIDDEN, centred, cut, pick_peaks
 
 FIRST_EXCLUSION = 0.42  # in windows: how near two peaks may be until replay teaches the encoder to part objects

@@ -10,15 +10,14 @@ from compogen.data.store.dataset import Dataset
 from compogen.data.store.sampling import split_frames
 from compogen.families.layered.decoder import LayeredDecoder, LayeredShape
 from compogen.families.layered.encoder import LayeredEncoder
-from compogen.families.layered.loss import explain, layered_loss
-from compogen.families.layered.replay import layered_replay_loss, recombine, replay_schedule
 from compogen.families.layered.search import SceneSearch, candidates, search_scenes, surprise
+from compogen.families.layered.training import explain, layered_loss, layered_replay_loss, recombine, replay_schedule
 from compogen.interfaces.model import Request, Variant
 from compogen.interfaces.parts import PartsConfig, PartsModel
 from compogen.nn.protocols import Decoded
 from compogen.runs.settings import MOST_SLOTS
 from compogen.support.errors import CompogenError
-from compogen.training.image_set import ImageSet
+from compogen.training.frames import ImageSet
 from compogen.training.loop import Loss, Schedule, fit
 from compogen.training.state import Checkpoint
 

@@ -18,10 +18,8 @@ from compogen.families.layered.decoder import (
 )
 from compogen.families.layered.encoder import LayeredEncoder, Survey
 from compogen.inversion.decoding import frozen
-from compogen.inversion.descent import Descent
-from compogen.inversion.prior import SlotPrior
-from compogen.inversion.searching import LEAST_GAIN, ROUND, TIE
-from compogen.inversion.surprise import worst_region
+from compogen.inversion.familiarity import worst_region
+from compogen.inversion.searching import LEAST_GAIN, ROUND, TIE, Descent, SlotPrior
 from compogen.nn.windows import HIDDEN, blurred, cut
 
 CANDIDATE = 0.1  # an object of this presence is tried at full strength, and dropped if it does not earn its cost

@@ -17,12 +17,11 @@ from compogen.families.photo.config import DINOSAUR_PRESETS, DinosaurConfig
 from compogen.families.photo.readout import Novelty, Readout, named
 from compogen.interfaces.model import Fields, Method, Prediction, Request, fit_preset
 from compogen.interfaces.pictures import Baseline, Examples, PictureModel
-from compogen.nn.mlp import mlp
+from compogen.nn.layers import mlp
 from compogen.nn.slot_encoders import SlotAttention
-from compogen.runs.folder import DataRecord
+from compogen.runs.folder import DataRecord, Stage, Stages
 from compogen.runs.segmentation_config import PatchesConfig, SegmentationConfig
 from compogen.runs.settings import override, with_folder_resolved
-from compogen.runs.stages import Stage, Stages
 from compogen.segmentation.encoder import SceneEncoder
 from compogen.segmentation.search import winners
 from compogen.support.cache import Tensors, cache_folder, cached, require_room

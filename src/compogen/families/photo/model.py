@@ -20,10 +20,9 @@ from compogen.families.photo.config import PhotoConfig
 from compogen.families.photo.readout import Novelty, Readout, named
 from compogen.interfaces.model import Fields, Method, Prediction, Request
 from compogen.interfaces.pictures import Baseline, Examples, PictureModel
-from compogen.runs.folder import DataRecord
+from compogen.runs.folder import DataRecord, Stage, Stages
 from compogen.runs.segmentation_config import CompositingConfig
 from compogen.runs.settings import override
-from compogen.runs.stages import Stage, Stages
 from compogen.segmentation.encoder import Decomposition, SceneEncoder, resolved
 from compogen.support.errors import CompogenError, counted
 from compogen.support.processes import by_first

@@ -9,8 +9,7 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
-from compogen.backbones.embedder import Embedder
-from compogen.backbones.pretrained import require_normalisation
+from compogen.backbones.pretrained import Embedder, require_normalisation
 from compogen.compositing.scenes import Compositor, Recipe
 from compogen.data.io.overlays import SHOWN_SIDE, at_side
 from compogen.data.io.pictures import Picture, as_images
@@ -20,9 +19,8 @@ from compogen.families.photo.config import ProbeConfig
 from compogen.families.photo.readout import Novelty, Readout, named
 from compogen.interfaces.model import Fields, Method, Prediction, Request
 from compogen.interfaces.pictures import Baseline, Examples, PictureModel
-from compogen.runs.folder import DataRecord
+from compogen.runs.folder import DataRecord, Stage, Stages
 from compogen.runs.settings import override, with_folder_resolved
-from compogen.runs.stages import Stage, Stages
 from compogen.segmentation.encoder import SceneEncoder, each, resolved
 from compogen.support.cache import cache_folder
 from compogen.support.errors import CompogenError

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from compogen.backbones.pretrained import PretrainedBackbone
-from compogen.nn.mlp import mlp
+from compogen.nn.layers import mlp
 from compogen.nn.protocols import Layout, Posterior, background_first
 from compogen.nn.slot_encoders import FIRST_LOG_VARIANCE
 from compogen.nn.windows import HIDDEN, cut, pick_peaks, saliency_loss

@@ -20,10 +20,10 @@ from compogen.nn.polynomial import PolynomialDecoder
 from compogen.nn.protocols import Layout, Posterior
 from compogen.nn.slot_encoders import PretrainedTokens, SlotAttention, SlotEncoder, TransformerSlots, ViT, side_bias
 from compogen.nn.windows import saliency_loss
+from compogen.support.processes import normal_like
 from compogen.support.registry import is_own_name
-from compogen.support.shares import normal_like
 from compogen.theory import cross_slot_penalty
-from compogen.training.image_set import ImageBatch, ImageSet
+from compogen.training.frames import ImageBatch, ImageSet
 from compogen.training.loop import Loss
 
 # Any colour this far from the background counts alike, so that a faint object draws as much attention as a bold one.

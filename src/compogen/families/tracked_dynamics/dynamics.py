@@ -1,31 +1,75 @@
-"""Where each object goes next, from its own past and its neighbours' (ours).
-
-One clip shows few objects, so the network does not start from nothing. A forecast is a weighted sum of the object's
-mean velocities over each length of its past. The network gives the weights, and a correction.
-"""
+"""The settings, the networks and the training of the world model for real video."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
+from pydantic import Field, NonNegativeInt
 from torch import Tensor, nn
 
-from compogen.families.tracked_dynamics.config import ContrastiveConfig, SlotDynamicsConfig, TrackedConfig
-from compogen.interfaces.footage import CONTRASTIVE
+from compogen.backbones.patches import BACKBONE
 from compogen.interfaces.forecasts import TrackTable
 from compogen.interfaces.model import fit_preset
-from compogen.interfaces.video_config import DynamicsConfig
-from compogen.interfaces.video_losses import contrastive_dynamics_loss
-from compogen.nn.convolutions import ConvEncoder, Convolution
-from compogen.nn.mlp import mlp
+from compogen.interfaces.real_videos import CONTRASTIVE
+from compogen.interfaces.video_config import Contrast, DynamicsConfig, contrastive_dynamics_loss
+from compogen.nn.layers import ConvEncoder, Convolution, mlp
 from compogen.nn.world_model import ActionCode, TransformerDynamics, WorldModel
+from compogen.runs.segmentation_config import PatchesConfig
+from compogen.runs.settings import Depth, RunConfig, Section, Share, TrainingConfig, Width
 from compogen.support.errors import CompogenError
+from compogen.tracking.config import TrackerConfig
 from compogen.training.batches import Batches, Rows
-from compogen.training.clips import Clips
+from compogen.training.frames import Clips
 from compogen.training.loop import Loss
 from compogen.training.state import Checkpoint
 
+PRESET = "tracked-dynamics"
+
+
+class SlotDynamicsConfig(Section):
+    width: int = Field(default=64, ge=2, le=1024)
+    dropout: Share = 0.1
+
+
+class ContrastiveConfig(Section):
+    """Saanum et al.'s contrastive world model, with frozen features in the place of pixels."""
+
+    grid: int = Field(default=16, ge=2, le=64)  # cells a side, to which the features are pooled
+    channels: Width = 16
+    hidden: Width = 256
+    dim: Width = 50
+    context: Depth = 4
+    loss: Contrast = Contrast()
+
+
+class PairsConfig(Section):
+    """For separability. A scene gives a pair for each object, and costs two encodings for each of its frames."""
+
+    scenes: NonNegativeInt = 36
+    objects: int = Field(default=4, ge=2)
+
+
+class TrackedConfig(RunConfig):
+    kind: Literal["tracked"] = "tracked"
+    preset: str = PRESET
+    backbone: str = BACKBONE  # any DINOv2, as a Hub name or a folder
+    slots: int = Field(default=16, ge=2, le=64)  # the most regions in a frame, background included
+    patches: PatchesConfig = PatchesConfig()
+    tracker: TrackerConfig = TrackerConfig()
+    context: int = Field(default=12, ge=2, le=256)  # frames that a forecast can draw on
+    horizon: int = Field(default=10, ge=1, le=256)
+    dynamics: SlotDynamicsConfig = SlotDynamicsConfig()
+    contrastive: ContrastiveConfig = ContrastiveConfig()
+    training: TrainingConfig = TrainingConfig(steps=1000, batch=32, learning_rate=1e-3)  # a batch counts frames
+    pairs: PairsConfig = PairsConfig()
+    train_frames: int = Field(default=1000, ge=3)  # their pooled features are held in memory, at 0.2 MB a frame
+    test_frames: int = Field(default=300, ge=3)  # tracked in `val`, and in each split that is scored
+
+
+# Where each object goes next, from its own past and its neighbours' (ours). One clip shows few objects, so the network
+# does not start from nothing. A forecast is a weighted sum of the object's mean velocities over each length of its
+# past. The network gives the weights, and a correction.
 NEAR = 0.1  # of the frame's side: the unit in which one slot sees another's place
 GROWTH = 0.1  # the unit of a change in log size
 UNSEEN = -1e4  # the attention logit of a free slot

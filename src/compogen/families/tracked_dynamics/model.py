@@ -20,32 +20,31 @@ from compogen.data.io.pictures import reduced
 from compogen.data.store.annotations import Size
 from compogen.data.store.dataset import Dataset
 from compogen.data.video.streams import Video
-from compogen.families.tracked_dynamics.composing import rolled_out
-from compogen.families.tracked_dynamics.config import PRESET, TrackedConfig
 from compogen.families.tracked_dynamics.dynamics import (
     FEWEST_FRAMES,
+    PRESET,
     SlotDynamics,
+    TrackedConfig,
     contrastive_network,
     examples,
     fit_both,
 )
-from compogen.interfaces.footage import CONTRASTIVE, Followed, RealVideoModel, stretches
 from compogen.interfaces.forecasts import Detections, Forecast, OnMask, Track, TrackTable
 from compogen.interfaces.model import Fields, Method, Request
-from compogen.interfaces.video_losses import NO_NEGATIVES
-from compogen.runs.folder import DataRecord
+from compogen.interfaces.real_videos import CONTRASTIVE, Followed, RealVideoModel, rolled_out, stretches
+from compogen.interfaces.video_config import NO_NEGATIVES
+from compogen.runs.folder import DataRecord, Stage, Stages
 from compogen.runs.segmentation_config import SegmentationConfig
 from compogen.runs.settings import override, with_folder_resolved
-from compogen.runs.stages import Stage, Stages
 from compogen.segmentation.encoder import SceneEncoder
 from compogen.support.cache import Tensors, cache_folder, cache_key, cached
-from compogen.support.capacity import require_memory
 from compogen.support.errors import CompogenError
+from compogen.support.memory import require_memory
 from compogen.support.processes import by_first
 from compogen.support.progress import progress
 from compogen.support.threads import in_threads
 from compogen.tracking.tracker import TrackedFrame, follow
-from compogen.training.clips import episode_lengths
+from compogen.training.frames import episode_lengths
 from compogen.training.state import Checkpoint, seeded, under
 
 FRAMES_AT_ONCE = 256

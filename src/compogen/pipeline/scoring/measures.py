@@ -10,12 +10,11 @@ from compogen.data.splits.scorable import Scorable
 from compogen.data.store.dataset import ABSENT, Dataset
 from compogen.data.store.sampling import sample
 from compogen.interfaces.model import Fields
-from compogen.metrics.accuracy import Tally, accuracies, accuracy_parts, majority_answers, tally
-from compogen.metrics.blocks import central_disc, fixed_blocks, full_box
-from compogen.metrics.groups import background_groups
+from compogen.metrics.accuracy import Tally, accuracies, accuracy_parts, background_groups, majority_answers, tally
 from compogen.metrics.overlap import BOX_SCORES, SCORES
+from compogen.metrics.segmentation import central_disc, fixed_blocks, full_box
+from compogen.runs.folder import Row
 from compogen.runs.report_content import Gallery, Heatmap
-from compogen.runs.stages import Row
 
 Figures = dict[str, tuple[float, int]]  # by metric: its value, and the number of items behind it
 Pattern = Callable[[tuple[int, int]], np.ndarray]  # draws a mask of a size

@@ -7,13 +7,13 @@ from PIL import Image
 
 from compogen.data.store.dataset import Dataset
 from compogen.support.files import PathLike
-from compogen.worlds.creatures import land, water, winged
+from compogen.worlds.creatures.animals import LAND, WATER, WINGED
 from compogen.worlds.creatures.backgrounds import BACKGROUNDS
 from compogen.worlds.creatures.pen import Pen
 from compogen.worlds.layouts import Sprite, choose_layout
 from compogen.worlds.scenes import DEFAULT_SIZE, build_scenes
 
-CREATURES = sorted((*land.CREATURES, *water.CREATURES, *winged.CREATURES), key=lambda draw: draw.__name__)
+CREATURES = sorted((*LAND, *WATER, *WINGED), key=lambda draw: draw.__name__)
 
 
 def draw_creatures() -> dict[tuple[str, str], Image.Image]:

@@ -7,8 +7,16 @@ import numpy as np
 from PIL import Image
 
 from compogen.worlds.creatures.backgrounds import BACKGROUNDS
-from compogen.worlds.video.stamps import Canvas, Stamp, sample_points, shrink
-from compogen.worlds.video.walks import DIRECTIONS, HORIZON, TRAINING_STEPS, RandomWalk
+from compogen.worlds.video.walks import (
+    DIRECTIONS,
+    HORIZON,
+    TRAINING_STEPS,
+    Canvas,
+    RandomWalk,
+    Stamp,
+    sample_points,
+    shrink,
+)
 from compogen.worlds.video.world import Change, Counts, Episode, checked_resolution
 
 CELLS = 5

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from compogen.worlds.video.stamps import Canvas, Stamp, sample_points
-from compogen.worlds.video.walks import DIRECTIONS, RandomWalk
+from compogen.worlds.video.walks import DIRECTIONS, Canvas, RandomWalk, Stamp, sample_points
 from compogen.worlds.video.world import Counts, checked_resolution
 
 COLOURS = {

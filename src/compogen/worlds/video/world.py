@@ -10,7 +10,7 @@ import numpy as np
 from compogen.data.importers.image_import import check_resolution
 from compogen.data.store.dataset import ABSENT, Dataset
 from compogen.data.store.writer import create_dataset
-from compogen.support.arguments import require_between
+from compogen.support.errors import require_between
 from compogen.support.files import PathLike
 from compogen.support.progress import progress
 from compogen.worlds.scenes import MOST_SCENES

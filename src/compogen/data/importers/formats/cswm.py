@@ -11,8 +11,7 @@ import numpy as np
 
 from compogen.data.importers.request import ImportRequest
 from compogen.data.video.recording import Recording, VideoFrame, VideoSet
-from compogen.support.errors import CompogenError
-from compogen.support.extras import require
+from compogen.support.errors import CompogenError, require
 
 KIND, FILES = "videos", "C-SWM files"
 VALUES_PER_READ = 2_000_000

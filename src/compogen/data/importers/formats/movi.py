@@ -14,8 +14,7 @@ from PIL import Image
 from compogen.data.importers.request import ImportRequest
 from compogen.data.io.images import MOST_PIXELS
 from compogen.data.video.recording import Recording, VideoFrame, VideoSet, index_mask
-from compogen.support.errors import CompogenError, counted
-from compogen.support.extras import require
+from compogen.support.errors import CompogenError, counted, require
 
 KIND, FILES = "videos", "MOVi shards"
 SHARD = re.compile(r"\.tfrecords?(-[0-9]+-of-[0-9]+)?$", re.IGNORECASE)

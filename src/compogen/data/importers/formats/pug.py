@@ -18,8 +18,7 @@ from compogen.data.io.tables import Table, column_key, label_key, read_table
 from compogen.data.splits.assigning import ready_split
 from compogen.data.store.dataset import Labels
 from compogen.data.store.writer import create_dataset
-from compogen.support.errors import CompogenError, counted
-from compogen.support.extras import require
+from compogen.support.errors import CompogenError, counted, require
 from compogen.support.progress import progress, say
 
 IMAGE = "image"

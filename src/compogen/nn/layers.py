@@ -1,15 +1,27 @@
-"""The convolutional encoders of Saanum et al. (appendix B.1) and of C-SWM, and the decoder that mirrors the first."""
+"""MLPs, the convolutional encoders of Saanum et al. (appendix B.1) and of C-SWM, and the first one's decoder."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from compogen.nn.mlp import mlp
 from compogen.nn.protocols import Decoded
 from compogen.support.errors import CompogenError
+
+# The options of every Transformer layer here.
+PRE_NORM: dict[str, Any] = {"dropout": 0.0, "activation": "gelu", "batch_first": True, "norm_first": True}
+
+
+def mlp(*sizes: int, activation: Callable[[], nn.Module] = nn.GELU) -> nn.Sequential:
+    """Linear layers of the given widths, with an activation between them and none at the end."""
+    layers: list[nn.Module] = []
+    for inputs, outputs in pairwise(sizes):
+        layers += [nn.Linear(inputs, outputs), activation()]
+    return nn.Sequential(*layers[:-1])
+
 
 FrameShape = tuple[int, int, int]  # channels, H, W
 
