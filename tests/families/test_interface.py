@@ -10,6 +10,7 @@ from safetensors.torch import load_file
 
 import compogen
 from compogen.data import import_dataset
+from compogen.data.splits.scorable import scorable
 from compogen.pipeline import stages
 from compogen.pipeline.opening import Job, ModelRun
 from compogen.registry import BUILT_IN, family_of, presets
@@ -76,7 +77,7 @@ def test_a_family_does_all_that_it_offers_and_says_why_not_the_rest(preset, inpu
     indices, slots = (np.load(tmp_path / "out" / f"{name}.npy") for name in ("indices", "slots"))
     assert np.allclose(slots[:3], model.codes(data, indices[:3]), atol=1e-4) and np.isfinite(slots).all()
 
-    rows = stages.score(Job(run, data, CPU), "ours")
+    rows = stages.score(Job(run, scorable(data), CPU), "ours")
     own = {method.name for method in run.methods(published=False)}
     assert own < {row["method"] for row in rows}, "every method is scored, and beside a baseline"
     assert {(row["preset"], row["seed"]) for row in rows} == {(preset, 0)}

@@ -83,7 +83,7 @@ def test_bad_folders_are_refused(formats, refused, tmp_path):
     formats.folder(folder, formats.noise(5))
     refused(folder, "clip1", "5 frames", "--horizon 4", horizon=5)
     refused(folder, "clip1", "--clip-length", clip_length=6)
-    refused(folder, "--resolution is 0", resolution=0)
+    refused(folder, "--resolution must be from 8 to 1024, not 0", resolution=0)
     save_gif(tmp_path / "in/other.gif", fading(3))
     refused(tmp_path / "in", "other.gif", "one kind at a time")
     (folder / "frame4.png").write_text("damaged")
@@ -152,7 +152,7 @@ def test_every_unreadable_video_is_listed_and_can_be_skipped(as_movies, formats,
             last = tmp_path / "in" / name / "frame2.png"
         if name in "bd":
             last.write_bytes(last.read_bytes()[:60])
-    refused(tmp_path / "in", "2 videos cannot be read", str(last), "--skip-unreadable")
+    refused(tmp_path / "in", "2 of 4 videos cannot be read", str(last), "--skip-unreadable")
     dataset = import_dataset(tmp_path / "in", tmp_path / "data", kind="videos", skip_unreadable=True)
     assert [Path(source).stem for source in dataset.sources] == ["a", "c"]
     assert str(last) in capsys.readouterr().err

@@ -123,7 +123,13 @@ class Exports(NamedTuple):
                 for one, pieces in objects
                 for piece in pieces
             ]
-            sheet = {"version": "5.0.1", "flags": {}, "shapes": shapes, "imagePath": file, "imageData": None}
+            sheet: dict[str, Any] = {
+                "version": "5.0.1",
+                "flags": {},
+                "shapes": shapes,
+                "imagePath": file,
+                "imageData": None,
+            }
             sheet |= {"imageHeight": height, "imageWidth": width}
             self._write(f"labelme/{stem}.json", json.dumps(sheet).encode())
 
