@@ -25,11 +25,11 @@ calls:
   compogen cache: ['*', clear=False]
   compogen data compose: ['*', objects, backgrounds, out, layout='anchored', size=12000, seed=0, resolution=None,
     by='background']
-  compogen data import: [path, /, '*', out, objects=(), textures=(), background=None, resolution=None, seed=0, kind=None,
+  compogen data import: [path, /, '*', out, objects=(), background=None, resolution=None, textures=(), seed=0, kind=None,
     actions=None, pairs=None, actions_per_object=None, horizon=None, clip_length=None, format=None, skip_unreadable=False,
     drawn_on=None]
   compogen data make: [world, /, '*', out, size=None, seed=0, resolution=None, by='background', layout='anchored',
-    code=()]
+    held_out=None, pairs=None, code=()]
   compogen data replay: [run, /, '*', out, size=None, masks=None, segmenter=None, backbone=None, train_images=None,
     seed=None, device='auto', code=()]
   compogen data show: [data, /, '*', json=False, preview=None]
@@ -47,8 +47,8 @@ calls:
     segmenter=None, backbone=None, seed=0, device='auto', code=()]
   compogen replay: [run, /, '*', variant='ours', data=None, device='auto', code=()]
   compogen report: [runs, /, '*', out=None, code=()]
-  compogen segment: [images, /, '*', out, segmenter='auto', slots=7, kind=None, cutouts=False, coco=False, fast=False,
-    backbone='facebook/dinov2-with-registers-small', device='auto', code=()]
+  compogen segment: [images, /, '*', out, segmenter='auto', slots=7, kind=None, cutouts=False, coco=False, export=(),
+    fast=False, backbone='facebook/dinov2-with-registers-small', device='auto', code=()]
   compogen study: [studies=(), /, '*', out=None, scale=None, executor='local', dry_run=False, list=False, workers=None,
     slurm=(), device='auto', code=()]
   compogen train: [preset, /, '*', data, out, seed=0, steps=None, config=None, device='auto', settings=None, code=()]
@@ -113,8 +113,8 @@ calls:
   compogen.register_segmenter: [name]
   compogen.repair: [model, data, out, '*', classes=None, seed=0, settings=None, device='auto']
   compogen.replay_run: [run, '*', variant='ours', data=None, device='auto']
-  compogen.segment: [images, out=None, '*', segmenter='auto', slots=7, kind=None, cutouts=False, coco=False, fast=False,
-    backbone='facebook/dinov2-with-registers-small', device='auto']
+  compogen.segment: [images, out=None, '*', segmenter='auto', slots=7, kind=None, cutouts=False, coco=False, export=(),
+    fast=False, backbone='facebook/dinov2-with-registers-small', device='auto']
   compogen.study: [studies, out, '*', scale=None, executor='local', dry_run=False, workers=None, slurm=None, device='auto']
   compogen.theory.PolynomialDecoder: [resolution, slots, dim, degree, hidden, channels=3, '*', rank=64]
   compogen.theory.construct: [jacobian, hessians, origin=None]
@@ -161,6 +161,7 @@ names:
   'compogen repair: channels': [bgr, rgb]
   'compogen repair: masks': [found, own]
   'compogen replay: variant': [ours, published]
+  'compogen segment: export': [coco, coco-polygons, labelme, yolo]
   'compogen segment: kind': [images, videos]
   'compogen study: executor': [local, slurm]
   'compogen study: scale': [cpu, paper]
@@ -192,6 +193,7 @@ names:
   fields of Coverage: [column_names, column_title, held_out, ood, rare, row_names, row_title, train]
   fields of Failure: [combination, images, instead, missed, png]
   fields of Forecast: [latent_rollout, latents, rollout, tracks]
+  fields of FoundObject: [box, confidence, cutout, mask, slot]
   fields of ImageModel: [Config, shape, size]
   fields of Interaction: [degree, strengths]
   fields of Labels: [background, background_names, object_names, objects, texture_names, textures]
@@ -200,7 +202,7 @@ names:
   fields of Ranking: [candidates, collapsed, mrr, ranks]
   fields of Score: [estimate, high, low, method, metric, n, split, value]
   fields of SearchResult: [converged, error, latents, steps]
-  fields of Segmentation: [count, mask, slots]
+  fields of Segmentation: [boxes, confidences, count, mask, masks, objects, slots]
   fields of Separability: [accuracy, chance, scored, strength, unseen_accuracy]
   fields of Similarity: [between, groups, matrix, within]
   fields of Sizes: [channels, depth, dim, heads, hidden, resolution, slots, width]
