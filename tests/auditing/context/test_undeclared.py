@@ -205,3 +205,14 @@ def test_reported_models_are_read_rightly(case, small_photo, tmp_path):
     main(["audit", *map(str, [model, "--data", data.path, "--out", tmp_path / "run", *options])])
     row = json.loads((tmp_path / "run/results.json").read_text())["rows"][0]
     assert (row["metric"], row["value"]) == ("accuracy", 1)
+
+
+def test_a_repair_that_rests_on_a_guess_is_refused_until_that_is_given(biased, own_masks, tmp_path):
+    model = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(3, 2))
+    # An image of grass is greener than it is red, and one of sand is not, whatever the scale.
+    model[2].weight.data, model[2].bias.data = 1e4 * torch.tensor([[-1.0, 1, 0], [1, -1, 0]]), torch.zeros(2)
+    settings = own_masks | {"size": 24, "channels": "rgb", "crop": 0, "scenes": 32, "baselines": False}
+    with pytest.raises(CompogenError, match="would suit only one"):
+        compogen.repair(model, biased, tmp_path, settings=settings)
+    assert not (tmp_path / "model").exists()
+    assert compogen.repair(model, biased, tmp_path, settings=settings | {"normalisation": "none"}).changed

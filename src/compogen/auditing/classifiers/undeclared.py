@@ -1,6 +1,8 @@
 """Lets labelled images decide what a model does not declare: its preprocessing, and the order of its outputs."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import torch
@@ -8,10 +10,10 @@ from scipy import optimize, stats
 from torch import Tensor
 
 from compogen.auditing.classifiers.labelled import Labelled
-from compogen.auditing.classifiers.viewer import by_class, logits_of, real
+from compogen.auditing.classifiers.viewer import Viewer, by_class, logits_of, look, real
 from compogen.auditing.models.classes import Match, in_order
-from compogen.auditing.models.interface import Classifier
-from compogen.auditing.models.preprocessing import Resize
+from compogen.auditing.models.interface import Classifier, Layer
+from compogen.auditing.models.preprocessing import Preprocessing, Resize
 from compogen.data.store.sampling import even_sample
 from compogen.metrics.intervals import wilson
 from compogen.support.errors import CompogenError, counted
@@ -104,7 +106,25 @@ def with_best_preprocessing(classifier: Classifier, data: Labelled, match: Match
             cause = f"it does well with no usual one. Give its own, in the form `{first}`, and check --classes."
         raise CompogenError(f"{classifier.name} {lacking}, and {evidence} cannot decide that: {cause}")
     outcome = "chose this among the usual ones" if matters else "get the same answers with all the usual ones"
+    chosen = chosen.prepared_by(replace(chosen.prepare, rivals=tuple(one.prepare for one in rivals)))
     return chosen, f"{chosen.prepare.description} The model {lacking}, and {evidence} {outcome}."
+
+
+def require_any_rival_to_suit(viewer: Viewer, layer: Layer, data: Labelled) -> None:
+    """A new `layer` may depend on a guess about the preprocessing that the original's answers did not."""
+    classifier, shown = viewer.classifier, real(even_sample(_deciding(data)[0], data.classes, ROUNDS[1]))
+
+    @cache
+    def answers(prepare: Preprocessing) -> np.ndarray:
+        return viewer.classes(layer.logits(look(classifier.prepared_by(prepare), data.dataset, None, shown)))
+
+    for rival in classifier.prepare.rivals:
+        if (answers(rival) != answers(classifier.prepare)).mean() > MOST_DISAGREEMENT:
+            raise CompogenError(
+                f"Labelled images cannot tell whether the images of {classifier.name} are "
+                f"{classifier.prepare.transform}, or {rival.transform}, and its repair would suit only one. Give its "
+                "own --size, --normalisation, --channels and --crop."
+            )
 
 
 def _resize(classifier: Classifier) -> Resize:

@@ -44,6 +44,7 @@ class Preprocessing:
     description: str
     settings: str | None  # all that it depends on, or None for the user's code
     undeclared: tuple[str, ...] = ()  # the fields of a `Resize` that are only a guess
+    rivals: tuple["Preprocessing", ...] = ()  # those that labelled images could not tell from this one
 
     @classmethod
     def of(cls, resize: "Resize", undeclared: tuple[str, ...] = ()) -> "Preprocessing":

@@ -14,6 +14,7 @@ from torch import Tensor
 from compogen.auditing.classifiers.galleries import change_galleries, replay_gallery
 from compogen.auditing.classifiers.labelled import Labelled, balancing
 from compogen.auditing.classifiers.swaps import Swaps, usual_backgrounds
+from compogen.auditing.classifiers.undeclared import require_any_rival_to_suit
 from compogen.auditing.classifiers.viewer import Viewer, by_class, real
 from compogen.auditing.models.interface import Classifier, Layer
 from compogen.auditing.models.lora import adapted
@@ -186,6 +187,8 @@ def run_repair(viewer: Viewer, data: Labelled, config: RepairConfig, run: Run, n
     choice = f"{done} on {len(train):,} real and {len(replayed):,} replayed images, with class labels alone."
     if reason := before.why_keep(after):
         repaired, layer, choice = viewer, original, f"The original was kept: {reason}"
+    else:
+        require_any_rival_to_suit(repaired, layer, data)
     notes.append(f"On val, the original reached {before}, and the best repair {after}.")
 
     layers = {"classifier": original}
