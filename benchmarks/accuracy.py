@@ -6,10 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from benchmarks import plain
 from benchmarks.bench import Bench
 from benchmarks.measuring import Comparison, Measured, clock
 from compogen.data import Dataset
-from compogen.data.store.sampling import sample
+from compogen.data.store.dataset import sample
 from compogen.inversion.decoding import frozen
 from compogen.metrics.accuracy import accuracies, tally
 from compogen.metrics.readout import Classes, fit_readout
@@ -58,7 +59,11 @@ def _train(bench: Bench, name: str, settings: dict[str, float]) -> tuple[Measure
 
 def train_to_accuracy(bench: Bench) -> Comparison:
     ours, steps, accuracy = _train(bench, "ours", {})
-    with mock.patch.object(CrossAttentionDecoder, "forward", lambda decoder, latent, _=None: decoder.plain(latent)):
-        plain, plain_steps, theirs = _train(bench, "plain", {"loss.pixel_share": 1.0})
+    with mock.patch.object(
+        CrossAttentionDecoder, "forward", lambda decoder, latent, _=None: plain.decode(decoder, latent)
+    ):
+        baseline, plain_steps, theirs = _train(bench, "plain", {"loss.pixel_share": 1.0})
     note = f"ID accuracy {accuracy:.3f} after {steps} steps, against {theirs:.3f} after {plain_steps}"
-    return Comparison(ours, plain, note, None if min(accuracy, theirs) >= ACCURACY else f"one never reached {ACCURACY}")
+    return Comparison(
+        ours, baseline, note, None if min(accuracy, theirs) >= ACCURACY else f"one never reached {ACCURACY}"
+    )

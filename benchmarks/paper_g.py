@@ -99,7 +99,7 @@ def steps(bench: Bench) -> Iterator[Steps]:
     trial = latents.clone().requires_grad_()
 
     def searched(part: slice) -> Tensor:
-        return plain.search_objective(decoder.plain(trial[part]).values, images[part], readout(trial[part]))
+        return plain.search_objective(plain.decode(decoder, trial[part]).values, images[part], readout(trial[part]))
 
     with frozen(decoder, readout):
         baselines = _baselines([trial], searched, device, size)

@@ -1,7 +1,4 @@
-"""The published methods, written straight down. They are the benchmarks' baselines and the tests' oracles.
-
-The plain form of Brady et al.'s decoder is `CrossAttentionDecoder.plain`.
-"""
+"""The published methods, written straight down. They are the benchmarks' baselines and the tests' oracles."""
 
 import numpy as np
 import torch
@@ -9,7 +6,8 @@ from scipy.optimize import linear_sum_assignment
 from torch import Tensor, nn
 from torch.nn import functional
 
-from compogen.nn.cross_attention import CrossAttentionDecoder
+from compogen.nn.cross_attention import CrossAttentionDecoder, attention_overlap
+from compogen.nn.protocols import Decoded
 from compogen.nn.world_model import WorldModel
 
 # What the plain decoder's backward pass holds for a pixel, in float32.
@@ -36,7 +34,7 @@ def supervised_loss(encoder: nn.Module, readout: nn.Module, images: Tensor, targ
 
 
 def decoder_loss(decoder: CrossAttentionDecoder, latent: Tensor, images: Tensor, penalty_weight: float) -> Tensor:
-    values, _, penalty = decoder.plain(latent)
+    values, _, penalty = decode(decoder, latent)
     return (values - images).square().sum() / len(images) + penalty_weight * penalty
 
 
@@ -51,7 +49,7 @@ def vae_loss(
 
 def replay_loss(encoder: nn.Module, decoder: CrossAttentionDecoder, latents: Tensor) -> Tensor:
     with torch.no_grad():
-        images = decoder.plain(latents).values
+        images = decode(decoder, latents).values
     return matched((encoder(images)[:, :, None] - latents[:, None]).square().mean(dim=-1))
 
 
@@ -79,3 +77,21 @@ def cswm_loss(model: WorldModel, before: Tensor, actions: Tensor, after: Tensor,
     state, following = (model.encoder.head(model.encoder.maps(frames).flatten(2)) for frames in (before, after))
     predicted = cswm_predict(model, state, actions)
     return energy(predicted, following).mean() + functional.relu(1 - energy(predicted, following[negatives])).mean()
+
+
+def decode(decoder: CrossAttentionDecoder, latent: Tensor) -> Decoded:
+    """The textbook form of the decoder, which projects every pixel and holds them all at once."""
+    states = decoder.embed_pixels(decoder.coordinates.expand(len(latent), -1, -1))
+    slots, heads, attentions = decoder.embed_slots(latent), decoder.shape.heads, []
+    for layer in decoder.layers:
+        keys, values = layer.key_and_value(layer.slot_norm(slots)).unflatten(-1, (2, heads, -1)).unbind(-3)
+        queries = layer.query(layer.pixel_norm(states)).unflatten(-1, (heads, -1))
+        attention = (torch.einsum("bphd,bkhd->bhpk", queries, keys) * layer.scale).softmax(dim=-1)
+        states = states + layer.output(torch.einsum("bhpk,bkhd->bphd", attention, values).flatten(2))
+        states = states + layer.feed_forward(states)
+        attentions.append(attention.sum(dim=1).mT)
+    attention = torch.stack(attentions).mean(dim=0)
+    values, masks = (
+        part.unflatten(2, decoder.shape.resolution) for part in (decoder.head(states).mT, attention / heads)
+    )
+    return Decoded(values, masks, attention_overlap(attention))

@@ -8,7 +8,7 @@ import torch
 import compogen
 from benchmarks.bench import Bench
 from benchmarks.measuring import Comparison, Measured, measure
-from compogen.data.store.sampling import sample
+from compogen.data.store.dataset import sample
 from compogen.pipeline.scoring.small_images import score
 from compogen.runs.folder import Run
 

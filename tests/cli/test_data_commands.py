@@ -10,7 +10,7 @@ from PIL import Image
 
 from compogen.cli.main import main
 from compogen.data import Dataset
-from compogen.data.store import preview
+from compogen.data.store import summary as previewing
 from compogen.data.store.writer import create_dataset
 
 
@@ -54,14 +54,14 @@ def test_show_takes_stacked_videos_in_a_read_only_folder(run, tmp_path, monkeypa
         writer.add_frames(np.broadcast_to(np.array([255, 0, 0, 0, 0, 255], dtype=np.uint8), (3, 8, 8, 6)))
         writer.end_episode()
         writer.set_splits({"train": np.array([0])}, {"by": "episode"})
-    write = preview.write_atomically
+    write = previewing.write_atomically
 
     def refuse_the_dataset(path, content):  # permissions would not stop root
         if path.parent.name == "video":
             raise PermissionError
         write(path, content)
 
-    monkeypatch.setattr(preview, "write_atomically", refuse_the_dataset)
+    monkeypatch.setattr(previewing, "write_atomically", refuse_the_dataset)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     summary = json.loads(run("show video --json").out)
     assert (summary["episodes"], summary["frames"], summary["coverage"]) == (1, 3, None)

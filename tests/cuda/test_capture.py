@@ -6,6 +6,7 @@ import pytest
 import torch
 from torch import nn
 
+from benchmarks.plain import decode as textbook
 from compogen.inversion import EntropySearch, PriorSearch, RoleReplay, SlotPrior, replay, search
 from compogen.metrics.readout import matched_cost
 from compogen.nn import cross_attention
@@ -137,7 +138,7 @@ def test_the_tiled_decoder_equals_the_plain_one(monkeypatch):
     monkeypatch.setattr(cross_attention, "ACCELERATOR_TILE", 1)
     decoder, images = small_decoder(), torch.rand(2, 3, 12, 14, device=CUDA)
     latent = torch.randn(2, 3, 6, device=CUDA, requires_grad=True)
-    values, _, penalty = plain = decoder.plain(latent)
+    values, _, penalty = plain = textbook(decoder, latent)
     torch.testing.assert_close(decoder(latent), plain)
     inputs = [latent, *decoder.parameters()]
     expected = torch.autograd.grad((values - images).square().mean() + 0.1 * penalty, inputs)

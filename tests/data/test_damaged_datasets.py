@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from compogen import worlds
 from compogen.data import Dataset, describe
-from compogen.data.store.preview import preview_sheet
+from compogen.data.store.summary import preview_sheet
 from compogen.support.errors import CompogenError
 
 quick = settings(max_examples=60, derandomize=True, deadline=None, database=None)

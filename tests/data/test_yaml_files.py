@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from compogen import CompogenError
-from compogen.data.io.yaml_files import read_yaml
+from compogen.data.io.text_files import read_yaml
 
 DOUBLING = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(12))
 BAD_YAML = {

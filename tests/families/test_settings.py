@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from compogen import CompogenError
-from compogen.data.io.yaml_files import read_yaml
+from compogen.data.io.text_files import read_yaml
 from compogen.families.layered.model import LayeredModel
 from compogen.interfaces.parts import PartsConfig
 from compogen.inversion import EntropySearch, PooledReplay, PriorSearch, RoleReplay

@@ -92,7 +92,7 @@ def test_scores_agree_with_pycocotools_and_scikit_learn(seed):
     [
         (lambda: mbo(np.zeros((8, 8), int), np.zeros((8, 16), int)), "another shape"),
         (lambda: mbo(np.zeros((8, 8)), np.zeros((8, 8), int)), "must be integers"),
-        (lambda: mbo(np.zeros((8, 8), int), np.zeros((2, 8, 8), int)), "one picture at a time"),
+        (lambda: mbo(np.zeros((8, 8), int), np.zeros((2, 8, 8), int)), "one image at a time"),
         (lambda: mbo(columns(0, 1), columns(0, 1), "spots"), "Did you mean 'spot'"),
         (lambda: Annotation(np.zeros((1, 2, 2)), (), np.zeros((2, 2)), np.zeros((2, 2))), "n classes"),
         (lambda: worst([0, 1], [0, 1], [0]), "one group for each item"),

@@ -3,6 +3,7 @@ from itertools import combinations
 import pytest
 import torch
 
+from benchmarks.plain import decode as textbook
 from compogen.nn import cross_attention
 from compogen.nn.cross_attention import CrossAttentionDecoder, CrossAttentionShape, attention_overlap
 
@@ -25,7 +26,7 @@ def test_fast_form_equals_plain_form_in_value_and_gradient(monkeypatch, folding,
     monkeypatch.setattr(cross_attention, "CPU_TILE", tile)
     monkeypatch.setattr(cross_attention, "MOST_STORED", most_stored)
     decoder, latent = small()
-    fast, plain = decoder(latent), decoder.plain(latent)
+    fast, plain = decoder(latent), textbook(decoder, latent)
     torch.testing.assert_close(fast, plain)
 
     probes = [torch.randn_like(part) for part in plain]
@@ -39,7 +40,7 @@ def test_the_tiled_loss_equals_the_plain_one_in_value_and_gradient(monkeypatch, 
     monkeypatch.setattr(cross_attention, "CPU_TILE", tile)
     decoder, latent = small()
     images, pixels = torch.rand(2, 3, 12, 14, dtype=torch.float64), torch.randperm(168)[: 100 if sampled else 168]
-    values, masks, _ = decoder.plain(latent)
+    values, masks, _ = textbook(decoder, latent)
     mse = (values - images).flatten(2)[..., pixels].square().mean()
     penalty = attention_overlap(3 * masks.flatten(2)[..., pixels])
     expected = (3 * 168 if sampled else 1) * mse + 0.3 * penalty
@@ -52,13 +53,13 @@ def test_the_tiled_loss_equals_the_plain_one_in_value_and_gradient(monkeypatch, 
 
 def test_fast_form_equals_plain_form_at_the_published_widths():
     decoder, latent = CrossAttentionDecoder(CrossAttentionShape((8, 8), dim=64)), torch.randn(3, 3, 64)
-    torch.testing.assert_close(decoder(latent), decoder.plain(latent))
+    torch.testing.assert_close(decoder(latent), textbook(decoder, latent))
 
 
 def test_a_subset_equals_those_pixels_of_the_whole_image():
     decoder, latent = small()
     pixels = torch.tensor([167, 0, 15, 90])
-    whole, part = decoder.plain(latent), decoder(latent, pixels)
+    whole, part = textbook(decoder, latent), decoder(latent, pixels)
     torch.testing.assert_close(part.values, whole.values.flatten(2)[..., pixels])
     torch.testing.assert_close(part.masks, whole.masks.flatten(2)[..., pixels])
 

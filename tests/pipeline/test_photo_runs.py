@@ -11,7 +11,7 @@ import compogen
 from compogen.backbones.patches import Backbone
 from compogen.cli.main import main
 from compogen.data import Dataset, import_dataset
-from compogen.data.io.yaml_files import read_yaml
+from compogen.data.io.text_files import read_yaml
 from compogen.metrics import mbo
 from compogen.pipeline.scoring.photos import outcome
 from compogen.runs.report_content import ReportContent

@@ -25,7 +25,8 @@ from compogen.metrics.probes import Separability
 from compogen.pipeline.predicting import Alignment
 from compogen.pipeline.segmenting import FoundObject, Segmentation
 from compogen.registry import BUILT_IN
-from compogen.runs.encoder_record import Audit, AuditConfig, Failure, Score
+from compogen.runs.classifier_record import Score
+from compogen.runs.encoder_record import Audit, AuditConfig, Failure
 from compogen.studies.api import StudyOutcome
 from compogen.studies.spec import DataSpec, FigureSpec, ModelSpec, StudySpec, built_in
 from compogen.tracking.tracker import Tracks

@@ -70,10 +70,8 @@ class Block(nn.Module):
         super().__init__()
         self.heads, self.is_gated = settings["num_attention_heads"], bool(settings.get("use_swiglu_ffn"))
         self.norms = nn.ModuleList(_norm(settings["layer_norm_eps"], *weights[at : at + 2]) for at in (0, 11))
-        self.inward, self.outward = (
-            _linear(torch.cat(weights[2:8:2]), torch.cat(weights[3:8:2])),
-            _linear(*weights[8:11]),
-        )
+        self.inward = _linear(torch.cat(weights[2:8:2]), torch.cat(weights[3:8:2]))
+        self.outward = _linear(*weights[8:11])
         self.widen, self.narrow = _linear(*weights[13:15]), _linear(*weights[15:18])
 
     def forward(self, tokens: Tensor) -> tuple[Tensor, Seen]:

@@ -102,10 +102,8 @@ def accelerate(module: nn.Module, kernels: tuple[Kernel, ...] = EXACT, kept: Con
 
 
 def _is_pointwise(part: nn.Module) -> bool:
-    return type(part) is nn.Conv2d and (*part.kernel_size, *part.stride, part.groups, part.padding) == (
-        *[1] * 5,
-        (0, 0),
-    )
+    is_plain = type(part) is nn.Conv2d and part.groups == 1
+    return is_plain and (part.kernel_size, part.stride, part.padding) == ((1, 1), (1, 1), (0, 0))
 
 
 def _over_maps(product: Product) -> Product:

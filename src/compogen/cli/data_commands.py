@@ -15,8 +15,7 @@ from compogen import data as datasets
 from compogen import worlds
 from compogen.cli.parsing import command_of
 from compogen.data.store.dataset import Dataset
-from compogen.data.store.preview import write_preview
-from compogen.data.store.summary import describe, headline, summarise
+from compogen.data.store.summary import describe, headline, summarise, write_preview
 from compogen.support.errors import counted
 
 By = Literal["background", "texture", "object"]

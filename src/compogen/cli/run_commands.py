@@ -16,7 +16,7 @@ from compogen.support.files import legible
 
 
 def _settings(config: Path | None, flags: dict[str, str] | None) -> dict[str, Any]:
-    from compogen.data.io.yaml_files import read_yaml
+    from compogen.data.io.text_files import read_yaml
     from compogen.runs.settings import flatten
 
     return flatten(read_yaml(config) if config else {}) | (flags or {})

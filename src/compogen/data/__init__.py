@@ -2,12 +2,11 @@
 
 from compogen.data.importers.importing import import_dataset
 from compogen.data.io.images import list_images, prepare_image, read_image
-from compogen.data.splits.coverage import Coverage, coverage
+from compogen.data.splits.combinations import Coverage, coverage
 from compogen.data.splits.resplit import split
 from compogen.data.store.annotations import Annotation
 from compogen.data.store.dataset import Dataset, Labels, Pairs
-from compogen.data.store.preview import preview_sheet, write_preview
-from compogen.data.store.summary import describe, summarise
+from compogen.data.store.summary import describe, preview_sheet, summarise, write_preview
 
 __all__ = [
     "Annotation",

@@ -14,8 +14,7 @@ from torch import Tensor, nn
 from compogen.backbones.pretrained import PretrainedBackbone
 from compogen.data.io.images import prepare_image
 from compogen.data.io.pictures import Picture, as_images
-from compogen.data.store.dataset import Dataset
-from compogen.data.store.sampling import sample, split_frames, validation_frames
+from compogen.data.store.dataset import Dataset, sample, split_frames, validation_frames
 from compogen.interfaces.model import Fields, Method, Model, Prediction, Request, Settings, Thing, Variant, fit_preset
 from compogen.inversion.decoding import squared_error
 from compogen.inversion.familiarity import Familiarity, most_surprise, worst_region

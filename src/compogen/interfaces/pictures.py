@@ -10,8 +10,7 @@ from PIL import Image
 from compogen.compositing.scenes import Compositor, Recipe
 from compogen.data.io.images import pad_to_fit
 from compogen.data.io.pictures import Picture, as_images
-from compogen.data.store.dataset import Dataset
-from compogen.data.store.sampling import MOST_VALIDATED, sample
+from compogen.data.store.dataset import MOST_VALIDATED, Dataset, sample
 from compogen.interfaces.model import Fields, Model, Prediction
 
 Infer = Callable[[Iterable[Image.Image]], Iterator[Prediction]]

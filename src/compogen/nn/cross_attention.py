@@ -74,16 +74,13 @@ class _Layer(nn.Module):
         self.output = nn.Linear(inner, shape.width)
         self.feed_forward = nn.Sequential(nn.LayerNorm(shape.width), mlp(shape.width, 2 * shape.width, shape.width))
 
-    def _keys_and_values(self, slots: Tensor) -> tuple[Tensor, ...]:
-        return self.key_and_value(self.slot_norm(slots)).unflatten(-1, (2, self.heads, -1)).unbind(-3)
-
     def fold(self, slots: Tensor, first: bool = False) -> _Folded:
         """Keys and values that have absorbed the query and output projections.
 
         There are far fewer slots than pixels, so projecting the slots instead is nearly free. In the `first` layer the
         values absorb the feed-forward network's input weights too.
         """
-        keys, values = self._keys_and_values(slots)
+        keys, values = self.key_and_value(self.slot_norm(slots)).unflatten(-1, (2, self.heads, -1)).unbind(-3)
         keys = torch.einsum("bkhd,hdw->bkhw", keys * self.scale, self.query.weight.unflatten(0, (self.heads, -1)))
         values = torch.einsum("bkhd,whd->bkhw", values, self.output.weight.unflatten(1, (self.heads, -1)))
         # Each head's attention sums to one, so the bias can ride on the values.
@@ -115,16 +112,9 @@ class _Layer(nn.Module):
             hidden = hidden.addcmul(pixels @ folded.weight.T, scale)
         return states + narrow(activation(hidden)), attention.sum(dim=2)
 
-    def plain(self, pixels: Tensor, slots: Tensor) -> tuple[Tensor, Tensor]:
-        keys, values = self._keys_and_values(slots)
-        queries = self.query(self.pixel_norm(pixels)).unflatten(-1, (self.heads, -1))
-        attention = (torch.einsum("bphd,bkhd->bhpk", queries, keys) * self.scale).softmax(dim=-1)
-        pixels = pixels + self.output(torch.einsum("bhpk,bkhd->bphd", attention, values).flatten(2))
-        return pixels + self.feed_forward(pixels), attention.sum(dim=1).mT
-
 
 class CrossAttentionDecoder(nn.Module):
-    """Calling it runs the folded, tiled form. `plain` is the textbook form with the same weights."""
+    """The folded, tiled form. `benchmarks.plain.decode` is the textbook form, on the same weights."""
 
     coordinates: Tensor
 
@@ -167,7 +157,10 @@ class CrossAttentionDecoder(nn.Module):
         )
         tiles = [tile(part, folded) for part in coordinates.split(self._tile_size(latent))]
         values, attention = (torch.cat(parts, dim=2) for parts in zip(*tiles, strict=True))
-        return self._result(values, attention, whole=pixels is None)
+        masks = attention / self.shape.heads
+        if pixels is None:
+            values, masks = (part.unflatten(2, self.shape.resolution) for part in (values, masks))
+        return Decoded(values, masks, attention_overlap(attention))
 
     def loss(
         self,
@@ -217,21 +210,6 @@ class CrossAttentionDecoder(nn.Module):
                 if gradient is not None:
                     gradients[source] = gradients[source] + gradient if source in gradients else gradient
         return _Known.apply(sums[0], list(gradients.values()), *gradients), {"mse": sums[1], "penalty": sums[2]}
-
-    def plain(self, latent: Tensor) -> Decoded:
-        states = self.embed_pixels(self.coordinates.expand(len(latent), -1, -1))
-        slots = self.embed_slots(latent)
-        attentions = []
-        for layer in self._layers:
-            states, attention = layer.plain(states, slots)
-            attentions.append(attention)
-        return self._result(self.head(states).mT, torch.stack(attentions).mean(dim=0), whole=True)
-
-    def _result(self, values: Tensor, attention: Tensor, whole: bool) -> Decoded:
-        masks = attention / self.shape.heads
-        if whole:
-            values, masks = (part.unflatten(2, self.shape.resolution) for part in (values, masks))
-        return Decoded(values, masks, attention_overlap(attention))
 
 
 def attention_overlap(attention: Tensor) -> Tensor:

@@ -17,8 +17,7 @@ from compogen.data.io.mask_folder import mask_folder
 from compogen.data.io.pictures import image_files
 from compogen.data.io.pixels import Levels
 from compogen.data.store.annotations import resized
-from compogen.data.store.dataset import Dataset, refuse_damage
-from compogen.data.store.sampling import chosen_episodes, frames_of
+from compogen.data.store.dataset import Dataset, chosen_episodes, frames_of, refuse_damage
 from compogen.data.video.finding import videos_and_pictures
 from compogen.data.video.streams import Video, is_gif, is_video_file
 from compogen.data.video.track_files import track_files

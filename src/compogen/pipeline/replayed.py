@@ -14,8 +14,7 @@ from torch.utils import data as torch_data
 from compogen.backbones.hub_files import at_revisions
 from compogen.compositing.scenes import Compositor, Pairing, Recipe
 from compogen.data.io.tables import write_table
-from compogen.data.store.dataset import Dataset, refuse_damage
-from compogen.data.store.sampling import even_sample, kinds_of, sample, unpadded
+from compogen.data.store.dataset import Dataset, even_sample, kinds_of, refuse_damage, sample, unpadded
 from compogen.interfaces.model import Model
 from compogen.interfaces.pictures import Examples, PictureModel
 from compogen.pipeline.opening import ModelRun

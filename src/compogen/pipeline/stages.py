@@ -5,10 +5,9 @@ from collections.abc import Callable
 import numpy as np
 
 from compogen.backbones.hub_files import at_revisions
-from compogen.data.splits.coverage import coverage
+from compogen.data.splits.combinations import coverage
 from compogen.data.splits.scorable import LEFT_OUT
-from compogen.data.store.dataset import Dataset
-from compogen.data.store.sampling import sample
+from compogen.data.store.dataset import Dataset, sample
 from compogen.interfaces.model import Request, Settings, Variant
 from compogen.pipeline.opening import Job, ModelRun, started
 from compogen.pipeline.scoring.measures import Findings

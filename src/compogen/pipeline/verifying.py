@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from compogen.data.io.yaml_files import read_yaml
+from compogen.data.io.text_files import read_yaml
 from compogen.data.store.dataset import Dataset, array_files, has_its_content
 from compogen.support.checksums import CHECKSUMS, OWNERS, contents, file_checksum, read_checksums, unrecorded_changes
 from compogen.support.errors import CompogenError, plain_arguments

@@ -3,14 +3,14 @@
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
-from pydantic import Field, ValidationError
+from pydantic import Field
 
 from compogen.metrics.intervals import Estimate
 from compogen.runs.report_content import Gallery
 from compogen.runs.segmentation_config import CuttingConfig
-from compogen.runs.settings import Section, Seed
+from compogen.runs.settings import Section, Seed, read_stored
 from compogen.support.errors import CompogenError
-from compogen.support.files import read_json, write_json
+from compogen.support.files import write_json
 
 AUDIT, REPAIR = "classifier-audit", "repair"
 MOST_IMAGES = 100_000
@@ -55,7 +55,7 @@ UNEDITED, OWN, OTHER = "context/unedited", "context/own-background", "context/ot
 OBJECT_ALONE, BACKGROUND_ALONE = "context/object-alone", "context/background-alone"
 
 
-class Measure(Section):
+class Score(Section):
     method: str
     split: str
     metric: str
@@ -63,15 +63,18 @@ class Measure(Section):
     low: float  # the 95% confidence interval
     high: float
     n: int
+
+    @property
+    def estimate(self) -> Estimate:
+        return Estimate(self.value, self.low, self.high)
+
+
+class Measure(Score):
     about: tuple[str, ...] = ()  # the groups that a worst group or a gap stands for
 
     @classmethod
     def of(cls, method: str, split: str, metric: str, found: Estimate, n: int, *about: str) -> Self:
         return cls(method=method, split=split, metric=metric, n=n, about=about, **found._asdict())
-
-    @property
-    def estimate(self) -> Estimate:
-        return Estimate(self.value, self.low, self.high)
 
     @property
     def points(self) -> str:
@@ -104,10 +107,7 @@ class Findings(Section):
         again = f"Run the same `compogen {cls.command}` again."
         if not (run / FILE).exists():
             raise CompogenError(f"The {cls.command} in {run} has not finished. {again}")
-        try:
-            return cls.model_validate(read_json(run / FILE))
-        except ValidationError as error:
-            raise CompogenError(f"{run / FILE} is damaged. Remove it. {again}") from error
+        return read_stored(cls, run / FILE, f"Remove it. {again}")
 
 
 class Shortcut(Section):

@@ -3,13 +3,12 @@
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveInt, ValidationError
+from pydantic import Field, NonNegativeInt, PositiveInt
 
 from compogen.metrics.intervals import Estimate, difference
-from compogen.runs.classifier_record import BALANCED, GROUP_GAP, TOLERANCE, WORST_GROUP
-from compogen.runs.settings import Section, Seed
-from compogen.support.errors import CompogenError
-from compogen.support.files import read_json, write_json
+from compogen.runs.classifier_record import BALANCED, GROUP_GAP, TOLERANCE, WORST_GROUP, Score
+from compogen.runs.settings import Section, Seed, read_stored
+from compogen.support.files import write_json
 
 FeatureKind = Literal["patches", "slots", "flat"]
 
@@ -30,20 +29,6 @@ class AuditConfig(Section):
 
 Method = Literal["encoder", "untrained", "chance"]
 OBJECTS = "accuracy/objects"
-
-
-class Score(Section):
-    method: Method
-    split: str
-    metric: str
-    value: float
-    low: float  # the 95% confidence interval
-    high: float
-    n: int
-
-    @property
-    def estimate(self) -> Estimate:
-        return Estimate(self.value, self.low, self.high)
 
 
 class Failure(Section):
@@ -72,7 +57,7 @@ class Audit(Section):
     features: FeatureKind
     grid: tuple[int, int] | None  # of a pretrained encoder
     untrained: str  # what stands for the untrained encoder
-    fits: dict[Method, Fit]
+    fits: dict[str, Fit]
     scores: list[Score]
     failures: list[Failure]
     notes: list[str]
@@ -114,7 +99,7 @@ class Audit(Section):
         protocol = {"encoder": self.encoder, "decoder": None, "variant": "ours", "features": self.features}
         protocol_of_all = protocol | self.config.model_dump(include={"seed", "train_images", "val_images", "steps"})
         grid = list(self.grid) if self.grid else None
-        by_method: dict[Method, dict[str, Any]] = {
+        by_method: dict[str, dict[str, Any]] = {
             "encoder": {"grid": grid},
             "untrained": {"grid": grid, "untrained": self.untrained},
         }
@@ -132,10 +117,7 @@ class Audit(Section):
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        try:
-            return cls.model_validate(read_json(path))
-        except ValidationError as error:
-            raise CompogenError(f"{path} is damaged. Remove it, and run the same `compogen audit` again.") from error
+        return read_stored(cls, path, "Remove it, and run the same `compogen audit` again.")
 
 
 def audit_file(run: Path, number: int) -> Path:

@@ -16,7 +16,7 @@ from typing import Any, Literal, Self, TypeVar
 import yaml
 from pydantic import BaseModel, ConfigDict, StrictFloat, StrictInt, StrictStr, ValidationError
 
-from compogen.data.io.yaml_files import read_yaml
+from compogen.data.io.text_files import read_yaml
 from compogen.data.splits.scorable import LEFT_OUT, Scorable
 from compogen.data.store.dataset import Dataset
 from compogen.runs.settings import Section, differences, explain

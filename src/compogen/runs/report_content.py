@@ -7,13 +7,12 @@ from typing import Self
 
 import numpy as np
 from PIL import Image
-from pydantic import Field, ValidationError
+from pydantic import Field
 
 from compogen.data.io.overlays import as_png
-from compogen.data.splits.coverage import Coverage
-from compogen.runs.settings import Section
-from compogen.support.errors import CompogenError
-from compogen.support.files import read_json, write_json
+from compogen.data.splits.combinations import Coverage
+from compogen.runs.settings import Section, read_stored
+from compogen.support.files import write_json
 
 FILE = "exhibits.json"
 
@@ -101,7 +100,4 @@ class ReportContent(Section):
 
     @classmethod
     def read(cls, run: Path) -> Self:
-        try:
-            return cls.model_validate(read_json(run / FILE))
-        except ValidationError as error:
-            raise CompogenError(f"{run / FILE} is damaged. Run `compogen eval` to write it again.") from error
+        return read_stored(cls, run / FILE, "Run `compogen eval` to write it again.")

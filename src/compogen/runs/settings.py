@@ -8,8 +8,9 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloat, PositiveInt, ValidationError
 
-from compogen.data.io.yaml_files import as_number
+from compogen.data.io.text_files import as_number
 from compogen.support.errors import CompogenError, plain, unknown_name
+from compogen.support.files import read_json
 
 Share = Annotated[float, Field(ge=0, le=1)]
 PositiveShare = Annotated[float, Field(gt=0, le=1)]
@@ -98,3 +99,10 @@ def with_folder_resolved(config: SectionT, setting: str) -> SectionT:
     """Where that setting names a folder, and not a Hub model, it then means the same from any working folder."""
     name = flatten(config.model_dump())[setting]
     return override(config, {setting: Path(name).resolve()}) if name and Path(name).is_dir() else config
+
+
+def read_stored(schema: type[SectionT], path: Path, remedy: str) -> SectionT:
+    try:
+        return schema.model_validate(read_json(path))
+    except ValidationError as error:
+        raise CompogenError(f"{path} is damaged. {remedy}") from error

@@ -9,8 +9,7 @@ import torch
 from compogen.compositing.scenes import Compositor
 from compogen.data.io.masks import MOST_OBJECTS
 from compogen.data.store.annotations import resized
-from compogen.data.store.dataset import Dataset
-from compogen.data.store.sampling import even_sample, kinds_of
+from compogen.data.store.dataset import Dataset, even_sample, kinds_of
 from compogen.runs.segmentation_config import CuttingConfig
 from compogen.segmentation.encoder import Decomposition, SceneEncoder, pooled
 from compogen.segmentation.sam2 import Sam2Segmenter

@@ -6,8 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from compogen.data.splits.scorable import scorable
-from compogen.data.store.dataset import Dataset
-from compogen.data.store.sampling import sample
+from compogen.data.store.dataset import Dataset, sample
 from compogen.pipeline.opening import ModelRun
 from compogen.runs.folder import Row
 from compogen.support.devices import choose_device

@@ -15,7 +15,7 @@ from pydantic import (
     model_validator,
 )
 
-from compogen.data.io.yaml_files import as_number, read_yaml
+from compogen.data.io.text_files import as_number, read_yaml
 from compogen.runs.settings import Section, Seed
 from compogen.support.errors import CompogenError, blaming, unknown_name
 from compogen.support.files import PathLike

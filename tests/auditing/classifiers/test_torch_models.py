@@ -10,10 +10,10 @@ from PIL import Image
 from torch import nn
 
 from compogen import CompogenError
+from compogen.auditing.models.factories import on_its_own_device
 from compogen.auditing.models.lora import adapted
 from compogen.auditing.models.opening import is_classifier
 from compogen.auditing.models.preprocessing import Stated
-from compogen.auditing.user_code import on_its_own_device
 
 FACTORY = """
 import numpy as np, torch

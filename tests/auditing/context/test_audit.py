@@ -9,7 +9,7 @@ import compogen
 from compogen import CompogenError
 from compogen.auditing.classifiers.swaps import Clusters, Swaps, find_shortcuts
 from compogen.cli.main import main
-from compogen.data.store.sampling import even_sample
+from compogen.data.store.dataset import even_sample
 
 
 def values(found, *metrics):

@@ -13,7 +13,7 @@ from compogen.auditing.encoders.adapters import open_encoder
 from compogen.auditing.models.preprocessing import NORMALISATIONS
 from compogen.cli.main import main
 from compogen.data import import_dataset
-from compogen.data.store.sampling import unpadded
+from compogen.data.store.dataset import unpadded
 from compogen.runs.encoder_record import AuditConfig
 
 pytestmark = pytest.mark.usefixtures("no_page")

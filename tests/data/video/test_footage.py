@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from compogen.data import describe, import_dataset, preview_sheet, summarise
-from compogen.data.splits.time_splits import split_in_time
+from compogen.data.splits.episodes import split_in_time
 from compogen.data.video.streams import open_video
 
 

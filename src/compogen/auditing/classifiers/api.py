@@ -19,7 +19,7 @@ from compogen.auditing.models.opening import open_classifier
 from compogen.auditing.models.predictions import Predictions
 from compogen.auditing.repair.repairing import check_repairable, run_repair
 from compogen.backbones.hub_files import at_revisions
-from compogen.data.importers.spellings import first_few
+from compogen.data.importers.listing import first_few
 from compogen.data.splits.scorable import for_audit
 from compogen.data.store.dataset import Dataset
 from compogen.report.classifier_report import write_classifier_report

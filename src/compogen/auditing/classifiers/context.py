@@ -7,7 +7,7 @@ from compogen.auditing.classifiers.labelled import Labelled
 from compogen.auditing.classifiers.swaps import Clusters, Swaps, find_shortcuts, usual_backgrounds
 from compogen.auditing.classifiers.viewer import Viewer, logits_of, real
 from compogen.compositing.scenes import Recipe
-from compogen.data.store.sampling import even_sample
+from compogen.data.store.dataset import even_sample
 from compogen.runs import classifier_record as record
 from compogen.runs.classifier_record import ClassifierAudit, ContextConfig, Measure
 

@@ -3,8 +3,7 @@
 import numpy as np
 from torch import Tensor
 
-from compogen.data.store.dataset import Dataset, Labels
-from compogen.data.store.sampling import kinds_of, unpadded
+from compogen.data.store.dataset import Dataset, Labels, kinds_of, unpadded
 from compogen.metrics.accuracy import background_groups, majority_answers
 from compogen.metrics.intervals import Estimate, mean_interval, widest_gap, wilson
 from compogen.pipeline.scoring.measures import scored_images

@@ -12,7 +12,7 @@ from sklearn.preprocessing import normalize
 
 from compogen.auditing.classifiers.labelled import balancing
 from compogen.compositing.scenes import Recipe
-from compogen.data.store.sampling import even_sample
+from compogen.data.store.dataset import even_sample
 from compogen.metrics.intervals import Estimate, mean_interval, paired_difference
 from compogen.runs.classifier_record import TOLERANCE, Measure, Shortcut
 from compogen.segmentation.cutting import Cutter
@@ -28,10 +28,8 @@ class Swaps(NamedTuple):
     @classmethod
     def draw(cls, objects: np.ndarray, backgrounds: np.ndarray, classes: np.ndarray, seed: int) -> Self | None:
         """Objects whose class has no other background are left out. None if that leaves fewer than two classes."""
-        rng, pools = (
-            np.random.default_rng(seed),
-            {kind: backgrounds[classes[backgrounds] == kind] for kind in np.unique(classes)},
-        )
+        rng = np.random.default_rng(seed)
+        pools = {kind: backgrounds[classes[backgrounds] == kind] for kind in np.unique(classes)}
         objects = objects[[(pools[classes[index]] != index).any() for index in objects]] if len(objects) else objects
         if len(np.unique(classes[objects])) < 2:
             return None

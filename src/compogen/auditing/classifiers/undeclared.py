@@ -14,7 +14,7 @@ from compogen.auditing.classifiers.viewer import Viewer, by_class, logits_of, lo
 from compogen.auditing.models.classes import Match, in_order
 from compogen.auditing.models.interface import Classifier, Layer
 from compogen.auditing.models.preprocessing import Preprocessing, Resize
-from compogen.data.store.sampling import even_sample
+from compogen.data.store.dataset import even_sample
 from compogen.metrics.intervals import wilson
 from compogen.support.errors import CompogenError, counted
 from compogen.support.progress import progress

@@ -17,20 +17,19 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from compogen.auditing.classifiers.viewer import look, real
+from compogen.auditing.models.factories import import_named, names_code, on_its_own_device
 from compogen.auditing.models.interface import Classifier
 from compogen.auditing.models.opening import ARRAY_SUFFIXES, PICKLE_SUFFIXES, is_no_backbone, open_classifier
 from compogen.auditing.models.predictions import Predictions
-from compogen.auditing.user_code import import_named, names_code, on_its_own_device
 from compogen.backbones.pretrained import PretrainedBackbone, require_normalisation
 from compogen.backbones.weights import Weights
-from compogen.data.store.dataset import Dataset
-from compogen.data.store.sampling import unpadded
+from compogen.data.store.dataset import Dataset, unpadded
 from compogen.nn.slot_encoders import ViT
 from compogen.runs.encoder_record import AuditConfig
 from compogen.support.cache import Tensors, cache_folder, cache_key, cached
 from compogen.support.errors import CompogenError
 from compogen.support.files import PathLike
-from compogen.support.progress import progress
+from compogen.support.progress import progress, with_progress
 from compogen.support.threads import in_threads
 from compogen.training.frames import CachedFeatures, to_tensor
 from compogen.training.state import seeded
@@ -56,7 +55,7 @@ class FeatureSource(Protocol):
 
 def _stretched(dataset: Dataset, indices: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     """The photographs themselves, whose frames are only small, padded copies."""
-    return np.stack([dataset.picture(index).resize(size[::-1], Image.Resampling.BICUBIC) for index in indices.tolist()])
+    return np.array([dataset.picture(index).resize(size[::-1], Image.Resampling.BICUBIC) for index in indices.tolist()])
 
 
 @dataclass(frozen=True)
@@ -116,9 +115,8 @@ class Called:
                 f"{self.name} returns {list(output.shape)} for {len(images)} images. Return [image, ...] features."
             )
         # A copy, since an encoder may write each batch into the same buffer.
-        return torch.as_tensor(output.copy() if isinstance(output, np.ndarray) else output).to(
-            "cpu", torch.float32, copy=True
-        )
+        features = torch.as_tensor(output.copy() if isinstance(output, np.ndarray) else output)
+        return features.to("cpu", torch.float32, copy=True)
 
     def untrained(self, seed: int) -> "Called | None":
         if not isinstance(self.encoder, nn.Module) or next(self.encoder.parameters(), None) is None:
@@ -155,12 +153,8 @@ class Pretrained:
         if dataset.photos is None:
             stored = CachedFeatures(self.backbone, dataset, indices)
             return torch.cat([stored[indices[at : at + BATCH]].half().cpu() for at in range(0, len(indices), BATCH)])
-        parts = []
-        with progress("features", len(indices)) as advance:
-            for index in indices[:, None]:
-                parts.append(self._of_photo(dataset, index))
-                advance(1)
-        return torch.stack(parts)
+        singly = with_progress("features", indices[:, None], len(indices))
+        return torch.stack([self._of_photo(dataset, index) for index in singly])
 
     @torch.no_grad()
     def _of_photo(self, dataset: Dataset, index: np.ndarray) -> Tensor:

@@ -9,16 +9,14 @@ from torch import Tensor
 from compogen.auditing.classifiers.labelled import balancing, group_scores
 from compogen.auditing.encoders.adapters import FeatureSource, Pretrained, Saved, stand_in
 from compogen.auditing.encoders.heads import LabelledFeatures, fit_namer, task_of
-from compogen.data.splits.combinations import cells, count_cells, shows_any
-from compogen.data.splits.coverage import coverage
-from compogen.data.store.dataset import Dataset, Labels
-from compogen.data.store.sampling import sample
+from compogen.data.splits.combinations import cells, count_cells, coverage, shows_any
+from compogen.data.store.dataset import Dataset, Labels, sample
 from compogen.metrics.accuracy import accuracy_parts, majority_answers, tally
 from compogen.metrics.intervals import mean_interval, ratio_interval, wilson
 from compogen.metrics.probes import FEWEST_PAIRS, object_separability
 from compogen.pipeline.scoring.small_videos import usable_pairs
-from compogen.runs.classifier_record import BALANCED, Measure
-from compogen.runs.encoder_record import Audit, AuditConfig, Failure, FeatureKind, Fit, Method, Score
+from compogen.runs.classifier_record import BALANCED, Measure, Score
+from compogen.runs.encoder_record import Audit, AuditConfig, Failure, FeatureKind, Fit, Method
 from compogen.runs.report_content import Strip
 from compogen.support.errors import CompogenError
 from compogen.support.memory import require_memory
@@ -96,10 +94,9 @@ class Auditor:
         say(f"Auditing the untrained baseline: {blank.name}")
         blank_fit, blank_named = self._name(as_tokens(blank.of_frames(self.dataset, indices), kind, blank.name), kind)
 
-        scores = [*self._score("encoder", named), *self._score("untrained", blank_named)]
-        scores += self._score(
-            "chance", {split: majority_answers(*self._truth("train"), len(self.parts[split])) for split in self.scored}
-        )
+        commonest = {split: majority_answers(*self._truth("train"), len(self.parts[split])) for split in self.scored}
+        answers: dict[Method, dict[str, Named]] = {"encoder": named, "untrained": blank_named, "chance": commonest}
+        scores = [score for one in answers.items() for score in self._by_split(*one) + self._by_group(*one)]
         separability = self._separability(source, blank, kind)
         return Audit(
             encoder=source.name,
@@ -122,9 +119,6 @@ class Auditor:
 
     def _truth(self, split: str) -> Named:
         return self.labels.objects[self.parts[split]], self.labels.background[self.parts[split]]
-
-    def _score(self, method: Method, named: dict[str, Named]) -> list[Score]:
-        return self._by_split(method, named) + self._by_group(method, named)
 
     def _by_group(self, method: Method, named: dict[str, Named]) -> list[Score]:
         """Where an image has one object. Accuracy over all images would hide a failing group, or a rare class."""

@@ -1,7 +1,6 @@
 """The heads that name a scene's contents from frozen features. Each is fitted on train, and val chooses one."""
 
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 import torch
@@ -30,16 +29,6 @@ L2_PENALTY = 1e-3
 class Task:
     classes: Classes
     most_objects: int
-
-
-class Head(Protocol):
-    def targets(self, objects: np.ndarray, background: np.ndarray) -> Tensor:
-        """Labels in the form that `loss` takes, [image, any]."""
-
-    def loss(self, features: Tensor, targets: Tensor, done: Tensor) -> Tensor: ...
-
-    def name(self, features: Tensor) -> tuple[np.ndarray, np.ndarray]:
-        """Objects [image, any] and backgrounds [image], with `NOTHING` for none."""
 
 
 class SlotHead(nn.Module):
@@ -139,7 +128,11 @@ class _Grouped(nn.Module):
         return self.group(self.project(features) + self.places)
 
 
-def build_head(name: str, task: Task, tokens: int, dim: int) -> SlotHead | CountHead:
+# Each gives the `targets` [image, any] that its `loss` takes, and can `name` objects [image, any] and backgrounds.
+Head = SlotHead | CountHead
+
+
+def build_head(name: str, task: Task, tokens: int, dim: int) -> Head:
     if name == "shared-linear":
         return SlotHead(task, nn.Identity(), tokens, dim, UNMATCHED_SHARE)
     if name == "transformer":

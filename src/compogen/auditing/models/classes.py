@@ -12,11 +12,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from compogen.data.importers.spellings import first_few
+from compogen.data.importers.listing import first_few
 from compogen.data.io.images import natural_key
 from compogen.data.io.tables import DELIMITERS, has_columns, label_key, read_table, tidy
-from compogen.data.io.text_files import read_text
-from compogen.data.io.yaml_files import MOST_YAML_BYTES, read_yaml
+from compogen.data.io.text_files import MOST_YAML_BYTES, read_text, read_yaml
 from compogen.support.errors import CompogenError, counted, plain, unknown_name
 from compogen.support.files import PathLike
 from compogen.support.progress import say

@@ -1,12 +1,13 @@
 """What the audit and the repair need of a classifier, and how a network's outputs become logits."""
 
 import filecmp
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from PIL import Image
 from torch import Tensor
 
 from compogen.auditing.models.preprocessing import Preprocessing
+from compogen.support.cache import cache_key
 from compogen.support.errors import CompogenError
 from compogen.support.files import needing_room
 
@@ -33,51 +35,6 @@ class Layer(NamedTuple):
 
     def logits(self, features: Tensor) -> Tensor:
         return features @ self.weight.T + self.bias
-
-
-class Classifier(Protocol):
-    @property
-    def name(self) -> str: ...
-
-    @property
-    def outputs(self) -> int:
-        """How many logits an image gets."""
-
-    @property
-    def output_names(self) -> tuple[str, ...] | None: ...
-
-    @property
-    def prepare(self) -> Preprocessing: ...
-
-    @property
-    def is_multi_label(self) -> bool:
-        """Whether each output is a probability of its own, through a sigmoid."""
-
-    @property
-    def layer(self) -> Layer | None: ...
-
-    @property
-    def why_no_layer(self) -> str:
-        """A message for the user, which is empty where there is a layer."""
-
-    @property
-    def fingerprint(self) -> str:
-        """Of the preprocessing and of every weight but `layer`, so two heads on one network share their features."""
-
-    @property
-    def is_identified(self) -> bool:
-        """Whether `fingerprint` covers all that its features depend on. With the user's code, nothing can."""
-
-    @property
-    def takes_threads(self) -> bool:
-        """Whether several threads may call it at once."""
-
-    def __call__(self, images: Sequence[Image.Image]) -> Outputs: ...
-
-    def prepared_by(self, prepare: Preprocessing) -> "Classifier": ...
-
-    def save(self, folder: Path, layer: Layer) -> str:
-        """Add the model with that last layer to a folder. Returns Python that loads it without compogen."""
 
 
 @contextmanager
@@ -110,10 +67,6 @@ class Reading:
     ending: Ending
     own_layer: Layer | None
     declares_multi_label: bool = False  # although it returns logits
-
-    @property
-    def outputs(self) -> int:
-        return max(2, self.width)
 
     @property
     def layer(self) -> Layer | None:
@@ -152,17 +105,42 @@ class Reading:
         return Outputs(logits if self.ending == "sigmoid" and self.width > 1 else logits.log_softmax(1), features)
 
 
-class HasReading:
-    """The part of `Classifier` that follows from how a network ends."""
-
+@dataclass(frozen=True, eq=False)
+class Classifier(ABC):
+    name: str
+    prepare: Preprocessing
     reading: Reading
+    output_names: tuple[str, ...] | None
+    is_identified: bool  # `fingerprint` covers all that its features depend on. With the user's code, nothing can.
+    takes_threads: bool  # several threads may call it at once
+
+    @abstractmethod
+    def __call__(self, images: Sequence[Image.Image]) -> Outputs: ...
+
+    @abstractmethod
+    def save(self, folder: Path, layer: Layer) -> str:
+        """Add the model with that last layer to a folder. Returns Python that loads it without compogen."""
+
+    @property
+    @abstractmethod
+    def digest(self) -> bytes | str:
+        """Of every weight but those of `layer`, so that two heads on one network share their features."""
+
+    @property
+    def fingerprint(self) -> str:
+        return cache_key(self.digest, self.prepare.fingerprint)[:16]
+
+    def prepared_by(self, prepare: Preprocessing) -> Self:
+        return replace(self, prepare=prepare)
 
     @property
     def outputs(self) -> int:
-        return self.reading.outputs
+        """How many logits an image gets."""
+        return max(2, self.reading.width)
 
     @property
     def is_multi_label(self) -> bool:
+        """Whether each output is a probability of its own, through a sigmoid."""
         return self.reading.width > 1 and (self.reading.ending == "sigmoid" or self.reading.declares_multi_label)
 
     @property
@@ -171,6 +149,7 @@ class HasReading:
 
     @property
     def why_no_layer(self) -> str:
+        """A message for the user, which is empty where there is a layer."""
         return self.reading.why_no_layer
 
 

@@ -8,7 +8,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 from PIL import Image
@@ -16,10 +16,16 @@ from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from compogen.auditing.models.classes import tidy_names
-from compogen.auditing.models.interface import HasReading, Layer, Outputs, Reading, adding_to, find_reading, scores_in
+from compogen.auditing.models.interface import (
+    Classifier,
+    Layer,
+    Outputs,
+    adding_to,
+    find_reading,
+    scores_in,
+)
 from compogen.auditing.models.preprocessing import Preprocessing, noise_image
 from compogen.backbones.kernels import accelerate
-from compogen.support.cache import cache_key
 from compogen.support.errors import CompogenError
 from compogen.support.threads import in_threads
 
@@ -28,29 +34,19 @@ Writer = Callable[["Network", Path, Path], str]
 
 
 @dataclass(frozen=True, eq=False)
-class Network(HasReading):
+class Network(Classifier):
     """A `Classifier` on a frozen module of its own."""
 
-    name: str
     module: nn.Module
     device: torch.device
-    prepare: Preprocessing
-    reading: Reading
-    output_names: tuple[str, ...] | None
     write: Writer
     head: str | None  # the last layer's name in `module`
     below: tuple[str, ...]  # the other linear and convolutional layers, in the order in which they run
     identity: bytes  # what the outputs depend on besides weights and preprocessing, as far as that can be known
-    is_identified: bool
-    takes_threads: bool
     _thread: threading.local = field(default_factory=threading.local, init=False)
 
-    @property
-    def fingerprint(self) -> str:
-        return cache_key(self._digest, self.prepare.fingerprint)[:16]
-
     @cached_property
-    def _digest(self) -> bytes:
+    def digest(self) -> bytes:
         digest = hashlib.sha256(self.identity)
         for name, part in self.module.named_modules():
             if name != self.head:
@@ -59,9 +55,9 @@ class Network(HasReading):
                     digest.update(weight.cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
         return digest.digest()
 
-    def prepared_by(self, prepare: Preprocessing) -> "Network":
+    def prepared_by(self, prepare: Preprocessing) -> Self:
         other = replace(self, prepare=prepare)
-        vars(other).update(_fast=self._fast, _digest=self._digest, _thread=self._thread)  # they take time and memory
+        vars(other).update(_fast=self._fast, digest=self.digest, _thread=self._thread)  # they take time and memory
         return other
 
     @cached_property
@@ -203,15 +199,11 @@ def open_network(
                 "eval() on the model, or give the module itself."
             )
     # One thread gives the same numbers on any count of cores.
-    identity = (
-        torch.cat(list(in_threads(sample, [batch]))).numpy().tobytes()
-        if architecture is None
-        else architecture.encode()
-    )
+    identity = architecture.encode() if architecture else torch.cat([*in_threads(sample, [batch])]).numpy().tobytes()
     below = tuple(layer for layer in inputs if layer != head)
     names = tidy_names(name, names, reading.width)
     return Network(
-        name, module, device, prepare, reading, names, write, head, below, identity, bool(architecture), takes_threads
+        name, prepare, reading, names, bool(architecture), takes_threads, module, device, write, head, below, identity
     )
 
 

@@ -1,27 +1,27 @@
-"""An ONNX classifier, run by onnxruntime."""
+"""An ONNX classifier, run by onnxruntime. Its last linear layer is found in the graph, and replaced there."""
 
 import ast
+import hashlib
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
 
-from compogen.auditing.models import onnx_graphs
 from compogen.auditing.models.checkpoints import MULTI_LABEL, processing, read_processor
 from compogen.auditing.models.classes import tidy_names
 from compogen.auditing.models.interface import (
     NOT_A_CLASSIFIER,
-    HasReading,
+    Classifier,
     Layer,
     Outputs,
-    Reading,
     adding_to,
     find_reading,
     scores_in,
@@ -32,9 +32,122 @@ from compogen.auditing.models.preprocessing import (
     Stated,
     read_size,
 )
-from compogen.support.cache import cache_key
 from compogen.support.errors import CompogenError, blaming, require
 from compogen.support.files import read_json
+
+# What may follow the layer. Running the model then shows whether these leave its outputs as they are.
+AFTER = ("Softmax", "LogSoftmax", "Sigmoid", "Identity", "Cast", "Dropout", "Reshape", "Flatten", "Squeeze")
+
+
+class GraphHead(NamedTuple):
+    layer: Layer
+    features: str  # the names of its input and its output in the graph
+    logits: str
+    is_gemm: bool
+    dtype: np.dtype
+    made: frozenset[str]  # every value that belongs to the layer, its weights among them
+
+
+def find_head(model: Any, output: str) -> GraphHead | None:
+    """A Gemm, or a MatMul with or without an Add, whose weights are constants."""
+    from onnx import helper, numpy_helper
+
+    makers = {name: node for node in model.graph.node for name in node.output}
+    stored = {tensor.name: tensor for tensor in model.graph.initializer}
+    made: set[str] = set()
+
+    def settings(node: Any) -> dict[str, Any]:
+        return {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+
+    def constant(name: str) -> np.ndarray | None:
+        node, value = makers.get(name), None
+        if name in stored:
+            value = numpy_helper.to_array(stored[name])
+        elif node is not None and node.op_type == "Constant" and "value" in settings(node):
+            value = numpy_helper.to_array(settings(node)["value"])
+        elif node is not None and node.op_type in ("Identity", "Transpose"):
+            value = constant(node.input[0])
+            if value is not None and node.op_type == "Transpose":
+                value = value.transpose(settings(node).get("perm"))
+        if value is not None:
+            made.add(name)
+        return value
+
+    while output in makers and makers[output].op_type in AFTER:
+        output = makers[output].input[0]
+    node, biases = makers.get(output), []
+    if node is not None and node.op_type == "Add":
+        product, added = sorted(node.input, key=lambda name: constant(name) is not None)
+        node, biases = makers.get(product), [constant(added)]
+        if sum(product in other.input for other in model.graph.node) > 1:
+            return None
+    if node is None or node.op_type not in ("Gemm", "MatMul"):
+        return None
+    weight, options = constant(node.input[1]), settings(node)
+    for name in filter(None, node.input[2:]):
+        biases.append(None if (bias := constant(name)) is None else options.get("beta", 1) * bias)
+    if weight is None or weight.ndim != 2 or weight.dtype.kind != "f" or options.get("transA"):
+        return None
+    rows = torch.tensor(options.get("alpha", 1) * (weight if options.get("transB") else weight.T)).float().contiguous()
+    total = torch.zeros(len(rows))
+    for bias in biases:
+        if bias is None or bias.size not in (1, len(rows)):
+            return None
+        total += torch.tensor(bias).float().flatten()
+    made |= {output, node.output[0]}
+    return GraphHead(Layer(rows, total), node.input[0], output, node.op_type == "Gemm", weight.dtype, frozenset(made))
+
+
+def _only_of_head(model: Any, head: GraphHead | None) -> set[str]:
+    """An exporter may let equal weights, such as biases of zero, share one tensor."""
+    if head is None:
+        return set()
+    own = set(head.made)
+    for node in reversed(model.graph.node):
+        if not own.intersection(node.output):
+            own -= set(node.input) - {head.logits}
+    return own
+
+
+def graph_digest(model: Any, head: GraphHead | None, output: str) -> str:
+    digest, own = hashlib.sha256((head.features if head else output).encode()), _only_of_head(model, head)
+    for part in [*model.opset_import, *model.functions, *model.graph.sparse_initializer]:
+        digest.update(part.SerializeToString())
+    for node in model.graph.node:
+        if not own.intersection(node.output):
+            digest.update(node.SerializeToString())
+    for tensor in model.graph.initializer:
+        if tensor.name not in own:
+            digest.update(tensor.SerializeToString())
+    return digest.hexdigest()[:16]
+
+
+def with_layer(model: Any, head: GraphHead, layer: Layer) -> Any:
+    from onnx import helper, numpy_helper
+
+    changed, own = type(model)(), _only_of_head(model, head)
+    changed.CopyFrom(model)
+    graph = changed.graph
+    weight, bias, product = (f"{head.logits}/refitted_{part}" for part in ("weight", "bias", "product"))
+    if head.is_gemm:
+        new = [helper.make_node("Gemm", [head.features, weight, bias], [head.logits])]
+    else:
+        new = [
+            helper.make_node("MatMul", [head.features, weight], [product]),
+            helper.make_node("Add", [product, bias], [head.logits]),
+        ]
+    del graph.node[:]
+    for node in model.graph.node:
+        graph.node.extend(new if head.logits in node.output else [] if own.intersection(node.output) else [node])
+    for entries in (graph.initializer, graph.input, graph.value_info):
+        for index in reversed(range(len(entries))):
+            if entries[index].name in own:
+                del entries[index]
+    for name, values in ((weight, layer.weight.T), (bias, layer.bias)):
+        graph.initializer.append(numpy_helper.from_array(values.numpy().astype(head.dtype), name))
+    changed.ir_version = max(4, changed.ir_version)  # before that, each weight had to be an input too
+    return changed
+
 
 INPUT_TYPES = {1: np.float32, 2: np.uint8, 10: np.float16, 11: np.float64}  # by their numbers in ONNX
 FLOAT_TYPES = (1, 10, 11)
@@ -66,10 +179,9 @@ class Session:
     session: Any
     input: Input
     wanted: list[str]  # the scores, and the features if they were found
-    prepare: Preprocessing
 
-    def __call__(self, images: Sequence[Image.Image]) -> tuple[Tensor, Tensor | None]:
-        batch = torch.stack([self.prepare(image) for image in images])
+    def __call__(self, prepare: Preprocessing, images: Sequence[Image.Image]) -> tuple[Tensor, Tensor | None]:
+        batch = torch.stack([prepare(image) for image in images])
         batch = batch.permute(0, 2, 3, 1) if self.input.channels_last else batch
         batch = batch.round() if self.input.dtype is np.uint8 else batch
         size, scores, features = self.input.batch or len(batch), [], []
@@ -83,35 +195,23 @@ class Session:
 
 
 @dataclass(frozen=True, eq=False)
-class OnnxClassifier(HasReading):
-    name: str
+class OnnxClassifier(Classifier):
     model: Any
-    head: onnx_graphs.Head | None
+    head: GraphHead | None
     run: Session
-    reading: Reading
-    output_names: tuple[str, ...] | None
     companions: dict[str, bytes]
-    digest: str  # of the graph below the last layer
-    is_identified = takes_threads = True
 
-    @property
-    def prepare(self) -> Preprocessing:
-        return self.run.prepare
-
-    @property
-    def fingerprint(self) -> str:
-        return cache_key(self.digest, self.prepare.fingerprint)[:16]
-
-    def prepared_by(self, prepare: Preprocessing) -> "OnnxClassifier":
-        return replace(self, run=replace(self.run, prepare=prepare))
+    @cached_property
+    def digest(self) -> str:
+        return graph_digest(self.model, self.head, self.run.wanted[0])
 
     def __call__(self, images: Sequence[Image.Image]) -> Outputs:
-        return self.reading(*self.run(images))
+        return self.reading(*self.run(self.prepare, images))
 
     def save(self, folder: Path, layer: Layer) -> str:
         own = self.reading.as_own(layer)
         assert self.head is not None
-        files = self.companions | {FILE: onnx_graphs.with_layer(self.model, self.head, own).SerializeToString()}
+        files = self.companions | {FILE: with_layer(self.model, self.head, own).SerializeToString()}
         with adding_to(folder) as scratch:
             for file, content in files.items():
                 (scratch / file).write_bytes(content)
@@ -134,23 +234,22 @@ def open_onnx(path: Path, given: Stated, examples: Sequence[Image.Image], device
     with _failing(f"{path} is not a whole ONNX model, with any external data in its folder"):
         model = onnx.load(name, format="protobuf")
     taken, output = _input(name, model), _output(name, model)
-    head = onnx_graphs.find_head(model, output)
+    head = find_head(model, output)
     wanted = [output] + ([] if head is None else [head.features])
     with _failing(f"onnxruntime cannot open {path}, which must be valid and under 2 GB"):
         session = _start(runtime, model, wanted, device)
     metadata = {entry.key.lower(): entry.value for entry in model.metadata_props}
     exported = _exported_from(path)
-    run = Session(name, session, taken, wanted, _preprocessing(name, taken, metadata, exported, given))
-    working = run.prepare.at_working_size(lambda one: replace(run, prepare=one)(examples), examples[0].size[::-1])
-    run, config = replace(run, prepare=working), read_json(exported / "config.json") if exported else {}
-    reading = find_reading(name, *run(examples), None if head is None else head.layer)
+    run, prepare = Session(name, session, taken, wanted), _preprocessing(name, taken, metadata, exported, given)
+    prepare = prepare.at_working_size(lambda one: run(one, examples), examples[0].size[::-1])
+    config = read_json(exported / "config.json") if exported else {}
+    reading = find_reading(name, *run(prepare, examples), None if head is None else head.layer)
     reading = replace(reading, declares_multi_label=config.get("problem_type") == MULTI_LABEL)
     names = next((_listed(metadata[key]) for key in NAME_KEYS if key in metadata), config.get("id2label"))
     files = [exported / file for file in COMPANIONS if (exported / file).is_file()] if exported else []
     names, companions = tidy_names(name, names, reading.width), {file.name: file.read_bytes() for file in files}
     head = None if reading.layer is None else head
-    digest = onnx_graphs.fingerprint(model, head, output)
-    return OnnxClassifier(name, model, head, run, reading, names, companions, digest)
+    return OnnxClassifier(name, prepare, reading, names, True, True, model, head, run, companions)
 
 
 def _start(runtime: Any, model: Any, wanted: list[str], device: torch.device) -> Any:

@@ -9,12 +9,11 @@ import torch
 
 from compogen.auditing.models.checkpoints import classifier_class, open_checkpoint, refusal
 from compogen.auditing.models.classes import match_classes, tidy_names
-from compogen.auditing.models.factories import make, open_made
+from compogen.auditing.models.factories import make, names_code, open_made
 from compogen.auditing.models.interface import Classifier
 from compogen.auditing.models.onnx_files import open_onnx
 from compogen.auditing.models.predictions import Predictions
 from compogen.auditing.models.preprocessing import Stated, noise_image
-from compogen.auditing.user_code import names_code
 from compogen.backbones.hub_files import could_be_checkpoint, loading, read_settings
 from compogen.backbones.pretrained import FAMILIES, SHORT_NAMES
 from compogen.data.io.tables import SHEET_SUFFIXES
@@ -92,11 +91,8 @@ def _last_width(model: Any) -> int | None:
     modules = model.modules() if isinstance(model, torch.nn.Module) else ()
     weighted = [part for part in modules if list(part.parameters(recurse=False))]
     last: Any = weighted[-1] if weighted else None
-    return (
-        len(last.weight)
-        if isinstance(last, torch.nn.Linear) or getattr(last, "original_name", "") == "Linear"
-        else None
-    )
+    is_linear = isinstance(last, torch.nn.Linear) or getattr(last, "original_name", "") == "Linear"
+    return len(last.weight) if is_linear else None
 
 
 def _fits(declared: Any, width: int | None, dataset: Dataset) -> bool:

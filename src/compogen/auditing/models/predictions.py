@@ -11,7 +11,7 @@ from torch import Tensor
 
 from compogen.auditing.models.classes import named_outputs, tidy_names
 from compogen.auditing.models.interface import LEAST_PROBABILITY, as_logits, ending_of
-from compogen.data.importers.spellings import MOST_CLASSES, first_few
+from compogen.data.importers.listing import MOST_CLASSES, first_few
 from compogen.data.io.tables import Table, column_key, label_key, read_table, tidy
 from compogen.data.store.dataset import Dataset
 from compogen.support.cache import cache_key

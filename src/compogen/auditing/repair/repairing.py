@@ -18,11 +18,17 @@ from compogen.auditing.classifiers.undeclared import require_any_rival_to_suit
 from compogen.auditing.classifiers.viewer import Viewer, by_class, real
 from compogen.auditing.models.interface import Classifier, Layer
 from compogen.auditing.models.lora import adapted
-from compogen.auditing.repair.baselines import on_balanced_groups, reweighted, with_every_group
-from compogen.auditing.repair.refitting import Refitter, WeightedFeatures, misfits
+from compogen.auditing.repair.refitting import (
+    Refitter,
+    WeightedFeatures,
+    misfits,
+    on_balanced_groups,
+    reweighted,
+    with_every_group,
+)
 from compogen.compositing.scenes import Recipe, draw_recipes
-from compogen.data.importers.spellings import first_few
-from compogen.data.store.sampling import even_sample
+from compogen.data.importers.listing import first_few
+from compogen.data.store.dataset import even_sample
 from compogen.metrics.intervals import Estimate
 from compogen.runs.classifier_record import MODEL, TOLERANCE, UNSURE, Repair, RepairConfig
 from compogen.runs.folder import Run

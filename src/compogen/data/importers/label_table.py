@@ -7,8 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from compogen.data.importers.listing import SPLIT_WORDS, Annotate, Listing, say_left_out
-from compogen.data.importers.spellings import number_names
+from compogen.data.importers.listing import SPLIT_WORDS, Annotate, Listing, number_names, say_left_out
 from compogen.data.io.images import list_images, natural_key
 from compogen.data.io.masks import ImageCanvas, Marked, read_mask
 from compogen.data.io.tables import SHEET_SUFFIXES, Table, column_key, label_key

@@ -9,8 +9,8 @@ from typing import Any
 
 from compogen.data.importers.label_table import Columns
 from compogen.data.io.images import SUFFIXES, natural_key, walk_files
-from compogen.data.video.pair_table import PairTable, read_pair_table
 from compogen.data.video.sequences import look_like_videos
+from compogen.data.video.tables import PairTable, read_pair_table
 from compogen.support.errors import CompogenError
 from compogen.support.files import PathLike
 

@@ -24,7 +24,7 @@ from compogen.data.io.images import (
 )
 from compogen.data.io.mask_folder import is_mask_folder
 from compogen.data.io.pixels import as_pixels
-from compogen.data.store.photos import LONGEST_SIDE
+from compogen.data.store.photos import stored_size
 from compogen.support.errors import CompogenError, counted
 from compogen.support.files import PathLike
 from compogen.support.progress import say
@@ -87,10 +87,8 @@ def as_image(picture: Picture) -> Image.Image:
 
 def reduced(picture: Image.Image) -> Image.Image:
     """At no more than a dataset would store."""
-    if (scale := LONGEST_SIDE / max(picture.size)) >= 1:
-        return picture
-    width, height = (max(1, round(scale * side)) for side in picture.size)
-    return picture.resize((width, height), Image.Resampling.LANCZOS, reducing_gap=3)
+    size = stored_size(picture)[::-1]
+    return picture if size == picture.size else picture.resize(size, Image.Resampling.LANCZOS, reducing_gap=3)
 
 
 def find_images(folder: Path) -> list[Path]:

@@ -7,7 +7,6 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
-import cv2
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
@@ -109,6 +108,8 @@ def find_twins(
     shown = np.linspace(offsets[:-1], offsets[1:] - 1, 3 if is_video else 1).astype(int).T
     grey = np.empty((*shown.shape, GREY_SIDE, GREY_SIDE), np.uint8)
     colour = np.empty((*shown.shape, COLOUR_SIDE, COLOUR_SIDE, 3), np.uint8)
+    import cv2  # slow to load, and `import compogen.data` comes here
+
     pixels = np.asarray(frames)  # slicing a memory map is slow
     for place, index in np.ndenumerate(shown):
         image = np.ascontiguousarray(pixels[index][unpadded_place(pixels[index])][..., -3:])

@@ -12,10 +12,11 @@ import numpy as np
 from PIL import Image
 from pydantic import TypeAdapter, ValidationError
 
+from compogen.data.io.images import unpadded_place
 from compogen.data.store.annotations import Annotation, tracked
 from compogen.data.store.photos import Annotations, Photos
-from compogen.data.store.soundness import check_arrays, check_manifest, check_splits, damaged
-from compogen.support.errors import CompogenError, plain_arguments
+from compogen.data.store.soundness import Manifest, check_arrays, check_fields, check_splits, damaged
+from compogen.support.errors import CompogenError, plain_arguments, unknown_name
 from compogen.support.files import PathLike, npy_header, read_json, write_json
 
 FORMATS = (1, 2)
@@ -114,7 +115,7 @@ class Dataset:
             raise damaged(self.path, error) from error
 
     def _open(self) -> None:
-        check_manifest(self.manifest)
+        check_fields(Manifest, self.manifest, "manifest.json")
         arrays = {name: self._array(name, shape) for name, shape in self.manifest["arrays"].items()}
         check_arrays(arrays, self.manifest["names"])
         self.frames: np.ndarray = arrays["frames"]
@@ -259,3 +260,76 @@ def has_its_content(dataset: Dataset) -> bool:
 def refuse_damage(dataset: Dataset) -> None:
     if not has_its_content(dataset):
         raise damaged(dataset.path, "its arrays have changed since it was made, and `compogen verify` says which")
+
+
+# Chooses among a dataset's episodes, and shows them without their padding.
+MOST_VALIDATED = 500
+
+
+def sample(indices: np.ndarray, most: int) -> np.ndarray:
+    """All of them, or the same random `most` every time."""
+    return indices if len(indices) <= most else np.sort(np.random.default_rng(0).permutation(indices)[:most])
+
+
+def frames_of(dataset: Dataset, episodes: np.ndarray) -> np.ndarray:
+    """The indices of their frames, which for still images are the same."""
+    lengths = np.diff(dataset.offsets)[episodes]
+    return np.repeat(dataset.offsets[episodes] - (lengths.cumsum() - lengths), lengths) + np.arange(lengths.sum())
+
+
+def split_frames(dataset: Dataset, split: str) -> np.ndarray:
+    return frames_of(dataset, np.sort(dataset.splits[split]) if dataset.is_video else dataset.splits[split])
+
+
+def validation_frames(dataset: Dataset) -> np.ndarray:
+    return sample(split_frames(dataset, "val" if len(dataset.splits["val"]) else "train"), MOST_VALIDATED)
+
+
+def chosen_episodes(dataset: Dataset, split: str | None) -> np.ndarray:
+    if split is not None and split not in SPLITS:
+        raise unknown_name("split", split, SPLITS)
+    episodes = np.arange(len(dataset)) if split is None else dataset.splits[split]
+    if not len(episodes):
+        raise CompogenError(f"The split {split!r} of {dataset.path} is empty. Choose another.")
+    return episodes
+
+
+def kinds_of(dataset: Dataset) -> np.ndarray:
+    """A class for each image, by which draws are balanced. Where an image has several or none, all are of one."""
+    labels = dataset.labels
+    if labels is None or ((labels.objects >= 0).sum(axis=1) != 1).any():
+        return np.zeros(len(dataset), dtype=np.int64)
+    return labels.objects.max(axis=1).astype(np.int64)
+
+
+def even_sample(indices: np.ndarray, classes: np.ndarray, most: int) -> np.ndarray:
+    """As evenly from each class as they allow, and always the same. A larger sample holds every smaller one."""
+    shuffled = np.random.default_rng(0).permutation(indices)
+    turns = np.empty(len(shuffled), dtype=np.int64)
+    for kind in np.unique(classes[shuffled]):
+        members = classes[shuffled] == kind
+        turns[members] = np.arange(members.sum())
+    return np.sort(shuffled[np.argsort(turns, kind="stable")[:most]])
+
+
+class _Unpadded(Dataset):
+    def __init__(self, dataset: Dataset) -> None:
+        vars(self).update(vars(dataset))
+        for_caches = f"{dataset.manifest['content_hash']} unpadded"
+        self.manifest = dataset.manifest | {"content_hash": for_caches}
+
+    def picture(self, index: int) -> Image.Image:
+        return Image.fromarray(np.array(self.frames[index][unpadded_place(self.frames[index])]))
+
+    def annotation(self, index: int) -> Annotation | None:
+        if (whole := super().annotation(index)) is None:
+            return None
+        inside = ..., *unpadded_place(self.frames[index])
+        return replace(whole, instances=whole.instances[inside], crowd=whole.crowd[inside], void=whole.void[inside])
+
+
+def unpadded(dataset: Dataset) -> Dataset:
+    """The data with small images in their own shapes. An import fits those of several sizes into one grey square."""
+    height, width, channels = dataset.frames.shape[1:]
+    is_fitted = "imported" in dataset.manifest["provenance"] and (height, channels) == (width, 3)
+    return _Unpadded(dataset) if is_fitted and dataset.photos is None and dataset.annotations is None else dataset

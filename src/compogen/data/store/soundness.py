@@ -57,7 +57,7 @@ class _Properties(_Strict):
     protocol: Literal["whole", "spot"] = "whole"  # only a release wrote it
 
 
-class _Manifest(_Strict):
+class Manifest(_Strict):
     content_hash: str
     provenance: dict[str, Any]
     properties: _Properties
@@ -76,7 +76,7 @@ class _Splits(_Strict):
     splits: dict[str, list[NonNegativeInt]]
 
 
-def _check_fields(model: type[BaseModel], content: object, file: str) -> None:
+def check_fields(model: type[BaseModel], content: object, file: str) -> None:
     try:
         model.model_validate(content)
     except ValidationError as error:
@@ -84,12 +84,8 @@ def _check_fields(model: type[BaseModel], content: object, file: str) -> None:
         raise ValueError(f"{file} has a bad {'.'.join(map(str, problem['loc'])) or 'layout'}") from None
 
 
-def check_manifest(manifest: object) -> None:
-    _check_fields(_Manifest, manifest, "manifest.json")
-
-
 def check_splits(stored: Any, episodes: int, file: str) -> None:
-    _check_fields(_Splits, stored, file)
+    check_fields(_Splits, stored, file)
     if any(max(part, default=0) >= episodes for part in stored["splits"].values()):
         raise ValueError(f"{file} names an episode that does not exist")
 

@@ -1,17 +1,22 @@
 """Sorts what a user gives into videos and still images."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Literal
-
-from PIL import Image
 
 from compogen.data.importers.formats.folders import MASK_FOLDERS
 from compogen.data.io.images import list_images, natural_key, say_unread_images, walk_files
 from compogen.data.io.mask_folder import is_mask_folder
 from compogen.data.io.pictures import Picture, as_image, each, image_files, listed
-from compogen.data.video.streams import ASSUMED_RATE, Video, is_frame_folder, is_gif, is_video_file, open_video
+from compogen.data.video.streams import (
+    Video,
+    is_frame_folder,
+    is_gif,
+    is_video_file,
+    open_video,
+    video_of,
+)
 from compogen.support.errors import CompogenError, counted, unknown_name
 from compogen.support.progress import say
 
@@ -69,18 +74,5 @@ def _in_folder(top: Path, kind: Kind | None) -> list[Video | Picture]:
 
 
 def _of_pictures(frames: Sequence[Picture]) -> Video:
-    width, height = as_image(frames[0]).size
-
-    def pictures() -> Iterator[tuple[Image.Image, float]]:
-        for index, picture in enumerate(map(as_image, frames)):
-            if picture.size != (width, height):
-                raise CompogenError(
-                    f"Frame {index} is {picture.width} x {picture.height}, and the first is {width} x {height}. "
-                    "Give a video's frames one size, or use --kind images."
-                )
-            yield picture, index / ASSUMED_RATE
-
     files = [frame for frame in frames if isinstance(frame, Path)]
-    if len(files) < len(frames):
-        return Video(Path("video"), (height, width), ASSUMED_RATE, len(frames), pictures)
-    return Video(files[0].parent, (height, width), ASSUMED_RATE, len(frames), pictures, files)
+    return video_of(lambda: map(as_image, frames), len(frames), files if len(files) == len(frames) else ())

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageSequence
 
-from compogen.data.io.images import MOST_PIXELS, deep_levels, list_images, open_image, pad_to_fit, read_rgb, upright_rgb
+from compogen.data.io.images import MOST_PIXELS, deep_levels, list_images, pad_to_fit, read_rgb, upright_rgb
 from compogen.data.io.pixels import FILL, Levels
 from compogen.data.store.annotations import Size
 from compogen.data.video.sequences import frames_and_masks, show_motion
@@ -118,18 +118,24 @@ def _open_folder(folder: Path) -> Video:
     files = [folder / name for name in frames_and_masks([file.name for file in list_images(folder)])[0]]
     if not files:
         raise CompogenError(f"{folder} holds no frames. Give the folder in which the images of one video lie.")
-    width, height = open_image(files[0]).size
+    return video_of(partial(read_frames, files), len(files), files)
+
+
+def video_of(read: Callable[[], Iterator[Image.Image]], length: int, files: Sequence[Path]) -> Video:
+    """From still images of one size. `files` are theirs, or empty if any has none."""
+    width, height = next(read()).size
 
     def pictures() -> Iterator[tuple[Image.Image, float]]:
-        for index, (file, picture) in enumerate(zip(files, read_frames(files), strict=True)):
+        for index, picture in enumerate(read()):
             if picture.size != (width, height):
+                this, first = (files[index], files[0].name) if files else (f"Frame {index}", "the first")
                 raise CompogenError(
-                    f"{file} is {picture.width} x {picture.height}, and {files[0].name} is {width} x {height}. "
+                    f"{this} is {picture.width} x {picture.height}, and {first} is {width} x {height}. "
                     "Give a video's frames one size, or use --kind images."
                 )
             yield picture, index / ASSUMED_RATE
 
-    return Video(folder, (height, width), ASSUMED_RATE, len(files), pictures, files)
+    return Video(files[0].parent if files else Path("video"), (height, width), ASSUMED_RATE, length, pictures, files)
 
 
 @contextmanager
@@ -241,9 +247,8 @@ def _rgb(frame: Any, width: int) -> np.ndarray:
     # Light up to the knee stays as it is, and the rest nears white. One factor for all channels keeps the hue.
     peak = np.maximum(np.maximum(light[..., :1], light[..., 1:2]), np.maximum(light[..., 2:], KNEE))
     light *= (1 - (1 - KNEE) ** 2 / (peak + 1 - 2 * KNEE)) / peak
-    return np.rint(255 * np.where(light < 0.0031308, 12.92 * light, 1.055 * light ** (1 / 2.4) - 0.055)).astype(
-        np.uint8
-    )
+    encoded = np.where(light < 0.0031308, 12.92 * light, 1.055 * light ** (1 / 2.4) - 0.055)
+    return np.rint(255 * encoded).astype(np.uint8)
 
 
 @cache

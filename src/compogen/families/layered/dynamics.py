@@ -8,8 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from compogen.data.store.dataset import Dataset
-from compogen.data.store.sampling import frames_of
+from compogen.data.store.dataset import Dataset, frames_of
 from compogen.families.layered.decoder import POSE_DIM
 from compogen.families.layered.model import LayeredModel
 from compogen.interfaces.model import Method, Request, fit_preset, inversions

@@ -6,8 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from compogen.data.store.dataset import Dataset
-from compogen.data.store.sampling import split_frames
+from compogen.data.store.dataset import Dataset, split_frames
 from compogen.families.layered.decoder import LayeredDecoder, LayeredShape
 from compogen.families.layered.encoder import LayeredEncoder
 from compogen.families.layered.search import SceneSearch, candidates, search_scenes, surprise

@@ -9,8 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from compogen.backbones.pretrained import PretrainedBackbone
-from compogen.data.store.dataset import Dataset
-from compogen.data.store.sampling import sample
+from compogen.data.store.dataset import Dataset, sample
 from compogen.families.slot_vae.encoders import GlimpseEncoder, GlimpseShape, GroupEncoder
 from compogen.interfaces.model import Method, Variant
 from compogen.interfaces.parts import DecoderConfig, EncoderConfig, LossConfig, PartsModel

@@ -7,8 +7,7 @@ from functools import partial
 import numpy as np
 
 from compogen.data.splits.scorable import Scorable
-from compogen.data.store.dataset import ABSENT, Dataset
-from compogen.data.store.sampling import sample
+from compogen.data.store.dataset import ABSENT, Dataset, sample
 from compogen.interfaces.model import Fields
 from compogen.metrics.accuracy import Tally, accuracies, accuracy_parts, background_groups, majority_answers, tally
 from compogen.metrics.overlap import BOX_SCORES, SCORES

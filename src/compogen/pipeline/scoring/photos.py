@@ -9,8 +9,7 @@ from PIL import Image
 
 from compogen.data.io.overlays import at_side, overlay, with_boxes
 from compogen.data.store.annotations import Annotation, resized
-from compogen.data.store.dataset import ABSENT, Dataset, place_names
-from compogen.data.store.sampling import MOST_VALIDATED, validation_frames
+from compogen.data.store.dataset import ABSENT, MOST_VALIDATED, Dataset, place_names, validation_frames
 from compogen.interfaces.model import Prediction
 from compogen.interfaces.pictures import Baseline, Examples, Infer, PictureModel
 from compogen.metrics.accuracy import Tally, tally

@@ -16,8 +16,7 @@ from torch.nn import functional
 from compogen import theory
 from compogen.data.io.images import fitted_place, unpadded_place
 from compogen.data.store.annotations import resized
-from compogen.data.store.dataset import Dataset
-from compogen.data.store.sampling import sample, validation_frames
+from compogen.data.store.dataset import Dataset, sample, validation_frames
 from compogen.interfaces.images import ImageModel
 from compogen.interfaces.model import Method
 from compogen.inversion.decoding import layout_of

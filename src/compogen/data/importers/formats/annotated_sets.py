@@ -8,6 +8,7 @@ from pathlib import Path
 
 from compogen.data.importers.formats.folders import SPLIT_FOLDER
 from compogen.data.importers.listing import SPLIT_WORDS, Listing, counting, say_left_out
+from compogen.data.io.images import is_junk
 from compogen.data.io.masks import ImageCanvas, Marked
 from compogen.data.io.tables import label_key
 from compogen.data.io.text_files import MOST_JSON_BYTES, read_text
@@ -130,3 +131,8 @@ def annotated_listing(
         split_by="lists",
         keep_photos=True,
     )
+
+
+def matching(folder: Path, *patterns: str) -> list[Path]:
+    files = (file for pattern in patterns for file in folder.glob(pattern))
+    return sorted(file for file in files if not any(map(is_junk, file.relative_to(folder).parts)))

@@ -14,12 +14,11 @@ import numpy as np
 from pycocotools import mask as coco_masks
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, FiniteFloat, NonNegativeInt, PositiveInt
 
-from compogen.data.importers.formats.annotated_sets import mentions, some
+from compogen.data.importers.formats.annotated_sets import matching, mentions, some
 from compogen.data.importers.formats.folders import SPLIT_FOLDER
 from compogen.data.importers.label_table import refuse_columns
 from compogen.data.importers.listing import SPLIT_WORDS, Listing, say_left_out
 from compogen.data.importers.request import ImportRequest
-from compogen.data.io.images import is_junk
 from compogen.data.io.mask_folder import is_mask_folder
 from compogen.data.io.masks import ImageCanvas, Marked, Shape, decode_mask, enclosing, marked
 from compogen.data.io.tables import tidy
@@ -158,10 +157,10 @@ class _Entry:
 def _files(path: Path) -> list[Path]:
     if path.is_file():
         return [path] if path.suffix.lower() == ".json" else []
-    if files := _matching(path, PATTERNS):
+    if files := matching(path, *PATTERNS):
         return files
-    in_splits = [file for file in _matching(path, ["*/*.json"]) if _is_in_split_folder(file)]
-    return _known_by_content(_matching(path, OTHER_PATTERNS)) or _known_by_content(in_splits)
+    in_splits = [file for file in matching(path, "*/*.json") if _is_in_split_folder(file)]
+    return _known_by_content(matching(path, *OTHER_PATTERNS)) or _known_by_content(in_splits)
 
 
 def _known_by_content(files: Sequence[Path]) -> list[Path]:
@@ -171,11 +170,6 @@ def _known_by_content(files: Sequence[Path]) -> list[Path]:
 
 def _is_in_split_folder(file: Path) -> bool:
     return bool(SPLIT_FOLDER.fullmatch(file.absolute().parent.name.lower()))
-
-
-def _matching(path: Path, patterns: Sequence[str]) -> list[Path]:
-    files = (file for pattern in patterns for file in path.glob(pattern))
-    return sorted(file for file in files if not any(map(is_junk, file.relative_to(path).parts)))
 
 
 def claims(request: ImportRequest) -> bool:

@@ -7,13 +7,13 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 from PIL import Image
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from compogen.data.importers.formats.annotated_sets import one_each
 from compogen.data.importers.request import ImportRequest
 from compogen.data.io.images import SUFFIXES, natural_key, open_image
 from compogen.data.io.masks import SMALL_NUMBER, VOID
-from compogen.data.io.text_files import read_text
+from compogen.data.io.text_files import read_fields, read_text
 from compogen.data.splits.episodes import WORDS
 from compogen.data.store.annotations import same_shape
 from compogen.data.video.recording import Recording, VideoFrame, VideoSet, index_mask
@@ -144,12 +144,7 @@ def _listed_splits(root: Path) -> dict[str, str]:
 def _videos(root: Path) -> dict[str, _Video]:
     if not (file := root / "meta.json").is_file():
         return {}
-    try:
-        return _Meta.model_validate_json(read_text(file, "JSON", MOST_BYTES)).videos
-    except ValidationError as error:
-        problem = error.errors()[0]
-        cause = ": ".join(filter(None, [".".join(map(str, problem["loc"])), problem["msg"]]))
-        raise CompogenError(f"{file} is not as YouTube-VOS writes it ({cause}). Restore or remove it.") from None
+    return read_fields(file, _Meta, "as YouTube-VOS writes it", "Restore or remove it.").videos
 
 
 def _only_introduces(clip: _Clip, objects: Iterable[_Object]) -> bool:

@@ -8,9 +8,16 @@ from itertools import takewhile
 from pathlib import Path
 
 from compogen.data.importers.label_table import TABLE_SUFFIXES, refuse_columns
-from compogen.data.importers.listing import SPLIT_WORDS, Listing, counting, one_object_labels, say_left_out
+from compogen.data.importers.listing import (
+    MOST_CLASSES,
+    SPLIT_WORDS,
+    Listing,
+    counting,
+    first_few,
+    one_object_labels,
+    say_left_out,
+)
 from compogen.data.importers.request import ImportRequest
-from compogen.data.importers.spellings import MOST_CLASSES, first_few
 from compogen.data.io.images import pages
 from compogen.data.io.pictures import find_images, say_unread_annotations
 from compogen.data.video.sequences import frames_and_masks, kubric_layers, numbered_as_videos, show_motion

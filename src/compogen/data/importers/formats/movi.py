@@ -51,9 +51,8 @@ def _states(features: Mapping[str, list[bytes] | np.ndarray], length: int) -> np
         raise ValueError(f"it has {count} objects, and MOVi has at most {PLACES}")
     states = np.zeros((length, PLACES, len(STATE_NAMES)), dtype=np.float32)
     present = states[:, :count]
-    present[..., :6] = np.concatenate([np.reshape(features[key], (count, length, 3)) for key in MOTIONS], -1).swapaxes(
-        0, 1
-    )
+    motions = np.concatenate([np.reshape(features[key], (count, length, 3)) for key in MOTIONS], -1)
+    present[..., :6] = motions.swapaxes(0, 1)
     present[..., 6] = 1
     for column, key in enumerate(TRAITS, start=7):
         present[..., column] = features.get(key, -1)

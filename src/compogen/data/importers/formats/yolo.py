@@ -13,6 +13,7 @@ import numpy as np
 from compogen.data.importers.formats.annotated_sets import (
     annotated_listing,
     folder_split,
+    matching,
     mentions,
     one_each,
     say_strays,
@@ -21,12 +22,11 @@ from compogen.data.importers.formats.annotated_sets import (
 from compogen.data.importers.label_table import refuse_columns
 from compogen.data.importers.listing import SPLIT_WORDS, Listing, say_left_out
 from compogen.data.importers.request import ImportRequest
-from compogen.data.io.images import SUFFIXES, is_junk, list_images
+from compogen.data.io.images import SUFFIXES, list_images
 from compogen.data.io.masks import MARGIN, ImageCanvas, Marked, Shape, around, marked
 from compogen.data.io.pictures import find_images
 from compogen.data.io.tables import MOST_BYTES, tidy
-from compogen.data.io.text_files import read_text
-from compogen.data.io.yaml_files import read_yaml
+from compogen.data.io.text_files import read_text, read_yaml
 from compogen.support.errors import CompogenError, blaming
 from compogen.support.progress import say
 
@@ -62,12 +62,8 @@ def _read_settings(path: Path) -> _Settings:
     if file:
         fields = {key.strip().lower(): value.strip() for key, _, value in (one.partition("=") for one in _lines(file))}
     named = _find(_Settings(folder, None, {}, {}), fields["names"], folder) if fields.get("names") else None
-    named = named or next((own for pattern in NAME_FILES for own in _files(folder, pattern)), None)
+    named = named or next((own for pattern in NAME_FILES for own in matching(folder, pattern)), None)
     return _Settings(folder, named, _names(named, _lines(named)) if named else {}, fields)
-
-
-def _files(folder: Path, pattern: str) -> list[Path]:
-    return sorted(file for file in folder.glob(pattern) if not any(map(is_junk, file.relative_to(folder).parts)))
 
 
 def _lines(file: Path) -> list[str]:
@@ -75,9 +71,9 @@ def _lines(file: Path) -> list[str]:
 
 
 def _settings_file(folder: Path) -> Path | None:
-    files = [file for suffix in SETTINGS_SUFFIXES for file in _files(folder, f"*{suffix}")]
+    files = [file for suffix in SETTINGS_SUFFIXES for file in matching(folder, f"*{suffix}")]
     own = [file for file in files if file.name == "data.yaml"] or [file for file in files if mentions(file, "names")]
-    own = own or _files(folder, "*/data.yaml")  # an archive unpacks into a folder of its own
+    own = own or matching(folder, "*/data.yaml")  # an archive unpacks into a folder of its own
     if len(own) > 1:
         raise CompogenError(f"{folder} holds {own[0]} and {own[1]}. Give the path of the one to use.")
     return own[0] if own else None
