@@ -22,7 +22,7 @@ def test_central_objects_pass_unless_they_are_those_of_other_pictures():
 
 def test_bands_that_waver_are_warned_of_unless_there_are_too_few():
     bands = np.stack([np.roll(fixed_blocks((64, 64), 3), shift % 3, axis=0) for shift in range(20)])
-    assert "hardly depend on the picture" in mask_warning(bands)
+    assert "hardly depend on the image" in mask_warning(bands)
     assert mask_warning(bands[:5]) is None
     assert mask_warning(bands[:0]) is None
 
@@ -40,7 +40,7 @@ def test_nothing_found_in_most_pictures():
     masks[:15] = 0
     assert mask_warning(masks) is None
     masks[:30] = 0
-    assert "nothing in most pictures: 30 of 40" in mask_warning(masks)
+    assert "nothing in most images: 30 of 40" in mask_warning(masks)
 
 
 def rows(metric, values, split="ood", n=500):
@@ -63,7 +63,7 @@ def test_trivial_baselines_are_told_once_with_the_strongest():
 
 def test_a_clear_lead_on_a_handful_of_pictures_is_unproven_and_not_a_failure():
     (warning,) = score_warnings(rows("accuracy", {"replay": 0.75, "majority": 0.5}, n=4))
-    assert warning.startswith("Too few pictures")
+    assert warning.startswith("Too few images")
 
 
 def test_the_hardest_split_and_the_first_variant_are_judged():

@@ -55,7 +55,7 @@ def segmentation_scores(
     if not same_shape(predicted.shape, size):
         raise CompogenError(
             f"The prediction is {list(predicted.shape)} and the truth is {list(size)}, which is another shape. "
-            "Give labels for the whole upright picture, with no padding or crop."
+            "Give labels for the whole upright image, with no padding or crop."
         )
     predicted = resized(predicted, (size[0], size[1]))
     if truth.boxed:

@@ -98,7 +98,7 @@ def outline_contrast(masks: np.ndarray, pictures: np.ndarray, ignored: np.ndarra
     """
     masks, kept = checked_masks(masks, ignored)
     if (shape := np.shape(pictures))[:-1] != masks.shape:
-        raise CompogenError(f"Give pictures [n, H, W, C] that fit the masks {list(masks.shape)}, not {list(shape)}.")
+        raise CompogenError(f"Give images [n, H, W, C] that fit the masks {list(masks.shape)}, not {list(shape)}.")
     lag = max(1, max(masks.shape[1:]) // LAGS_ACROSS)
     change, count = np.zeros(2), np.zeros(2)  # within regions, and across outlines
     for mask, picture, inside in zip(masks, pictures, kept, strict=True):

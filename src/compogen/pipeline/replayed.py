@@ -82,7 +82,7 @@ class ReplayedPictures(torch_data.Dataset[tuple[Any, Any]]):
         asked = override(_Request(), stored | _given(size=size, seed=seed, masks=masks, train_images=train_images))
         refuse_damage(dataset)
         if dataset.is_video:
-            raise CompogenError(f"{dataset.path} holds videos, and only still pictures are recombined.")
+            raise CompogenError(f"{dataset.path} holds videos, and only still images are recombined.")
         self._path, self._transform = dataset.path.resolve(), transform or _central_square
         self.classes: tuple[str, ...] = dataset.labels.object_names if dataset.labels else ()
         self._is_single = dataset.labels is not None and bool(((dataset.labels.objects >= 0).sum(axis=1) == 1).all())
@@ -92,7 +92,7 @@ class ReplayedPictures(torch_data.Dataset[tuple[Any, Any]]):
         with at_revisions(run.revisions if run else {}):
             self._masks, self._pasting = _cut(self._dataset, run, chosen, changes, choose_device(device))
         if len(pictures := self._compositor.usable(chosen)) < 2:
-            raise CompogenError(f"Fewer than two pictures in train of {dataset.path} have an object and a background.")
+            raise CompogenError(f"Fewer than two images in train of {dataset.path} have an object and a background.")
         self._pairing = Pairing(pictures, kinds, asked.seed)
         self._reads = torch.zeros(asked.size or len(pictures), dtype=torch.int64).share_memory_()  # by all workers
 

@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 from compogen.report import figures
 from compogen.report.figures import SEEN, UNSEEN
 from compogen.report.page import Panel, panel, write_page
+from compogen.report.tables import aligned
 from compogen.runs import classifier_record as record
 from compogen.runs.classifier_record import AUDIT, REPAIR, ClassifierAudit, Findings, Measure, Repair
 from compogen.runs.folder import Run
@@ -71,9 +72,7 @@ def findings_text(findings: ClassifierAudit | Repair) -> str:
     details = [line for line in table[1:] if line[0] not in TITLES.values()]
     left_out = sorted(details, key=lambda line: line[2])[MOST_PRINTED:]
     table = [line for line in table if line not in left_out]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    lines = [findings.config.classifier, findings.verdict, ""]
-    lines += ["  ".join(map(str.ljust, line, widths)).rstrip() for line in table]
+    lines = [findings.config.classifier, findings.verdict, "", *aligned(table)]
     lines += ["", *[f"The report has {len(left_out):,} more lines."] * bool(left_out), *filter(None, findings.notes)]
     if isinstance(findings, Repair):
         return "\n".join([*lines, "", "To load the model:", findings.loading])

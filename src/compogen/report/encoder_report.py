@@ -10,6 +10,7 @@ from matplotlib.patches import Patch
 from compogen.report import figures
 from compogen.report.figures import SEEN, SPLIT_TITLES, UNSEEN
 from compogen.report.page import panel, write_page
+from compogen.report.tables import aligned
 from compogen.runs.encoder_record import Audit, AuditConfig, Method, audit_file
 from compogen.runs.folder import Run
 from compogen.support.errors import CompogenError, counted
@@ -46,9 +47,7 @@ def protocol(audit: Audit) -> str:
 def audit_text(audit: Audit) -> str:
     table = [["", "", "n", *METHODS]]
     table += [[metric, split, f"{n:,}", *cells] for metric, split, n, cells in score_lines(audit) if metric in HEADLINE]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    lines = [audit.encoder, audit.verdict, ""]
-    lines += ["  ".join(map(str.ljust, line, widths)).rstrip() for line in table]
+    lines = [audit.encoder, audit.verdict, "", *aligned(table)]
     lines += ["", f"Brackets hold 95% intervals. {protocol(audit)}", *audit.notes]
     if audit.failures:
         lines.append("Combinations that fail most:")

@@ -56,3 +56,9 @@ def as_text(table: ResultsTable) -> str:
         block = [metric, *(" ".join(cell.rjust(6) for cell in line) for line in lines)]
         blocks.append([line.rjust(max(map(len, block))) for line in block])
     return "\n".join("   ".join(parts).rstrip() for parts in zip(*blocks, strict=True))
+
+
+def aligned(table: list[list[str]]) -> list[str]:
+    """Lines of text in which each column is as wide as its widest cell."""
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    return ["  ".join(map(str.ljust, line, widths)).rstrip() for line in table]

@@ -43,17 +43,15 @@ def mask_warning(
     empty = sum(_is_empty(mask[inside]) for mask, inside in zip(masks[shown], kept[shown], strict=True))
     remedy = "Do not rely on them. Look at the masks in the report, then train for longer or try another --preset."
     if empty > count / 2:
-        return (
-            f"The masks find nothing in most pictures: {empty} of {count} are all one region, padding apart. {remedy}"
-        )
+        return f"The masks find nothing in most images: {empty} of {count} are all one region, padding apart. {remedy}"
     if (dependence := mask_dependence(masks, ~kept)) < LEAST_DEPENDENCE:
         return (
-            "The masks hardly depend on the picture: they are fixed bands, corners or padding, and not objects "
+            "The masks hardly depend on the image: they are fixed bands, corners or padding, and not objects "
             f"(dependence {dependence:.2f}, on a scale from 0 to 1). {remedy}"
         )
     if pictures is not None and (contrast := outline_contrast(masks, pictures, ~kept)) < LEAST_CONTRAST:
         return (
-            "The masks hardly depend on the picture: they are bands and patches that do not follow its objects "
+            "The masks hardly depend on the image: they are bands and patches that do not follow its objects "
             f"(colours change {contrast:.1f} times as much at their outlines as elsewhere, "
             f"where objects give about 2 or more). {remedy}"
         )
@@ -119,7 +117,7 @@ def score_warnings(rows: list[Row]) -> list[str]:
     findings = [
         (
             fixed,
-            "Fixed masks that never look at the picture do as well as the model's",
+            "Fixed masks that never look at the image do as well as the model's",
             "Do not rely on its masks. Try another --preset or --slots, or more images.",
         ),
         (
@@ -129,8 +127,8 @@ def score_warnings(rows: list[Row]) -> list[str]:
         ),
         (
             unproven,
-            "Too few pictures were scored to tell the model from a baseline that never looks at them",
-            "Hold out more pictures.",
+            "Too few images were scored to tell the model from a baseline that never looks at them",
+            "Hold out more images.",
         ),
         (
             harmed,

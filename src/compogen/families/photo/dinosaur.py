@@ -90,7 +90,7 @@ class DinosaurModel(PictureModel):
 
     @classmethod
     def refusal(cls, config: DinosaurConfig, stage: Stage) -> str:
-        return "DINOSAUR decodes features, and no pictures to train on. The preset photo has replay."
+        return "DINOSAUR decodes features, and no images to train on. The preset photo has replay."
 
     @classmethod
     def methods(cls, config: DinosaurConfig) -> list[Method]:

@@ -110,7 +110,7 @@ def score_photos(job: Job) -> Findings:
 
     # With nothing to score, the masks can still be checked and shown.
     last = last or outcomes(dataset, validation_frames(dataset), infer, "looking at val")
-    flagged = f"`predict` flags {sum(one.flagged for one in last):,} of {len(last):,} pictures as unlike training."
+    flagged = f"`predict` flags {sum(one.flagged for one in last):,} of {len(last):,} images as unlike training."
     found.notes = [*final.notes, *found.notes, flagged, *unscored(dataset)]
     unbound = _mask_warning(dataset, infer, last) if final.has_masks else None
     found.warnings = [*filter(None, [unbound]), *score_warnings(found.rows)]
@@ -164,15 +164,15 @@ def galleries(dataset: Dataset, model: PictureModel, found: list[Outcome], repla
     worst = {
         "Worst mistakes": (
             sorted(wrong, key=lambda one: -one.confidence),
-            f"{len(wrong):,} of {len(found):,} pictures are named wrongly. These are the most confident.",
+            f"{len(wrong):,} of {len(found):,} images are named wrongly. These are the most confident.",
         ),
         "Worst masks": (
             sorted(masked, key=lambda one: one.scores[name.lower()]),
-            f"The pictures with the lowest {name}.",
+            f"The images with the lowest {name}.",
         ),
         "Least like training": (
             sorted(found, key=lambda one: -one.surprise),
-            "The pictures that are farthest from any in training. Trust the model least on these.",
+            "The images that are farthest from any in training. Trust the model least on these.",
         ),
     }
     for title, (ranked, text) in worst.items():
