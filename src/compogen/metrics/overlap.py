@@ -4,7 +4,7 @@ import numpy as np
 from scipy.ndimage import find_objects
 from scipy.optimize import linear_sum_assignment
 
-from compogen.data.store.annotations import Annotation, label_map, nearest, resized, same_shape
+from compogen.data.store.annotations import Annotation, boxes, label_map, nearest, resized, same_shape
 from compogen.metrics.segmentation import rand_index_of_table
 from compogen.support.errors import CompogenError, unknown_name
 
@@ -190,14 +190,6 @@ def _counts(regions: np.ndarray, instances: np.ndarray, count: int) -> np.ndarra
     """The pixels [instance, region] that each pair has in common."""
     rows = [np.bincount(regions[instance], minlength=count + 1)[:-1] for instance in instances]
     return np.array(rows, dtype=np.int64).reshape(len(instances), count)
-
-
-def boxes(masks: np.ndarray) -> np.ndarray:
-    """Top, left, bottom and right [n, 4] of masks [n, H, W], the last two exclusive. An empty mask has zeros."""
-    rows, columns = masks.max(axis=2), masks.max(axis=1)
-    starts = [along.argmax(axis=1) for along in (rows, columns)]
-    ends = [along.shape[1] - along[:, ::-1].argmax(axis=1) for along in (rows, columns)]
-    return np.stack(starts + ends, axis=1) * rows.any(axis=1, keepdims=True)
 
 
 def box_overlaps(mask: np.ndarray, instances: np.ndarray) -> np.ndarray:

@@ -17,8 +17,7 @@ from compogen.backbones.hub_files import architecture, loading, pinned, read_set
 from compogen.backbones.patches import Patches
 from compogen.backbones.pretrained import IMAGENET
 from compogen.backbones.weights import Weights
-from compogen.data.store.annotations import Annotation
-from compogen.metrics.overlap import boxes
+from compogen.data.store.annotations import Annotation, boxes
 from compogen.segmentation.interface import Masks, Segmenter, no_objects
 
 CHECKPOINT = "facebook/sam2.1-hiera-tiny"

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from compogen.data import import_dataset, summarise
-from compogen.metrics.overlap import boxes
+from compogen.data.store.annotations import boxes
 
 SAMPLES = Path(__file__).parents[4] / "shared/samples"
 

@@ -41,7 +41,8 @@ def read_fields(path: Path, fields: type[Fields], kind: str, remedy: str) -> Fie
         return fields.model_validate_json(read_text(path, "JSON", MOST_JSON_BYTES))
     except ValidationError as error:
         problem = error.errors()[0]
-        place = ".".join(map(str, problem["loc"][:3])) or "the file"
+        steps = problem["loc"][:-1] if "[key]" in problem["loc"] else problem["loc"][:3]  # deeper ones name types
+        place = ".".join(map(str, steps)) or "the file"
         raise CompogenError(f"{path} is not {kind} ({place}: {problem['msg']}). {remedy}") from None
 
 

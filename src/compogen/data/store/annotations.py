@@ -103,6 +103,14 @@ def same_shape(first: Sequence[int], second: Sequence[int]) -> bool:
     return abs(first[0] * second[1] - first[1] * second[0]) < max(*first, *second)
 
 
+def boxes(masks: np.ndarray) -> np.ndarray:
+    """Top, left, bottom and right [n, 4] of masks [n, H, W], the last two exclusive. An empty mask has zeros."""
+    rows, columns = masks.max(axis=2), masks.max(axis=1)
+    starts = [along.argmax(axis=1) for along in (rows, columns)]
+    ends = [along.shape[1] - along[:, ::-1].argmax(axis=1) for along in (rows, columns)]
+    return np.stack(starts + ends, axis=1) * rows.any(axis=1, keepdims=True)
+
+
 def to_runs(mask: np.ndarray) -> list[int]:
     """The lengths of the runs of false and true pixels in turn, row by row."""
     changes = np.flatnonzero(np.diff(mask.ravel(), prepend=False))
