@@ -12,6 +12,7 @@ from compogen.data import import_dataset
 from compogen.runs.folder import Run
 from compogen.segmentation import sam2
 from compogen.segmentation.interface import Masks
+from tests.auditing.context.conftest import Palette, as_tensor
 
 SIDE = 64
 
@@ -54,12 +55,10 @@ def fills_ellipses(monkeypatch):
     monkeypatch.setattr(transformers.Sam2Model, "forward", answer)
 
 
-@pytest.fixture(scope="module")
-def boxed(snapshots, tmp_path_factory):
-    """The discs with their boxes and classes alone. The last image has no box."""
-    folder = tmp_path_factory.mktemp("boxed")
-    images = [{"id": number, "file_name": str(snapshots / f"{number}.png")} for number in range(13)]
-    corners = [Image.open(snapshots / f"mask{number}.png").getbbox() for number in range(12)]
+def with_boxes(snapshots, folder, count, unmarked=0):
+    """The discs with their boxes and classes alone. The last images are `unmarked`."""
+    images = [{"id": number, "file_name": str(snapshots / f"{number}.png")} for number in range(count + unmarked)]
+    corners = [Image.open(snapshots / f"mask{number}.png").getbbox() for number in range(count)]
     boxes = [
         {"image_id": number, "category_id": number % 2, "bbox": [left, top, right - left, bottom - top]}
         for number, (left, top, right, bottom) in enumerate(corners)
@@ -67,6 +66,11 @@ def boxed(snapshots, tmp_path_factory):
     categories = [{"id": 0, "name": "red"}, {"id": 1, "name": "blue"}]
     (folder / "boxes.json").write_text(json.dumps({"images": images, "annotations": boxes, "categories": categories}))
     return import_dataset(folder / "boxes.json", folder / "data")
+
+
+@pytest.fixture(scope="module")
+def boxed(snapshots, tmp_path_factory):
+    return with_boxes(snapshots, tmp_path_factory.mktemp("boxed"), 12, unmarked=1)
 
 
 def iou(first, second):
@@ -118,3 +122,15 @@ def test_every_row_says_that_it_has_seen_masks_by_people(boxed, small_photo, tmp
     rows = compogen.learn(boxed, tmp_path / "run", settings=small_photo | {"segmenter": "sam2"})
     rows += Run(tmp_path / "run").results()
     assert {row["segmenter_has_seen"] for row in rows} == {"masks drawn by people"}
+
+
+@pytest.mark.usefixtures("fills_ellipses", "blank_figures")
+def test_an_audit_takes_labels_and_objects_from_the_boxes(snapshots, small_photo, tmp_path):
+    data, model = (
+        with_boxes(snapshots, tmp_path, 32),
+        (Palette(1, 0), lambda one: as_tensor(one.resize((32, 32))), ("red", "blue")),
+    )
+    settings = small_photo | {"segmenter": "sam2"}
+    (found,) = compogen.audit(model, data, tmp_path / "run", role="classifier", settings=settings)
+    assert found.score().value == found.score(metric="context/other-background").value == 1
+    assert {row["segmenter_has_seen"] for row in Run(tmp_path / "run").results()} == {"masks drawn by people"}

@@ -2,9 +2,11 @@
 
 from pathlib import Path
 
+import numpy as np
+
 from compogen.data.io.tables import write_table
 from compogen.data.splits.twins import twins_of
-from compogen.data.store.dataset import SPLITS, Dataset, as_dataset, refuse_damage
+from compogen.data.store.dataset import SPLITS, Dataset, Labels, as_dataset, refuse_damage
 from compogen.support.errors import CompogenError, counted
 from compogen.support.files import PathLike
 from compogen.support.processes import by_first
@@ -59,4 +61,19 @@ def for_audit(data: Dataset | PathLike) -> Scorable:
     """An audit is nothing without its scores."""
     if (dataset := scorable(data)).why_no_score:
         raise CompogenError(f"{dataset.path} cannot be audited. {dataset.why_no_score} {dataset.note}")
+    dataset.labels = dataset.labels or _annotated_classes(dataset)
     return dataset
+
+
+def _annotated_classes(dataset: Dataset) -> Labels | None:
+    """Where all the boxes or outlines of each image are of one class, that is its label."""
+    classes = []
+    for annotation in dataset.annotations or ():
+        if len(set(annotation.classes)) != 1 or not annotation.classes[0]:
+            return None
+        classes.append(annotation.classes[0])
+    if not classes or dataset.is_video:
+        return None
+    names, objects = np.unique(classes, return_inverse=True)
+    none = np.full(len(classes), -1, np.int32)
+    return Labels(objects[:, None].astype(np.int32), none[:, None], none, tuple(names.tolist()), (), ())
