@@ -7,6 +7,7 @@ As a program, it takes a folder and a JSON object of commands by name, in which 
 import gc
 import json
 import os
+import re
 import resource
 import signal
 import sys
@@ -21,6 +22,9 @@ from compogen.cli.main import main
 from compogen.runs.folder import Run
 from compogen.studies.scheduling import Ended
 from compogen.training import loop
+
+RANDOM_PART = re.compile(r"\.[0-9a-f]{8}\b")  # of a scratch folder's name
+MOST_ATTEMPTS = 200
 
 
 class OneAtATime:
@@ -55,8 +59,8 @@ def trap(out, passed, sprung):
         name = path.name if event == "os.rename" else path.name[1:].rsplit(".", 2)[0]
         # The same file is another point once there is a newer checkpoint beside it. One file of latents is enough.
         checkpoints = [one.stat().st_mtime_ns for one in path.parent.glob("[!.]*.resume.safetensors")]
-        folder = path.parent.name.rsplit(".", 2)[0]  # without the random part of a scratch folder's name
-        point = [event, "latents" if folder == "latents" else f"{folder}/{name}", checkpoints]
+        place = RANDOM_PART.sub("", f"{path.parent.name}/{name}")
+        point = [event, "latents" if path.parent.name == "latents" else place, checkpoints]
         large = ("resume" in name and checkpoints) or name in ("train.safetensors", "results.json")
         if name.startswith("earlier-") or (checkpoints and name in (".before.json", "checksums.sha256")):
             return
@@ -113,6 +117,7 @@ def crash_through(command, root):
     while not endings or endings[-1][0]:
         endings.append(attempt(writing(root / "crashed"), root / "crashed", [ending[0] for ending in endings]))
         read_everything(root / "crashed")
+        assert len(endings) < MOST_ATTEMPTS, f"Each attempt stops at a new point, such as {endings[-1][0]}."
     return endings
 
 
