@@ -11,7 +11,6 @@ import compogen
 from compogen.backbones.patches import Backbone
 from compogen.cli.main import main
 from compogen.data import Dataset, import_dataset
-from compogen.data.io.text_files import read_yaml
 from compogen.metrics import mbo
 from compogen.pipeline.scoring.photos import outcome
 from compogen.runs.report_content import ReportContent
@@ -84,11 +83,11 @@ def test_masks_backgrounds_and_test_pictures_teach_nothing(run, snapshots, small
 def test_a_stopped_run_goes_on_from_the_cache_on_any_number_of_threads(run, data, small_photo, tmp_path, monkeypatch):
     plain, seen = Backbone.patches, []
 
-    def stopping(self, picture, grid):
+    def stopping(self, picture, *asked):
         seen.append(picture.tobytes())
         if len(seen) == 10:
             raise KeyboardInterrupt
-        return plain(self, picture, grid)
+        return plain(self, picture, *asked)
 
     monkeypatch.setattr(Backbone, "patches", stopping)
     with pytest.raises(KeyboardInterrupt):
@@ -191,11 +190,10 @@ def test_a_class_with_one_picture_and_no_val_still_learn(snapshots, small_photo,
     assert compogen.load(tmp_path / "run").predict(snapshots / "2.png")[0].objects[0].name == "class 2"
 
 
-def test_a_setting_of_the_layered_model_still_means_that_model(data, tiny, tmp_path, monkeypatch):
-    monkeypatch.setattr("compogen.pipeline.stages.learn", lambda *_: 1 / 0)
-    with pytest.raises(ZeroDivisionError):
+def test_a_setting_of_another_model_is_refused_and_switches_no_preset(data, tiny, tmp_path):
+    with pytest.raises(compogen.CompogenError, match=r"those of photo, .* Choose another model with --preset"):
         compogen.learn(data, tmp_path / "run", settings=tiny)
-    assert read_yaml(tmp_path / "run" / "config.yaml")["config"]["preset"] == "layered"
+    assert not (tmp_path / "run").exists()
 
 
 def test_a_picture_of_nothing_gets_no_name_and_counts_as_a_mistake(run, data):

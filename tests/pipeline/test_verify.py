@@ -52,12 +52,14 @@ def test_damaged_weights_are_refused_and_missing_ones_named(run):
         compogen.verify(run)
 
 
-def test_work_on_a_damaged_dataset_says_so(run, tiny, tmp_path, capsys):
-    for damaged in False, True:
+def test_work_on_a_damaged_dataset_is_refused(run, tiny, tmp_path):
+    compogen.train("supervised", run / "data", run, steps=1, settings=tiny)
+    compogen.export(run, tmp_path / "whole", split="val")
+    flip(run / "data/frames.npy")
+    with pytest.raises(CompogenError, match="is damaged"):
         compogen.train("supervised", run / "data", run, steps=1, settings=tiny)
-        compogen.export(run, tmp_path / str(damaged), split="val")
-        assert capsys.readouterr().err.count("is damaged") == 2 * damaged
-        flip(run / "data/frames.npy")
+    with pytest.raises(CompogenError, match="is damaged"):
+        compogen.export(run, tmp_path / "damaged", split="val")
 
 
 def test_a_new_split_is_recorded(run):

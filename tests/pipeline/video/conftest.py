@@ -1,3 +1,5 @@
+import shutil
+
 import numpy as np
 import pytest
 
@@ -31,3 +33,17 @@ def footage(tmp_path):
         return Dataset(tmp_path / name)
 
     return make
+
+
+@pytest.fixture
+def blanked(tmp_path, monkeypatch):
+    """Copies a dataset with the named arrays zeroed from a row on, and lets that pass for an undamaged one."""
+    monkeypatch.setattr("compogen.data.splits.scorable.refuse_damage", lambda _: None)
+
+    def copy(dataset, **firsts):
+        folder = shutil.copytree(dataset.path, tmp_path / "blanked")
+        for name, first in firsts.items():
+            np.load(folder / f"{name}.npy", mmap_mode="r+")[first:] = 0
+        return Dataset(folder)
+
+    return copy

@@ -1,4 +1,3 @@
-import shutil
 import sys
 from types import SimpleNamespace
 
@@ -8,7 +7,6 @@ import torch
 
 import compogen
 from compogen import CompogenError
-from compogen.data.store.dataset import Dataset
 from compogen.families.layered.dynamics import SlotOrder, _choose_identities
 from compogen.metrics import object_separability, rank_predictions
 from compogen.nn.world_model import ActionCode
@@ -85,7 +83,7 @@ def test_any_model_is_scored_on_both_splits(habitats, tmp_path):
 
 
 @pytest.mark.usefixtures("blank_figures")
-def test_the_layered_model_is_scored_before_and_after_each_repair(habitats, tmp_path):
+def test_the_layered_model_is_scored_before_and_after_each_repair(habitats, blanked, tmp_path):
     found = values(compogen.learn(habitats, tmp_path / "run", preset="layered-dynamics", steps=10, settings=SMALL))
     for method in "encoder", "search", "replay", "replay+search":
         assert all((method, split, metric) in found for split in ("id", "ood") for metric in ("mrr/2", "fg-ari"))
@@ -95,9 +93,7 @@ def test_the_layered_model_is_scored_before_and_after_each_repair(habitats, tmp_
     assert after.decode(predicted).shape == (4, 2, 16, 16, 3)
     assert not torch.equal(before.encode(habitats.frames[:2]), after.encode(habitats.frames[:2]))
 
-    shutil.copytree(habitats.path, tmp_path / "blanked")
-    for name, first in ("frames", habitats.offsets[habitats.splits["id"][0]]), ("masks", 0), ("states", 0):
-        np.load(tmp_path / "blanked" / f"{name}.npy", mmap_mode="r+")[first:] = 0
-    compogen.train("layered-dynamics", Dataset(tmp_path / "blanked"), tmp_path / "blind", steps=10, settings=SMALL)
+    blind = blanked(habitats, frames=habitats.offsets[habitats.splits["id"][0]], masks=0, states=0)
+    compogen.train("layered-dynamics", blind, tmp_path / "blind", steps=10, settings=SMALL)
     for name in "train.safetensors", "images/train.safetensors":
         assert (tmp_path / "run" / name).read_bytes() == (tmp_path / "blind" / name).read_bytes()

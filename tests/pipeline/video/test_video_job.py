@@ -1,5 +1,4 @@
 import json
-import shutil
 import signal
 import sys
 
@@ -11,7 +10,6 @@ from PIL import Image
 import compogen
 from compogen import CompogenError
 from compogen.cli.main import main
-from compogen.data.store.dataset import Dataset
 from compogen.families import contrastive as family
 from compogen.metrics import rank_predictions
 from compogen.runs.report_content import ReportContent
@@ -58,11 +56,9 @@ def test_the_public_functions_give_the_stored_scores(learned, grid):
     assert rank_predictions(first, last).mrr == pytest.approx(values(learned[1])["no-dynamics", "mrr/7"])
 
 
-def test_training_never_reads_what_is_held_out(grid, tmp_path):
-    shutil.copytree(grid.path, tmp_path / "blanked")
-    for name, first in ("frames", grid.offsets[40]), ("actions", grid.offsets[40]), ("pair_after", 0), ("states", 0):
-        np.load(tmp_path / "blanked" / f"{name}.npy", mmap_mode="r+")[first:] = 0
-    for name, data in ("one", grid), ("other", Dataset(tmp_path / "blanked")):
+def test_training_never_reads_what_is_held_out(grid, blanked, tmp_path):
+    blind = blanked(grid, frames=grid.offsets[40], actions=grid.offsets[40], pair_after=0, states=0)
+    for name, data in ("one", grid), ("other", blind):
         compogen.train("cwm", data, tmp_path / name, steps=5, settings=SMALL)
     assert (tmp_path / "one/train.safetensors").read_bytes() == (tmp_path / "other/train.safetensors").read_bytes()
 

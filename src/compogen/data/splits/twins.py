@@ -103,13 +103,13 @@ def find_twins(
     frames: np.ndarray, offsets: np.ndarray, sources: Sequence[str] = (), origins: Sequence[Sequence[str]] = ()
 ) -> Twins:
     """From a dataset's frames, each episode's file, and the files that each was composed from."""
+    import cv2  # slow to load, and `import compogen.data` comes here
+
     count, is_video = len(offsets) - 1, len(frames) >= len(offsets)
     # A video is known by its first, middle and last frames.
     shown = np.linspace(offsets[:-1], offsets[1:] - 1, 3 if is_video else 1).astype(int).T
     grey = np.empty((*shown.shape, GREY_SIDE, GREY_SIDE), np.uint8)
     colour = np.empty((*shown.shape, COLOUR_SIDE, COLOUR_SIDE, 3), np.uint8)
-    import cv2  # slow to load, and `import compogen.data` comes here
-
     pixels = np.asarray(frames)  # slicing a memory map is slow
     for place, index in np.ndenumerate(shown):
         image = np.ascontiguousarray(pixels[index][unpadded_place(pixels[index])][..., -3:])
