@@ -32,8 +32,9 @@ def inputs(scenes, snapshots, tiny, small_photo, tmp_path_factory):
     clips, small = write_world(shapes(20), folder / "clips", size=3, held_out=3, pairs=0), {"training.batch": 4}
     compogen.train("cwm", clips, folder / "cwm", steps=1, settings=small)
     images = flatten(tiny) | {"theory_images": 0, "test_images": 8}
+    photos = small_photo | {"base": small_photo["backbone"], "replay.scenes": 16, "grid": 4, "decoder.hidden": 8}
     return {
-        "photos": (import_dataset(snapshots, folder / "pictures"), small_photo | {"base": small_photo["backbone"]}),
+        "photos": (import_dataset(snapshots, folder / "pictures"), photos),
         "small images": (scenes, images),
         "small videos": (clips, small | flatten({"images": images}) | {"horizon": 2}),
         "real videos": (circling(folder), small_settings(small_photo) | {"pairs.scenes": 0}),
