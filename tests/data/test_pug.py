@@ -4,13 +4,17 @@ import csv
 import io
 import sys
 from itertools import product
+from unittest import mock
 
 import numpy as np
 import pytest
 from PIL import Image
 
 from compogen import CompogenError
-from compogen.data import import_dataset, split
+from compogen.data import import_dataset
+from compogen.data.importers.formats.pug import ParquetRows
+from compogen.data.importers.importing import STORES
+from compogen.data.splits.assigning import split_by
 
 SPAR = "world_name character_name character2_name character1_pos character2_pos character_texture character2_texture"
 ANIMALS = "filename world_name character_name character_scale character_texture camera_yaw"
@@ -31,9 +35,9 @@ def spar_rows(animals, worlds):
     return rows
 
 
-def picture(shade, kind="PNG"):
+def picture(shade):
     buffer = io.BytesIO()
-    Image.new("RGB", (8, 8), (shade, 0, 0)).save(buffer, kind)
+    Image.new("RGB", (8, 8), (shade, 0, 0)).save(buffer, "PNG")
     return buffer.getvalue()
 
 
@@ -49,9 +53,9 @@ def write_folder(folder, rows):
     write_csv(folder / "labels.csv", f"filename {SPAR}", [(f"{number}.png", *row) for number, row in enumerate(rows)])
 
 
-def write_parquet(folder, rows, kind="PNG"):
+def write_parquet(folder, rows):
     arrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
-    pictures = [picture(shade, kind) for shade in range(256)]
+    pictures = [picture(shade) for shade in range(256)]
     columns = dict(zip(SPAR.split(), zip(*rows, strict=True), strict=True))
     images = [{"bytes": pictures[number % 256], "path": None} for number in range(len(rows))]
     table = arrow.table({"image": images, **columns})
@@ -63,14 +67,17 @@ def write_parquet(folder, rows, kind="PNG"):
 def test_a_full_size_spar_table_gives_the_papers_six_counts(tmp_path):
     rows = spar_rows(32, 10)
     assert len(rows) == 43_560
-    write_parquet(tmp_path / "spar", rows, "BMP")
-    data = import_dataset(tmp_path / "spar", tmp_path / "data")
+    write_parquet(tmp_path / "spar", rows)
+    # The counts depend on the labels alone, and storing this many images is slow. The next test stores some.
+    store = mock.Mock(side_effect=KeyboardInterrupt)
+    with mock.patch.dict(STORES, {ParquetRows: store}), pytest.raises(KeyboardInterrupt):
+        import_dataset(tmp_path / "spar", tmp_path / "data")
     counts = {}
     for by in ("background", "object", "texture"):
-        data = split(data, by)
-        counts[by] = sum(len(data.splits[name]) for name in ("train", "val", "id")), len(data.splits["ood"])
+        made = split_by(store.call_args.args[0].labels, by)
+        counts[by] = sum(len(made.parts[name]) for name in ("train", "val", "id")), len(made.parts["ood"])
     assert counts == {"background": (11_520, 32_000), "texture": (27_520, 16_000), "object": (21_760, 21_760)}
-    held = data.split_rule["held_out"]
+    held = made.rule["held_out"]
     assert held["Blue"] == held["Red"] != held["Grass"] == held["Stone"]
     assert (len(held["Blue"]), len(held["Grass"]), held["Default"]) == (16, 16, [])
 

@@ -24,6 +24,11 @@ def data(snapshots, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
+def small_photo(small_photo):
+    return small_photo | {"replay.scenes": 64}
+
+
+@pytest.fixture(scope="module")
 def run(data, small_photo, tmp_path_factory):
     out = tmp_path_factory.mktemp("photo") / "run"
     with pytest.MonkeyPatch.context() as patch:

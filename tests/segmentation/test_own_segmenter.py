@@ -52,7 +52,8 @@ def test_the_example_serves_learn_and_data_replay_makes_that_runs_scenes(data, s
 
 def test_the_example_serves_audit_and_repair(data, small_photo, tmp_path):
     model, settings = Palette(on_object=10, on_ground=10), small_photo | {"segmenter": NAME, "size": 32}
-    model.classes, settings["normalisation"] = ("red", "blue"), "none"
+    model.classes = "red", "blue"
+    settings |= {"normalisation": "none", "channels": "rgb", "crop": 0}
     (audit,) = compogen.audit(model, data, tmp_path / "audit", settings=settings)
     assert audit.gap.value > 0.9
     settings |= {"scenes": 32, "baselines": False, "train_images": 12}

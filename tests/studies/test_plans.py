@@ -50,6 +50,7 @@ def test_every_built_in_study_expands_at_both_scales(name, tmp_path):
 def test_built_in_models_give_configs_on_real_data(scenes, tmp_path, monkeypatch):
     monkeypatch.setattr("compogen.interfaces.parts.lora_images_at_once", lambda *_: 4)  # they would ask the Hub
     monkeypatch.setattr("compogen.interfaces.parts.patch_side", lambda _: 16)
+    monkeypatch.setattr("compogen.interfaces.parts.require_normalisation", lambda _: None)
     monkeypatch.setattr("compogen.interfaces.videos.VideoModel._new_network", lambda _: nn.Module())
     video, seen = make("shapes", tmp_path / "video", size=1, resolution=20), set()
     for name in RUNS:
