@@ -21,6 +21,7 @@ NOTEBOOKS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.py"))
 @pytest.fixture
 def tiny_parameters(snapshots, small_photo):
     classifier = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(3, 2))
+    classifier.pretrained_cfg = {"input_size": (3, 32, 32), "mean": (0.5,) * 3, "std": (0.5,) * 3}  # as timm says it
     photographs = {"PHOTOS": snapshots, "BACKBONE": small_photo["backbone"], "SETTINGS": small_photo}
     return photographs | {"MODEL": classifier, "MASKS": "own", "SCENES": 8, "SIZE": 300, "STEPS": 5}
 
