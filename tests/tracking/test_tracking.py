@@ -36,7 +36,7 @@ class SeesColour:
         shares = (-torch.cdist(pixels.flatten(0, 1), spots) / 10).softmax(dim=1).T.unflatten(1, pixels.shape[:2])
         features = torch.nn.functional.adaptive_avg_pool2d(shares, (4, 8)).permute(1, 2, 0)
         vivid = features[..., :3].sum(dim=2).flatten()
-        return Patches(torch.zeros(6), 4 * features, (vivid[:, None] - vivid).abs(), vivid)
+        return Patches(torch.zeros(6), 4 * features, (vivid[:, None] - vivid).abs(), vivid, vivid[:, None])
 
 
 def film(length, *things, pan=0, pole=None, grey=90):
