@@ -14,6 +14,8 @@ from compogen.data.video.finding import videos_and_pictures
 from compogen.data.video.streams import Video, open_video
 from compogen.data.video.track_files import write_movie
 from compogen.metrics import video_scores
+from compogen.runs.segmentation_config import SegmentationConfig
+from compogen.segmentation.encoder import SceneEncoder
 from compogen.tracking.foreground import Foreground, Frame, colour_bins
 from compogen.tracking.linking import link
 from compogen.tracking.tracker import DEFAULTS, follow, tracks_of
@@ -25,10 +27,8 @@ SIZE = 48, 96
 class SeesColour:
     """Stands for the backbone: a patch's features are its colours, and vivid patches are salient."""
 
-    map = staticmethod(map)
-
-    class config:
-        slots = 2
+    map, config = staticmethod(map), SegmentationConfig(slots=2)
+    is_blank = SceneEncoder.is_blank
 
     def patches(self, picture):
         pixels = torch.from_numpy(np.array(picture)).float()
