@@ -88,8 +88,4 @@ def presets(name: str = "") -> dict[str, Family]:
 
 
 def family_of(config: RunConfig) -> Family:
-    """The one that owns the config, if that accepts it."""
-    family = next(one for one in families() if one.kind == config.kind and one.owns(config))
-    if found := [message for message, applies in family.conflicts(config).items() if applies]:
-        raise CompogenError(f"Bad setting. {found[0]}")
-    return family
+    return next(one for one in families() if one.kind == config.kind and one.owns(config))

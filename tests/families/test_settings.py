@@ -9,6 +9,7 @@ from compogen.families.layered.model import LayeredModel
 from compogen.interfaces.parts import PartsConfig
 from compogen.inversion import EntropySearch, PooledReplay, PriorSearch, RoleReplay
 from compogen.pipeline.stages import configure
+from compogen.registry import presets
 from compogen.runs.settings import override
 
 
@@ -73,3 +74,17 @@ def test_crowded_scenes_get_longer_training_and_a_spare_slot_unless_told_otherwi
 def test_a_setting_that_the_layered_model_would_ignore_is_refused(scenes):
     with pytest.raises(CompogenError, match="ignores the `loss` settings"):
         configure("layered", scenes, 0, None, {"loss.cross_slot": 1})
+
+
+@pytest.mark.parametrize(
+    ("preset", "settings", "message"),
+    [
+        ("layered", {"replay.real": 0}, "The layered model replays"),
+        ("layered-dynamics", {"images.dim": 20}, "dim must exceed"),
+        ("crl", {"training.batch": 1}, "A contrastive loss takes"),
+        ("tracked-dynamics", {"training.batch": 1}, "A contrastive loss takes"),
+    ],
+)
+def test_settings_that_conflict_are_refused_in_the_rules_own_words(preset, settings, message):
+    with pytest.raises(CompogenError, match=f"^Bad setting. {message}"):
+        override(presets()[preset].preset_config(preset), settings)

@@ -13,6 +13,8 @@ from compogen.cli.main import main
 from compogen.data.video.finding import videos_and_pictures
 from compogen.data.video.streams import Video, open_video
 from compogen.data.video.track_files import write_movie
+from compogen.families.tracked_dynamics.model import _looks
+from compogen.interfaces.forecasts import Detections
 from compogen.metrics import video_scores
 from compogen.runs.segmentation_config import SegmentationConfig
 from compogen.segmentation.encoder import SceneEncoder
@@ -95,11 +97,11 @@ def test_objects_are_followed_under_a_moving_camera_and_a_cut_ends_their_tracks(
     (first, masks), (second, later) = film(8, (RED, 20, 16, 3), pan=2), film(6, (BLUE, 40, 16, 3), grey=200)
     found = list(follow(first + second, first + second, SeesColour()))
     assert [frame.is_cut for frame in found] == [index == 8 for index in range(14)]
-    assert [frame.numbers.tolist() for frame in found] == [[1]] * 8 + [[2]] * 6
+    assert [[*frame.numbers.values()] for frame in found] == [[1]] * 8 + [[2]] * 6
     assert video_scores([frame.labels for frame in found], [*masks, *2 * later])["video-mbo"] > 0.8
-    assert found[4].centres[0] == pytest.approx((40, 24), abs=1.5)
-    assert found[4].boxes[0] == pytest.approx((32, 16, 16, 16), abs=2)
-    assert found[4].features[0, :3].argmax() == 0 and found[-1].features[0, :3].argmax() == 1
+    (box,) = Detections.of(found[4].labels).boxes
+    assert box[:2] == pytest.approx((40, 24), abs=1.5) and box[2:] == pytest.approx((16, 16), abs=2)
+    assert _looks(found[4])[0, :3].argmax() == 0 and _looks(found[-1])[0, :3].argmax() == 1
 
 
 def test_frames_come_out_before_the_clip_ends():

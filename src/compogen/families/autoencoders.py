@@ -1,5 +1,6 @@
 """Auto-encoders of video: with one distributed code, with and without dynamics, and with slots."""
 
+from collections import OrderedDict
 from collections.abc import Sequence
 from typing import Any
 
@@ -37,10 +38,6 @@ MOVI_BATCHES = {PAPER + "ae": 64, PAPER + "seq-ae": 124}  # the paper's
 
 class AutoencoderModel(VideoModel):
     presets, decoder_name = PRESETS, "transposed"
-
-    @classmethod
-    def owns(cls, config: Any) -> bool:
-        return config.method in ("ae", "seq-ae")
 
     @classmethod
     def fitted(cls, request: Request) -> dict[str, Any]:
@@ -135,21 +132,6 @@ class BroadcastDecoder(nn.Module):
         return Decoded((colours * masks).sum(dim=1) + 0.5, masks.squeeze(2))
 
 
-class SplittingDecoder(nn.Module):
-    """Splits a distributed code into slots with an MLP, and decodes those."""
-
-    def __init__(
-        self, frame: FrameShape, layers: Sequence[Convolution], code: int, hidden: int, slots: int, dim: int
-    ) -> None:
-        super().__init__()
-        self.slots = slots
-        self.split = mlp(code, hidden, hidden, slots * dim, activation=nn.ReLU)
-        self.broadcast = BroadcastDecoder(frame, layers, dim)
-
-    def forward(self, latent: Tensor) -> Decoded:
-        return self.broadcast(self.split(latent.flatten(1)).unflatten(1, (self.slots, -1)))
-
-
 _CPU = {"training": {"steps": 4000, "batch": 8, "clip": 1.0}}
 _PAPER = {"training": {"batch": 64, "learning_rate": 4e-4, "warmup": 0.02, "final_rate": 0.03}}
 _COARSE = {
@@ -175,10 +157,6 @@ class SlotAttentionModel(VideoModel):
         paper=_PAPER | {"dim": 64, "encoder.layers": 4 * [(64, 5, 1, 2)]},
     )
     decoder_name, has_dynamics, has_masks = "broadcast", False, True
-
-    @classmethod
-    def owns(cls, config: Any) -> bool:
-        return bool(config.method == "slot-attention")
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -222,10 +200,17 @@ class SlotDecoderModel(VideoModel):
         return super().configure(request._replace(settings=request.settings | inherited))
 
     def build_decoder(self, frame: FrameShape) -> nn.Module | None:
+        """An MLP splits the distributed code into slots, and those are decoded."""
         if (config := self.config).frozen is None:  # the CWM itself, as `trained_part` reads it
             return None
-        layers = _decoder_layers(config, frame)
-        return SplittingDecoder(frame, layers, config.dim, config.encoder.hidden, config.slots, config.decoder.dim)
+        hidden, dim = config.encoder.hidden, config.decoder.dim
+        parts = OrderedDict[str, nn.Module](
+            code=nn.Flatten(),
+            split=mlp(config.dim, hidden, hidden, config.slots * dim, activation=nn.ReLU),
+            slots=nn.Unflatten(1, (config.slots, dim)),
+            broadcast=BroadcastDecoder(frame, _decoder_layers(config, frame), dim),
+        )
+        return nn.Sequential(parts)
 
     def trained_part(self) -> nn.Module:
         """The encoder stays in evaluation mode, so its batch statistics are frozen too."""

@@ -13,7 +13,6 @@ from torch.utils.checkpoint import checkpoint
 from compogen.data.store.dataset import Dataset
 from compogen.interfaces.model import Request
 from compogen.interfaces.video_config import (
-    NO_NEGATIVES,
     PAPER,
     PAPER_MOVI,
     both_sizes,
@@ -66,14 +65,6 @@ class ContrastiveModel(VideoModel):
     @classmethod
     def default_preset(cls, dataset: Dataset) -> str | None:
         return "cwm"
-
-    @classmethod
-    def owns(cls, config: Any) -> bool:
-        return config.method in ("cwm", "cswm", "crl") and config.frozen is None
-
-    @classmethod
-    def conflicts(cls, config: Any) -> dict[str, object]:
-        return {NO_NEGATIVES: config.training.batch < 2}
 
     @classmethod
     def fitted(cls, request: Request) -> dict[str, Any]:

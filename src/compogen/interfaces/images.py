@@ -197,7 +197,7 @@ class ImageModel(Model):
         if (steps := request.steps) is not None:
             replay_steps = max(1, config.replay.steps * steps // config.training.steps)
             fitted |= {"training.steps": steps, "replay.steps": replay_steps}
-        config = override(override(config, fitted), request.settings)
+        config = override(config, fitted | request.settings)
         if config.slots < (needed := max(_slots_needed(dataset, split) for split in dataset.splits)):
             raise CompogenError(
                 f"Too few slots: {dataset.path} has scenes of {needed - 1} objects and a background, "

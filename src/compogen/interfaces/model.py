@@ -138,11 +138,6 @@ class Model(ABC):
         return True
 
     @classmethod
-    def conflicts(cls, config: Any) -> dict[str, object]:
-        """Messages, each with whether it applies to a config that the family owns."""
-        return {}
-
-    @classmethod
     def complete(cls, config: Any, request: Request) -> RunConfig:
         """Refuse data that does not suit the config, before a run is begun, and fill in what is left."""
         return config

@@ -110,7 +110,7 @@ class LayersConfig(Section):
     noise: NonNegativeFloat = 0.4  # on appearance codes, so that they form clusters
     # In search:
     object_cost: NonNegativeFloat = 0.08
-    area_cost: NonNegativeFloat = 0.5
+    area_cost: NonNegativeFloat = 0.5  # for each pixel covered, which a blob that only tints the background cannot earn
 
 
 class PartsConfig(ImageConfig):
@@ -163,6 +163,15 @@ class PartsConfig(ImageConfig):
             ),
             "The groups encoder needs a frozen encoder.base, without LoRA. Use --encoder.kind transformer.": (
                 groups and (not encoder.base or encoder.lora)
+            ),
+            "dim must exceed encoder.background_dim + layers.texture_dim + 6, to leave room for a pose and a shape.": (
+                layered and self.dim < encoder.background_dim + self.layers.texture_dim + 7
+            ),
+            "The layered model replays the parts of real images, so replay.real must be at least 1.": (
+                layered and not self.replay.real
+            ),
+            f"slots and layers.spare_slots must not exceed {MOST_SLOTS} together.": (
+                layered and self.slots + self.layers.spare_slots > MOST_SLOTS
             ),
         }
         if found := [message for message, applies in conflicts.items() if applies]:

@@ -81,6 +81,8 @@ class PictureModel(Model):
 
     def arrays(self, dataset: Dataset, frames: np.ndarray, search: bool) -> Iterator[dict[str, np.ndarray]]:
         for found in self.predictions(Examples(dataset, frames), search):
-            assert found.mask is not None
-            mask = pad_to_fit(Image.fromarray(found.mask), dataset.resolution, Image.Resampling.NEAREST, 0)
-            yield {"slots": found.latent[None], "masks": np.asarray(mask)[None]}
+            batch = {"slots": found.latent[None]}
+            if found.mask is not None:
+                mask = pad_to_fit(Image.fromarray(found.mask), dataset.resolution, Image.Resampling.NEAREST, 0)
+                batch["masks"] = np.asarray(mask)[None]
+            yield batch

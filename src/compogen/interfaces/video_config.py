@@ -203,6 +203,8 @@ class VideoConfig(RunConfig):
             raise ValueError("Only a CWM can be frozen. Use the preset slot-decoder.")
         if (self.method == "layered") != (self.images is not None and self.images.encoder.kind == "layered"):
             raise ValueError("The layered method and a layered model of `images` go together. Use layered-dynamics.")
+        if self.method in ("cwm", "cswm", "crl") and self.frozen is None and self.training.batch < 2:
+            raise ValueError(NO_NEGATIVES)
         return self
 
 

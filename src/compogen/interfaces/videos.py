@@ -165,6 +165,10 @@ class VideoModel(Forecaster):
         return override(cls.preset_config(request.preset), changes)
 
     @classmethod
+    def owns(cls, config: Any) -> bool:
+        return config.frozen is None and any(config.method == preset["method"] for preset in cls.presets.values())
+
+    @classmethod
     def fitted(cls, request: Request) -> dict[str, Any]:
         """The settings that the data decides."""
         properties, typical = request.dataset.manifest["properties"], typical_length(request.dataset)

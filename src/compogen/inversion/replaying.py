@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Sized
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -162,7 +162,8 @@ def replay(
         True
     """
     method = check_method(method or RoleReplay(), (RoleReplay, PooledReplay), positive=("steps", "batch", "reuse"))
-    require_between("batch", method.batch + getattr(method, "real", 0), 1, MOST_REPLAYED)
+    ours, real = isinstance(method, RoleReplay), getattr(method, "real", 0)
+    require_between("batch", method.batch + real, 1, MOST_REPLAYED)
     if not isinstance(encoder, nn.Module) or not any(weight.requires_grad for weight in encoder.parameters()):
         raise CompogenError("Replay trains the encoder, so that must be a torch module with trainable weights.")
     if not isinstance(images, Sized) or isinstance(images, list | tuple | str):
@@ -170,13 +171,11 @@ def replay(
     if not len(images):
         raise CompogenError("Replay needs training images to take slots from, and got none.")
     images = check_images(images) if isinstance(images, Tensor | np.ndarray) else images
-    ours = isinstance(method, RoleReplay)
     latents = _encode_all(encoder, images) if latents is None else check_latents("`latents` must be", latents)
     with frozen(decoder):
-        check_decoder(decoder, latents[:1], images[torch.arange(1)] if getattr(method, "real", 0) else None)
+        check_decoder(decoder, latents[:1], images[torch.arange(1)] if real else None)
     source = Recombiner(decoder, latents, by_role=ours)
     guided = getattr(encoder, "guided", None) if ours else None
-    real = method.real if isinstance(method, RoleReplay) else 0
 
     @torch.no_grad()
     def compose() -> list[Tensor]:
@@ -228,11 +227,6 @@ MASK_GRID = 4
 BATCH = 64
 
 
-class Roles(NamedTuple):
-    role: Tensor  # [image, slot]
-    empty: Tensor  # [image, slot]
-
-
 def cluster(points: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """K-means centres, and each point's cluster."""
     with warnings.catch_warnings():
@@ -242,8 +236,11 @@ def cluster(points: Tensor, count: int) -> tuple[Tensor, Tensor]:
 
 
 @torch.no_grad()
-def find_roles(decoder: Decoder, latents: Tensor) -> Roles:
-    """Roles from the decoder's layout, or else from where each slot draws, or else from its place in the latent."""
+def find_roles(decoder: Decoder, latents: Tensor) -> tuple[Tensor, Tensor]:
+    """The role of each slot [image, slot], and whether it is empty.
+
+    Roles come from the decoder's layout, or else from where each slot draws, or else from its place in the latent.
+    """
     count, slots, _ = latents.shape
     layout = layout_of(decoder)
     numbers = [layout.roles.index(role) for role in layout.roles] if layout else range(slots)
@@ -252,10 +249,10 @@ def find_roles(decoder: Decoder, latents: Tensor) -> Roles:
     for batch in latents.split(BATCH):
         masks = decode(decoder, batch).masks
         if masks is None or masks.ndim != 4:
-            return Roles(role, torch.zeros_like(role, dtype=torch.bool))
+            return role, torch.zeros_like(role, dtype=torch.bool)
         coarse.append(functional.adaptive_avg_pool2d(masks, MASK_GRID).flatten(2))
     places = torch.cat(coarse)
     empty = places.mean(dim=2) < LEAST_AREA
     if layout is None:
         role = cluster(places.flatten(0, 1), 4 * slots)[1].view(count, slots)
-    return Roles(2 * role + empty, empty)
+    return 2 * role + empty, empty

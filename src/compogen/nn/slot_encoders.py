@@ -163,8 +163,18 @@ class LearnedSlotAttention(SlotAttention):
         return self._iterate(slots.detach() + (first - first.detach()), keys, values)
 
 
-class SlotEncoder(nn.Module):
-    """A backbone, a grouping of its tokens, and a Gaussian over each slot. Calling it gives the mean."""
+class VaeEncoder(nn.Module):
+    """Calling it gives the mean of its posterior."""
+
+    def posterior(self, inputs: Tensor, /) -> Posterior:
+        raise NotImplementedError
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.posterior(inputs).mean
+
+
+class SlotEncoder(VaeEncoder):
+    """A backbone, a grouping of its tokens, and a Gaussian over each slot."""
 
     def __init__(
         self, backbone: nn.Module, grouping: nn.Module, width: int, dim: int, log_variance: float = FIRST_LOG_VARIANCE
@@ -176,6 +186,3 @@ class SlotEncoder(nn.Module):
     def posterior(self, images: Tensor) -> Posterior:
         mean, log_variance = self.head(self.grouping(self.backbone(images).flatten(1, 2))).chunk(2, dim=-1)
         return Posterior(mean, log_variance + self.first_log_variance)
-
-    def forward(self, images: Tensor) -> Tensor:
-        return self.posterior(images).mean

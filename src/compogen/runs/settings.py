@@ -82,10 +82,11 @@ def override(config: SectionT, settings: Mapping[str, Any]) -> SectionT:
 
 
 def explain(error: ValidationError) -> str:
+    """A rule over a whole section names its own settings."""
     return " ".join(
-        f"{'.'.join(map(str, problem['loc']))} = {problem['input']!r}: {problem['msg']}."
-        if problem["loc"]
-        else problem["msg"].removeprefix("Value error, ")
+        problem["msg"].removeprefix("Value error, ")
+        if not problem["loc"] or (problem["type"] == "value_error" and isinstance(problem["input"], dict))
+        else f"{'.'.join(map(str, problem['loc']))} = {problem['input']!r}: {problem['msg']}."
         for problem in error.errors()
     )
 

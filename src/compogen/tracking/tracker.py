@@ -30,47 +30,14 @@ DEFAULTS = TrackerConfig()
 
 @dataclass(frozen=True)
 class TrackedFrame:
-    """A frame and the tracks in view, in the order of their slots. Lengths are in the frame's own pixels."""
+    """A frame and the tracks in view."""
 
     picture: Image.Image = field(repr=False)
     labels: np.ndarray = field(repr=False)  # uint16 [H, W]: 0 is the background, and a track keeps its slot
-    numbers: np.ndarray  # [track], never used for another
-    slots: np.ndarray  # [track], its label
-    centres: np.ndarray = field(repr=False)  # [track, (x, y)], the centroid of its mask
-    boxes: np.ndarray = field(repr=False)  # [track, (left, top, width, height)]
-    features: np.ndarray = field(repr=False)  # [track, dim], the mean of the backbone's features under its mask
-    patches: Tensor = field(repr=False)  # [row, column, dim], those features
+    numbers: dict[int, int]  # of the track in each slot that the labels show, in order. No other track ever has it.
+    patches: Tensor = field(repr=False)  # [row, column, dim], the backbone's features
     is_cut: bool  # a new scene starts here, so no track goes on from the frame before
     left_out: int  # objects for which there was no slot
-
-
-def described(
-    picture: Image.Image, labels: np.ndarray, numbers: dict[int, int], features: Tensor, is_cut: bool, left_out: int
-) -> TrackedFrame:
-    """From labels [H, W] at the picture's size, each one's track, and the patches' features [row, column, dim]."""
-    windows = {slot: window for slot, window in enumerate(ndimage.find_objects(labels), start=1) if window}
-    centres, boxes = [], []
-    for slot, (rows, columns) in windows.items():
-        down, across = np.nonzero(labels[rows, columns] == slot)
-        centres.append((columns.start + across.mean() + 0.5, rows.start + down.mean() + 0.5))
-        boxes.append((columns.start, rows.start, columns.stop - columns.start, rows.stop - rows.start))
-    means = np.zeros((len(windows), features.shape[2]), dtype=np.float32)
-    for index, slot in enumerate(windows):
-        grid = features.shape[1], features.shape[0]
-        cover = np.array(Image.fromarray(labels == slot).convert("F").resize(grid, Image.Resampling.BOX))
-        means[index] = np.tensordot(cover / cover.sum(), features.float().numpy(), 2)
-    return TrackedFrame(
-        picture,
-        labels,
-        np.array([numbers[slot] for slot in windows], dtype=np.int64),
-        np.array(list(windows), dtype=np.int64),
-        np.array(centres, dtype=np.float64).reshape(-1, 2),
-        np.array(boxes, dtype=np.int64).reshape(-1, 4),
-        means,
-        features,
-        is_cut,
-        left_out,
-    )
 
 
 def follow(
@@ -109,8 +76,9 @@ def follow(
                 if place := allotted.of(name):
                     labels[linked.labels == name], numbers[place[0]] = place
             picture, is_cut = next(pictures), scene > 0 and index == 0
-            left_out = len(linked.areas) - len(numbers)
-            yield described(picture, _resized(labels, picture.size), numbers, linked.features, is_cut, left_out)
+            labels = _resized(labels, picture.size)
+            shown = {slot: numbers[slot] for slot, window in enumerate(ndimage.find_objects(labels), start=1) if window}
+            yield TrackedFrame(picture, labels, shown, linked.features, is_cut, len(linked.areas) - len(numbers))
 
 
 class _Slots:
@@ -175,12 +143,13 @@ def tracks_of(video: Video, encoder: SceneEncoder, folder: MaskFolder | None) ->
         for index, frame in enumerate(follow(pictures, again(), encoder, encoder.config.slots, advance)):
             mask = frame.labels.astype(np.uint8)
             if add is not None:
-                add(moments[0], mask, dict(zip(frame.slots.tolist(), frame.numbers.tolist(), strict=True)))
+                add(moments[0], mask, frame.numbers)
             masks.append(as_png(Image.fromarray(mask)))
-            boxes.append(np.column_stack([np.full_like(frame.numbers, index), frame.numbers, frame.slots, frame.boxes]))
+            for slot, number in frame.numbers.items():
+                boxes.append((index, number, slot, *cv2.boundingRect((mask == slot).view(np.uint8))))
             cuts += [index] * frame.is_cut
             crowded += frame.left_out > 0
     if crowded:
         say(f"Objects were left out of {counted(crowded, 'frame')} of {video.path}, for want of slots. Raise --slots.")
-    table = np.concatenate(boxes)
+    table = np.array(boxes, dtype=np.int64).reshape(-1, 7)
     return Tracks(int(table[:, 1].max(initial=0)), len(masks), cuts, table, masks)

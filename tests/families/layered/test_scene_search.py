@@ -1,7 +1,9 @@
 import pytest
 import torch
 
-from compogen.families.layered.search import SceneSearch, search_scenes, surprise
+from compogen.families.layered.search import SceneSearch, surprise
+from compogen.interfaces.images import SearchConfig
+from compogen.interfaces.parts import LayersConfig
 from compogen.inversion.familiarity import worst_region
 from compogen.inversion.searching import SlotPrior
 
@@ -21,11 +23,12 @@ def prior(squares, known=TRUTH):
     return SlotPrior(squares.latent(*known)[0, 1:].expand(4, -1, -1), squares.decoder)
 
 
-def searched(squares, guesses, truth=TRUTH, **settings):
+def searched(squares, guesses, truth=TRUTH, steps=20, tolerance=0.0):
     images = squares.decoder(squares.latent(*truth)).values.detach().expand(len(guesses), -1, -1, -1)
     start = torch.cat([squares.latent(*guess) for guess in guesses])
-    method = SceneSearch(prior(squares), **settings)
-    return images, search_scenes(squares.encoder, squares.decoder, images, start, method)
+    settings = SearchConfig(steps=steps, learning_rate=0.15, prior_weight=0.5, proposals=16)
+    search = SceneSearch(squares.encoder, squares.decoder, prior(squares), settings, LayersConfig(), tolerance)
+    return images, search(images, start)
 
 
 @pytest.mark.parametrize("mistake", MISTAKES)

@@ -18,7 +18,7 @@ from compogen.pipeline.stages import configure
 from compogen.report.figures import video_headline
 from compogen.runs.report_content import ReportContent
 from compogen.runs.settings import override
-from compogen.tracking.tracker import described
+from compogen.tracking.tracker import TrackedFrame
 from tests.families.tracked_dynamics.footage import COLOURS, SIZE, centres, circling, small_settings, write_frames
 
 
@@ -29,8 +29,9 @@ def by_colour(picture):
 
 def follow(frames, again, encoder, slots, advance, config):
     for picture in frames:
-        numbers = {slot: 10 - slot for slot in (1, 2, 3)}
-        yield described(picture, by_colour(picture), numbers, encoder.patches(picture).features, False, 0)
+        labels = by_colour(picture)
+        numbers = {slot: 10 - slot for slot in (1, 2, 3) if slot in labels}
+        yield TrackedFrame(picture, labels, numbers, encoder.patches(picture).features, False, 0)
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -29,6 +29,7 @@ from compogen.training.loop import Loss
 from compogen.training.state import Checkpoint
 
 PRESET: dict[str, Any] = {
+    "method": "layered",
     "images": LayeredModel.presets["layered"],
     "dynamics": {"kind": "graph", "hidden": 64},
     "training": {"steps": 3000, "learning_rate": 6e-3, "optimiser": "muon"},
@@ -61,14 +62,6 @@ class LayeredDynamicsModel(VideoModel):
     @classmethod
     def preset_config(cls, preset: str) -> VideoConfig:
         return override(VideoConfig(preset=preset, method="layered", images=PartsConfig()), PRESET)
-
-    @classmethod
-    def owns(cls, config: Any) -> bool:
-        return config.images is not None and config.method == "layered"
-
-    @classmethod
-    def conflicts(cls, config: Any) -> dict[str, object]:
-        return LayeredModel.conflicts(config.images)
 
     @classmethod
     def fitted(cls, request: Request) -> dict[str, Any]:

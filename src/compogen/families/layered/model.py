@@ -9,12 +9,11 @@ from torch import Tensor, nn
 from compogen.data.store.dataset import Dataset, split_frames
 from compogen.families.layered.decoder import LayeredDecoder, LayeredShape
 from compogen.families.layered.encoder import LayeredEncoder
-from compogen.families.layered.search import SceneSearch, candidates, search_scenes, surprise
+from compogen.families.layered.search import SceneSearch, candidates, surprise
 from compogen.families.layered.training import explain, layered_loss, layered_replay_loss, recombine, replay_schedule
 from compogen.interfaces.model import Request, Variant
 from compogen.interfaces.parts import PartsConfig, PartsModel
 from compogen.nn.protocols import Decoded
-from compogen.runs.settings import MOST_SLOTS
 from compogen.support.errors import CompogenError
 from compogen.training.frames import ImageSet
 from compogen.training.loop import Loss, Schedule, fit
@@ -62,20 +61,6 @@ class LayeredModel(PartsModel):
     @classmethod
     def owns(cls, config: Any) -> bool:
         return bool(config.encoder.kind == "layered")
-
-    @classmethod
-    def conflicts(cls, config: Any) -> dict[str, object]:
-        return {
-            "dim must exceed encoder.background_dim + layers.texture_dim + 6, to leave room for a pose and a shape.": (
-                config.dim < config.encoder.background_dim + config.layers.texture_dim + 7
-            ),
-            "The layered model replays the parts of real images, so replay.real must be at least 1.": (
-                not config.replay.real
-            ),
-            f"slots and layers.spare_slots must not exceed {MOST_SLOTS} together.": (
-                config.slots + config.layers.spare_slots > MOST_SLOTS
-            ),
-        }
 
     @classmethod
     def complete(cls, config: Any, request: Request) -> PartsConfig:
@@ -136,10 +121,8 @@ class LayeredModel(PartsModel):
         if variant == "published":
             return super().search(guess, targets, variant)
         assert self.prior is not None
-        settings = self.config.search.model_dump(exclude={"prototypes", "left_alone", "pixel_share"})
-        costs = self.config.layers.model_dump(include={"object_cost", "area_cost"})
-        moves = SceneSearch(self.prior, tolerance=self.tolerance, **settings, **costs)
-        return search_scenes(self.encoder, self.decoder, targets, guess, moves)
+        settings, costs = self.config.search, self.config.layers
+        return SceneSearch(self.encoder, self.decoder, self.prior, settings, costs, self.tolerance)(targets, guess)
 
     def surprise(self, latents: Tensor, targets: Tensor) -> Tensor:
         assert self.prior is not None

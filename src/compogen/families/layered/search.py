@@ -1,6 +1,6 @@
 """Search for the layered model (ours). Gradients cannot add, drop or rename an object, so it also tries those moves."""
 
-from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -17,6 +17,8 @@ from compogen.families.layered.decoder import (
     full_precision,
 )
 from compogen.families.layered.encoder import LayeredEncoder, Survey
+from compogen.interfaces.images import SearchConfig
+from compogen.interfaces.parts import LayersConfig
 from compogen.inversion.decoding import frozen
 from compogen.inversion.familiarity import worst_region
 from compogen.inversion.searching import LEAST_GAIN, ROUND, TIE, Descent, SlotPrior
@@ -32,52 +34,6 @@ MOMENTA = 0.7, 0.99  # Adam's, short because a round has only a few steps
 FEWEST_ROUNDS = 2  # a second try at the moves repairs more than further gradient steps do
 IN_FRONT = 1.5 * LARGEST_DEPTH  # of any depth that the encoder gives
 FIRST_DEPTH = -LARGEST_DEPTH  # a newcomer starts behind the others, so that it can only explain what they do not
-
-
-@dataclass(frozen=True)
-class SceneSearch:
-    """Costs are in nats for each pixel of a window. It uses no labels."""
-
-    prior: SlotPrior
-    steps: int = 20
-    learning_rate: float = 0.15
-    prior_weight: float = 0.5  # on the strangeness of each appearance
-    proposals: int = 16  # typical appearances tried in each object's place
-    object_cost: float = 0.08
-    area_cost: float = 0.5  # in nats for each pixel covered, which a blob that only tints the background cannot earn
-    tolerance: float = 0.0  # an image is left alone once its surprise is below this, and no object is in doubt
-
-
-def search_scenes(
-    encoder: LayeredEncoder, decoder: LayeredDecoder, images: Tensor, guess: Tensor, method: SceneSearch
-) -> Tensor:
-    """Latents that explain `images` at no higher cost than `guess`. No image's answer depends on the others."""
-    with frozen(encoder, decoder), torch.no_grad(), full_precision():
-        presence = decoder.shape.split(guess)[1].presence
-        doubtful = ((presence > CANDIDATE) & (presence < 1 - 2 * CANDIDATE)).any(dim=1)
-        rows = ((surprise(decoder, method.prior, guess, images) > method.tolerance) | doubtful).nonzero()[:, 0]
-        if not len(rows) or not method.steps:
-            return guess.clone()
-        return guess.index_copy(0, rows, _rounds(_Moves(encoder, decoder, method), images[rows], guess[rows]))
-
-
-def _rounds(moves: "_Moves", images: Tensor, guess: Tensor) -> Tensor:
-    """Each round after the first takes the images that gained from the last, and are still surprising."""
-    encoder, decoder, method = moves.encoder, moves.decoder, moves.method
-    latents, survey, rows = guess.clone(), encoder.survey(images), torch.arange(len(images), device=images.device)
-    scenes = torch.cat([images, _allow_camouflage(encoder, decoder, survey, guess)], dim=1)
-    length = min(ROUND, -(-method.steps // FEWEST_ROUNDS))
-    for spent in range(0, method.steps, length):
-        if spent and len(rows):
-            rows = rows[surprise(decoder, method.prior, latents[rows], images[rows]) > method.tolerance]
-        if not len(rows):
-            break
-        start, shown = latents[rows], scenes[rows]
-        trial = moves.round(start, shown, survey.saliency[rows], min(length, method.steps - spent))
-        before, after = moves.cost(start, shown), moves.cost(trial, shown)
-        latents[rows] = torch.where((after < before)[:, None, None], trial, start)
-        rows = rows[after < before - LEAST_GAIN * before.abs()]
-    return latents
 
 
 def candidates(shape: LayeredShape, latents: Tensor) -> Tensor:
@@ -100,14 +56,58 @@ def _unpack(scenes: Tensor) -> tuple[Tensor, Backdrop]:
     return images, Backdrop(images, odds)
 
 
-class _Moves:
-    """Each takes latents with any number of object slots."""
+class SceneSearch:
+    """It uses no labels. Costs are in nats for each pixel of a window, and each move takes any number of object slots.
 
-    def __init__(self, encoder: LayeredEncoder, decoder: LayeredDecoder, method: SceneSearch) -> None:
-        self.encoder, self.decoder, self.shape, self.method = encoder, decoder, decoder.shape, method
-        self.typical = typical_appearances(method.prior, self.shape)
-        self.typical_canvases = decoder.canvases(self.typical)
+    `proposals` typical appearances are tried in each object's place, and `prior_weight` is on an appearance's
+    strangeness. An image is left alone once its surprise is below `tolerance`, and no object is in doubt.
+    """
+
+    def __init__(
+        self,
+        encoder: LayeredEncoder,
+        decoder: LayeredDecoder,
+        prior: SlotPrior,
+        settings: SearchConfig,
+        costs: LayersConfig,
+        tolerance: float,
+    ) -> None:
+        self.encoder, self.decoder, self.shape, self.prior = encoder, decoder, decoder.shape, prior
+        self.settings, self.costs, self.tolerance = settings, costs, tolerance
+        self.typical = typical_appearances(prior, self.shape)
         self.descent = Descent(self.cost, MOMENTA, 1e-5)
+
+    @cached_property
+    def typical_canvases(self) -> Canvases:
+        return self.decoder.canvases(self.typical)
+
+    def __call__(self, images: Tensor, guess: Tensor) -> Tensor:
+        """Latents that explain `images` at no higher cost than `guess`. No image's answer depends on the others."""
+        with frozen(self.encoder, self.decoder), torch.no_grad(), full_precision():
+            presence = self.shape.split(guess)[1].presence
+            doubtful = ((presence > CANDIDATE) & (presence < 1 - 2 * CANDIDATE)).any(dim=1)
+            rows = ((surprise(self.decoder, self.prior, guess, images) > self.tolerance) | doubtful).nonzero()[:, 0]
+            if not len(rows) or not self.settings.steps:
+                return guess.clone()
+            return guess.index_copy(0, rows, self._rounds(images[rows], guess[rows]))
+
+    def _rounds(self, images: Tensor, guess: Tensor) -> Tensor:
+        """Each round after the first takes the images that gained from the last, and are still surprising."""
+        encoder, decoder, steps = self.encoder, self.decoder, self.settings.steps
+        latents, survey, rows = guess.clone(), encoder.survey(images), torch.arange(len(images), device=images.device)
+        scenes = torch.cat([images, _allow_camouflage(encoder, decoder, survey, guess)], dim=1)
+        length = min(ROUND, -(-steps // FEWEST_ROUNDS))
+        for spent in range(0, steps, length):
+            if spent and len(rows):
+                rows = rows[surprise(decoder, self.prior, latents[rows], images[rows]) > self.tolerance]
+            if not len(rows):
+                break
+            start, shown = latents[rows], scenes[rows]
+            trial = self.round(start, shown, survey.saliency[rows], min(length, steps - spent))
+            before, after = self.cost(start, shown), self.cost(trial, shown)
+            latents[rows] = torch.where((after < before)[:, None, None], trial, start)
+            rows = rows[after < before - LEAST_GAIN * before.abs()]
+        return latents
 
     def cost(
         self, latents: Tensor, scenes: Tensor, _: Tensor | None = None, canvases: Canvases | None = None
@@ -115,19 +115,16 @@ class _Moves:
         with full_precision():
             objects = self.shape.split(latents)[1]
             layers = self.decoder.layers(objects, canvases)
-            earned = (
-                layers._replace(cover=DISTINCT * layers.cover).gain(*_unpack(scenes))
-                - self.method.area_cost * layers.cover
-            )
-            gain = earned.sum(dim=(1, 2, 3)) / self.shape.window**2
-            each = self.method.object_cost + self.method.prior_weight * strangeness(objects.appearance, self.typical)
-            return (each * objects.presence).sum(dim=1) - gain
+            gain = layers._replace(cover=DISTINCT * layers.cover).gain(*_unpack(scenes))
+            earned = (gain - self.costs.area_cost * layers.cover).sum(dim=(1, 2, 3)) / self.shape.window**2
+            each = self.costs.object_cost + self.settings.prior_weight * strangeness(objects.appearance, self.typical)
+            return (each * objects.presence).sum(dim=1) - earned
 
     def round(self, latents: Tensor, scenes: Tensor, saliency: Tensor, steps: int) -> Tensor:
         background, objects = self.shape.split(candidates(self.shape, latents))
         objects = self._rename(self._add(objects, scenes, saliency), scenes)
         start = self.shape.join(background, objects)
-        rates = [self.method.learning_rate * (1 - step / steps) for step in range(steps)]
+        rates = [self.settings.learning_rate * (1 - step / steps) for step in range(steps)]
         moved = self.shape.split(self.descent(start, scenes, rates))[1]._replace(presence=objects.presence)
         # No appearance changes from here on, so the canvases are painted once.
         kept, canvases = self._prune(
@@ -152,7 +149,7 @@ class _Moves:
     def _rename(self, objects: Objects, scenes: Tensor) -> Objects:
         """Give each object the best of its own appearance and similar typical ones, on the pixels that no other has."""
         shape, decoder = self.shape, self.decoder
-        count = min(self.method.proposals, len(self.typical))
+        count = min(self.settings.proposals, len(self.typical))
         own = decoder.canvases(objects.appearance)
         layers, spacing = decoder.layers(objects, own), shape.spacing(objects.scale)
         free = 1 - layers.explained(*_unpack(scenes)) * (1 - layers.share)

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
@@ -106,9 +105,6 @@ class ProbeModel(PictureModel):
 
     def predictions(self, pictures: Iterable[Image.Image], search: bool) -> Iterator[Prediction]:
         return in_threads(self._predict, pictures)
-
-    def arrays(self, dataset: Dataset, frames: np.ndarray, search: bool) -> Iterator[dict[str, np.ndarray]]:
-        return ({"slots": found.latent[None]} for found in self.predictions(Examples(dataset, frames), search))
 
     def baselines(self, train: Examples) -> list[Baseline]:
         """Before replay it is itself the strong baseline, `whole-image`."""

@@ -16,7 +16,7 @@ from compogen.interfaces.parts import PartsConfig
 from compogen.metrics.readout import Classes, matched_cross_entropy
 from compogen.nn.layers import mlp
 from compogen.nn.protocols import Decoded, Layout, Posterior
-from compogen.nn.slot_encoders import FIRST_LOG_VARIANCE
+from compogen.nn.slot_encoders import FIRST_LOG_VARIANCE, VaeEncoder
 from compogen.runs.folder import Stage
 from compogen.runs.settings import override
 from compogen.support.errors import CompogenError
@@ -180,7 +180,7 @@ def _pyramid(resolution: tuple[int, int]) -> list[tuple[int, int]]:
     return sizes[1:]
 
 
-class FlatEncoder(nn.Module):
+class FlatEncoder(VaeEncoder):
     """Its latent is [batch, 1, dim]."""
 
     def __init__(self, resolution: tuple[int, int], width: int, hidden: int, dim: int) -> None:
@@ -195,9 +195,6 @@ class FlatEncoder(nn.Module):
     def posterior(self, images: Tensor) -> Posterior:
         mean, log_variance = self.layers(4 * images - 2)[:, None].chunk(2, dim=-1)
         return Posterior(mean, log_variance + FIRST_LOG_VARIANCE)
-
-    def forward(self, images: Tensor) -> Tensor:
-        return self.posterior(images).mean
 
 
 class FlatDecoder(nn.Module):

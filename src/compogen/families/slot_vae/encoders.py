@@ -2,9 +2,9 @@
 
 The glimpse encoder suits any decoder: it locates objects, and reads each from a window around it. The groups encoder is
 for a frozen base: it groups the base's features, and reads each group into a slot.
-"""
 
-from dataclasses import dataclass
+In both, slot 0 is the background. Dimensions are [position, appearance, background], and zero outside a slot's role.
+"""
 
 import torch
 from scipy.cluster.vq import kmeans2
@@ -14,7 +14,7 @@ from torch.nn import functional
 from compogen.backbones.pretrained import PretrainedBackbone
 from compogen.nn.layers import mlp
 from compogen.nn.protocols import Layout, Posterior, background_first
-from compogen.nn.slot_encoders import FIRST_LOG_VARIANCE
+from compogen.nn.slot_encoders import FIRST_LOG_VARIANCE, VaeEncoder, ViT
 from compogen.nn.windows import HIDDEN, cut, pick_peaks, saliency_loss
 
 # Two slots may not start closer than this share of a window.
@@ -34,36 +34,7 @@ def _posterior(background: Tensor, positions: Tensor, appearances: Tensor, salie
     return Posterior(background_first(background, positions, appearances), log_variance, saliency)
 
 
-@dataclass(frozen=True)
-class GlimpseShape:
-    """Slot 0 is the background. Dimensions are [position, appearance, background], and zero outside a slot's role."""
-
-    resolution: tuple[int, int]
-    slots: int
-    dim: int
-    background_dim: int
-    window: int
-
-    @property
-    def appearance_dim(self) -> int:
-        return self.dim - self.background_dim - 2
-
-    @property
-    def pixels_per_unit(self) -> float:
-        return max(self.resolution) / POSITION_UNITS
-
-    @property
-    def layout(self) -> Layout:
-        return Layout.background_first(self.slots, position_dims=2)
-
-
-def backdrop_painter(shape: GlimpseShape) -> nn.Module:
-    """From a background code to an image, less 0.5. It is too narrow to paint objects as well."""
-    size = 3 * shape.resolution[0] * shape.resolution[1]
-    return nn.Sequential(mlp(shape.background_dim, 64, 64, size), nn.Unflatten(1, (3, *shape.resolution)))
-
-
-class GlimpseEncoder(nn.Module):
+class GlimpseEncoder(VaeEncoder):
     """Finds objects one after another on a saliency map, and reads each from a window around it.
 
     An object's code therefore does not depend on where it stands.
@@ -72,58 +43,53 @@ class GlimpseEncoder(nn.Module):
     centres: Tensor
 
     def __init__(
-        self, backbone: nn.Module, width: int, grid: tuple[int, int], shape: GlimpseShape, hidden: int
+        self, backbone: ViT, size: tuple[int, int], slots: int, dim: int, background_dim: int, window: int, hidden: int
     ) -> None:
         super().__init__()
-        self.backbone, self.shape, self.layout = backbone, shape, shape.layout
-        axes = [((torch.arange(n) + 0.5) / n - 0.5) * size for n, size in zip(grid, shape.resolution, strict=True)]
+        self.backbone, self.layout = backbone, Layout.background_first(slots, position_dims=2)
+        self.slots, self.background_dim, self.window = slots, background_dim, window
+        self.pixels_per_unit = max(size) / POSITION_UNITS
+        axes = [((torch.arange(n) + 0.5) / n - 0.5) * side for n, side in zip(backbone.grid, size, strict=True)]
         self.register_buffer("centres", torch.cartesian_prod(*axes), persistent=False)
-        self.saliency = nn.Conv2d(width, 1, 3, padding=1)
-        self.background = mlp(width, width, 2 * shape.background_dim)
-        self.painter = backdrop_painter(shape)
-        self.align = mlp(3 * shape.window**2, hidden // 2, hidden // 4, 2)
-        self.appearance = mlp(3 * shape.window**2, hidden, hidden, 2 * shape.appearance_dim)
+        self.saliency = nn.Conv2d(backbone.width, 1, 3, padding=1)
+        self.background = mlp(backbone.width, backbone.width, 2 * background_dim)
+        # From a background code to an image, less 0.5. It is too narrow to paint objects as well.
+        self.painter = nn.Sequential(mlp(background_dim, 64, 64, 3 * size[0] * size[1]), nn.Unflatten(1, (3, *size)))
+        self.align = mlp(3 * window**2, hidden // 2, hidden // 4, 2)
+        self.appearance = mlp(3 * window**2, hidden, hidden, 2 * (dim - background_dim - 2))
 
     def _locate(self, saliency: Tensor) -> Tensor:
-        radius = EXCLUSION * self.shape.window
+        radius = EXCLUSION * self.window
         return pick_peaks(
             lambda hidden: saliency - HIDDEN * hidden,
             self.centres,
-            self.shape.slots - 1,
+            self.slots - 1,
             radius,
             lambda distance: (distance / (PEAK_WIDTH * radius)) ** 4,
         ).position
 
     def posterior(self, images: Tensor) -> Posterior:
-        shape = self.shape
         tokens = self.backbone(images)
         saliency = self.saliency(tokens.permute(0, 3, 1, 2)).squeeze(1)
         centred = 4 * images - 2
         rough = self._locate(saliency.flatten(1))
-        positions = rough + shape.window / 4 * self.align(cut(centred, rough.detach(), shape.window).flatten(2)).tanh()
-        glimpses = cut(centred, positions.detach(), shape.window).flatten(2)
-        codes = self.appearance(glimpses)
-        return _posterior(self.background(tokens.mean(dim=(1, 2))), positions / shape.pixels_per_unit, codes, saliency)
-
-    def forward(self, images: Tensor) -> Tensor:
-        return self.posterior(images).mean
+        positions = rough + self.window / 4 * self.align(cut(centred, rough.detach(), self.window).flatten(2)).tanh()
+        codes = self.appearance(cut(centred, positions.detach(), self.window).flatten(2))
+        return _posterior(self.background(tokens.mean(dim=(1, 2))), positions / self.pixels_per_unit, codes, saliency)
 
     def backdrop(self, latent: Tensor) -> Tensor:
         """The encoder's own guess at the image without its objects. Only training uses it."""
-        return self.painter(latent[:, 0, -self.shape.background_dim :]) + 0.5
+        return self.painter(latent[:, 0, -self.background_dim :]) + 0.5
 
     def guided(self, images: Tensor, masks: Tensor) -> tuple[Tensor, Tensor]:
         """The latent, and a loss for looking anywhere but at the objects in the decoder's `masks`."""
         mean, _, saliency = self.posterior(images)
         assert saliency is not None
-        return mean, GUIDANCE_WEIGHT * saliency_loss(saliency, 1 - masks[:, 0], self.shape.window)
+        return mean, GUIDANCE_WEIGHT * saliency_loss(saliency, 1 - masks[:, 0], self.window)
 
 
-class GroupEncoder(nn.Module):
-    """Takes images, or features that the base has already made. Fit its `grouping` before training it.
-
-    Slot 0 is the background. Dimensions are [position, appearance, background], and zero outside a slot's role.
-    """
+class GroupEncoder(VaeEncoder):
+    """Takes images, or features that the base has already made. Fit its `grouping` before training it."""
 
     def __init__(
         self, base: PretrainedBackbone, slots: int, dim: int, background_dim: int, window: float, hidden: int
@@ -146,9 +112,6 @@ class GroupEncoder(nn.Module):
         pooled = weights @ patches
         positions = POSITION_UNITS * weights[:, 1:] @ self.grouping.centres
         return _posterior(self.background(pooled[:, 0]), positions, self.appearance(pooled[:, 1:]))
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        return self.posterior(inputs).mean
 
     def mask_loss(self, inputs: Tensor, masks: Tensor, size: tuple[int, ...], pixels: Tensor | None = None) -> Tensor:
         """The cross-entropy of a decoder's `masks` against the groups, over `pixels` or a whole image of `size`."""

@@ -1,7 +1,7 @@
 """The slot VAE of Brady et al. (equation 4.2 with appendix B's KL and attention terms). It sees no labels or masks."""
 
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,14 +10,22 @@ from torch.nn import functional
 
 from compogen.backbones.pretrained import PretrainedBackbone
 from compogen.data.store.dataset import Dataset, sample
-from compogen.families.slot_vae.encoders import GlimpseEncoder, GlimpseShape, GroupEncoder
+from compogen.families.slot_vae.encoders import GlimpseEncoder, GroupEncoder
 from compogen.interfaces.model import Method, Variant
 from compogen.interfaces.parts import DecoderConfig, EncoderConfig, LossConfig, PartsModel
 from compogen.nn.cross_attention import CrossAttentionDecoder, CrossAttentionShape
 from compogen.nn.own_parts import OwnDecoder, OwnEncoder, Sizes
 from compogen.nn.polynomial import PolynomialDecoder
-from compogen.nn.protocols import Layout, Posterior
-from compogen.nn.slot_encoders import PretrainedTokens, SlotAttention, SlotEncoder, TransformerSlots, ViT, side_bias
+from compogen.nn.protocols import Layout
+from compogen.nn.slot_encoders import (
+    PretrainedTokens,
+    SlotAttention,
+    SlotEncoder,
+    TransformerSlots,
+    VaeEncoder,
+    ViT,
+    side_bias,
+)
 from compogen.nn.windows import saliency_loss
 from compogen.support.processes import normal_like
 from compogen.support.registry import is_own_name
@@ -33,10 +41,6 @@ BACKDROP_WEIGHT = 0.1
 OPENING = 0.25, 0.35  # the shares of training between which a narrow slot widens
 
 
-class VaeEncoder(Protocol):
-    def posterior(self, inputs: Tensor, /) -> Posterior: ...
-
-
 def opening(latent: Tensor, first_dim: int, done: Tensor | float) -> tuple[Tensor, Tensor]:
     """Ours: how far slots have widened, from 0 to 1, and the factor [dim] of each dimension.
 
@@ -48,7 +52,7 @@ def opening(latent: Tensor, first_dim: int, done: Tensor | float) -> tuple[Tenso
 
 
 def slot_vae_loss(
-    encoder: VaeEncoder,
+    encoder: VaeEncoder | OwnEncoder,
     decoder: nn.Module,
     images: Tensor,
     weights: LossConfig,
@@ -102,7 +106,7 @@ def slot_vae_loss(
     residual = images - encoder.backdrop(mean)
     unexplained = residual.detach().square().sum(dim=1).sqrt()
     terms["backdrop"] = residual.abs().mean()
-    terms["saliency"] = saliency_loss(saliency, unexplained.clamp(max=CLEAR_DIFFERENCE), encoder.shape.window)
+    terms["saliency"] = saliency_loss(saliency, unexplained.clamp(max=CLEAR_DIFFERENCE), encoder.window)
     guidance = BACKDROP_WEIGHT * terms["backdrop"] + weights.saliency * terms["saliency"]
     if weights.foreground and masks is not None:
         # Without this, an object's slot also paints the background around it, and does not carry over to another.
@@ -230,9 +234,9 @@ class SlotVaeModel(PartsModel):
             else PretrainedTokens(base, sizes.width, sizes.places)
         )
         if sizes.kind == "glimpse":
+            assert isinstance(backbone, ViT)
             window = max(2, round(sizes.window * max(self.size)))
-            shape = GlimpseShape(self.size, config.slots, config.dim, sizes.background_dim, window)
-            return GlimpseEncoder(backbone, sizes.width, backbone.grid, shape, sizes.hidden)
+            return GlimpseEncoder(backbone, self.size, *self.shape, sizes.background_dim, window, sizes.hidden)
         bias = side_bias(backbone.grid, config.slots, sizes.lean) if sizes.lean else None
         grouping = (
             TransformerSlots(sizes.width, config.slots, sizes.slot_depth, sizes.heads, bias)

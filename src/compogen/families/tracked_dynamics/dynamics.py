@@ -1,18 +1,18 @@
 """The settings, the networks and the training of the world model for real video."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 import torch
-from pydantic import Field, NonNegativeInt
+from pydantic import Field, NonNegativeInt, model_validator
 from torch import Tensor, nn
 
 from compogen.backbones.patches import BACKBONE
 from compogen.interfaces.forecasts import TrackTable
 from compogen.interfaces.model import fit_preset
 from compogen.interfaces.real_videos import CONTRASTIVE
-from compogen.interfaces.video_config import Contrast, DynamicsConfig, contrastive_dynamics_loss
+from compogen.interfaces.video_config import NO_NEGATIVES, Contrast, DynamicsConfig, contrastive_dynamics_loss
 from compogen.nn.layers import ConvEncoder, Convolution, mlp
 from compogen.nn.world_model import ActionCode, TransformerDynamics, WorldModel
 from compogen.runs.segmentation_config import PatchesConfig
@@ -65,6 +65,12 @@ class TrackedConfig(RunConfig):
     pairs: PairsConfig = PairsConfig()
     train_frames: int = Field(default=1000, ge=3)  # their pooled features are held in memory, at 0.2 MB a frame
     test_frames: int = Field(default=300, ge=3)  # tracked in `val`, and in each split that is scored
+
+    @model_validator(mode="after")
+    def _has_negatives(self) -> Self:
+        if self.training.batch < 2:
+            raise ValueError(NO_NEGATIVES)
+        return self
 
 
 # Where each object goes next, from its own past and its neighbours' (ours). One clip shows few objects, so the network

@@ -32,7 +32,6 @@ from compogen.families.tracked_dynamics.dynamics import (
 from compogen.interfaces.forecasts import Detections, Forecast, OnMask, Track, TrackTable
 from compogen.interfaces.model import Fields, Method, Request
 from compogen.interfaces.real_videos import CONTRASTIVE, Followed, RealVideoModel, rolled_out, stretches
-from compogen.interfaces.video_config import NO_NEGATIVES
 from compogen.runs.folder import DataRecord, Stage, Stages
 from compogen.runs.segmentation_config import SegmentationConfig
 from compogen.runs.settings import override, with_folder_resolved
@@ -91,10 +90,6 @@ class TrackedModel(RealVideoModel):
         }
         length = {} if request.steps is None else {"training.steps": request.steps}
         return with_folder_resolved(override(defaults, fitted | request.settings | length), "backbone")
-
-    @classmethod
-    def conflicts(cls, config: Any) -> dict[str, object]:
-        return {NO_NEGATIVES: config.training.batch < 2}
 
     @classmethod
     def complete(cls, config: Any, request: Request) -> TrackedConfig:
@@ -215,7 +210,7 @@ class TrackedModel(RealVideoModel):
                 found.append(_detections(frame))
                 codes.append(self.network.encoder(self._pooled(frame.patches)[None].to(self.device)))
                 if on_mask:
-                    on_mask(moment, frame.labels, dict(zip(frame.slots.tolist(), frame.numbers.tolist(), strict=True)))
+                    on_mask(moment, frame.labels, frame.numbers)
 
         latest, latents = TrackTable.of(video.size, found[-self.config.context :]), torch.cat(codes)
         boxes = self.ahead(latest)[latest.rows(latest.length - 1)]
@@ -250,14 +245,25 @@ class _PackedMasks(Sequence[np.ndarray]):
 
 
 def _detections(frame: TrackedFrame) -> Detections:
-    return Detections(frame.numbers, frame.slots, np.hstack([frame.centres, frame.boxes[:, 2:]]).astype(np.float32))
+    return Detections.of(frame.labels)._replace(numbers=np.array([*frame.numbers.values()], np.int64))
+
+
+def _looks(frame: TrackedFrame) -> np.ndarray:
+    """[track, dim]: the mean of the backbone's features under each mask."""
+    features = frame.patches.float().numpy()
+    means = np.zeros((len(frame.numbers), features.shape[2]), np.float16)
+    for mean, slot in zip(means, frame.numbers, strict=True):
+        mask = Image.fromarray(frame.labels == slot).convert("F")
+        cover = np.array(mask.resize(features.shape[1::-1], Image.Resampling.BOX))
+        mean[:] = np.tensordot(cover / cover.sum(), features, 2)
+    return means
 
 
 def _packed(tracked: Iterable[TrackedFrame]) -> Tensors:
     found, looks, masks = [], [], []
     for frame in tracked:
         found.append(_detections(frame))
-        looks.append(frame.features.astype(np.float16))
+        looks.append(_looks(frame))
         masks.append(zlib.compress(frame.labels.astype(np.uint8).tobytes(), 1))
     tracks = TrackTable.of(frame.labels.shape, found)
     arrays = {name: getattr(tracks, name) for name in ("size", *COLUMNS)} | {
