@@ -78,6 +78,7 @@ class SceneLayout(ABC):
     default_resolution: int
     side: float  # of the largest object
     counts: tuple[float, ...]  # the share of scenes with one object, with two, and so on
+    homes: np.ndarray  # coordinates that an object can always step towards
 
     def __init__(self, resolution: int | None) -> None:
         self.resolution = self.default_resolution if resolution is None else resolution
@@ -94,14 +95,10 @@ class SceneLayout(ABC):
     def stager(self, count: int, rng: np.random.Generator) -> Stager:
         """A function that arranges sprites on a background, for up to `count` scenes."""
 
-    @abstractmethod
-    def homes(self) -> np.ndarray:
-        """Coordinates that an object can always step towards."""
-
     def step(self, stage: StagedScene, place: int, axis: int) -> tuple[StagedScene, bool]:
         """The scene after one object has moved along an axis, and whether it went forwards."""
-        homes, centres = self.homes(), stage.centres.copy()
-        forwards = bool(centres[place, axis] < homes[np.abs(homes - centres[place, axis]).argmin()])
+        centres = stage.centres.copy()
+        forwards = bool(centres[place, axis] < self.homes[np.abs(self.homes - centres[place, axis]).argmin()])
         centres[place, axis] += STEP if forwards else -STEP
         return replace(stage, centres=centres), forwards
 
@@ -113,6 +110,7 @@ class Anchored(SceneLayout):
     JITTER = STEP
     _NEAR = side / 2 + JITTER  # the nearest to the frame that no jitter pushes an object out of
     ANCHORS = np.array([[(_NEAR, 0.5), (1 - _NEAR, 0.5)], [(0.5, _NEAR), (0.5, 1 - _NEAR)]])  # [arrangement, side, xy]
+    homes = np.unique(ANCHORS)
 
     def shrink(self, photograph: Image.Image) -> Image.Image:
         return ImageOps.fit(photograph, (self.resolution, self.resolution), Image.Resampling.BICUBIC)
@@ -126,14 +124,12 @@ class Anchored(SceneLayout):
             np.asarray(background, np.float32), sprites, next(centres), np.ones(2)
         )
 
-    def homes(self) -> np.ndarray:
-        return np.unique(self.ANCHORS)
-
 
 class Free(SceneLayout):
     """Objects anywhere and of many sizes, on a background that is cropped and lit anew."""
 
     name, default_resolution, side, counts = "free", 64, 0.42, (1 / 4,) * 4
+    homes = np.array([0.5])
     SMALLEST_SCALE = 1 / 1.5
     MOST_HIDDEN = 1 / 3  # of an object's pixels
     SMALLEST_CROP = 0.5  # of the photograph's shorter side
@@ -152,9 +148,6 @@ class Free(SceneLayout):
             return StagedScene(backdrop, sprites, self._places(sprites, scales, rng), scales)
 
         return stage
-
-    def homes(self) -> np.ndarray:
-        return np.array([0.5])
 
     def _crop(self, background: Image.Image, rng: np.random.Generator) -> np.ndarray:
         side = min(background.size) * rng.uniform(self.SMALLEST_CROP, 1)

@@ -16,7 +16,7 @@ from compogen.data.store.dataset import ABSENT, Dataset
 from compogen.data.store.writer import create_dataset
 from compogen.support.errors import CompogenError, plain_arguments, unknown_name
 from compogen.support.files import PathLike, refuse_existing
-from compogen.support.progress import progress
+from compogen.support.progress import with_progress
 from compogen.support.registry import (
     OWN_IMAGE_WORLDS,
     OWN_VIDEO_WORLDS,
@@ -141,9 +141,13 @@ def make(
     if own:
         with running(f"The world {world!r} could not be built"):
             built = own[world](resolution)
-        if is_video:
-            return write_own_videos(world, built, out, size, seed, held_out, pairs)
-        return write_own_images(world, built, out, size, seed, by)
+        if not is_video:
+            return write_own_images(world, built, out, size, seed, by)
+        with running(f"The world {world!r} is not complete"):
+            checked = _Checked(world, built)
+        if pairs and not hasattr(built, "change"):
+            raise CompogenError(f"The world {world!r} has no `change` method to make pairs with. Leave out `pairs`.")
+        return write_world(checked, out, size, seed, held_out, pairs if hasattr(built, "change") else 0)
     if is_video:
         return write_world(pkgutil.resolve_name(VIDEO_WORLDS[world])(resolution), out, size, seed, held_out, pairs)
     generate = pkgutil.resolve_name(WORLDS[world])
@@ -170,8 +174,8 @@ def write_own_images(name: str, world: ImageWorld, out: PathLike, size: int | No
     cast = cast_scenes(catalogue, size, by, seeded(seed))
     provenance = {"source": "make", "world": name, "size": size, "seed": seed}
     extent = None
-    with create_dataset(out, provenance) as writer, progress(f"Making {name}", size) as advance:
-        for index, (*shown, background) in enumerate(cast.scenes.tolist()):
+    with create_dataset(out, provenance) as writer:
+        for index, (*shown, background) in enumerate(with_progress(f"Making {name}", cast.scenes.tolist(), size)):
             objects = [catalogue.object_names[one] for one in shown if one != ABSENT]
             with running(f"The world {name!r} could not draw scene {index}"):
                 rng = np.random.default_rng([seed, index])
@@ -184,7 +188,6 @@ def write_own_images(name: str, world: ImageWorld, out: PathLike, size: int | No
                         f"Its mask holds {mask.max()}. Make it 0 for background, and i + 1 for object i."
                     )
             writer.add_image(image, mask)
-            advance(1)
         writer.set_labels(catalogue.labels(cast.scenes))
         writer.set_splits(cast.splits, {**cast.rule, "seed": seed})
     return Dataset(out)
@@ -209,16 +212,6 @@ def _catalogue(world: ImageWorld) -> Catalogue:
 
 
 MOST_DRAWS = 1000  # for one visible change
-
-
-def write_own_videos(
-    name: str, world: Any, out: PathLike, size: int | None, seed: int, held_out: int | None, pairs: int | None
-) -> Dataset:
-    with running(f"The world {name!r} is not complete"):
-        checked = _Checked(name, world)
-    if pairs and not hasattr(world, "change"):
-        raise CompogenError(f"The world {name!r} has no `change` method to make pairs with. Leave out `pairs`.")
-    return write_world(checked, out, size, seed, held_out, pairs if hasattr(world, "change") else 0)
 
 
 class _Checked:

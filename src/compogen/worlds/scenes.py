@@ -227,7 +227,7 @@ def compose(
     chosen = choose_layout(layout, resolution)
     refuse_existing(Path(out))
     cutouts = _name_cutouts(Path(objects))
-    photographs = _unique([(_name(path.stem), path) for path in _images_in(Path(backgrounds), recursive=False)])
+    photographs = _unique(_images_in(Path(backgrounds), recursive=False), lambda path: _name(path.stem))
     return build_scenes(
         {key: chosen.sprite(_read_cutout(path)) for key, path in cutouts.items()},
         {name: chosen.shrink(read_image(path)) for name, path in photographs.items()},
@@ -254,23 +254,21 @@ def _name(text: str) -> str:
 def _name_cutouts(folder: Path) -> dict[tuple[str, str | None], Path]:
     paths = _images_in(folder, recursive=True)
     plain = "plain" if any(path.parent != folder for path in paths) else None
-    named: list[tuple[tuple[str, str | None], Path]] = []
+    if deep := [path for path in paths if folder not in path.parents[:2]]:
+        raise CompogenError(f"{deep[0]} lies too deep. Name a cut-out CLASS.png, or CLASS/TEXTURE.png.")
+
+    def key(path: Path) -> tuple[str, str | None]:
+        return (_name(path.stem), plain) if path.parent == folder else (_name(path.parent.name), _name(path.stem))
+
+    return _unique(paths, key)
+
+
+def _unique(paths: list[Path], key: Callable[[Path], Key]) -> dict[Key, Path]:
+    named: dict[Key, Path] = {}
     for path in paths:
-        if path.parent == folder:
-            named.append(((_name(path.stem), plain), path))
-        elif path.parent.parent == folder:
-            named.append(((_name(path.parent.name), _name(path.stem)), path))
-        else:
-            raise CompogenError(f"{path} lies too deep. Name a cut-out CLASS.png, or CLASS/TEXTURE.png.")
-    return _unique(named)
-
-
-def _unique(named: list[tuple[Key, Path]]) -> dict[Key, Path]:
-    paths: dict[Key, Path] = {}
-    for key, path in named:
-        if paths.setdefault(key, path) != path:
-            raise CompogenError(f"{paths[key]} and {path} name the same thing. Rename or remove one of them.")
-    return paths
+        if (first := named.setdefault(key(path), path)) != path:
+            raise CompogenError(f"{first} and {path} name the same thing. Rename or remove one of them.")
+    return named
 
 
 def _read_cutout(path: Path) -> Image.Image:

@@ -31,8 +31,7 @@ def cat(pen: Pen) -> None:
     pen.oval(38, 72, 11, 18, "#e9edf2")
     pen.eye(28, 29, 5.5)
     pen.eye(48, 29, 5.5)
-    with pen.details():
-        pen.polygon("34,37 42,37 38,42", PINK)
+    pen.details.polygon("34,37 42,37 38,42", PINK)
 
 
 def deer(pen: Pen) -> None:
@@ -47,8 +46,7 @@ def deer(pen: Pen) -> None:
     pen.stroke("69,35 86,42", 19, 9)
     pen.stroke("63,33 52,31", 8, 4)
     pen.eye(72, 34, 4)
-    with pen.details():
-        pen.oval(88, 42, 3.5, 3.5, INK)
+    pen.details.oval(88, 42, 3.5, 3.5, INK)
 
 
 def elephant(pen: Pen) -> None:
@@ -60,8 +58,7 @@ def elephant(pen: Pen) -> None:
     pen.oval(70, 34, 20, 19)
     pen.stroke("82,36 89,54 88,70 97,76", 16, 8)
     pen.blob("60,16 44,16 39,34 50,54 62,46", "#7e8db3")
-    with pen.details():
-        pen.stroke("74,48 75,58 80,63", 6, 3, WHITE)
+    pen.details.stroke("74,48 75,58 80,63", 6, 3, WHITE)
     pen.eye(76, 30)
 
 
@@ -88,8 +85,7 @@ def hedgehog(pen: Pen) -> None:
     pen.polygon("22,66 17,54 28,53 28,41 38,46 45,35 51,46 62,42 60,66", "#8f6549")
     pen.blob("68,47 82,54 98,63 98,63 84,74 64,76 59,60", skin)
     pen.eye(76, 59)
-    with pen.details():
-        pen.oval(97, 63, 4, 4, INK)
+    pen.details.oval(97, 63, 4, 4, INK)
 
 
 def mouse(pen: Pen) -> None:
@@ -103,8 +99,7 @@ def mouse(pen: Pen) -> None:
     pen.oval(36, 85, 9, 4, PINK)
     pen.oval(60, 82, 7, 4, PINK)
     pen.eye(77, 57)
-    with pen.details():
-        pen.oval(97, 63, 4, 4, "#f2668b")
+    pen.details.oval(97, 63, 4, 4, "#f2668b")
 
 
 def pig(pen: Pen) -> None:
@@ -115,8 +110,7 @@ def pig(pen: Pen) -> None:
     pen.oval(49, 50, 40, 25)
     pen.polygon("62,34 68,14 81,35", "#f2858a")
     pen.stroke("84,52 93,52", 17)
-    with pen.details():
-        pen.oval(97, 52, 4.5, 9, "#f26d80")
+    pen.details.oval(97, 52, 4.5, 9, "#f26d80")
     pen.eye(77, 44)
     pen.mouth("74,59 79,62 85,61")
 
@@ -132,8 +126,7 @@ def rabbit(pen: Pen) -> None:
     pen.stroke("64,70 68,94", 13, 10)
     pen.stroke("34,95 55,95", 9, colour="#ded6d6")
     pen.eye(70, 47, 5)
-    with pen.details():
-        pen.oval(83, 52, 3.5, 3, "#f2668b")
+    pen.details.oval(83, 52, 3.5, 3, "#f2668b")
 
 
 def snail(pen: Pen) -> None:
@@ -153,19 +146,17 @@ def snake(pen: Pen) -> None:
     pen.colour = "#a8d926"
     pen.stroke("3,80 16,92 56,92 80,83 72,66 34,62 20,46 32,30 48,20", 6, 18)
     pen.oval(60, 17, 19, 13)
-    with pen.details():
-        pen.stroke("79,20 90,22 96,17", 3.5, colour="#eb2f35")
-        pen.stroke("90,22 95,28", 3.5, colour="#eb2f35")
+    pen.details.stroke("79,20 90,22 96,17", 3.5, colour="#eb2f35")
+    pen.details.stroke("90,22 95,28", 3.5, colour="#eb2f35")
     pen.eye(62, 13, 5.5)
 
 
 def spider(pen: Pen) -> None:
     pen.colour = "#4d3b52"
     legs = ("42,44 26,22 26,22 30,3", "40,48 14,36 14,36 3,20", "40,54 14,58 14,58 2,74", "42,60 26,74 26,74 25,96")
-    with pen.mirrored():
-        for leg in legs:
-            pen.stroke(leg, 7, 4.5, "#7a5c78")
-        pen.eye(44, 62, 5)
+    for leg in legs:
+        pen.mirrored.stroke(leg, 7, 4.5, "#7a5c78")
+    pen.mirrored.eye(44, 62, 5)
     pen.oval(50, 40, 19, 21)
     pen.oval(50, 63, 15, 13)
     pen.polygon("43,28 57,28 50,37 57,46 43,46 50,37", "#ff5340")
@@ -182,8 +173,7 @@ def squirrel(pen: Pen) -> None:
     pen.stroke("70,60 87,64", 8, 7)
     pen.stroke("56,94 82,94", 8)
     pen.eye(77, 37)
-    with pen.details():
-        pen.oval(93, 43, 3, 3, INK)
+    pen.details.oval(93, 43, 3, 3, INK)
 
 
 LAND = (camel, cat, deer, elephant, giraffe, hedgehog, mouse, pig, rabbit, snail, snake, spider, squirrel)
@@ -191,13 +181,12 @@ LAND = (camel, cat, deer, elephant, giraffe, hedgehog, mouse, pig, rabbit, snail
 
 def crab(pen: Pen) -> None:
     pen.colour = "#e8452f"
-    with pen.mirrored():
-        for leg in ("30,60 12,60 3,70", "30,66 17,73 12,85", "36,72 28,80 28,89"):
-            pen.stroke(leg, 7, 4, "#c4321f")
-        pen.stroke("32,54 18,46 14,34", 8, colour="#c4321f")
-        pen.blob("15,40 2,30 3,15 11,7 11,7 16,23 16,23 25,9 25,9 30,22 26,35")
-        pen.stroke("42,48 41,37", 5)
-        pen.eye(41, 35, 6)
+    for leg in ("30,60 12,60 3,70", "30,66 17,73 12,85", "36,72 28,80 28,89"):
+        pen.mirrored.stroke(leg, 7, 4, "#c4321f")
+    pen.mirrored.stroke("32,54 18,46 14,34", 8, colour="#c4321f")
+    pen.mirrored.blob("15,40 2,30 3,15 11,7 11,7 16,23 16,23 25,9 25,9 30,22 26,35")
+    pen.mirrored.stroke("42,48 41,37", 5)
+    pen.mirrored.eye(41, 35, 6)
     pen.oval(50, 60, 28, 18)
     pen.mouth("42,60 50,65 58,60")
 
@@ -215,17 +204,15 @@ def fish(pen: Pen) -> None:
 
 def frog(pen: Pen) -> None:
     pen.colour = "#66c93c"
-    with pen.mirrored():
-        pen.blob("34,80 12,76 2,54 12,46 30,60", "#45a52c")
-        pen.stroke("24,80 14,86 2,87", 9, 6, "#45a52c")
-        pen.oval(32, 21, 12, 12)
-        pen.eye(32, 20, 7.5)
+    pen.mirrored.blob("34,80 12,76 2,54 12,46 30,60", "#45a52c")
+    pen.mirrored.stroke("24,80 14,86 2,87", 9, 6, "#45a52c")
+    pen.mirrored.oval(32, 21, 12, 12)
+    pen.mirrored.eye(32, 20, 7.5)
     pen.oval(50, 62, 23, 22)
     pen.oval(50, 37, 30, 17)
     pen.oval(50, 68, 13, 14, "#e3f29a")
-    with pen.mirrored():
-        pen.stroke("33,62 35,76 37,88", 9, 7)
-        pen.oval(36, 89, 8, 4)
+    pen.mirrored.stroke("33,62 35,76 37,88", 9, 7)
+    pen.mirrored.oval(36, 89, 8, 4)
     pen.mouth("32,38 50,46 68,38")
 
 
@@ -241,18 +228,16 @@ def jellyfish(pen: Pen) -> None:
     pen.blob("10,42 18,15 50,1 82,15 90,42 50,44")
     for x in (19, 34.5, 50, 65.5, 81):
         pen.oval(x, 43, 9, 6, "#ffc9f2")
-    with pen.mirrored():
-        pen.eye(37, 23, 5.5)
+    pen.mirrored.eye(37, 23, 5.5)
     pen.mouth("45,30 50,33 55,30")
 
 
 def octopus(pen: Pen) -> None:
     pen.colour = "#9349d6"
-    with pen.mirrored():
-        pen.stroke("38,50 22,60 7,56 4,42", 13, 5)
-        pen.stroke("40,54 30,73 15,82 5,76", 13, 5, "#7a35bd")
-        pen.stroke("46,54 43,78 36,93 26,94", 13, 5)
-        pen.eye(40, 36, 6.5)
+    pen.mirrored.stroke("38,50 22,60 7,56 4,42", 13, 5)
+    pen.mirrored.stroke("40,54 30,73 15,82 5,76", 13, 5, "#7a35bd")
+    pen.mirrored.stroke("46,54 43,78 36,93 26,94", 13, 5)
+    pen.mirrored.eye(40, 36, 6.5)
     pen.oval(50, 30, 25, 27)
     pen.mouth("44,48 50,51 56,48")
 
@@ -262,8 +247,7 @@ def ray(pen: Pen) -> None:
     pen.stroke("50,58 50,78 58,92 72,96", 10, 4, "#27807f")
     pen.blob("50,5 66,15 82,27 100,42 100,42 72,50 50,68 28,50 0,42 0,42 18,27 34,15")
     pen.oval(50, 36, 11, 24, "#62c7bb")
-    with pen.mirrored():
-        pen.eye(41, 22, 5)
+    pen.mirrored.eye(41, 22, 5)
 
 
 def seahorse(pen: Pen) -> None:
@@ -285,8 +269,7 @@ def starfish(pen: Pen) -> None:
         pen.stroke(f"50,52 {tip}", 36, 9)
         pen.stroke(f"50,52 {tip}", 14, 1, "#ffa59c")
     pen.oval(50, 52, 18, 18)
-    with pen.mirrored():
-        pen.eye(42, 48, 5.5)
+    pen.mirrored.eye(42, 48, 5.5)
     pen.mouth("44,59 50,62 56,59")
 
 
@@ -306,9 +289,8 @@ def turtle(pen: Pen) -> None:
 
 def whale(pen: Pen) -> None:
     pen.colour = "#2f6fdc"
-    with pen.details():
-        pen.stroke("28,38 26,22 15,17", 4, 6, "#aee6ff")
-        pen.stroke("28,38 31,22 42,17", 4, 6, "#aee6ff")
+    pen.details.stroke("28,38 26,22 15,17", 4, 6, "#aee6ff")
+    pen.details.stroke("28,38 31,22 42,17", 4, 6, "#aee6ff")
     pen.blob("1,62 8,44 30,38 54,47 70,58 79,50 80,36 88,36 89,58 74,79 42,87 12,82")
     pen.blob("84,42 70,35 65,20 65,20 78,23 84,31 84,31 90,23 102,20 102,20 98,35")
     pen.blob("3,70 3,70 30,73 58,83 58,83 38,87 13,82", "#d3ecff")
@@ -324,39 +306,33 @@ BEAK = "#ff9a1f"
 
 def bat(pen: Pen) -> None:
     pen.colour = "#6a559c"
-    with pen.mirrored():
-        pen.blob("44,46 30,38 20,22 20,22 6,36 0,62 0,62 11,55 19,66 19,66 29,59 37,70 37,70 46,62")
-        pen.stroke("20,25 19,62", 2.5, colour="#493a75")
-        pen.polygon("39,40 37,20 50,33", "#8a72c2")
-        pen.stroke("46,68 44,78", 5, 4, "#8a72c2")
-        pen.eye(45, 41, 4)
+    pen.mirrored.blob("44,46 30,38 20,22 20,22 6,36 0,62 0,62 11,55 19,66 19,66 29,59 37,70 37,70 46,62")
+    pen.mirrored.stroke("20,25 19,62", 2.5, colour="#493a75")
+    pen.mirrored.polygon("39,40 37,20 50,33", "#8a72c2")
+    pen.mirrored.stroke("46,68 44,78", 5, 4, "#8a72c2")
+    pen.mirrored.eye(45, 41, 4)
     pen.oval(50, 58, 11, 15, "#8a72c2")
     pen.oval(50, 41, 13, 11, "#8a72c2")
 
 
 def butterfly(pen: Pen) -> None:
     pen.colour = "#41b6ff"
-    with pen.mirrored():
-        pen.blob("47,54 26,56 14,74 22,91 38,84", "#7d7bf5")
-        pen.blob("47,48 32,20 8,9 1,24 12,47 30,54")
-        pen.blob("42,46 28,27 13,21 19,40", "#b9ecff")
-        pen.stroke("48,28 44,16 38,9", 3, 4, "#3b3263")
-    with pen.details():
-        pen.stroke("50,36 50,76", 11, 6, "#3b3263")
-        pen.oval(50, 31, 8, 8, "#3b3263")
-    with pen.mirrored():
-        pen.eye(46, 30, 3.2)
+    pen.mirrored.blob("47,54 26,56 14,74 22,91 38,84", "#7d7bf5")
+    pen.mirrored.blob("47,48 32,20 8,9 1,24 12,47 30,54")
+    pen.mirrored.blob("42,46 28,27 13,21 19,40", "#b9ecff")
+    pen.mirrored.stroke("48,28 44,16 38,9", 3, 4, "#3b3263")
+    pen.details.stroke("50,36 50,76", 11, 6, "#3b3263")
+    pen.details.oval(50, 31, 8, 8, "#3b3263")
+    pen.mirrored.eye(46, 30, 3.2)
 
 
 def dragonfly(pen: Pen) -> None:
     pen.colour = "#c4f5ec"
-    with pen.mirrored():
-        pen.blob("48,29 28,14 5,10 2,19 24,29")
-        pen.blob("48,35 26,37 8,46 13,54 32,48", "#8fe0dc")
+    pen.mirrored.blob("48,29 28,14 5,10 2,19 24,29")
+    pen.mirrored.blob("48,35 26,37 8,46 13,54 32,48", "#8fe0dc")
     pen.stroke("50,26 50,97", 15, 7, "#d92662")
     pen.oval(50, 14, 11, 10, "#d92662")
-    with pen.mirrored():
-        pen.eye(44, 11, 5)
+    pen.mirrored.eye(44, 11, 5)
 
 
 def duck(pen: Pen) -> None:
@@ -364,8 +340,7 @@ def duck(pen: Pen) -> None:
     pen.blob("2,44 2,44 24,54 54,48 80,54 88,72 72,90 36,92 12,76")
     pen.oval(64, 29, 20, 20)
     pen.blob("24,63 24,63 50,60 62,70 50,80 34,76", "#f2bb26")
-    with pen.details():
-        pen.blob("80,28 100,30 96,39 80,40", "#ff7a1f")
+    pen.details.blob("80,28 100,30 96,39 80,40", "#ff7a1f")
     pen.eye(68, 24, 5.5)
 
 
@@ -378,8 +353,7 @@ def flamingo(pen: Pen) -> None:
     pen.stroke("56,52 68,42 58,24 58,9 69,7", 12, 9)
     pen.oval(69, 9, 9, 8)
     pen.blob("20,54 20,54 38,43 52,49 40,58", "#f2669c")
-    with pen.details():
-        pen.stroke("77,10 84,15 85,24", 8, 3, "#ffe9d6")
+    pen.details.stroke("77,10 84,15 85,24", 8, 3, "#ffe9d6")
     pen.eye(69, 8, 3.8)
 
 
@@ -388,46 +362,37 @@ def owl(pen: Pen) -> None:
     pen.oval(50, 60, 32, 35)
     pen.oval(50, 33, 33, 23)
     pen.oval(50, 72, 19, 20, "#ebc78f")
-    with pen.mirrored():
-        pen.polygon("18,30 12,1 42,14")
-        pen.blob("20,48 13,66 22,88 22,88 31,68", "#6e4226")
-        with pen.details():
-            pen.oval(35, 33, 14, 14, "#ffd964")
-            pen.oval(39, 95, 7, 4, BEAK)
-        pen.eye(36, 33, 9.5)
-    with pen.details():
-        pen.polygon("44,42 56,42 50,55", BEAK)
+    pen.mirrored.polygon("18,30 12,1 42,14")
+    pen.mirrored.blob("20,48 13,66 22,88 22,88 31,68", "#6e4226")
+    pen.mirrored.details.oval(35, 33, 14, 14, "#ffd964")
+    pen.mirrored.details.oval(39, 95, 7, 4, BEAK)
+    pen.mirrored.eye(36, 33, 9.5)
+    pen.details.polygon("44,42 56,42 50,55", BEAK)
 
 
 def peacock(pen: Pen) -> None:
     pen.colour = "#12a06e"
-    with pen.mirrored():
-        for tip in ("11,62", "15,41", "29,25", "50,19"):
-            pen.stroke(f"50,66 {tip}", 12, 23)
-        for tip in ("13,62", "17,42", "30,27", "50,21"):
-            pen.stroke(f"50,66 {tip}", 1, 7, "#9be06a")
-        pen.stroke("46,78 44,91", 4.5, colour=BEAK)
-    with pen.details():
-        pen.oval(50, 69, 12, 14, "#2447d1")
-        pen.stroke("50,64 50,44", 11, colour="#2447d1")
-        pen.oval(50, 42, 9, 8, "#2447d1")
-        pen.polygon("46,45 54,45 50,53", BEAK)
-    with pen.mirrored():
-        pen.eye(46, 41, 3.2)
+    for tip in ("11,62", "15,41", "29,25", "50,19"):
+        pen.mirrored.stroke(f"50,66 {tip}", 12, 23)
+    for tip in ("13,62", "17,42", "30,27", "50,21"):
+        pen.mirrored.stroke(f"50,66 {tip}", 1, 7, "#9be06a")
+    pen.mirrored.stroke("46,78 44,91", 4.5, colour=BEAK)
+    pen.details.oval(50, 69, 12, 14, "#2447d1")
+    pen.details.stroke("50,64 50,44", 11, colour="#2447d1")
+    pen.details.oval(50, 42, 9, 8, "#2447d1")
+    pen.details.polygon("46,45 54,45 50,53", BEAK)
+    pen.mirrored.eye(46, 41, 3.2)
 
 
 def penguin(pen: Pen) -> None:
     pen.colour = "#34405e"
     pen.blob("50,1 67,10 72,38 76,72 66,93 34,93 24,72 28,38 33,10")
     pen.oval(50, 64, 18, 27, WHITE)
-    with pen.mirrored():
-        pen.stroke("31,40 18,54 10,68", 13, 6)
-        pen.oval(42, 23, 9, 11, WHITE)
-        pen.eye(42, 21, 5)
-        with pen.details():
-            pen.oval(36, 95, 11, 5, BEAK)
-    with pen.details():
-        pen.polygon("42,29 58,29 50,39", BEAK)
+    pen.mirrored.stroke("31,40 18,54 10,68", 13, 6)
+    pen.mirrored.oval(42, 23, 9, 11, WHITE)
+    pen.mirrored.eye(42, 21, 5)
+    pen.mirrored.details.oval(36, 95, 11, 5, BEAK)
+    pen.details.polygon("42,29 58,29 50,39", BEAK)
 
 
 def rooster(pen: Pen) -> None:
@@ -440,10 +405,9 @@ def rooster(pen: Pen) -> None:
         pen.stroke(feather, 15, 7, colour)
     pen.stroke("46,76 44,97 44,97 52,97", 5, colour=BEAK)
     pen.stroke("60,76 62,97 62,97 70,97", 5, colour=BEAK)
-    with pen.details():
-        for x, y in ((64, 10), (72, 6), (80, 9), (83, 36)):
-            pen.oval(x, y, 5, 6.5, "#eb2f35")
-        pen.polygon("83,19 98,25 83,30", BEAK)
+    for x, y in ((64, 10), (72, 6), (80, 9), (83, 36)):
+        pen.details.oval(x, y, 5, 6.5, "#eb2f35")
+    pen.details.polygon("83,19 98,25 83,30", BEAK)
     pen.blob("26,52 48,48 60,34 63,17 76,13 85,22 82,42 82,62 66,79 42,79")
     pen.blob("38,57 38,57 60,53 68,62 54,71", "#e3a857")
     pen.eye(75, 22)

@@ -3,8 +3,7 @@
 Points are written as in SVG, `"x,y x,y"`, with y pointing down.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from functools import cache
 
 import numpy as np
@@ -17,32 +16,32 @@ INK = "#221c2b"
 WHITE = "#fffdf5"
 
 
+def _blank() -> Image.Image:
+    return Image.new("RGBA", (SIDE, SIDE))
+
+
+@dataclass
 class Pen:
     """Shapes take the current `colour` unless given their own. Patterns cover everything but `details`."""
 
-    def __init__(self) -> None:
-        self.colour = INK
-        self._body, self._details = (Image.new("RGBA", (SIDE, SIDE)) for _ in range(2))
-        self._draw = ImageDraw.Draw(self._body)
-        self._mirrored = False
+    colour: str = INK
+    _body: Image.Image = field(default_factory=_blank)
+    _details: Image.Image = field(default_factory=_blank)
+    _mirrored: bool = False
 
-    @contextmanager
-    def mirrored(self) -> Iterator[None]:
-        """Draw each shape on both sides of the vertical centre line."""
-        self._mirrored = True
-        yield
-        self._mirrored = False
+    @property
+    def mirrored(self) -> "Pen":
+        """A pen that draws each shape on both sides of the vertical centre line."""
+        return replace(self, _mirrored=True)
 
-    @contextmanager
-    def details(self) -> Iterator[None]:
-        """Draw on top of the coat."""
-        before, self._draw = self._draw, ImageDraw.Draw(self._details)
-        yield
-        self._draw = before
+    @property
+    def details(self) -> "Pen":
+        """A pen that draws on top of the coat."""
+        return replace(self, _body=self._details)
 
     def oval(self, x: float, y: float, half_width: float, half_height: float, colour: str | None = None) -> None:
         for corners in self._placed(np.array([(x - half_width, y - half_height), (x + half_width, y + half_height)])):
-            self._draw.ellipse(np.sort(corners, axis=0).ravel().tolist(), colour or self.colour)
+            ImageDraw.Draw(self._body).ellipse(np.sort(corners, axis=0).ravel().tolist(), colour or self.colour)
 
     def polygon(self, points: str, colour: str | None = None) -> None:
         self._fill(_parse(points), colour)
@@ -59,17 +58,15 @@ class Pen:
         radii = np.linspace(width, end_width or width, len(curve))[:, None] * SCALE / 2
         for centres in self._placed(curve):
             for box in np.hstack([centres - radii, centres + radii]).tolist():
-                self._draw.ellipse(box, colour or self.colour)
+                ImageDraw.Draw(self._body).ellipse(box, colour or self.colour)
 
     def eye(self, x: float, y: float, radius: float = 4.5) -> None:
-        with self.details():
-            self.oval(x, y, radius, radius, WHITE)
-            self.oval(x, y, radius * 0.62, radius * 0.62, INK)
-            self.oval(x - radius * 0.2, y - radius * 0.25, radius * 0.2, radius * 0.2, WHITE)
+        self.details.oval(x, y, radius, radius, WHITE)
+        self.details.oval(x, y, radius * 0.62, radius * 0.62, INK)
+        self.details.oval(x - radius * 0.2, y - radius * 0.25, radius * 0.2, radius * 0.2, WHITE)
 
     def mouth(self, points: str) -> None:
-        with self.details():
-            self.stroke(points, 2, colour=INK)
+        self.details.stroke(points, 2, colour=INK)
 
     def in_each_coat(self) -> dict[str, Image.Image]:
         """The outlined creature by coat. A pattern is dark on a light `colour`, and light on a dark one."""
@@ -95,7 +92,7 @@ class Pen:
 
     def _fill(self, points: np.ndarray, colour: str | None) -> None:
         for corners in self._placed(points):
-            self._draw.polygon(corners.ravel().tolist(), colour or self.colour)
+            ImageDraw.Draw(self._body).polygon(corners.ravel().tolist(), colour or self.colour)
 
 
 def _parse(points: str) -> np.ndarray:

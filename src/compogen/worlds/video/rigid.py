@@ -6,7 +6,7 @@ One frame does not show their velocities, so these worlds are not Markovian.
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -273,7 +273,7 @@ class RigidWorld:
 
     counts = Counts(train=1000, held_out=250, pairs=1500)
 
-    def __init__(self, name: str, cast: tuple[Body, ...], varied: bool, resolution: int | None) -> None:
+    def __init__(self, name: str, cast: tuple[Body, ...], resolution: int | None = None, varied: bool = False) -> None:
         self.name, self.cast, self.varied = name, cast, varied
         self.simulation = Simulation(checked_resolution(resolution, RESOLUTION))
         self.properties: dict[str, Any] = {
@@ -313,9 +313,5 @@ class RigidWorld:
         return Change(np.stack([before, after]), np.stack([self._states(self.cast, part) for part in motions]))
 
 
-def rigid_simple(resolution: int | None = None) -> RigidWorld:
-    return RigidWorld("rigid-simple", FIVE_CUBES, varied=False, resolution=resolution)
-
-
-def rigid_varied(resolution: int | None = None) -> RigidWorld:
-    return RigidWorld("rigid-varied", MIXED_CAST, varied=True, resolution=resolution)
+rigid_simple = partial(RigidWorld, "rigid-simple", FIVE_CUBES)
+rigid_varied = partial(RigidWorld, "rigid-varied", MIXED_CAST, varied=True)
