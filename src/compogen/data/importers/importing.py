@@ -70,20 +70,32 @@ READERS: dict[str, Reader] = {
     "frame-folders": frame_folders,
     "folders": folders,
 }
+WITH_COLUMNS = pug, wilds, table, clevr, hub  # the readers that take --objects, --textures and --background
 # A folder may mix kinds of file that hold whole videos, so their readers also say which single files they own.
 VIDEO_FILES = {reader.FILES: reader.owns for reader in (cswm, movi, video_files)}
 
 
-def find_reader(request: ImportRequest) -> Reader | None:
+def find_reader(request: ImportRequest) -> Reader:
+    path = request.path
     if request.format is not None:
         if not READERS[request.format].claims(request):
             raise CompogenError(
-                f"{request.path} lacks the files of the format {request.format}. Give the folder that holds both the "
+                f"{path} lacks the files of the format {request.format}. Give the folder that holds both the "
                 "images and their annotations, or leave out --format."
             )
         return READERS[request.format]
-    suitable = (reader for reader in READERS.values() if request.kind in (None, reader.KIND))
-    return next((reader for reader in suitable if reader.claims(request)), None)
+    for reader in READERS.values():
+        if request.kind in (None, reader.KIND) and reader.claims(request):
+            return reader
+    if path.suffix.lower() in SUFFIXES:
+        raise CompogenError(
+            f"{path} is one image, and a dataset needs many. Import the folder that holds them, "
+            "or find this image's objects with `compogen segment`."
+        )
+    raise CompogenError(
+        f"{path} is neither a folder nor a table, nor a readable video. "
+        "Give a folder of images, its labels.csv, or videos (.mp4, animated .gif, .h5, .tfrecord)."
+    )
 
 
 @plain_arguments
@@ -156,28 +168,17 @@ def import_dataset(
             "--actions-per-object, --horizon, --clip-length) cannot be mixed. Keep those of one --kind."
         )
     kind = "videos" if for_videos else "images" if for_images else None
-    columns = Columns(objects or None, textures or None, background)
+    columns = Columns(objects or None, textures or None, background or None)
     request = ImportRequest(
         path, Path(out), kind, columns, resolution, seed, *video_options, VIDEO_FILES, format, skip_unreadable, drawn_on
     )
     say_unread_images(request.files if path.is_dir() else [])
-    if (reader := find_reader(request)) is None:
-        raise _unclaimed(path)
+    reader = find_reader(request)
     if reader.KIND == "videos":
         check_video_options(request)
     check_resolution(resolution)
+    if columns != Columns() and reader not in WITH_COLUMNS:
+        raise CompogenError(f"{path} has no labels.csv to take those columns from. Add it, or give the table's path.")
     found = reader.read(request)
     STORES[type(found)](found, request)
     return Dataset(out)
-
-
-def _unclaimed(path: Path) -> CompogenError:
-    if path.suffix.lower() in SUFFIXES:
-        return CompogenError(
-            f"{path} is one image, and a dataset needs many. Import the folder that holds them, "
-            "or find this image's objects with `compogen segment`."
-        )
-    return CompogenError(
-        f"{path} is neither a folder nor a table, nor a readable video. "
-        "Give a folder of images, its labels.csv, or videos (.mp4, animated .gif, .h5, .tfrecord)."
-    )

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from compogen.data.importers.listing import SPLIT_WORDS, Annotate, Listing, number_names, say_left_out
+from compogen.data.importers.listing import SPLIT_WORDS, Listing, number_names, say_left_out
 from compogen.data.io.images import list_images, natural_key
 from compogen.data.io.masks import ImageCanvas, Marked, read_mask
 from compogen.data.io.tables import SHEET_SUFFIXES, Table, column_key, label_key
@@ -31,11 +31,6 @@ class Columns:
     background: str | None = None
 
 
-def refuse_columns(path: Path, columns: Columns) -> None:
-    if columns != Columns():
-        raise CompogenError(f"{path} has no labels.csv to take those columns from. Add it, or give the table's path.")
-
-
 def find_table(path: Path) -> Path | None:
     """The table of labels that `path` is, or holds. Text beside a spreadsheet was saved from it, and is taken."""
     files = [path] if path.is_file() else sorted(file for file in path.iterdir() if file.stem.lower() == "labels")
@@ -55,11 +50,6 @@ def _label_columns(table: Table, columns: Columns) -> tuple[list[str], list[str 
     return objects, _texture_columns(table, objects, columns), background
 
 
-def read_labels(table: Table, columns: Columns) -> Labels:
-    """The labels of a table that lists no files."""
-    return _labels(table, *_label_columns(table, columns))
-
-
 def listing_of(table: Table, columns: Columns) -> Listing:
     objects, textures, background = _label_columns(table, columns)
     known = {column_key(name) for name in (*OWN_COLUMNS, *objects, *textures, background) if name}
@@ -73,26 +63,23 @@ def listing_of(table: Table, columns: Columns) -> Listing:
         )
     if unused:
         say(f"Columns that are not used: {', '.join(unused)}.")
-    labels = _labels(table, objects, textures, background) if objects else None
+    labels = read_labels(table, columns) if objects else None
     has_masks, has_splits = (table.has(name) and any(table.column(name)) for name in ("mask", "split"))
-    annotate = _mask_reader(table.files("mask"), labels) if has_masks else None
+    masks = table.files("mask") if has_masks else []
     splits = split_names(table, table.filled("split"), SPLIT_WORDS) if has_splits else None
     cells = zip(*(table.column(name) for name in ORIGINS if table.has(name)), strict=True)
     origins = [list(filter(None, names)) for names in cells]
-    return Listing(table.path.parent, images, table.where, labels, annotate, splits, origins=origins)
+
+    def annotate(row: int, canvas: ImageCanvas) -> Marked:
+        return read_mask(masks[row], canvas, None if labels is None else place_names(labels, row))
+
+    return Listing(table.path.parent, images, table.where, labels, annotate if masks else None, splits, origins=origins)
 
 
 def say_unlisted(table: Table, images: Sequence[Path], masks: Sequence[Path] = ()) -> None:
     listed = {*images, *masks}
     beside = (file for folder in sorted({file.parent for file in images}) for file in list_images(folder))
     say_left_out([file for file in beside if file not in listed], f"with no row in {table.path.name}")
-
-
-def _mask_reader(masks: Sequence[Path], labels: Labels | None) -> Annotate:
-    def annotate(row: int, canvas: ImageCanvas) -> Marked:
-        return read_mask(masks[row], canvas, None if labels is None else place_names(labels, row))
-
-    return annotate
 
 
 def _texture_columns(table: Table, objects: Sequence[str], columns: Columns) -> list[str | None]:
@@ -118,7 +105,9 @@ def refuse_repeats(table: Table, images: Sequence[Path]) -> None:
             )
 
 
-def _labels(table: Table, objects: Sequence[str], textures: Sequence[str | None], background: str | None) -> Labels:
+def read_labels(table: Table, columns: Columns) -> Labels:
+    """The table need not list any files."""
+    objects, textures, background = _label_columns(table, columns)
     if len(objects) > MOST_PLACES:
         raise CompogenError(f"{table.path} has {len(objects)} object columns, and the limit is {MOST_PLACES}.")
     empty = [""] * len(table.rows)

@@ -12,20 +12,12 @@ import numpy as np
 from compogen.data.io.images import natural_key, pages
 from compogen.data.io.masks import ImageCanvas, Marked
 from compogen.data.io.tables import label_key, tidy
-from compogen.data.splits.assigning import Where
+from compogen.data.splits.assigning import TRAIN_WORDS, VAL_WORDS, Where
 from compogen.data.store.dataset import ABSENT, Labels
 from compogen.support.errors import CompogenError, counted
 from compogen.support.progress import say
 
-SPLIT_WORDS = {
-    "train": "train",
-    "training": "train",
-    "val": "val",
-    "valid": "val",
-    "validation": "val",
-    "test": "test",
-    "testing": "test",
-}
+SPLIT_WORDS = TRAIN_WORDS | VAL_WORDS | dict.fromkeys(("test", "testing"), "test")
 MOST_LISTED = 100  # in a refusal. More mean a mistake in the whole set, which should not cost a wait.
 Item = TypeVar("Item")
 Read = TypeVar("Read")
@@ -77,9 +69,9 @@ def counting(images: Sequence[Path]) -> Where:
     return lambda row: f"Image {row + 1} of {len(images)}"
 
 
-def say_left_out(files: Sequence[object], reason: str) -> None:
+def say_left_out(files: Sequence[object], reason: str, noun: str = "image") -> None:
     if files:
-        say(f"Left out {counted(len(files), 'image')} {reason}, such as {files[0]}.")
+        say(f"Left out {counted(len(files), noun)} {reason}, such as {files[0]}.")
 
 
 def one_object_labels(origin: Path, classes: Sequence[str], backgrounds: Sequence[str] | None = None) -> Labels:

@@ -123,14 +123,8 @@ class Exports(NamedTuple):
                 for one, pieces in objects
                 for piece in pieces
             ]
-            sheet: dict[str, Any] = {
-                "version": "5.0.1",
-                "flags": {},
-                "shapes": shapes,
-                "imagePath": file,
-                "imageData": None,
-            }
-            sheet |= {"imageHeight": height, "imageWidth": width}
+            image = {"imagePath": file, "imageData": None, "imageHeight": height, "imageWidth": width}
+            sheet: Record = {"version": "5.0.1", "flags": {}, "shapes": shapes, **image}
             self._write(f"labelme/{stem}.json", json.dumps(sheet).encode())
 
     def finish(self, images: Sequence[Record], objects: Sequence[Sequence[Outlined]]) -> None:

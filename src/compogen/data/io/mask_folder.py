@@ -140,10 +140,8 @@ class MaskFolder:
         columns = sorted(dict.fromkeys(chain(*rows)), key="confidences".__eq__)
         write_table(self._folder / "index.csv", columns, ([row.get(one, "") for one in columns] for row in rows))
         if self._coco:
-            images, runs = (
-                [entry.image for entry in self._entries],
-                [[one.annotation for one in own] for own in objects],
-            )
+            images = [entry.image for entry in self._entries]
+            runs = [[one.annotation for one in own] for own in objects]
             write_json(self._folder / "coco.json", coco_content(images, runs, self._exports.classes), indent=None)
         self._exports.finish([entry.image | entry.copy for entry in self._entries], objects)
 

@@ -1,7 +1,6 @@
 """Masks drawn on their pictures."""
 
 import io
-from functools import reduce
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -61,9 +60,6 @@ def _tinted(picture: Image.Image, labels: np.ndarray) -> Image.Image:
 
 def _near_a_change(labels: np.ndarray, reach: int) -> np.ndarray:
     """Where another label lies within a square of that reach."""
-    highest = lowest = np.pad(labels, reach, mode="edge")
-    for _ in range(2):
-        rows = [slice(first, first + len(highest) - 2 * reach) for first in range(2 * reach + 1)]
-        highest = reduce(np.maximum, (highest[part] for part in rows)).T
-        lowest = reduce(np.minimum, (lowest[part] for part in rows)).T
-    return highest != lowest
+    import cv2  # slow to load, and `import compogen.data` comes here
+
+    return cv2.morphologyEx(labels.astype(np.uint16), cv2.MORPH_GRADIENT, np.ones((2 * reach + 1,) * 2, np.uint8)) > 0

@@ -13,12 +13,11 @@ from pathlib import Path
 
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-from compogen.data.io.text_files import read_text
+from compogen.data.io.text_files import MOST_BYTES, read_text
 from compogen.support.errors import CompogenError, unknown_name
 from compogen.support.files import legible, write_atomically
 from compogen.support.progress import say
 
-MOST_BYTES = 256 * 2**20
 MOST_COLUMNS = 2000  # a score for each of ImageNet's classes fits
 MOST_LINES = 5_000_000
 MOST_CELLS = 50_000_000  # short rows are filled up, so a small file can make a large table
@@ -151,7 +150,7 @@ def _text(path: Path, names: Collection[str]) -> tuple[str, list[str]]:
     """Of a spreadsheet, the first sheet with the most of these columns, and the names of all that have as many."""
     if path.suffix.lower() not in SHEET_SUFFIXES or not path.is_file():
         return read_text(path, "CSV", MOST_BYTES), []
-    sheets = dict(read_sheets(path, MOST_CELLS))
+    sheets = dict(read_sheets(path))
     counts = {name: _count_columns(text, names) for name, text in sheets.items()}
     best = [name for name, count in counts.items() if count == max(1, *counts.values())]
     return sheets[best[0]] if best else "", best
@@ -186,7 +185,7 @@ def write_table(path: Path, headers: Sequence[str], rows: Iterable[Sequence[obje
     write_atomically(path, text.getvalue())
 
 
-def read_sheets(path: Path, most_cells: int) -> Iterator[tuple[str, str]]:
+def read_sheets(path: Path) -> Iterator[tuple[str, str]]:
     """The name and text of each sheet that is not hidden. A formula gives the value that was last saved."""
     try:
         with CalamineWorkbook.from_path(path) as book:
@@ -195,8 +194,8 @@ def read_sheets(path: Path, most_cells: int) -> Iterator[tuple[str, str]]:
                     continue
                 sheet, text = book.get_sheet_by_name(about.name), io.StringIO()
                 last_row, last_column = sheet.end or (0, 0)
-                if (last_row + 1) * (last_column + 1) > most_cells:
-                    raise CompogenError(f"{path} has more than {most_cells:,} cells, which is the limit. Remove some.")
+                if (last_row + 1) * (last_column + 1) > MOST_CELLS:
+                    raise CompogenError(f"{path} has more than {MOST_CELLS:,} cells, which is the limit. Remove some.")
                 csv.writer(text).writerows(map(_as_text, row) for row in sheet.to_python(skip_empty_area=False))
                 yield about.name, text.getvalue()
     except (CalamineError, OSError) as error:

@@ -16,13 +16,14 @@ from compogen.support.errors import CompogenError
 
 # Tried after a byte-order mark. The order is fixed, as statistical detectors take short UTF-8 tables for the second.
 ENCODINGS = ["utf-8", "windows-1252"]
+MOST_BYTES = 256 * 2**20
 MOST_JSON_BYTES = 1024 * 2**20
 Fields = TypeVar("Fields", bound=BaseModel)
 
 logging.getLogger("bs4.dammit").addHandler(logging.NullHandler())  # the error below says more than its warning
 
 
-def read_text(path: Path, kind: str, most_bytes: int) -> str:
+def read_text(path: Path, kind: str, most_bytes: int = MOST_BYTES) -> str:
     """`kind` is what the file should be, such as `CSV`."""
     if not path.is_file():
         raise CompogenError(f"{path} {'is not a file' if path.exists() else 'does not exist'}. Give a {kind} file.")
@@ -33,6 +34,11 @@ def read_text(path: Path, kind: str, most_bytes: int) -> str:
     if text and ("\0" in text or decoded.contains_replacement_characters or decoded.original_encoding not in known):
         raise CompogenError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as {kind} in UTF-8.")
     return text
+
+
+def read_lines(path: Path) -> list[str]:
+    """Those that hold anything, stripped."""
+    return [line.strip() for line in read_text(path, "text").splitlines() if line.strip()]
 
 
 def read_fields(path: Path, fields: type[Fields], kind: str, remedy: str) -> Fields:

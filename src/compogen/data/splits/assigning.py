@@ -31,6 +31,8 @@ from compogen.support.errors import CompogenError, counted
 from compogen.support.progress import say
 
 SHARES = {"id": 3 / 21, "val": 2 / 21}  # of the images with seen combinations, as in generated data
+TRAIN_WORDS = dict.fromkeys(("train", "training"), "train")
+VAL_WORDS = dict.fromkeys(("val", "valid", "validation"), "val")
 ATTEMPTS = 20
 SMALLEST_READY_TRAIN_SHARE = 0.1
 Splits = Mapping[str, np.ndarray]
@@ -54,6 +56,48 @@ def own_test(dataset: Dataset) -> np.ndarray | None:
     return np.union1d(dataset.splits["id"], dataset.splits["ood"]) if dataset.has_test else None
 
 
+@dataclass(frozen=True)
+class _Cutter:
+    """Cuts parts from some episodes. `train` keeps all of their values, and their cells in the grids `axes`."""
+
+    labels: Labels | None
+    axes: Sequence[Axes]
+    rng: np.random.Generator
+    twins: Twins
+
+    def cut(self, episodes: np.ndarray, names: Iterable[str], tied: np.ndarray) -> dict[str, np.ndarray]:
+        """The named parts come from `episodes` and `tied`, and the rest is `train`."""
+        order = self.rng.permutation(episodes)
+        order = order[np.argsort(self.twins.places[order], kind="stable")]  # keeps a video's start, not its end
+        needed = np.arange(len(order)) == 0
+        if (labels := self.labels) is not None:
+            for shown in [values_of(labels, kind) for kind in KINDS] + [cells(labels, pair) for pair in self.axes]:
+                values, firsts = np.unique(shown[order], return_index=True)
+                needed[firsts[values >= 0] // shown.shape[1]] = True
+        spare = np.r_[order[~needed], tied]
+        wanted = {name: max(1, round(SHARES[name] * (len(order) + len(tied)))) for name in names}
+        scale = min(1, len(spare) / max(1, sum(wanted.values())))
+        parts = {}
+        for name, count in wanted.items():
+            part, spare = self.twins.take(spare, order[needed], max(1, int(count * scale)))
+            parts[name] = np.sort(part)
+        return {"train": np.sort(np.r_[order[needed], spare]), **parts}
+
+    def as_far_as_possible(self, episodes: np.ndarray, names: Iterable[str]) -> dict[str, np.ndarray]:
+        parts = self.cut(episodes, names, episodes[:0])
+        sizes = np.bincount(self.twins.groups[episodes])
+        if len(parts) > 1 and (grouped := int(sizes[sizes > 1].sum())):
+            say(
+                f"{grouped:,} images are copies, neighbouring frames or edits of one another. Such twins stay together."
+            )
+        if lost := len(episodes) - sum(map(len, parts.values())):
+            say(f"{counted(lost, 'image is', 'images are')} in no split, to keep twins from falling into two of them.")
+        for name in (name for name, part in parts.items() if not len(part)):
+            cause = "each combination once" + ", and twins stay together" * bool(sizes.max() > 1)
+            say(f"Warning: {name} is empty, as training needs every image to see {cause}. Add more images.")
+        return parts
+
+
 def _test_rule(labels: Labels | None, test: np.ndarray | None) -> dict[str, bool]:
     return {} if test is None else {"has_test": True, "rare_is_ood": bool(labels and labels.background_names)}
 
@@ -73,7 +117,7 @@ def split_by(
         held = draw_held_out(by, labels, rng)
         try:
             ood = shows_any(labels, held.axes, held.grid)
-            parts = _hold_out(labels, ood, [held.axes], rng, remedy, test, twins or Twins(len(ood)))
+            parts = _hold_out(labels, ood, test, _Cutter(labels, [held.axes], rng, twins or Twins(len(ood))), remedy)
             return Split(parts, {"by": by, **held.description, "seed": seed} | _test_rule(labels, test))
         except CompogenError:
             # Where the data lacks some combinations, one draw can fail and the next succeed.
@@ -93,7 +137,8 @@ def split_by_combinations(
     for combination in combinations:
         ood |= combination.shown_in(labels)
     axes = list(dict.fromkeys(combination.axes for combination in combinations))
-    parts = _hold_out(labels, ood, axes, seeded(seed), "Hold out fewer combinations.", test, twins or Twins(len(ood)))
+    cutter = _Cutter(labels, axes, seeded(seed), twins or Twins(len(ood)))
+    parts = _hold_out(labels, ood, test, cutter, "Hold out fewer combinations.")
     held_out = [combination.names for combination in combinations]
     rule = {"by": "combinations", "axes": list(axes[0]), "held_out": held_out, "seed": seed}
     return Split(parts, rule | _test_rule(labels, test))
@@ -115,9 +160,8 @@ def ready_split(labels: Labels | None, twins: Twins, seed: int = 0) -> Split:
                 return split
     say(f"Split at random into train, val and id, with nothing held out, because {reason}.")
     axes = possible_axes(labels)[:1] if labels else []
-    return Split(
-        _cut_as_far_as_possible(labels, np.arange(count), SHARES, axes, rng, twins), {"by": "random", "seed": seed}
-    )
+    parts = _Cutter(labels, axes, rng, twins).as_far_as_possible(np.arange(count), SHARES)
+    return Split(parts, {"by": "random", "seed": seed})
 
 
 def own_split(
@@ -149,7 +193,7 @@ def _completed(
 ) -> Split:
     parts = dict(given.parts)
     missing = [name for name in (["val"] if len(test) else SHARES) if not len(parts[name])]
-    parts |= _cut_as_far_as_possible(labels, parts["train"], missing, axes, rng, twins)
+    parts |= _Cutter(labels, axes, rng, twins).as_far_as_possible(parts["train"], missing)
     for name in missing:
         if len(parts[name]):
             say(f"No image is given as {name}, so {counted(len(parts[name]), 'is', 'are')} taken from train.")
@@ -166,13 +210,7 @@ def _completed(
 
 
 def _hold_out(
-    labels: Labels,
-    ood: np.ndarray,
-    axes: Sequence[Axes],
-    rng: np.random.Generator,
-    remedy: str,
-    test: np.ndarray | None,
-    twins: Twins,
+    labels: Labels, ood: np.ndarray, test: np.ndarray | None, cutter: _Cutter, remedy: str
 ) -> dict[str, np.ndarray]:
     """With a `test`, `id` and `ood` are those images alone, and others with a held-out combination are in no split."""
     if not (ood if test is None else ood[test]).any():
@@ -180,9 +218,10 @@ def _hold_out(
         raise CompogenError(f"No {kind} shows a held-out combination. Add images, or choose another split.")
     seen = np.flatnonzero(~ood) if test is None else np.setdiff1d(np.flatnonzero(~ood), test)
     check_values_seen(labels, seen, remedy)
+    held = np.flatnonzero(ood)
     # A held-out image whose twin has a seen combination is scored only if that twin is not trained on.
-    tied = np.flatnonzero(ood)[twins.among(np.flatnonzero(ood), seen) >= 0] if test is None else seen[:0]
-    cut = _cut(labels, seen, SHARES if test is None else ["val"], axes, rng, twins, tied)
+    tied = held[cutter.twins.among(held, seen) >= 0] if test is None else seen[:0]
+    cut = cutter.cut(seen, SHARES if test is None else ["val"], tied)
     parts = {name: np.setdiff1d(part, tied) for name, part in cut.items()}
     if not all(map(len, parts.values())):
         raise CompogenError(
@@ -190,59 +229,11 @@ def _hold_out(
             "leaves val or id empty. Add more images of each combination, or hold out fewer."
         )
     if test is None:
-        held = np.flatnonzero(ood)
-        if not len(held := held[twins.among(held, np.r_[parts["train"], parts["val"]]) < 0]):
+        if not len(held := held[cutter.twins.among(held, np.r_[parts["train"], parts["val"]]) < 0]):
             raise CompogenError("Every image with a held-out combination has a twin in train. Add other images.")
         return parts | {"ood": held}
     is_new = (ood | shows_rare(labels, parts["train"]))[test]
     return parts | {"id": test[~is_new], "ood": test[is_new]}
-
-
-def _cut_as_far_as_possible(
-    labels: Labels | None,
-    episodes: np.ndarray,
-    names: Iterable[str],
-    axes: Sequence[Axes],
-    rng: np.random.Generator,
-    twins: Twins,
-) -> dict[str, np.ndarray]:
-    parts = _cut(labels, episodes, names, axes, rng, twins, episodes[:0])
-    sizes = np.bincount(twins.groups[episodes])
-    if len(parts) > 1 and (grouped := int(sizes[sizes > 1].sum())):
-        say(f"{grouped:,} images are copies, neighbouring frames or edits of one another. Such twins stay together.")
-    if lost := len(episodes) - sum(map(len, parts.values())):
-        say(f"{counted(lost, 'image is', 'images are')} in no split, to keep twins from falling into two of them.")
-    for name in (name for name, part in parts.items() if not len(part)):
-        cause = "each combination once" + ", and twins stay together" * bool(sizes.max() > 1)
-        say(f"Warning: {name} is empty, as training needs every image to see {cause}. Add more images.")
-    return parts
-
-
-def _cut(
-    labels: Labels | None,
-    episodes: np.ndarray,
-    names: Iterable[str],
-    axes: Sequence[Axes],
-    rng: np.random.Generator,
-    twins: Twins,
-    tied: np.ndarray,
-) -> dict[str, np.ndarray]:
-    """Cut the named parts from `episodes` and `tied`. The rest is `train`, with every value and cell of `episodes`."""
-    order = rng.permutation(episodes)
-    order = order[np.argsort(twins.places[order], kind="stable")]  # a video's start is kept, so its end can be cut off
-    needed = np.arange(len(order)) == 0
-    if labels is not None:
-        for shown in [values_of(labels, kind) for kind in KINDS] + [cells(labels, pair) for pair in axes]:
-            values, firsts = np.unique(shown[order], return_index=True)
-            needed[firsts[values >= 0] // shown.shape[1]] = True
-    spare = np.r_[order[~needed], tied]
-    wanted = {name: max(1, round(SHARES[name] * (len(order) + len(tied)))) for name in names}
-    scale = min(1, len(spare) / max(1, sum(wanted.values())))
-    parts = {}
-    for name, count in wanted.items():
-        part, spare = twins.take(spare, order[needed], max(1, int(count * scale)))
-        parts[name] = np.sort(part)
-    return {"train": np.sort(np.r_[order[needed], spare]), **parts}
 
 
 def check_values_seen(labels: Labels, train: np.ndarray, remedy: str) -> None:

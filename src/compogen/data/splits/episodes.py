@@ -7,20 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
+from compogen.data.splits.assigning import TRAIN_WORDS, VAL_WORDS
 from compogen.data.splits.twins import Twins
 from compogen.data.video.recording import VideoSet
 
-WORDS = {
-    "train": "train",
-    "training": "train",
-    "val": "val",
-    "valid": "val",
-    "validation": "val",
-    "test": "id",
-    "eval": "id",
-    "evaluation": "id",
-    "id": "id",
-}
+WORDS = TRAIN_WORDS | VAL_WORDS | dict.fromkeys(("test", "eval", "evaluation", "id"), "id")
 HELD_OUT_SHARE, MOST_HELD_OUT = 0.1, 1000
 FEWEST_TO_SPLIT = 3
 

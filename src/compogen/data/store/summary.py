@@ -1,6 +1,5 @@
 """What a dataset holds: as plain values, as text, and as a sheet of examples from each split."""
 
-import io
 import tempfile
 from itertools import pairwise
 from pathlib import Path
@@ -10,7 +9,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from compogen.data.importers.listing import first_few
-from compogen.data.io.overlays import with_boxes
+from compogen.data.io.overlays import as_png, with_boxes
 from compogen.data.splits.combinations import KINDS, Coverage, coverage, names_of
 from compogen.data.store.annotations import Annotation, resized
 from compogen.data.store.dataset import Dataset, as_dataset, place_names
@@ -153,8 +152,11 @@ def preview_sheet(dataset: Dataset | PathLike) -> Image.Image:
         >>> compogen.data.preview_sheet(data).show()
     """
     dataset = as_dataset(dataset)
-    draw, across = (_frame_rows, ACROSS) if dataset.photos is None else (_photo_rows, PHOTOS_ACROSS)
-    tile = _frame_tile_size(dataset) if dataset.photos is None else (PHOTO_TILE, PHOTO_TILE + CAPTION)
+    if dataset.photos is None:
+        height, width = (max(1, TILE * side // max(dataset.resolution)) for side in dataset.resolution)
+        draw, across, tile = _frame_rows, ACROSS, (width, height)
+    else:
+        draw, across, tile = _photo_rows, PHOTOS_ACROSS, (PHOTO_TILE, PHOTO_TILE + CAPTION)
     bands = {f"{name} ({len(part):,})": draw(dataset, part) for name, part in dataset.splits.items() if len(part)}
     total = sum(TITLE + len(rows) * (tile[1] + GAP) for rows in bands.values())
     sheet = Image.new("RGB", (across * (tile[0] + GAP) + GAP, max(1, total)), "white")
@@ -168,11 +170,6 @@ def preview_sheet(dataset: Dataset | PathLike) -> Image.Image:
                 sheet.paste(Image.fromarray(pixels).resize(tile, resample), (GAP + column * (tile[0] + GAP), top))
             top += tile[1] + GAP
     return sheet
-
-
-def _frame_tile_size(dataset: Dataset) -> tuple[int, int]:
-    height, width = dataset.resolution
-    return max(1, TILE * width // max(height, width)), max(1, TILE * height // max(height, width))
 
 
 def _photo_rows(dataset: Dataset, episodes: np.ndarray) -> list[np.ndarray]:
@@ -219,24 +216,23 @@ def write_preview(dataset: Dataset | PathLike, path: PathLike | None = None) -> 
     dataset = as_dataset(dataset)
     if path is not None and Path(path).exists():
         raise CompogenError(f"{path} already exists. Choose another file for the preview, or remove it first.")
-    content = io.BytesIO()
-    preview_sheet(dataset).save(content, "PNG")
+    content = as_png(preview_sheet(dataset))
     if path is not None:
         target = Path(path)
         target.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(target, content.getvalue())
+        write_atomically(target, content)
         return target
     try:
-        write_atomically(target := dataset.path / "preview.png", content.getvalue())
+        write_atomically(target := dataset.path / "preview.png", content)
     except OSError:
-        write_atomically(target := Path(tempfile.mkdtemp(prefix="compogen-")) / "preview.png", content.getvalue())
+        write_atomically(target := Path(tempfile.mkdtemp(prefix="compogen-")) / "preview.png", content)
     return target
 
 
 def _shown_frames(dataset: Dataset, episodes: np.ndarray, across: int) -> list[np.ndarray]:
     if dataset.is_video:
         return [_spread(np.arange(*dataset.offsets[episode : episode + 2]), across) for episode in episodes[:2]]
-    return _two_rows(episodes, across)
+    return [row for row in np.split(_spread(episodes, 2 * across), [across]) if len(row)]
 
 
 def _frame_rows(dataset: Dataset, episodes: np.ndarray) -> list[np.ndarray]:
@@ -249,10 +245,6 @@ def _frame_rows(dataset: Dataset, episodes: np.ndarray) -> list[np.ndarray]:
             if dataset.ignored is not None:
                 rows[-1][dataset.ignored[frames]] = IGNORED_COLOUR
     return rows
-
-
-def _two_rows(items: np.ndarray, across: int) -> list[np.ndarray]:
-    return [row for row in np.split(_spread(items, 2 * across), [across]) if len(row)]
 
 
 def _spread(items: np.ndarray, most: int) -> np.ndarray:

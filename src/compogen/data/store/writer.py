@@ -16,10 +16,6 @@ from compogen.support.files import GrowingArray, PathLike, legible, new_folder, 
 from compogen.support.version import VERSION
 
 
-def _valid_text(value: Any) -> Any:
-    return legible(value) if isinstance(value, str) else value
-
-
 class DatasetWriter:
     """Made by `create_dataset`."""
 
@@ -36,9 +32,8 @@ class DatasetWriter:
 
     def _append(self, name: str, rows: np.ndarray) -> None:
         if name not in self._arrays:
-            self._arrays[name] = GrowingArray(
-                self._files.enter_context((self._folder / f"{name}.npy").open("wb")), rows
-            )
+            file = self._files.enter_context((self._folder / f"{name}.npy").open("wb"))
+            self._arrays[name] = GrowingArray(file, rows)
         self._arrays[name].append(rows)
 
     def add_frames(
@@ -63,9 +58,12 @@ class DatasetWriter:
             raise ValueError("an episode needs at least one frame")
         self._offsets.append(self._frame_count)
 
+    def add_frame(self, image: np.ndarray, **others: np.ndarray | None) -> None:
+        """One frame [H, W, C], with its row of each array that `add_frames` takes."""
+        self.add_frames(image[None], **{name: row[None] for name, row in others.items() if row is not None})
+
     def add_image(self, image: np.ndarray, mask: np.ndarray | None = None, ignored: np.ndarray | None = None) -> None:
-        mask, ignored = (None if row is None else row[None] for row in (mask, ignored))
-        self.add_frames(image[None], mask, ignored=ignored)
+        self.add_frame(image, masks=mask, ignored=ignored)
         self.end_episode()
 
     def add_photo(self, content: bytes, size: Size, annotation: PackedAnnotation | None = None) -> None:
@@ -109,7 +107,7 @@ class DatasetWriter:
 
     def set_sources(self, sources: Sequence[str], origins: Sequence[Sequence[str]] = ()) -> Twins:
         """Record each episode's file, once all are written. Returns their twins, which a split must keep together."""
-        sources, frames = list(map(_valid_text, sources)), self._arrays["frames"]
+        sources, frames = list(map(legible, sources)), self._arrays["frames"]
         write_json(self._folder / "sources.json", sources, indent=None)
         if any(origins):
             write_json(self._folder / "origins.json", origins, indent=None)
@@ -135,7 +133,7 @@ class DatasetWriter:
         manifest = {
             "format": FORMATS[-1],
             "content_hash": content_hash(shapes, self._names, (self._arrays[name].digest.digest() for name in shapes)),
-            "provenance": {"compogen": VERSION} | {key: _valid_text(value) for key, value in self._provenance.items()},
+            "provenance": {"compogen": VERSION, **self._provenance},
             "properties": self.properties,
             "arrays": shapes,
             "names": self._names,

@@ -6,17 +6,11 @@ from pathlib import Path
 from typing import Literal
 
 from compogen.data.importers.formats.folders import MASK_FOLDERS
+from compogen.data.importers.listing import say_left_out
 from compogen.data.io.images import list_images, natural_key, say_unread_images, walk_files
 from compogen.data.io.mask_folder import is_mask_folder
 from compogen.data.io.pictures import Picture, as_image, each, image_files, listed
-from compogen.data.video.streams import (
-    Video,
-    is_frame_folder,
-    is_gif,
-    is_video_file,
-    open_video,
-    video_of,
-)
+from compogen.data.video.streams import Video, is_frame_folder, is_gif, is_video_file, open_video, video_of
 from compogen.support.errors import CompogenError, counted, unknown_name
 from compogen.support.progress import say
 
@@ -63,8 +57,7 @@ def _in_folder(top: Path, kind: Kind | None) -> list[Video | Picture]:
     say_unread_images(files)
     if clips and kind is None:
         say(f"Took {counted(len(clips), 'folder')}, such as {clips[0]}, for video. If not, give --kind images.")
-    if masks:
-        say(f"Left out {counted(len(masks), 'folder')} of masks, such as {masks[0]}.")
+    say_left_out(masks, "of masks", "folder")
     stills = [
         file
         for file in list_images(top, recursive=True)

@@ -1,6 +1,6 @@
 """Stores the videos that a reader has found as one dataset. They are streamed into it a frame at a time."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby, pairwise
 from pathlib import Path
@@ -18,7 +18,7 @@ from compogen.data.store.photos import encode_photo, stored_size
 from compogen.data.store.writer import DatasetWriter, create_dataset
 from compogen.data.video.recording import Recording, VideoFrame, VideoSet, check_moves, decoded
 from compogen.data.video.tables import Actions, read_action_table
-from compogen.support.errors import CompogenError, counted
+from compogen.support.errors import CompogenError, counted, require_between
 from compogen.support.progress import progress, say
 
 LARGEST_DEFAULT_RESOLUTION = 64
@@ -46,20 +46,15 @@ class _Prepared:
     numbers: set[int]
 
 
-def _one_row(row: np.ndarray | None) -> np.ndarray | None:
-    return None if row is None else row[None]
-
-
 def _looks_filmed(width: int, height: int) -> bool:
     """Rendered data comes as small squares."""
     return max(width, height) >= SMALLEST_PHOTO_SIDE and (width != height or width > LARGEST_KEPT_SIDE)
 
 
 class EpisodeStore:
-    def __init__(
-        self, writer: DatasetWriter, source: VideoSet, resolution: int | None, clip_length: int | None
-    ) -> None:
-        self._writer, self._source, self._resolution, self._clip_length = writer, source, resolution, clip_length
+    def __init__(self, writer: DatasetWriter, source: VideoSet, request: ImportRequest) -> None:
+        self._writer, self._source = writer, source
+        self._resolution, self._clip_length = request.resolution, request.clip_length
         self.clips: list[Clip] = []
         self.size: Size = (0, 0)
         self.stacked = 0  # images in a frame
@@ -68,15 +63,12 @@ class EpisodeStore:
         self.track_count = 0  # objects in the masks, each once a video
         self.dropped_frames = 0
         self.unsteady: list[Recording] = []  # with a variable frame rate
-        self._videos = 0
         self._photo_size: Size | None = None  # of the video
         self._in_episode: set[int] = set()
         self._in_video: set[int] = set()
 
-    def add(
-        self, recording: Recording, actions: np.ndarray | None, parts: Parts | None, on_frame: Callable[[], None]
-    ) -> int:
-        """Store one recording, and count its frames.
+    def add(self, video: int, recording: Recording, parts: Parts | None, on_frame: Callable[[], None]) -> int:
+        """Store recording number `video`, and count its frames.
 
         It is cut into clips if they have a length, and those after the last full one are dropped. Otherwise each of
         its `parts` is an episode, and the frames between them are dropped.
@@ -100,17 +92,16 @@ class EpisodeStore:
                     self._write(prepared)
                 waiting.clear()
             if length - start == self._clip_length or (len(spans) > 1 and length == spans[0].stop):
-                self._end(Clip(self._videos, start, length - start), actions)
+                self._end(Clip(video, start, length - start), recording.actions)
                 spans = spans[1:]
                 start = spans[0].start if spans else length
         self._check_length(recording, length)
         if not self._clip_length and length > start:
-            self._end(Clip(self._videos, start, length - start), actions)
+            self._end(Clip(video, start, length - start), recording.actions)
         if longest_step > UNSTEADY * shortest_step:
             self.unsteady.append(recording)
         self.dropped_frames += len(waiting)
         self.track_count += len(self._in_video)
-        self._videos += 1
         return length
 
     def _prepare(self, frame: VideoFrame, recording: Recording) -> _Prepared:
@@ -129,8 +120,7 @@ class EpisodeStore:
         return _Prepared(pixels, mask, frame.state, ignored, photo, frame.numbers())
 
     def _write(self, frame: _Prepared) -> None:
-        mask, state, ignored = map(_one_row, (frame.mask, frame.state, frame.ignored))
-        self._writer.add_frames(frame.pixels[None], masks=mask, states=state, ignored=ignored)
+        self._writer.add_frame(frame.pixels, masks=frame.mask, states=frame.state, ignored=frame.ignored)
         if frame.photo:
             self._writer.add_photo(*frame.photo)
         self._in_episode |= frame.numbers
@@ -184,8 +174,8 @@ Pair = tuple[np.ndarray, np.ndarray, int, int]  # before, after, object, kind of
 
 def check_video_options(request: ImportRequest) -> None:
     for name, least in LEAST.items():
-        if (value := getattr(request, name)) is not None and value < least:
-            raise CompogenError(f"--{name.replace('_', '-')} is {value}. Make it {least} or more.")
+        if (value := getattr(request, name)) is not None:
+            require_between(f"--{name.replace('_', '-')}", value, least)
 
 
 def store_videos(source: VideoSet, request: ImportRequest) -> None:
@@ -197,6 +187,8 @@ def store_videos(source: VideoSet, request: ImportRequest) -> None:
     recordings = source.recordings
     names = [_relative(recording, request.path) for recording in recordings]
     taken = _own_actions(source) if actions is None else read_action_table(Path(actions), recordings, names)
+    if taken:
+        recordings = [replace(one, actions=own) for one, own in zip(recordings, taken.by_video, strict=True)]
     properties = _properties(source, taken, request.actions_per_object)
     given = given_splits(
         [one.split or named_split(name, one.index is not None) for name, one in zip(names, recordings, strict=True)]
@@ -204,8 +196,8 @@ def store_videos(source: VideoSet, request: ImportRequest) -> None:
     parts = parts_by_video(source, given, horizon or HORIZON_OF_REAL_VIDEO, clip_length)
 
     with create_dataset(request.out, request.provenance({"layout": source.format})) as writer:
-        store = EpisodeStore(writer, source, request.resolution, clip_length)
-        _store_each(store, recordings, taken, parts, request)
+        store = EpisodeStore(writer, source, request)
+        _store_each(store, recordings, parts, request)
         if store.keeps_photos:
             say(f"The frames are kept in their own shape. Small models use copies of {store.size[0]} pixels.")
             properties["horizon"] = HORIZON_OF_REAL_VIDEO
@@ -235,7 +227,7 @@ def store_videos(source: VideoSet, request: ImportRequest) -> None:
         elif taken and (kinds := properties.get("actions_per_object")):
             objects = properties["action_count"] // kinds
             held_out = [store.clips[episode] for episode in (*splits["id"], *splits["val"])]
-            found = pairs_from_actions(recordings, taken.by_video, held_out, store.size, objects, kinds)
+            found = pairs_from_actions(recordings, held_out, store.size, objects, kinds)
             for index in rng.permutation(len(found)):
                 writer.add_pair(*found[index])
             say(f"Taking action a to change object a // {kinds}: held-out steps give {counted(len(found), 'pair')}.")
@@ -243,25 +235,27 @@ def store_videos(source: VideoSet, request: ImportRequest) -> None:
 
 
 def _store_each(
-    store: EpisodeStore,
-    recordings: Sequence[Recording],
-    taken: Actions | None,
-    parts: Mapping[int, Parts],
-    request: ImportRequest,
+    store: EpisodeStore, recordings: Sequence[Recording], parts: Mapping[int, Parts], request: ImportRequest
 ) -> None:
     frames = sum(one.length for one in recordings)  # 0 where they are not counted beforehand
     with progress("Importing frames" if frames else "Importing videos", frames or len(recordings)) as advance:
         for video, recording in enumerate(recordings):
-            actions = taken.by_video[video] if taken else None
             try:
-                length = store.add(recording, actions, parts.get(video), lambda: advance(1 if frames else 0))
+                length = store.add(video, recording, parts.get(video), lambda: advance(1 if frames else 0))
             except CompogenError:
                 _refuse_unreadable(recordings, video)
                 raise
-            if actions is not None:
-                _check_actions(recording, length, len(actions), request.actions or recording.path)
-            if request.horizon:
-                _check_horizon(recording, store.clips[-1], request.horizon)
+            if recording.actions is not None and (count := len(recording.actions)) not in (length - 1, length):
+                raise CompogenError(
+                    f"{recording} has {length} frames and {counted(count, 'action')} in "
+                    f"{request.actions or recording.path}. Give the action taken after each frame: {length - 1} of "
+                    f"them, or {length} with the last unused."
+                )
+            if request.horizon and (last := store.clips[-1].length) <= request.horizon:
+                raise CompogenError(
+                    f"{recording} gives an episode of {last} frames, and a horizon of {request.horizon} steps needs "
+                    f"{request.horizon + 1}. Remove it, or use --horizon {last - 1}."
+                )
             advance(0 if frames else 1)
     if store.dropped_frames:
         say(f"Left out {counted(store.dropped_frames, 'frame')} after the last full clip of a video.")
@@ -329,22 +323,6 @@ def _properties(source: VideoSet, actions: Actions | None, actions_per_object: i
     return properties
 
 
-def _check_actions(recording: Recording, frames: int, actions: int, origin: object) -> None:
-    if actions not in (frames - 1, frames):
-        raise CompogenError(
-            f"{recording} has {frames} frames and {counted(actions, 'action')} in {origin}. "
-            f"Give the action taken after each frame: {frames - 1} of them, or {frames} with the last unused."
-        )
-
-
-def _check_horizon(recording: Recording, clip: Clip, horizon: int) -> None:
-    if clip.length <= horizon:
-        raise CompogenError(
-            f"{recording} gives an episode of {clip.length} frames, and a horizon of {horizon} steps needs "
-            f"{horizon + 1}. Remove it, or use --horizon {clip.length - 1}."
-        )
-
-
 def _fit_horizon(recordings: Sequence[Recording], clips: Sequence[Clip], usual: int) -> int:
     shortest = min(clips, key=lambda clip: clip.length)
     if shortest.length <= usual:
@@ -355,27 +333,20 @@ def _fit_horizon(recordings: Sequence[Recording], clips: Sequence[Clip], usual: 
     return min(usual, shortest.length - 1)
 
 
-def _steps(recording: Recording, clips: Sequence[Clip], size: Size) -> Iterator[tuple[np.ndarray, np.ndarray, int]]:
-    wanted = {time for clip in clips for time in range(clip.start, clip.start + clip.length - 1)}
-    for time, (before, after) in enumerate(pairwise(recording.frames())):
-        if time in wanted:
-            yield before.pixels(size), after.pixels(size), time
-
-
 def pairs_from_actions(
-    recordings: Sequence[Recording],
-    actions: Sequence[np.ndarray],
-    clips: Sequence[Clip],
-    size: Size,
-    objects: int,
-    kinds: int,
+    recordings: Sequence[Recording], clips: Sequence[Clip], size: Size, objects: int, kinds: int
 ) -> list[Pair]:
     """The first visible changes in `clips`, up to an equal share for each object."""
     found: list[list[Pair]] = [[] for _ in range(objects)]
     for video, group in groupby(clips, key=lambda clip: clip.video):
-        for before, after, time in _steps(recordings[video], list(group), size):
-            share = min(MOST_PAIRS, MOST_BYTES // (2 * before.nbytes)) // objects
-            changed, kind = divmod(int(actions[video][time]), kinds)
-            if len(found[changed]) < share and not np.array_equal(before, after):
-                found[changed].append((before, after, changed, kind))
+        wanted = {time for clip in group for time in range(clip.start, clip.start + clip.length - 1)}
+        actions = recordings[video].actions
+        assert actions is not None
+        for time, frames in enumerate(pairwise(recordings[video].frames())):
+            if time in wanted:
+                before, after = (frame.pixels(size) for frame in frames)
+                share = min(MOST_PAIRS, MOST_BYTES // (2 * before.nbytes)) // objects
+                changed, kind = divmod(int(actions[time]), kinds)
+                if len(found[changed]) < share and not np.array_equal(before, after):
+                    found[changed].append((before, after, changed, kind))
     return [pair for pairs in found for pair in pairs]

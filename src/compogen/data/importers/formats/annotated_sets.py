@@ -12,7 +12,7 @@ from compogen.data.io.images import is_junk
 from compogen.data.io.masks import ImageCanvas, Marked
 from compogen.data.io.tables import label_key
 from compogen.data.io.text_files import MOST_JSON_BYTES, read_text
-from compogen.support.errors import CompogenError, counted
+from compogen.support.errors import CompogenError
 from compogen.support.progress import say
 
 FILES_TRIED = 16
@@ -81,12 +81,7 @@ def _are_copies(files: Sequence[Path]) -> bool:
 def say_unpaired(images: Iterable[Path], files: Iterable[Path], pairs: Mapping[Path, Path], kind: str) -> None:
     reason = f"with no {kind} (--format folders imports every image, without annotations)"
     say_left_out([image for image in images if image not in pairs], reason)
-    say_strays(files, pairs.values(), kind)
-
-
-def say_strays(files: Iterable[Path], used: Iterable[Path], kind: str) -> None:
-    if strays := sorted(set(files).difference(used)):
-        say(f"Left out {counted(len(strays), kind)} with no image, such as {strays[0]}.")
+    say_left_out(sorted(set(files).difference(pairs.values())), "with no image", kind)
 
 
 def folder_split(root: Path, file: Path) -> str | None:

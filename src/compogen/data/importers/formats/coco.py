@@ -16,7 +16,6 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, FiniteFloat,
 
 from compogen.data.importers.formats.annotated_sets import matching, mentions, some
 from compogen.data.importers.formats.folders import SPLIT_FOLDER
-from compogen.data.importers.label_table import refuse_columns
 from compogen.data.importers.listing import SPLIT_WORDS, Listing, say_left_out
 from compogen.data.importers.request import ImportRequest
 from compogen.data.io.mask_folder import is_mask_folder
@@ -127,22 +126,18 @@ def _read_instances(path: Path) -> _Instances:
 
 def _pixels(runs: _Runs, size: Size) -> np.ndarray:
     try:
-        return _decode_runs(runs, size)
+        if runs.size != size:
+            raise ValueError(f"its size is {list(runs.size)}, and its image's height and width are {list(size)}")
+        if isinstance(runs.counts, list):
+            return from_runs(runs.counts, (size[1], size[0])).T  # COCO counts down the columns
+        encoded = {"size": list(size), "counts": runs.counts.encode()}
+        mask = decode_mask(encoded)
+        # pycocotools leaves the pixels after runs that end early as it found them in memory.
+        if mask.sum() != coco_masks.area(encoded):
+            raise ValueError("its run lengths do not add up to its size")
+        return mask
     except ValueError as error:
         raise CompogenError(f"An annotation cannot be drawn: {error}. Export the file again.") from error
-
-
-def _decode_runs(runs: _Runs, size: Size) -> np.ndarray:
-    if runs.size != size:
-        raise ValueError(f"its size is {list(runs.size)}, and its image's height and width are {list(size)}")
-    if isinstance(runs.counts, list):
-        return from_runs(runs.counts, (size[1], size[0])).T  # COCO counts down the columns
-    encoded = {"size": list(size), "counts": runs.counts.encode()}
-    mask = decode_mask(encoded)
-    # pycocotools leaves the pixels after runs that end early as it found them in memory.
-    if mask.sum() != coco_masks.area(encoded):
-        raise ValueError("its run lengths do not add up to its size")
-    return mask
 
 
 @dataclass(frozen=True)
@@ -178,7 +173,6 @@ def claims(request: ImportRequest) -> bool:
 
 def read(request: ImportRequest) -> Listing:
     path = request.path
-    refuse_columns(path, request.columns)
     parts = _by_split(path, {file: entries for file in _files(path) if (entries := _entries(file))})
     placed: dict[Path, tuple[str, _Entry]] = {}
     for name in ("train", "val", "test"):  # test is last, so that it wins an image that two files name

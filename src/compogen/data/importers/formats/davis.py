@@ -10,10 +10,11 @@ from PIL import Image
 from pydantic import BaseModel
 
 from compogen.data.importers.formats.annotated_sets import one_each
+from compogen.data.importers.listing import say_left_out
 from compogen.data.importers.request import ImportRequest
 from compogen.data.io.images import SUFFIXES, natural_key, open_image
 from compogen.data.io.masks import SMALL_NUMBER, VOID
-from compogen.data.io.text_files import read_fields, read_text
+from compogen.data.io.text_files import read_fields, read_lines
 from compogen.data.splits.episodes import WORDS
 from compogen.data.store.annotations import same_shape
 from compogen.data.video.recording import Recording, VideoFrame, VideoSet, index_mask
@@ -26,7 +27,6 @@ KIND = "videos"
 MASK_FOLDERS = "annotations", "annotations_unsupervised"
 ALL_FRAMES = "_all_frames"  # YouTube-VOS has `train` again at the full rate, without masks
 LIST_FOLDERS = "2017", "2016", "480p", "1080p", ""  # in ImageSets
-MOST_BYTES = 2**28
 
 
 @dataclass(frozen=True)
@@ -98,8 +98,7 @@ def _one_copy_each(clips: Sequence[_Clip]) -> list[_Clip]:
 
 def _keep(clips: Sequence[_Clip], wanted: Iterable[_Clip], reason: str) -> list[_Clip]:
     folders = {clip.folder for clip in wanted}
-    if others := [clip.folder for clip in clips if clip.folder not in folders]:
-        say(f"Left out {counted(len(others), 'clip')} {reason}, such as {others[0]}.")
+    say_left_out([clip.folder for clip in clips if clip.folder not in folders], reason, "clip")
     return [clip for clip in clips if clip.folder in folders]
 
 
@@ -131,8 +130,8 @@ def _listed_splits(root: Path) -> dict[str, str]:
     for folder in (_child(root, "imagesets") / name for name in LIST_FOLDERS):
         for split in "train", "val":
             if (file := _child(folder, f"{split}.txt")).is_file():
-                for line in filter(str.strip, read_text(file, "text", MOST_BYTES).replace("\\", "/").splitlines()):
-                    entry = PurePosixPath(line.strip())
+                for line in read_lines(file):
+                    entry = PurePosixPath(line.replace("\\", "/"))
                     name = entry.parent.name if entry.suffix.lower() in SUFFIXES else entry.name
                     if splits.setdefault(name, split) != split:
                         raise CompogenError(f"{file} lists {name}, and so does train.txt. Keep it in one of them.")

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import takewhile
 from pathlib import Path
 
-from compogen.data.importers.label_table import TABLE_SUFFIXES, refuse_columns
+from compogen.data.importers.label_table import TABLE_SUFFIXES
 from compogen.data.importers.listing import (
     MOST_CLASSES,
     SPLIT_WORDS,
@@ -51,7 +51,6 @@ def claims(request: ImportRequest) -> bool:
 
 def read(request: ImportRequest) -> Listing:
     path = request.path
-    refuse_columns(path, request.columns)
     if path.is_file():
         return Listing(path.parent, [path], lambda _: str(path))
     entries = _with_splits(path, _without_masks(path, _without_layers(find_images(path))))

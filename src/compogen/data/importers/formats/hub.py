@@ -10,7 +10,7 @@ from compogen.data.importers.label_table import listing_of
 from compogen.data.importers.listing import Listing, say_left_out
 from compogen.data.importers.request import ImportRequest
 from compogen.data.io.images import SUFFIXES
-from compogen.data.io.tables import MOST_BYTES, Table, column_key, read_table
+from compogen.data.io.tables import Table, column_key, read_table
 from compogen.data.io.text_files import read_text
 from compogen.support.errors import CompogenError
 from compogen.support.progress import say
@@ -57,7 +57,7 @@ def read(request: ImportRequest) -> Listing:
 
 def _read_lines(file: Path) -> Table:
     records: dict[int, dict[str, Any]] = {}
-    for number, line in enumerate(read_text(file, "JSON Lines", MOST_BYTES).split("\n"), start=1):
+    for number, line in enumerate(read_text(file, "JSON Lines").split("\n"), start=1):
         try:
             records |= {number: dict(json.loads(line))} if line.strip() else {}
         except (ValueError, TypeError, RecursionError) as error:

@@ -21,7 +21,6 @@ from compogen.data.importers.formats.annotated_sets import (
     say_unpaired,
     some,
 )
-from compogen.data.importers.label_table import refuse_columns
 from compogen.data.importers.listing import Listing
 from compogen.data.importers.request import ImportRequest
 from compogen.data.io.images import SUFFIXES, open_image
@@ -82,7 +81,6 @@ def claims(request: ImportRequest) -> bool:
 
 def read(request: ImportRequest) -> Listing:
     path, files = request.path, request.ending(".json")
-    refuse_columns(path, request.columns)
     say(f"{path} is read as LabelMe. Shapes with one label and one group_id are one object.")
     images = find_images(path) if request.ending(*SUFFIXES) else []
     sheets = paired(path, images, files)

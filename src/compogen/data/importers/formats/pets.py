@@ -6,13 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from compogen.data.importers.formats.annotated_sets import paired
-from compogen.data.importers.label_table import refuse_columns
 from compogen.data.importers.listing import Listing, counting, one_object_labels, say_left_out
 from compogen.data.importers.request import ImportRequest
 from compogen.data.io.images import is_junk, list_images, open_image
 from compogen.data.io.masks import ImageCanvas, Marked
-from compogen.data.io.tables import MOST_BYTES
-from compogen.data.io.text_files import read_text
+from compogen.data.io.text_files import read_lines
 from compogen.data.store.annotations import Annotation
 from compogen.support.errors import CompogenError
 from compogen.support.progress import say
@@ -38,7 +36,6 @@ def claims(request: ImportRequest) -> bool:
 
 def read(request: ImportRequest) -> Listing:
     path = request.path
-    refuse_columns(path, request.columns)
     say(f"{path} is read as Oxford Pets: the breed is the file's name, and the trimap's outline is void.")
     pictures, masks = _folders(path) or (path, path)
     found = list_images(pictures)
@@ -47,7 +44,7 @@ def read(request: ImportRequest) -> Listing:
     say_left_out([file for file in found if file not in trimaps], "with no trimap")
 
     lists = [file for name in LISTS if (file := masks.parent / name).is_file()]
-    split_of = {stem: LISTS[file.name] for file in lists for stem in _stems(file)}
+    split_of = {line.split()[0]: LISTS[file.name] for file in lists for line in read_lines(file) if line[0] != "#"}
     if "train" in split_of.values():
         say_left_out([file for file in images if file.stem not in split_of], f"that {' and '.join(LISTS)} do not name")
         images = [file for file in images if file.stem in split_of]
@@ -63,11 +60,6 @@ def read(request: ImportRequest) -> Listing:
     splits = [split_of.get(file.stem, "train") for file in images] if split_of else None
     labels = one_object_labels(path, breeds)
     return Listing(path, images, counting(images), labels, annotate, splits, "lists", keep_photos=True)
-
-
-def _stems(file: Path) -> list[str]:
-    lines = (line.split() for line in read_text(file, "text", MOST_BYTES).splitlines())
-    return [words[0] for words in lines if words and not words[0].startswith("#")]
 
 
 def _read_trimap(file: Path) -> np.ndarray:

@@ -18,14 +18,13 @@ from compogen.data.importers.formats.annotated_sets import (
     say_unpaired,
     some,
 )
-from compogen.data.importers.label_table import refuse_columns
 from compogen.data.importers.listing import Listing
 from compogen.data.importers.request import ImportRequest
 from compogen.data.io.images import SUFFIXES, open_image
 from compogen.data.io.masks import MARGIN, MOST_OBJECTS, VOID, ImageCanvas, Marked, Shape, enclosing, marked, mask_codes
 from compogen.data.io.pictures import find_images
-from compogen.data.io.tables import MOST_BYTES, tidy
-from compogen.data.io.text_files import read_text
+from compogen.data.io.tables import tidy
+from compogen.data.io.text_files import read_lines, read_text
 from compogen.data.store.annotations import Annotation, Size
 from compogen.support.errors import CompogenError
 from compogen.support.progress import say
@@ -62,7 +61,6 @@ def claims(request: ImportRequest) -> bool:
 
 def read(request: ImportRequest) -> Listing:
     path, documents = request.path, request.ending(".xml")
-    refuse_columns(path, request.columns)
     if masks := _masks(request):
         return _with_masks(request, masks)
     say(f"{path} is read as VOC, with a box or polygon for each object. Difficult objects count, and parts do not.")
@@ -140,7 +138,7 @@ def _commonest(values: np.ndarray) -> int:
 
 
 def _lines(file: Path) -> list[str]:
-    lines = map(tidy, read_text(file, "text", MOST_BYTES).splitlines()) if file.is_file() else []
+    lines = map(tidy, read_lines(file)) if file.is_file() else []
     return [line for line in lines if line and not line.startswith("#")]
 
 
@@ -177,7 +175,7 @@ def _splits(path: Path, images: Sequence[Path], *tasks: str) -> dict[Path, str |
 def _read_objects(file: Path) -> tuple[list[Shape], Size | None]:
     """Also the image's size, which some tools leave out or give as 0."""
     try:
-        root = ElementTree.fromstring(read_text(file, "XML", MOST_BYTES).strip())
+        root = ElementTree.fromstring(read_text(file, "XML").strip())
         if root.tag != "annotation":
             raise ValueError("it does not start with <annotation>")
         height, width = (round(_number(root, f"size/{side}", 0)) for side in ("height", "width"))

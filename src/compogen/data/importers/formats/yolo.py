@@ -16,17 +16,15 @@ from compogen.data.importers.formats.annotated_sets import (
     matching,
     mentions,
     one_each,
-    say_strays,
     some,
 )
-from compogen.data.importers.label_table import refuse_columns
 from compogen.data.importers.listing import SPLIT_WORDS, Listing, say_left_out
 from compogen.data.importers.request import ImportRequest
 from compogen.data.io.images import SUFFIXES, list_images
 from compogen.data.io.masks import MARGIN, ImageCanvas, Marked, Shape, around, marked
 from compogen.data.io.pictures import find_images
-from compogen.data.io.tables import MOST_BYTES, tidy
-from compogen.data.io.text_files import read_text, read_yaml
+from compogen.data.io.tables import tidy
+from compogen.data.io.text_files import read_lines, read_text, read_yaml
 from compogen.support.errors import CompogenError, blaming
 from compogen.support.progress import say
 
@@ -47,10 +45,6 @@ class _Settings:
     names: dict[int, str]
     fields: dict[str, Any]
 
-    @property
-    def has_keypoints(self) -> bool:
-        return "kpt_shape" in self.fields
-
 
 def _read_settings(path: Path) -> _Settings:
     file = path if path.is_file() else _settings_file(path)
@@ -60,14 +54,11 @@ def _read_settings(path: Path) -> _Settings:
         return _Settings(folder, file, _names(file, fields.get("names") or []), fields)
     fields = {own.stem.lower(): own.name for own in folder.glob("*.txt") if own.stem.lower() in SPLIT_WORDS}
     if file:
-        fields = {key.strip().lower(): value.strip() for key, _, value in (one.partition("=") for one in _lines(file))}
+        lines = (line.partition("=") for line in read_lines(file))
+        fields = {key.strip().lower(): value.strip() for key, _, value in lines}
     named = _find(_Settings(folder, None, {}, {}), fields["names"], folder) if fields.get("names") else None
     named = named or next((own for pattern in NAME_FILES for own in matching(folder, pattern)), None)
-    return _Settings(folder, named, _names(named, _lines(named)) if named else {}, fields)
-
-
-def _lines(file: Path) -> list[str]:
-    return [line.strip() for line in read_text(file, "text", MOST_BYTES).splitlines() if line.strip()]
+    return _Settings(folder, named, _names(named, read_lines(named)) if named else {}, fields)
 
 
 def _settings_file(folder: Path) -> Path | None:
@@ -107,7 +98,7 @@ def _images(settings: _Settings, split: str, entry: str) -> list[Path]:
         return list_images(place, recursive=True)
     if place.suffix.lower() in SUFFIXES:
         return [place]
-    found = {line: _find(settings, line, place.parent, settings.folder) for line in _lines(place)}
+    found = {line: _find(settings, line, place.parent, settings.folder) for line in read_lines(place)}
     images = {line: file for line, file in found.items() if file and file.suffix.lower() in SUFFIXES}
     say_left_out([line for line in found if line not in images], f"that {place.name} names and {place.parent} lacks")
     return list(images.values())
@@ -147,7 +138,6 @@ def claims(request: ImportRequest) -> bool:
 
 def read(request: ImportRequest) -> Listing:
     path = request.path
-    refuse_columns(path, request.columns)
     root, settings = path if path.is_dir() else path.parent, _read_settings(path)
     classes = f"the classes of {settings.file.name}" if settings.file and settings.names else "numbers for classes"
     say(f"{path} is read as YOLO, with {classes}.")
@@ -168,7 +158,8 @@ def read(request: ImportRequest) -> Listing:
     given = {image: split for image, split in given.items() if split in annotated}
     in_labels = (file.resolve() for file in request.ending(".txt") if file.name != "classes.txt")
     folders = {file.resolve().parent for image, file in labels.items() if "labels" in file.parts[-3:]}
-    say_strays((file for file in in_labels if file.parent in folders), map(Path.resolve, labels.values()), "label file")
+    strays = {file for file in in_labels if file.parent in folders} - set(map(Path.resolve, labels.values()))
+    say_left_out(sorted(strays), "with no image", "label file")
 
     if are_boxes := _are_oriented_boxes(labels.values(), settings):
         say("Its polygons are all oriented boxes, so each becomes the upright box around it.")
@@ -198,12 +189,13 @@ def _are_oriented_boxes(files: Iterable[Path], settings: _Settings) -> bool:
 
 
 def _shapes(file: Path, settings: _Settings) -> list[Shape]:
+    has_keypoints = "kpt_shape" in settings.fields
     shapes = {}  # by line, as a line that is repeated is one object
-    for number, line in enumerate(read_text(file, "text", MOST_BYTES).splitlines(), start=1):
+    for number, line in enumerate(read_text(file, "text").splitlines(), start=1):
         if words := tuple(line.split()):
             has_track = len(words) == 6 and words[-1].isdecimal()  # CVAT ends a box with its track's number
             with blaming(f"{file}, line {number}"):
-                shapes[words] = _shape(words[:5] if settings.has_keypoints or has_track else words, settings.names)
+                shapes[words] = _shape(words[:5] if has_keypoints or has_track else words, settings.names)
     return list(shapes.values())
 
 
