@@ -105,10 +105,7 @@ class InlinePool:
         job = pickle.loads(pickle.dumps(self.pending.pop()))
         self.performed.append(job.task)
         job.perform()
-        return [Ended(job, "No result.")]
-
-    def log(self, job):
-        return job.file("log")
+        return [Ended(job, "No result.", job.file("log"))]
 
     def close(self):
         self.pending.clear()

@@ -37,10 +37,7 @@ class OneAtATime:
 
     def wait(self):
         self.job.perform()
-        return [Ended(self.job, "No result.")]
-
-    def log(self, job):
-        return job.file("log")
+        return [Ended(self.job, "No result.", self.job.file("log"))]
 
     def close(self):
         pass

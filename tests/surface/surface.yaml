@@ -19,9 +19,9 @@ calls:
   VideoModel.predict: [video, actions=None]
   VideoModel.rollout: [frames, actions=None, steps=None]
   compogen align: [first, second, /, '*', data=None, json=False, device='auto', code=()]
-  compogen audit: [encoders, /, '*', data, out, features='auto', grid=None, train_images=None, val_images=None,
-    test_images=None, pairs=None, steps=None, seed=0, device='auto', role='auto', classes=None, masks=None, swapped_images=None,
-    size=None, normalisation=None, channels=None, crop=None, segmenter=None, backbone=None, max_gap=None, code=()]
+  compogen audit: [encoders, /, '*', data, out, role='auto', max_gap=None, features='auto', grid=None, train_images=None,
+    val_images=None, test_images=None, pairs=None, steps=None, swapped_images=None, classes=None, masks=None, size=None,
+    normalisation=None, channels=None, crop=None, segmenter=None, backbone=None, seed=0, device='auto', code=()]
   compogen cache: ['*', clear=False]
   compogen data compose: ['*', objects, backgrounds, out, layout='anchored', size=12000, seed=0, resolution=None,
     by='background']
@@ -36,21 +36,21 @@ calls:
   compogen data split: [data, /, '*', by=None, hold_out=(), hold_out_file=None, seed=0, restore=None, export=None]
   compogen demo: ['*', out, world='creatures', preset=None, seed=0, steps=None, config=None, device='auto', settings=None,
     code=()]
-  compogen eval: [run, /, '*', variant='ours', data=None, device='auto', protocol=None, code=()]
+  compogen eval: [run, /, '*', variant='ours', protocol=None, data=None, device='auto', code=()]
   compogen export: [run, /, '*', out, split=None, search=False, data=None, device='auto', code=()]
   compogen learn: [data, /, '*', out, preset=None, seed=0, steps=None, config=None, device='auto', settings=None,
     code=()]
   compogen predict: [run, images, /, '*', json=False, masks=None, no_search=False, device='auto', coco=False, actions=None,
     code=()]
-  compogen repair: [model, /, '*', data, out, classes=None, masks=None, lora=False, steps=None, scenes=None, no_baselines=False,
-    train_images=None, val_images=None, test_images=None, size=None, normalisation=None, channels=None, crop=None,
+  compogen repair: [model, /, '*', data, out, no_baselines=False, lora=False, steps=None, scenes=None, train_images=None,
+    val_images=None, test_images=None, classes=None, masks=None, size=None, normalisation=None, channels=None, crop=None,
     segmenter=None, backbone=None, seed=0, device='auto', code=()]
   compogen replay: [run, /, '*', variant='ours', data=None, device='auto', code=()]
   compogen report: [runs, /, '*', out=None, code=()]
   compogen segment: [images, /, '*', out, segmenter='auto', slots=7, kind=None, cutouts=False, coco=False, export=(),
     fast=False, backbone='facebook/dinov2-with-registers-small', device='auto', code=()]
-  compogen study: [studies=(), /, '*', out=None, scale=None, executor='local', dry_run=False, list=False, workers=None,
-    slurm=(), device='auto', code=()]
+  compogen study: [studies=(), /, '*', out=None, dry_run=False, list=False, scale=None, executor='local', slurm=(),
+    workers=None, device='auto', code=()]
   compogen train: [preset, /, '*', data, out, seed=0, steps=None, config=None, device='auto', settings=None, code=()]
   compogen verify: [path, /]
   compogen.ReplayedPictures: [source, transform=None, '*', size=None, seed=None, masks=None, segmenter=None, backbone=None,

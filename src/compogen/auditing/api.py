@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, Literal
 
 from compogen.auditing.classifiers.api import audit_classifier
 from compogen.auditing.encoders.adapters import Encoder, name_of, open_encoder
@@ -17,12 +17,11 @@ from compogen.runs.encoder_record import Audit, AuditConfig, audit_file
 from compogen.runs.folder import Run, refuse_foreign, start_run
 from compogen.runs.settings import override
 from compogen.support.devices import choose_device
-from compogen.support.errors import CompogenError, plain_arguments, unknown_name
+from compogen.support.errors import CompogenError, plain_arguments
 from compogen.support.files import PathLike
 from compogen.support.progress import say
 
 COMPARISON = "comparison.html"
-Role = Literal["auto", "classifier", "encoder"]
 
 
 @plain_arguments
@@ -65,7 +64,7 @@ def audit(
     seed: int = 0,
     settings: Mapping[str, Any] | None = None,
     device: str = "auto",
-    role: Role = "auto",
+    role: Literal["auto", "classifier", "encoder"] = "auto",
     classes: ClassMapping | None = None,
 ) -> list[Any]:
     """Audit a classifier, or one or several encoders, with `results.json` and a report in the run folder `out`.
@@ -149,8 +148,6 @@ def _listed(models: Any, is_classifier: bool) -> list[Any]:
 
 
 def _is_classifier(models: list[Any], dataset: Dataset, role: str, is_mapped: bool, settings: set[str]) -> bool:
-    if role not in get_args(Role):
-        raise unknown_name("role", role, get_args(Role))
     own = {"encoder": set(AuditConfig.model_fields), "classifier": {"classes", *ContextConfig.model_fields}}
     given = {name.replace("-", "_") for name in settings} | ({"classes"} if is_mapped else set())
     only = {

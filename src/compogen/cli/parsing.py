@@ -10,17 +10,35 @@ import tyro
 
 from compogen.support.errors import CompogenError
 
-# The type of a command's `settings` parameter, which collects every `--name value` that it does not list.
-Settings = tyro.conf.Suppress[dict[str, str] | None]
+Command = Callable[..., None]
+Hidden = tyro.conf.Suppress[dict[str, str] | None]
+
+
+def flag(name: str, kind: Any, text: str, default: Any = None) -> inspect.Parameter:
+    """One that several commands share, or that a command only passes on. `text` is its help."""
+    described = kind | None if default is None else kind, tyro.conf.arg(help=text)
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[described])
+
+
+def with_flags(*flags: inspect.Parameter) -> Callable[[Command], Command]:
+    """Adds the flags to a command, which gets their values as its `**options`."""
+
+    def add(command: Command) -> Command:
+        own = [one for one in inspect.signature(command).parameters.values() if one.kind != one.VAR_KEYWORD]
+        command.__signature__ = inspect.Signature([*own, *flags])  # type: ignore[attr-defined]
+        return command
+
+    return add
+
+
+DEVICE = flag("device", str, "auto, cpu, cuda or mps.", "auto")
+# It collects every `--name value` that is no other flag of the command.
+SETTINGS = inspect.Parameter("settings", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Hidden)
+Files = Annotated[tyro.conf.UseAppendAction[tuple[Path, ...]], tyro.conf.arg(metavar="FILE")]
 CODE_HELP = (
     "A Python file to run first, which registers your own families, parts, segmenters or worlds. Repeat it for more."
 )
-CODE = inspect.Parameter(
-    "code",
-    inspect.Parameter.KEYWORD_ONLY,
-    default=(),
-    annotation=Annotated[tyro.conf.UseAppendAction[tuple[Path, ...]], tyro.conf.arg(help=CODE_HELP, metavar="FILE")],
-)
+CODE = flag("code", Files, CODE_HELP, ())
 
 
 def _take_settings(arguments: list[str], flags: set[str]) -> tuple[list[str], dict[str, str]]:
@@ -39,7 +57,7 @@ def _take_settings(arguments: list[str], flags: set[str]) -> tuple[list[str], di
 
 def command_of(
     function: Callable[..., Any], then: Callable[[Any], None], positional: Container[str], types: Mapping[str, Any]
-) -> Callable[..., None]:
+) -> Command:
     """A command with a public function's parameters and help, which gives its result to `then`.
 
     `types` are those of the flags that need more than the function's own, such as a list of choices.
@@ -62,12 +80,12 @@ def command_of(
     return command
 
 
-def signature_of(command: Callable[..., None], takes_code: bool) -> inspect.Signature:
+def signature_of(command: Command, takes_code: bool) -> inspect.Signature:
     signature = inspect.signature(command)
     return signature.replace(parameters=[*signature.parameters.values(), CODE]) if takes_code else signature
 
 
-def call(command: Callable[..., None], name: str, arguments: list[str], takes_code: bool) -> None:
+def call(command: Command, name: str, arguments: list[str], takes_code: bool) -> None:
     signature = signature_of(command, takes_code)
     parameters = signature.parameters
     extra: dict[str, Any] = {}

@@ -10,16 +10,28 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 import compogen
-from compogen.cli.parsing import Settings
+from compogen.cli.parsing import DEVICE, SETTINGS, flag, with_flags
 from compogen.support.errors import CompogenError, counted
 from compogen.support.files import legible
 
+if TYPE_CHECKING:
+    from compogen.interfaces.forecasts import Forecast
+    from compogen.interfaces.model import Prediction
 
-def _settings(config: Path | None, flags: dict[str, str] | None) -> dict[str, Any]:
+Variant = Literal["ours", "published"]
+PRESET = flag("preset", str, "The model; by default the one that suits the data.")
+SEED = flag("seed", int, "Seeds the weights and the batches.", 0)
+STEPS = flag("steps", int, "Training steps, instead of the preset's.")
+CONFIG = flag("config", Path, "A YAML file of settings. Flags override it.")
+MOVED_DATA = flag("data", Path, "Where the run's dataset is, if it has moved.")
+
+
+def _arguments(config: Path | None, settings: dict[str, str], **others: Any) -> dict[str, Any]:
+    """For the public function, which takes the settings of the file and of the flags as one."""
     from compogen.data.io.text_files import read_yaml
     from compogen.runs.settings import flatten
 
-    return flatten(read_yaml(config) if config else {}) | (flags or {})
+    return others | {"settings": flatten(read_yaml(config) if config else {}) | settings}
 
 
 def _print_results(run: Path, rows: list[dict[str, Any]]) -> None:
@@ -35,71 +47,30 @@ def _print_results(run: Path, rows: list[dict[str, Any]]) -> None:
     print(*content.notes, f"Report: {run / 'report.html'}", sep="\n")
 
 
-def demo(
-    out: Path,
-    world: str = "creatures",
-    preset: str | None = None,
-    seed: int = 0,
-    steps: int | None = None,
-    config: Path | None = None,
-    device: str = "auto",
-    settings: Settings = None,
-) -> None:
+@with_flags(PRESET, flag("seed", int, "Seeds the data and the model.", 0), STEPS, CONFIG, DEVICE, SETTINGS)
+def demo(out: Path, world: str = "creatures", **options: Any) -> None:
     """Make built-in data, then learn from it. Any setting is also a flag, such as --search.steps 30.
 
     Args:
         out: The run folder. The same command resumes it.
         world: A world of `compogen data make`.
-        preset: The model; by default the one that suits the data.
-        seed: Seeds the data and the model.
-        steps: Training steps, instead of the preset's.
-        config: A YAML file of settings. Flags override it.
-        device: auto, cpu, cuda or mps.
     """
-    changes = _settings(config, settings)
-    rows = compogen.demo(out, world=world, preset=preset, seed=seed, steps=steps, settings=changes, device=device)
-    _print_results(out, rows)
+    _print_results(out, compogen.demo(out, world=world, **_arguments(**options)))
 
 
-def learn(
-    data: Path,
-    /,
-    out: Path,
-    preset: str | None = None,
-    seed: int = 0,
-    steps: int | None = None,
-    config: Path | None = None,
-    device: str = "auto",
-    settings: Settings = None,
-) -> None:
+@with_flags(PRESET, SEED, STEPS, CONFIG, DEVICE, SETTINGS)
+def learn(data: Path, /, out: Path, **options: Any) -> None:
     """Train, repair, score and report. Any setting is also a flag, such as --slots 4.
 
     Args:
         data: A dataset folder.
         out: The run folder. The same command resumes it.
-        preset: The model; by default the one that suits the data.
-        seed: Seeds the weights and the batches.
-        steps: Training steps, instead of the preset's.
-        config: A YAML file of settings. Flags override it.
-        device: auto, cpu, cuda or mps.
     """
-    changes = _settings(config, settings)
-    _print_results(
-        out, compogen.learn(data, out, preset=preset, seed=seed, steps=steps, settings=changes, device=device)
-    )
+    _print_results(out, compogen.learn(data, out, **_arguments(**options)))
 
 
-def train(
-    preset: str,
-    /,
-    data: Path,
-    out: Path,
-    seed: int = 0,
-    steps: int | None = None,
-    config: Path | None = None,
-    device: str = "auto",
-    settings: Settings = None,
-) -> None:
+@with_flags(SEED, STEPS, CONFIG, DEVICE, SETTINGS)
+def train(preset: str, /, data: Path, out: Path, **options: Any) -> None:
     """Train one preset. Any setting is also a flag, such as --encoder.kind slot-attention.
 
     Args:
@@ -109,60 +80,39 @@ def train(
             slot-attention or slot-decoder, any of these after `paper-p-`, or layered-dynamics.
         data: A dataset folder.
         out: The run folder. The same command resumes it.
-        seed: Seeds the weights and the batches.
-        steps: Training steps, instead of the preset's.
-        config: A YAML file of settings. Flags override it.
-        device: auto, cpu, cuda or mps.
     """
-    compogen.train(preset, data, out, seed=seed, steps=steps, settings=_settings(config, settings), device=device)
+    compogen.train(preset, data, out, **_arguments(**options))
     print(f"Trained {out}. Score it with `compogen eval`.")
 
 
-def replay(
-    run: Path, /, variant: Literal["ours", "published"] = "ours", data: Path | None = None, device: str = "auto"
-) -> None:
+@with_flags(flag("variant", Variant, "Our replay, or the published one of Brady et al.", "ours"), MOVED_DATA, DEVICE)
+def replay(run: Path, /, **options: Any) -> None:
     """Retrain a copy of the run's encoder on scenes that its decoder makes from recombined slots.
 
     Args:
         run: A trained run.
-        variant: Our replay, or the published one of Brady et al.
-        data: Where the run's dataset is, if it has moved.
-        device: auto, cpu, cuda or mps.
     """
-    compogen.replay_run(run, variant=variant, data=data, device=device)
+    compogen.replay_run(run, **options)
     print(f"Replayed {run}. Score it with `compogen eval`.")
 
 
+@with_flags(MOVED_DATA, DEVICE)
 def evaluate(
-    run: Path,
-    /,
-    variant: Literal["ours", "published"] = "ours",
-    data: Path | None = None,
-    device: str = "auto",
-    protocol: Literal["whole", "spot"] | None = None,
+    run: Path, /, variant: Variant = "ours", protocol: Literal["whole", "spot"] | None = None, **options: Any
 ) -> None:
     """Score a run, and write its results.json and report.html.
 
     Args:
         run: A trained run.
         variant: `published` adds the search of Brady et al., which is much slower.
-        data: Where the run's dataset is, if it has moved.
-        device: auto, cpu, cuda or mps.
         protocol: Score masks on the whole image, which is the default, or on its central square, as papers on COCO
             and VOC do.
     """
-    _print_results(run, compogen.evaluate(run, variant=variant, data=data, device=device, protocol=protocol))
+    _print_results(run, compogen.evaluate(run, variant=variant, protocol=protocol, **options))
 
 
-def export(
-    run: Path,
-    /,
-    out: Path,
-    split: str | None = None,
-    search: bool = False,
-    data: Path | None = None,
-    device: str = "auto",
-) -> None:
+@with_flags(MOVED_DATA, DEVICE)
+def export(run: Path, /, out: Path, split: str | None = None, search: bool = False, **options: Any) -> None:
     """Save the slots and masks of a run's dataset as NumPy arrays.
 
     Args:
@@ -170,10 +120,8 @@ def export(
         out: A new folder for slots.npy, masks.npy and indices.npy.
         split: train, val, id or ood; by default everything.
         search: Refine the encoder's slots by search.
-        data: Where the run's dataset is, if it has moved.
-        device: auto, cpu, cuda or mps.
     """
-    compogen.export(run, out, split=split, search=search, data=data, device=device)
+    compogen.export(run, out, split=split, search=search, **options)
     print(f"Wrote {out}")
 
 
@@ -208,11 +156,6 @@ def report(runs: list[Path], /, out: Path | None = None) -> None:
     audits = [run for run in runs if Run(run).kind == "audit"]
     if out or len(audits) > 1:
         print(compogen.compare_audits(runs if out else audits, out))
-
-
-if TYPE_CHECKING:
-    from compogen.interfaces.forecasts import Forecast
-    from compogen.interfaces.model import Prediction
 
 
 def predict(
@@ -311,30 +254,23 @@ def _video_lines(path: Path, found: "Forecast") -> str:
     return "\n".join(lines if found.tracks else [*lines, "  --json prints its codes."])
 
 
+@with_flags(
+    flag("scale", Literal["cpu", "paper"], "By default cpu."),
+    flag("executor", Literal["local", "slurm"], "A pool of processes here, or Slurm job arrays.", "local"),
+    flag("slurm", tuple[str, ...], "Options of each job, such as partition=gpu gpus_per_node=1 time=240 mem=16G.", ()),
+    flag("workers", int, "Local processes, of one thread each. By default one for each core, or one on a GPU."),
+    DEVICE,
+)
 def study(
-    studies: tuple[str, ...] = (),
-    /,
-    out: Path | None = None,
-    scale: Literal["cpu", "paper"] | None = None,
-    executor: Literal["local", "slurm"] = "local",
-    dry_run: bool = False,
-    list: bool = False,
-    workers: int | None = None,
-    slurm: tuple[str, ...] = (),
-    device: str = "auto",
+    studies: tuple[str, ...] = (), /, out: Path | None = None, dry_run: bool = False, list: bool = False, **options: Any
 ) -> None:
     """Run grids of presets, data, training sizes and seeds, and write their tables, figures and page.
 
     Args:
         studies: Built-in names, `all`, or YAML files.
         out: The folder for results. The same command resumes, and studies in one folder share data and runs.
-        scale: By default cpu.
-        executor: A pool of processes here, or Slurm job arrays.
         dry_run: Check the studies and count their runs. Nothing is written.
         list: Name the built-in studies.
-        workers: Local processes, of one thread each. By default one for each core, or one on a GPU.
-        slurm: Options of each job, such as partition=gpu gpus_per_node=1 time=240 mem=16G.
-        device: auto, cpu, cuda or mps.
     """
     if list:
         from compogen.studies.spec import built_in
@@ -343,12 +279,10 @@ def study(
         return
     if not studies or out is None:
         raise compogen.CompogenError("Give a study or a YAML file, and --out DIR. --list names the built-in studies.")
-    if bare := [option for option in slurm if "=" not in option]:
+    if bare := [option for option in options["slurm"] if "=" not in option]:
         raise compogen.CompogenError(f"--slurm takes NAME=VALUE, such as partition=gpu, and not {bare[0]!r}.")
-    options = dict(option.split("=", 1) for option in slurm)
-    outcome = compogen.study(
-        studies, out, scale=scale, executor=executor, dry_run=dry_run, workers=workers, slurm=options, device=device
-    )
+    options["slurm"] = dict(option.split("=", 1) for option in options["slurm"])
+    outcome = compogen.study(studies, out, dry_run=dry_run, **options)
     print(f"{counted(outcome.runs, 'run')}: {outcome.finished:,} finished, {outcome.runs - outcome.finished:,} left.")
     if dry_run:
         print(f"Models to train: {outcome.untrained:,}.")

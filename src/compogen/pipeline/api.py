@@ -8,17 +8,15 @@ from typing import Any, Literal
 from compogen.data.splits.scorable import scorable
 from compogen.data.store.dataset import Dataset
 from compogen.interfaces.model import REPLAY_STAGES, Variant
-from compogen.metrics.overlap import PROTOCOLS
 from compogen.pipeline import stages
 from compogen.pipeline.opening import Job, ModelRun, held, started
 from compogen.pipeline.predicting import Alignment, align_models, export_arrays
-from compogen.pipeline.stages import configure
 from compogen.report.classifier_report import RECORDS, write_classifier_report
 from compogen.report.encoder_report import write_audit_report
 from compogen.report.page import write_report
 from compogen.runs.folder import DEMO_DATA, Row, Run, Stage, refuse_foreign
 from compogen.support.devices import choose_device
-from compogen.support.errors import CompogenError, plain_arguments, unknown_name
+from compogen.support.errors import CompogenError, plain_arguments
 from compogen.support.files import PathLike
 from compogen.support.processes import by_first, together
 from compogen.support.progress import say
@@ -44,15 +42,13 @@ def _started(
         if not dataset.is_video and not len(dataset.splits["val"]):  # an import of a few images leaves it so
             say(f"Warning: {dataset.path} has nothing in `val`, so thresholds and checks use `train`. Add images.")
         chosen = choose_device(own_device)
-        config = configure(preset, dataset, seed, steps, settings or {})
+        config = stages.configure(preset, dataset, seed, steps, settings or {})
         with started(out, config, dataset, chosen) as job:
             yield job
 
 
 @contextmanager
-def _reopened(run: PathLike, variant: str, data: PathLike | Dataset | None, device: str) -> Iterator[Job]:
-    if variant not in REPLAY_STAGES:
-        raise unknown_name("variant", variant, REPLAY_STAGES)
+def _reopened(run: PathLike, data: PathLike | Dataset | None, device: str) -> Iterator[Job]:
     with together(device) as own_device:
         opened = ModelRun(run)
         job = Job(opened, scorable(opened.dataset(data)), choose_device(own_device))
@@ -172,7 +168,7 @@ def replay_run(
     Example:
         >>> compogen.replay_run("runs/vae", variant="published")
     """
-    with _reopened(run, variant, data, device) as job:
+    with _reopened(run, data, device) as job:
         stages.fit(job, REPLAY_STAGES[variant])
 
 
@@ -198,9 +194,7 @@ def evaluate(
     Example:
         >>> rows = compogen.evaluate("runs/vae")
     """
-    if protocol not in (None, *PROTOCOLS):
-        raise unknown_name("protocol", protocol, PROTOCOLS)
-    with _reopened(run, variant, data, device) as job:
+    with _reopened(run, data, device) as job:
         if protocol == "spot" and job.dataset.is_video:
             raise CompogenError("Videos are scored on whole frames. Leave out --protocol.")
         by_first(job.run.refuse_unfinished)

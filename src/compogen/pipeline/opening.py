@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple
 
 import torch
 
@@ -14,7 +14,7 @@ from compogen.registry import families, family_of
 from compogen.runs.classifier_record import AUDIT, REPAIR
 from compogen.runs.folder import Run, Stage, start_run
 from compogen.runs.settings import RunConfig
-from compogen.support.errors import CompogenError, unknown_name
+from compogen.support.errors import CompogenError
 from compogen.support.files import PathLike
 from compogen.support.processes import by_first, from_each
 from compogen.support.registry import is_own_name
@@ -48,8 +48,6 @@ class ModelRun(Run):
 
     def load(self, stage: Stage | None, device: torch.device) -> Any:
         """The model after `stage`; by default, after our replay if that has run."""
-        if stage is not None and stage not in get_args(Stage):
-            raise unknown_name("stage", stage, get_args(Stage))
         if stage is None:
             self.refuse_unfinished()
         model = self.untrained(device)

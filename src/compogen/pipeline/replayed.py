@@ -14,7 +14,7 @@ from torch.utils import data as torch_data
 from compogen.backbones.hub_files import at_revisions
 from compogen.compositing.scenes import Compositor, Pairing, Recipe
 from compogen.data.io.tables import write_table
-from compogen.data.store.dataset import Dataset, even_sample, kinds_of, refuse_damage, sample, unpadded
+from compogen.data.store.dataset import Dataset, as_dataset, even_sample, kinds_of, refuse_damage, sample, unpadded
 from compogen.interfaces.model import Model
 from compogen.interfaces.pictures import Examples, PictureModel
 from compogen.pipeline.opening import ModelRun
@@ -77,7 +77,8 @@ class ReplayedPictures(torch_data.Dataset[tuple[Any, Any]]):
         train_images: int | None = None,
         device: str = "auto",
     ) -> None:
-        dataset, run = _open(source)
+        run = None if isinstance(source, Dataset) or not (Path(source) / "config.yaml").exists() else Run(source)
+        dataset = run.dataset() if run else as_dataset(source)
         stored = {name: run.settings[name] for name in ("seed", "train_images") if run and name in run.settings}
         asked = override(_Request(), stored | _given(size=size, seed=seed, masks=masks, train_images=train_images))
         refuse_damage(dataset)
@@ -155,14 +156,6 @@ class ReplayedPictures(torch_data.Dataset[tuple[Any, Any]]):
 
 def _central_square(picture: Image.Image) -> torch.Tensor:
     return torch.from_numpy(np.array(ImageOps.fit(picture, (SIDE, SIDE)))).permute(2, 0, 1) / 255
-
-
-def _open(source: PathLike | Dataset) -> tuple[Dataset, Run | None]:
-    if isinstance(source, Dataset):
-        return source, None
-    if (Path(source) / "config.yaml").exists():
-        return (run := Run(source)).dataset(), run
-    return Dataset(source), None
 
 
 def _given(**options: Any) -> dict[str, Any]:

@@ -303,15 +303,13 @@ def animation(film: Gallery) -> bytes:
     reels = [strip.pictures() for strip in film.strips]
     height, width = reels[0][0].shape[:2]
     zoom = max(1, min(FILM_WIDTH // width, 200 // height))
-    font, frames = ImageFont.load_default(16), []
+    pitch, font, frames = zoom * height + GAP, ImageFont.load_default(16), []
     for time, caption in enumerate(film.strips[0].captions):
-        frame = Image.new(
-            "RGB", (LABEL_WIDTH + zoom * width, CAPTION_HEIGHT + len(reels) * (zoom * height + GAP)), "white"
-        )
+        frame = Image.new("RGB", (LABEL_WIDTH + zoom * width, CAPTION_HEIGHT + len(reels) * pitch), "white")
         pen = ImageDraw.Draw(frame)
         pen.text((LABEL_WIDTH + zoom, 4), caption, fill="black", font=font)
         for row, (strip, reel) in enumerate(zip(film.strips, reels, strict=True)):
-            top = CAPTION_HEIGHT + row * (zoom * height + GAP)
+            top = CAPTION_HEIGHT + row * pitch
             pen.text((0, top + zoom * height // 2 - 10), strip.label, fill="black", font=font)
             frame.paste(Image.fromarray(reel[time].repeat(zoom, axis=0).repeat(zoom, axis=1)), (LABEL_WIDTH, top))
         frames.append(frame)

@@ -8,15 +8,16 @@ from typing import Any, Literal
 
 from filelock import FileLock
 
+from compogen.runs.folder import Row
 from compogen.studies.page import tidy_rows, write_outputs
 from compogen.studies.plan import Plan, plan_study, sources_of
 from compogen.studies.scheduling import Fault, LocalPool, Pool, cores, run_tasks, unfinished
 from compogen.studies.slurm import SlurmPool
 from compogen.studies.spec import ON_REQUEST, built_in, read_study
-from compogen.studies.summary import Row, collect
+from compogen.studies.summary import collect
 from compogen.studies.tasks import Train
 from compogen.support.devices import choose_device
-from compogen.support.errors import CompogenError, counted, plain_arguments, unknown_name, wrong_argument
+from compogen.support.errors import CompogenError, counted, plain_arguments, require_between, wrong_argument
 from compogen.support.files import PathLike, needing_room, write_json
 from compogen.support.memory import require_memory
 from compogen.support.progress import say
@@ -115,10 +116,8 @@ def study(
 
 
 def _check_options(executor: str, workers: int | None, slurm: Mapping[str, Any] | None) -> None:
-    if executor not in ("local", "slurm"):
-        raise unknown_name("executor", executor, ("local", "slurm"))
-    if workers is not None and workers < 1:
-        raise CompogenError(f"--workers is {workers}. Make it 1 or more.")
+    if workers is not None:
+        require_between("--workers", workers, 1)
     if executor == "local" and slurm:
         raise CompogenError("--slurm sets the options of Slurm's jobs. Add --executor slurm.")
     if executor == "slurm" and workers:

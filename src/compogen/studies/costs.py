@@ -8,6 +8,7 @@ from pathlib import Path
 from compogen.data.splits.scorable import scorable
 from compogen.data.store.dataset import Dataset, sample
 from compogen.pipeline.opening import ModelRun
+from compogen.pipeline.scoring.measures import scored_images
 from compogen.runs.folder import Row
 from compogen.support.devices import choose_device
 from compogen.support.files import read_json, write_json
@@ -47,8 +48,7 @@ def cost_rows(path: Path, trained: Path, dataset: Dataset, rows: list[Row], devi
     if run.family.sees != "small images" or not rows:
         return []
     dataset = scorable(dataset)
-    split = "ood" if len(dataset.splits["ood"]) else "test"
-    scored = sample(dataset.splits["ood" if split == "ood" else "id"], run.config.test_images)
+    *_, (split, scored) = scored_images(dataset, run.config.test_images).items()
     ledger = _ledger(path) | {"train": _ledger(trained).get("train")}
     asked, costs = {(row["method"], row["variant"]) for row in rows}, []
     for method in run.methods(published=True):

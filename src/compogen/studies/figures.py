@@ -152,11 +152,9 @@ def _draw_against(axes: Axes, panel: Panel, styles: dict[str, dict[str, Any]], a
         if line.missing or cost is None or cost.missing:
             incomplete.append(line if line.missing or cost is None else cost)
         if line.mean is not None and cost is not None and cost.mean is not None:
-            seeds = [seed for seed in line.values if seed in cost.values]
-            _seeds(
-                axes, [cost.values[seed] for seed in seeds], [line.values[seed] for seed in seeds], styles[line.label]
-            )
-            axes.errorbar(cost.mean, line.mean, line.error, cost.error, capsize=2, **styles[line.label])
+            seeds, style = [seed for seed in line.values if seed in cost.values], styles[line.label]
+            _seeds(axes, [cost.values[seed] for seed in seeds], [line.values[seed] for seed in seeds], style)
+            axes.errorbar(cost.mean, line.mean, line.error, cost.error, capsize=2, **style)
             means.append(cost.mean)
             if panel.is_best(line):
                 _star(axes, cost.mean, line.mean)
@@ -177,7 +175,7 @@ def _name_missing(axes: Axes, lines: list[Line]) -> None:
     for line in lines:
         size = f" at {line.cell.train_size:,}" if line.cell.train_size else ""
         count = len(line.missing or line.seeds)
-        names[line.group] = f"{line.cell.model_label}{size} ({count} of {len(line.seeds)})"
+        names[line.cell.group] = f"{line.cell.model_label}{size} ({count} of {len(line.seeds)})"
     if names:
         more = f", and {len(names) - MOST_NAMED} more" if len(names) > MOST_NAMED else ""
         text = textwrap.fill(f"Missing: {', '.join(list(names.values())[:MOST_NAMED])}{more}", 54)

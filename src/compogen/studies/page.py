@@ -14,9 +14,10 @@ import yaml
 from compogen.data.io.tables import write_table
 from compogen.report.figures import style
 from compogen.report.page import panel, write_page
+from compogen.runs.folder import Row
 from compogen.studies.figures import chart_figure
 from compogen.studies.plan import Cell, Plan
-from compogen.studies.summary import Chart, Line, Result, Row, charts, summarise
+from compogen.studies.summary import Chart, Line, Result, charts, summarise
 from compogen.support.files import write_atomically
 
 
@@ -117,10 +118,9 @@ def summary_rows(lines: list[Line]) -> list[Row]:
 
 def write_csv(path: Path, rows: list[Row]) -> None:
     def text(value: object) -> object:
-        # Without an exponent, or a small negative number would be guarded as a formula.
-        return (
-            np.format_float_positional(value, trim="0") if isinstance(value, float) else "" if value is None else value
-        )
+        if isinstance(value, float):  # without an exponent, or a small negative number would be guarded as a formula
+            return np.format_float_positional(value, trim="0")
+        return "" if value is None else value
 
     headers = list(dict.fromkeys(name for row in rows for name in row))
     write_table(path, headers, ([text(row.get(name)) for name in headers] for row in rows))
@@ -160,10 +160,8 @@ def chart_table(chart: Chart, seeds: list[int]) -> ChartTable:
         for line, cost in zip(panel.lines, panel.costs, strict=True)
     ]
     kept = [index for index in range(len(headers)) if any(line[index] for line in lines)]
-    label_count = sum(index < len(labels) for index in kept)
-    return ChartTable(
-        [headers[index] for index in kept], [[line[index] for index in kept] for line in lines], label_count
-    )
+    headers, *lines = ([line[index] for index in kept] for line in (headers, *lines))
+    return ChartTable(headers, lines, sum(index < len(labels) for index in kept))
 
 
 def latex_text(text: str) -> str:

@@ -56,6 +56,11 @@ class Cell:
         return f"{self.model} ({varied})" if varied else self.model
 
     @property
+    def group(self) -> tuple[str, int | None, str]:
+        """What the cells share that differ only in their seeds."""
+        return self.data, self.train_size, self.model_label
+
+    @property
     def label(self) -> str:
         size = f", size {self.train_size}" if self.train_size else ""
         return f"{self.model_label} on {self.data}{size}, seed {self.seed}"
@@ -77,6 +82,11 @@ class _Source:
     origin: World | Stored
     is_video: bool | None  # None until it is imported
 
+    def task(self, data: DataSpec, train_size: int | None) -> World | View:
+        if isinstance(self.origin, Stored):
+            return View(self.origin, data.by, data.seed, train_size)
+        return View(self.origin, None, data.seed, train_size) if train_size else self.origin
+
 
 def plan_study(study: Study) -> Plan:
     """Seeds are outermost, so that a study that is stopped early covers its whole grid."""
@@ -96,9 +106,8 @@ def plan_study(study: Study) -> Plan:
             cells += itertools.islice(_cells(study, name, sources), MOST_CELLS + 1)
         if len(cells) > MOST_CELLS:
             raise CompogenError(f"{study.source} has over {MOST_CELLS:,} runs. Vary fewer settings.")
-    return Plan(
-        study, sorted(cells, key=lambda cell: spec.seeds_of(cell.data).index(cell.seed)), list(dict.fromkeys(absent))
-    )
+    cells.sort(key=lambda cell: spec.seeds_of(cell.data).index(cell.seed))
+    return Plan(study, cells, list(dict.fromkeys(absent)))
 
 
 def _source(data: DataSpec, home: Path) -> _Source:
@@ -125,12 +134,6 @@ def _source(data: DataSpec, home: Path) -> _Source:
     return _Source(Stored(path, dataset.hash), dataset.is_video)
 
 
-def _data_task(data: DataSpec, origin: World | Stored, train_size: int | None) -> World | View:
-    if isinstance(origin, Stored):
-        return View(origin, data.by, data.seed, train_size)
-    return View(origin, None, data.seed, train_size) if train_size else origin
-
-
 def _cells(study: Study, name: str, sources: dict[str, _Source]) -> Iterator[Cell]:
     spec, model = study.spec, study.spec.models[name]
     partner = _recipe(study, spec.models[model.align_with], {}) if model.align_with else None
@@ -152,17 +155,13 @@ def _cells(study: Study, name: str, sources: dict[str, _Source]) -> Iterator[Cel
             sizes = [size for size in sizes if size in model.train_sizes]
         for values in itertools.product(*model.vary.values()):
             varied = dict(zip(model.vary, values, strict=True))
-            shown = tuple((key, _as_text(value)) for key, value in varied.items())
+            texts = [value if isinstance(value, str) else json.dumps(value, default=str) for value in values]
             recipe = _recipe(study, model, varied)
             for size, seed in itertools.product(sizes, spec.seeds_of(data_name)):
-                task = _data_task(data, source.origin, size)
+                task = source.task(data, size)
                 score = recipe(task, seed)
                 align = Align(score.trained, partner(task, seed).trained) if partner else None
-                yield Cell(data_name, size, name, shown, seed, score, align)
-
-
-def _as_text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, default=str)
+                yield Cell(data_name, size, name, tuple(zip(varied, texts, strict=True)), seed, score, align)
 
 
 def _check_model(study: Study, model: ModelSpec) -> None:

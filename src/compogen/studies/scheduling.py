@@ -26,6 +26,7 @@ NEARLY_FULL = 2**20  # bytes free
 class Ended(NamedTuple):
     job: Job
     cause: str  # what to say if it left neither a result nor an error
+    log: Path
 
 
 class Fault(NamedTuple):
@@ -40,8 +41,6 @@ class Pool(Protocol):
 
     def wait(self) -> list[Ended]:
         """Return within a moment, with any jobs that have ended."""
-
-    def log(self, job: Job) -> Path: ...
 
     def close(self) -> None:
         """Stop whatever still runs."""
@@ -115,11 +114,11 @@ def run_tasks(
                 ended = pool.wait() if running else []
                 if interrupted.is_set():
                     raise KeyboardInterrupt
-                for job, cause in ended:
+                for job, cause, log in ended:
                     key = job.task.key
                     running.remove(key)
                     if not job.task.done(store):
-                        faults[key] = Fault(_cause_of_failure(job, cause), pool.log(job))
+                        faults[key] = Fault(_cause_of_failure(job, cause), log)
                     count = f"[{len(tasks) - len(waiting) - len(running)}/{len(tasks)}]"
                     say(f"{count} {key}: {f'FAILED. {faults[key].cause}' if key in faults else 'done'}")
                 changed = bool(ended)
@@ -175,13 +174,10 @@ class LocalPool:
             return []
         if alive:
             self._idle.append(process)
-            return [Ended(job, "It wrote no result.")]
+            return [Ended(job, "It wrote no result.", job.file("log"))]
         status = process.wait()
         cause = f"was killed by signal {-status}, perhaps for memory" if status < 0 else f"exited with status {status}"
-        return [Ended(job, f"Its process {cause}.")]
-
-    def log(self, job: Job) -> Path:
-        return job.file("log")
+        return [Ended(job, f"Its process {cause}.", job.file("log"))]
 
     def close(self) -> None:
         """Training saves its state when it is asked to stop."""

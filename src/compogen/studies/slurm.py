@@ -102,16 +102,12 @@ class SlurmPool:
             return []
         # A shared file system can lag, so a job that left nothing has until the next poll.
         earlier, self._gone = self._gone, self._jobs.keys() - queued
-        ended = [
-            number
-            for number, job in self._jobs.items()
-            if number in self._gone and (number in earlier or job.task.done(job.store) or job.file("error").exists())
-        ]
-        cause = "left the queue unfinished: it was cancelled, or ran out of memory or time."
-        return [Ended(self._jobs.pop(number), f"Slurm job {number} {cause}") for number in ended]
-
-    def log(self, job: Job) -> Path:
-        return self._folder / f"{job.file('slurm').read_text()}_0_log.out"
+        ended, cause = [], "left the queue unfinished: it was cancelled, or ran out of memory or time."
+        for number, job in list(self._jobs.items()):
+            if number in self._gone and (number in earlier or job.task.done(job.store) or job.file("error").exists()):
+                del self._jobs[number]
+                ended.append(Ended(job, f"Slurm job {number} {cause}", self._folder / f"{number}_0_log.out"))
+        return ended
 
     def close(self) -> None:
         """Cancel what is left. If Slurm cannot be reached, the next command finds those jobs again."""

@@ -126,9 +126,8 @@ class StudySpec(Part):
             ("varied setting", [name for f in self.figures.values() for name in f.best_of or ()], list(varied)),
         ]
         for kind, names, known in references:
-            for name in names:
-                if name not in known:
-                    raise unknown_name(kind, name, known)
+            if unknown := [name for name in names if name not in known]:
+                raise unknown_name(kind, unknown[0], known)
 
 
 @dataclass(frozen=True)
@@ -150,8 +149,6 @@ def built_in() -> dict[str, str]:
 
 def read_study(source: PathLike, scale: str | None, out: Path) -> Study:
     """A built-in study, whose paths start at `out`, or a file, whose paths start beside it."""
-    if scale is not None and scale not in SCALES:
-        raise unknown_name("scale", scale, SCALES)
     path = Path(source)
     if isinstance(source, str) and source in built_in():
         path, home = BUILT_IN / f"{source}.yaml", out

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from compogen.runs.folder import Row
 from compogen.studies.plan import Cell, Plan
 from compogen.studies.scheduling import Fault
 from compogen.studies.spec import FigureSpec
 from compogen.support.files import read_json
 
-Row = dict[str, Any]
 IMAGE_METHODS = "encoder", "search", "replay", "replay+search"
 BASELINES = "untrained", "no-dynamics", "mean-frame"
 # What is drawn for a study that names no figures, with the hits at the longest horizon.
@@ -55,10 +55,6 @@ class Line:
     chance: float | None = None
 
     @property
-    def group(self) -> tuple[str, int | None, str]:
-        return _group(self.cell)
-
-    @property
     def mean(self) -> float | None:
         return statistics.fmean(self.values.values()) if self.values else None
 
@@ -84,14 +80,10 @@ class Line:
         return ": ".join(filter(None, [self.cell.model_label, self.method_label]))
 
 
-def _group(cell: Cell) -> tuple[str, int | None, str]:
-    return cell.data, cell.train_size, cell.model_label
-
-
 def summarise(results: list[Result]) -> list[Line]:
     groups: dict[tuple[str, int | None, str], list[Result]] = {}
     for result in results:
-        groups.setdefault(_group(result.cell), []).append(result)
+        groups.setdefault(result.cell.group, []).append(result)
     lines: list[Line] = []
     for group in groups.values():
         seeds = [result.cell.seed for result in group]
@@ -156,11 +148,11 @@ def _chart(title: str, spec: FigureSpec, lines: list[Line], plan: Plan) -> Chart
     def allowed(value: str, choices: list[Any] | None) -> bool:
         return choices is None or value in choices
 
-    costs = {(line.group, line.method, line.variant, line.split): line for line in lines if line.metric == spec.against}
+    costs = {(one.cell.group, one.method, one.variant, one.split): one for one in lines if one.metric == spec.against}
     anywhere = {key[:-1]: line for key, line in costs.items()}  # times are taken on one split only
 
     def cost_of(line: Line) -> Line | None:
-        key = line.group, line.method, line.variant
+        key = line.cell.group, line.method, line.variant
         return costs.get((*key, line.split), anywhere.get(key))
 
     panels = []
@@ -172,8 +164,8 @@ def _chart(title: str, spec: FigureSpec, lines: list[Line], plan: Plan) -> Chart
                 for line in own
                 if line.metric == metric and allowed(line.method, spec.methods) and allowed(line.split, spec.splits)
             ]
-            present = {line.group for line in scored}
-            empty = [line for line in own if not line.method and line.group not in present]
+            present = {line.cell.group for line in scored}
+            empty = [line for line in own if not line.method and line.cell.group not in present]
             for split in dict.fromkeys(line.split for line in scored) or ([""] if empty else []):
                 shown = [line for line in scored if line.split == split] + empty
                 against = [cost_of(line) for line in shown]

@@ -92,9 +92,8 @@ class View(Task):
 
     @property
     def folder(self) -> Path:
-        origin = (
-            self.source.folder.name if isinstance(self.source, World) else self.source.hash or str(self.source.path)
-        )
+        source = self.source
+        origin = source.folder.name if isinstance(source, World) else source.hash or str(source.path)
         return Path("data", f"view-{digest(origin, self.by, self.seed, self.train_size)}")
 
     @property
@@ -215,9 +214,8 @@ class Score(Task):
         for variant in self.variants if self.replay else ():
             with timed(out, REPLAY_STAGES[variant], device):
                 replay_run(out, variant=variant, data=data, device=device)
-        scored = evaluate(
-            out, variant="published" if "published" in self.variants else "ours", data=data, device=device
-        )
+        widest: Variant = "published" if "published" in self.variants else "ours"
+        scored = evaluate(out, variant=widest, data=data, device=device)
         rows = [row for row in scored if self.asks_for(row["method"], row.get("variant"))]
         rows += cost_rows(out, store / self.trained.folder, Dataset(data), rows, device)
         with recording(out):

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from functools import wraps
 from numbers import Real
 from types import ModuleType, NoneType, UnionType
-from typing import Any, ParamSpec, TypeVar, Union, cast, get_args, get_origin
+from typing import Any, Literal, ParamSpec, TypeVar, Union, cast, get_args, get_origin
 
 
 class CompogenError(Exception):
@@ -73,6 +73,9 @@ def _converted(name: str, declared: Any, value: Any) -> Any:
     if value is None and NoneType in options:
         return None
     options -= {NoneType}
+    choices = [choice for option in options if get_origin(option) is Literal for choice in get_args(option)]
+    if choices and len(options) == 1 and value not in choices:
+        raise unknown_name(name, value, choices)
     if options == {int}:
         return whole_number(name, value)
     if options == {bool}:
@@ -99,7 +102,7 @@ def _converted(name: str, declared: Any, value: Any) -> Any:
 def plain_arguments(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
     """By its annotations, a function then takes `np.int64(3)` or `64.0` for an int, and one name or path for a list.
 
-    What is not a whole number, a path or a dictionary, where one is declared, is refused by the argument's name.
+    What is not a whole number, a path, a dictionary or one of the choices, as declared, is refused by its name.
     """
     signature = inspect.signature(function)
 

@@ -80,7 +80,9 @@ def test_probabilities_without_a_last_layer_become_logarithms(tmp_path, opened, 
     classifier = opened(write(tmp_path / "own.onnx", "bent"), normalisation="none")
     expected = (colours(pictures) @ torch.tensor(WEIGHT) + torch.tensor(BIAS)).tanh().log_softmax(1)
     torch.testing.assert_close(classifier(pictures).logits, expected)
-    assert classifier.layer is None and "no last layer" in classifier.why_no_layer
+    assert classifier.layer is None
+    with pytest.raises(CompogenError, match="no last layer"):
+        classifier.reading.required_layer()
     with pytest.raises(CompogenError, match="LoRA needs a torch model"):
         adapted(classifier, None)
 

@@ -7,7 +7,7 @@ from torch import nn
 
 import compogen
 from compogen import CompogenError
-from compogen.auditing.classifiers.swaps import Clusters, Swaps, find_shortcuts
+from compogen.auditing.classifiers.swaps import Swaps, find_clusters, find_shortcuts
 from compogen.cli.main import main
 from compogen.data.store.dataset import even_sample
 
@@ -163,11 +163,11 @@ def test_swaps_put_each_object_on_its_own_class_and_on_others():
 
 def test_a_shortcut_is_traced_to_its_kind_of_background():
     classes, places = np.arange(240) % 2, np.arange(240) % 6
-    kinds = Clusters.find(np.arange(240), np.eye(6)[places] + np.random.default_rng(0).normal(0, 0.01, (240, 6)), 2)
+    kinds = find_clusters(np.arange(240), np.eye(6)[places] + np.random.default_rng(0).normal(0, 0.01, (240, 6)), 2)
     swaps = Swaps.draw(np.arange(240), np.arange(240), classes, seed=0)
     answers = np.where(places[swaps.backgrounds] == 3, 1, swaps.classes[:, None, None])
     (found,) = find_shortcuts(swaps, answers.ravel(), kinds, ("cat", "dog"))
-    assert (found.name, set(places[kinds.members[found.kind - 1]])) == ("dog", {3})
+    assert (found.name, set(places[kinds[found.kind - 1]])) == ("dog", {3})
     assert found.rise.value == pytest.approx(1)
 
 

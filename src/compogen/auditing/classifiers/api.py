@@ -113,8 +113,7 @@ def repair(
         labelled, classifier, match, notes = _open(model, dataset, out, classes, config, chosen)
     if isinstance(classifier, Predictions):
         raise CompogenError(f"{classifier.name} is a table of predictions, and a repair needs the model itself.")
-    if (layer := classifier.layer) is None:
-        raise CompogenError(classifier.why_no_layer)
+    layer = classifier.reading.required_layer()
     if config.lora:
         adapted(classifier, layer)  # fails now if it cannot be tuned, before any work is done
     check_repairable(labelled, layer)

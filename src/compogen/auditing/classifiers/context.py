@@ -4,7 +4,7 @@ import numpy as np
 
 from compogen.auditing.classifiers.galleries import conditions_gallery, shortcut_galleries
 from compogen.auditing.classifiers.labelled import Labelled
-from compogen.auditing.classifiers.swaps import Clusters, Swaps, find_shortcuts, usual_backgrounds
+from compogen.auditing.classifiers.swaps import Swaps, find_clusters, find_shortcuts, usual_backgrounds
 from compogen.auditing.classifiers.viewer import Viewer, logits_of, real
 from compogen.compositing.scenes import Recipe
 from compogen.data.store.dataset import even_sample
@@ -56,12 +56,11 @@ def audit_context(viewer: Viewer, data: Labelled, config: ContextConfig, notes: 
     guessed = swaps.accuracy(swaps.classes == data.commonest()[0])
     scores += [Measure.of("majority", "test", metric, guessed, len(objects)) for metric in hits]
 
-    clusters = Clusters.find(backgrounds, cutter.surroundings(backgrounds), len(data.names))
+    clusters = find_clusters(backgrounds, cutter.surroundings(backgrounds), len(data.names))
     shortcuts = find_shortcuts(swaps, swapped, clusters, data.names)
-    galleries = [
-        conditions_gallery(viewer, data, swaps, unedited, swapped, alone, empty),
-        *shortcut_galleries(viewer, data, swaps, unedited, swapped, clusters, shortcuts),
-    ]
+    by_kind = {"real": unedited, "swapped": swapped, "object": alone, "background": empty}
+    galleries = [conditions_gallery(viewer, data, swaps, by_kind)]
+    galleries += shortcut_galleries(viewer, data, swaps, by_kind, clusters, shortcuts)
     pasting = found[record.UNEDITED].value - found[record.OWN].value
     notes = audit.notes + _mask_notes(1 - len(usable) / len(chosen), pasting)
     more = {"scores": audit.scores + scores, "galleries": galleries, "leanings": shortcuts, "notes": notes}

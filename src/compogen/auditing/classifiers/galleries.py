@@ -8,15 +8,12 @@ from compogen.auditing.classifiers.labelled import Labelled
 from compogen.auditing.classifiers.swaps import Clusters, Swaps
 from compogen.auditing.classifiers.viewer import Viewer, real
 from compogen.compositing.scenes import Recipe
-from compogen.pipeline.scoring.photos import COLUMNS, strip_of
+from compogen.pipeline.scoring.photos import COLUMNS, even_steps, strip_of
 from compogen.runs.classifier_record import Shortcut
 from compogen.runs.report_content import Gallery, Strip
 
 SHOWN_SHORTCUTS = 6
-
-
-def _spread(count: int) -> np.ndarray:
-    return np.unique(np.linspace(0, count - 1, min(COLUMNS, count)).astype(int))
+Answers = dict[str, np.ndarray]  # the classes given to the scenes of the tested objects, by their kind of `Recipe`
 
 
 def _strip(viewer: Viewer, label: str, scenes: Sequence[Recipe], captions: list[str] | None = None) -> Strip:
@@ -31,49 +28,35 @@ def _swapped(sources: np.ndarray, backgrounds: np.ndarray) -> list[Recipe]:
     return [Recipe("swapped", *pair) for pair in zip(sources.tolist(), backgrounds.tolist(), strict=True)]
 
 
-def conditions_gallery(
-    viewer: Viewer,
-    data: Labelled,
-    swaps: Swaps,
-    unedited: np.ndarray,
-    swapped: np.ndarray,
-    alone: np.ndarray,
-    empty: np.ndarray,
-) -> Gallery:
-    shown = swaps.classes.argsort(kind="stable")[_spread(len(swaps.objects))]
-    objects, first = swaps.objects[shown], swapped.reshape(swaps.backgrounds.shape)[:, :, 0]
+def conditions_gallery(viewer: Viewer, data: Labelled, swaps: Swaps, answers: Answers) -> Gallery:
+    shown = swaps.classes.argsort(kind="stable")[even_steps(len(swaps.objects))]
+    objects, first = swaps.objects[shown], answers["swapped"].reshape(swaps.backgrounds.shape)[:, :, 0]
     conditions = {
-        "unedited": (real(objects), unedited),
+        "unedited": (real(objects), answers["real"]),
         "own class's place": (_swapped(objects, swaps.backgrounds[shown, 0, 0]), first[:, 0]),
         "another's place": (_swapped(objects, swaps.backgrounds[shown, 1, 0]), first[:, 1]),
-        "object alone": ([Recipe("object", index) for index in objects.tolist()], alone),
-        "background alone": ([Recipe("background", index) for index in objects.tolist()], empty),
+        "object alone": ([Recipe("object", index) for index in objects.tolist()], answers["object"]),
+        "background alone": ([Recipe("background", index) for index in objects.tolist()], answers["background"]),
     }
     strips = [
-        _strip(viewer, label, scenes, _said(data, answers[shown], swaps.classes[shown]))
-        for label, (scenes, answers) in conditions.items()
+        _strip(viewer, label, scenes, _said(data, given[shown], swaps.classes[shown]))
+        for label, (scenes, given) in conditions.items()
     ]
     text = "Images at even steps through those tested, with its answers. Where the cut-outs are bad, so is the test."
     return Gallery(title="What the classifier was shown", text=text, strips=strips)
 
 
 def shortcut_galleries(
-    viewer: Viewer,
-    data: Labelled,
-    swaps: Swaps,
-    unedited: np.ndarray,
-    swapped: np.ndarray,
-    clusters: Clusters,
-    shortcuts: list[Shortcut],
+    viewer: Viewer, data: Labelled, swaps: Swaps, answers: Answers, clusters: Clusters, shortcuts: list[Shortcut]
 ) -> list[Gallery]:
     """The flips of each shortcut, or where there is none, any flips."""
-    moved = swapped.reshape(swaps.backgrounds.shape)[:, 1]
-    flipped = (unedited == swaps.classes)[:, None] & (moved != swaps.classes[:, None])
+    moved = answers["swapped"].reshape(swaps.backgrounds.shape)[:, 1]
+    flipped = (answers["real"] == swaps.classes)[:, None] & (moved != swaps.classes[:, None])
 
     def flips(chosen: np.ndarray) -> list[Strip]:
         if not len(rows := np.flatnonzero(chosen.any(axis=1))):
             return []
-        rows = rows[_spread(len(rows))]
+        rows = rows[even_steps(len(rows))]
         places, objects, truth = chosen[rows].argmax(axis=1), swaps.objects[rows], swaps.classes[rows]
         scenes = _swapped(objects, swaps.backgrounds[rows, 1, places])
         return [
@@ -83,16 +66,14 @@ def shortcut_galleries(
 
     galleries = []
     for shortcut in shortcuts[:SHOWN_SHORTCUTS]:
-        members = clusters.members[shortcut.kind - 1]
-        places = _strip(
-            viewer, f"cluster {shortcut.kind}", [Recipe("background", one) for one in members[:COLUMNS].tolist()]
-        )
+        members, label = clusters[shortcut.kind - 1], f"cluster {shortcut.kind}"
+        places = _strip(viewer, label, [Recipe("background", one) for one in members[:COLUMNS].tolist()])
         there = np.isin(swaps.backgrounds[:, 1], members) & (moved == data.names.index(shortcut.name))
         text = (
             f"On backgrounds like these, the share of other classes' objects that are called {shortcut.name} rises by "
             f"{shortcut.rise.points}, over {shortcut.rise.n:,} objects."
         )
-        title = f"{shortcut.name} leans on backgrounds of cluster {shortcut.kind}"
+        title = f"{shortcut.name} leans on backgrounds of {label}"
         galleries.append(Gallery(title=title, text=text, strips=[places, *flips(flipped & there)]))
     if not galleries and flipped.any():
         text = "Named rightly as they are, and wrongly on another class's background. No cluster of them stands out."
@@ -102,7 +83,7 @@ def shortcut_galleries(
 
 def replay_gallery(viewer: Viewer, scenes: Sequence[Recipe]) -> Gallery:
     places = np.random.default_rng(0).permutation(len(scenes))  # classes take turns, so even steps could show one
-    shown = [scenes[place] for place in places[_spread(len(scenes))]]
+    shown = [scenes[place] for place in places[even_steps(len(scenes))]]
     strips = [
         _strip(viewer, "object from", [Recipe("real", scene.source) for scene in shown]),
         _strip(viewer, "background from", [Recipe("real", scene.background) for scene in shown]),
@@ -117,7 +98,7 @@ def change_galleries(viewer: Viewer, data: Labelled, before: np.ndarray, after: 
     changes = {"Mended": (before != truth) & (after == truth), "Broken": (before == truth) & (after != truth)}
     for title, changed in changes.items():
         if len(rows := np.flatnonzero(changed)):
-            shown = rows[_spread(len(rows))]
+            shown = rows[even_steps(len(rows))]
             captions = [f"{data.names[before[row]]}\nnow {data.names[after[row]]}" for row in shown]
             text = f"{len(rows):,} of {len(truth):,} test images were {title.lower()} by the repair."
             strip = _strip(viewer, "", real(data.test[shown]), captions)

@@ -57,9 +57,8 @@ class Swaps(NamedTuple):
         """Objects share backgrounds, so the variance is clustered by both."""
         weights, hits = balancing(self.classes), answers.reshape(self.backgrounds.shape) == self.classes[:, None, None]
         usual = np.zeros((self.classes.max() + 1, 2, 1))
-        np.add.at(
-            usual, self.classes, hits.mean(axis=2, keepdims=True) / np.bincount(self.classes)[self.classes, None, None]
-        )
+        class_sizes = np.bincount(self.classes)[self.classes, None, None]
+        np.add.at(usual, self.classes, hits.mean(axis=2, keepdims=True) / class_sizes)
         parts = (weights[:, None, None] * (hits - usual[self.classes]) * np.array([[1], [-1]]) / BACKGROUNDS).ravel()
         shared = np.square(np.bincount(self.backgrounds.ravel(), parts)).sum() - np.square(parts).sum()
         return paired_difference(*self.hits(answers), weights, max(0.0, shared))
@@ -68,35 +67,30 @@ class Swaps(NamedTuple):
 def usual_backgrounds(cutter: Cutter, classes: np.ndarray, objects: np.ndarray) -> np.ndarray:
     """Background images for those objects, from `train`, where each class has those that it was learned on."""
     train = cutter.dataset.splits["train"]
-    return cutter.cut(
-        even_sample(train[np.isin(classes[train], classes[objects])], classes, cutter.config.foreground.examples)
-    )
+    of_their_classes = train[np.isin(classes[train], classes[objects])]
+    return cutter.cut(even_sample(of_their_classes, classes, cutter.config.foreground.examples))
 
 
 CLUSTERS_A_CLASS, MOST_CLUSTERS = 3, 12
 BACKGROUNDS_A_CLUSTER = 8  # at least, on average
+Clusters = list[np.ndarray]
 
 
-class Clusters(NamedTuple):
+def find_clusters(backgrounds: np.ndarray, features: np.ndarray, classes: int) -> Clusters:
     """The backgrounds of each cluster, the most typical first."""
-
-    members: list[np.ndarray]
-
-    @classmethod
-    def find(cls, backgrounds: np.ndarray, features: np.ndarray, classes: int) -> Self:
-        points = normalize(features - features.mean(axis=0))
-        count = min(CLUSTERS_A_CLASS * classes, MOST_CLUSTERS, len(np.unique(points, axis=0)) // BACKGROUNDS_A_CLUSTER)
-        distances = KMeans(max(1, count), n_init=5, random_state=0).fit_transform(points)
-        order = distances.min(axis=1).argsort()
-        nearest = distances.argmin(axis=1)[order]
-        return cls([backgrounds[order][nearest == kind] for kind in np.unique(nearest)])
+    points = normalize(features - features.mean(axis=0))
+    count = min(CLUSTERS_A_CLASS * classes, MOST_CLUSTERS, len(np.unique(points, axis=0)) // BACKGROUNDS_A_CLUSTER)
+    distances = KMeans(max(1, count), n_init=5, random_state=0).fit_transform(points)
+    order = distances.min(axis=1).argsort()
+    nearest = distances.argmin(axis=1)[order]
+    return [backgrounds[order][nearest == kind] for kind in np.unique(nearest)]
 
 
 def find_shortcuts(swaps: Swaps, answers: np.ndarray, clusters: Clusters, names: tuple[str, ...]) -> list[Shortcut]:
     """At most one class for each cluster, the surest first. `answers` are to the scenes of `swaps`."""
     own, other = answers.reshape(swaps.backgrounds.shape).transpose(1, 0, 2)
-    found, tests = [], len(clusters.members) * (len(names) - 1)
-    for number, members in enumerate(clusters.members, start=1):
+    found, tests = [], len(clusters) * (len(names) - 1)
+    for number, members in enumerate(clusters, start=1):
         there, candidates = np.isin(swaps.backgrounds[:, 1], members), []
         for kind in np.unique(other[there]):
             if not (tried := there.any(axis=1) & (swaps.classes != kind)).any():

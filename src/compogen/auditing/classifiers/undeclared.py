@@ -17,7 +17,7 @@ from compogen.auditing.models.preprocessing import Preprocessing, Resize
 from compogen.data.store.dataset import even_sample
 from compogen.metrics.intervals import wilson
 from compogen.support.errors import CompogenError, counted
-from compogen.support.progress import progress
+from compogen.support.progress import with_progress
 
 ROUNDS = 16, 48, 192  # images. After each round, the choices that are clearly worse than another are dropped.
 CLEAR = 0.005  # a p-value, and small since many choices are compared
@@ -60,14 +60,12 @@ def with_best_preprocessing(classifier: Classifier, data: Labelled, match: Match
         if not len(new):
             break
         shown, failures = np.r_[shown, new], []
-        with progress("trying the usual preprocessings", len(logits)) as advance:
-            for option in list(logits):
-                try:
-                    logits[option] = torch.cat([logits[option], logits_of(option, dataset, None, real(new))])
-                except CompogenError as error:  # the network may take one size alone, or overflow
-                    failures.append(error)
-                    del logits[option]
-                advance(1)
+        for option in with_progress("trying the usual preprocessings", list(logits), len(logits)):
+            try:
+                logits[option] = torch.cat([logits[option], logits_of(option, dataset, None, real(new))])
+            except CompogenError as error:  # the network may take one size alone, or overflow
+                failures.append(error)
+                del logits[option]
         if not logits:
             raise failures[0]
         truth = data.classes[shown]
@@ -82,9 +80,8 @@ def with_best_preprocessing(classifier: Classifier, data: Labelled, match: Match
             # Larger inputs make any network surer, and so may luck on a few images. There it needs more hits too.
             margin = count == ROUNDS[0] or max(_resize(winner).normalisation[1]) < 0.01
             for loser in list(logits):
-                is_surer = hits[winner].sum() >= hits[loser].sum() + margin and _is_surer(
-                    sureness[winner], sureness[loser]
-                )
+                keeps_up = hits[winner].sum() >= hits[loser].sum() + margin
+                is_surer = keeps_up and _is_surer(sureness[winner], sureness[loser])
                 if is_surer or _luck(hits[winner], hits[loser]) < CLEAR:
                     del logits[loser]
         chosen, *rivals = logits

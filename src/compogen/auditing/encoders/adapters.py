@@ -136,14 +136,6 @@ class Called:
         return Called("the same architecture, re-initialised", fresh, self.device)
 
 
-class _UntrainedBackbone(PretrainedBackbone):
-    def __init__(self, name: str, grid: tuple[int, int], seed: int) -> None:
-        super().__init__(name, grid)
-        with seeded(seed):
-            self.model = type(self.model)(self.model.config).float().eval().requires_grad_(False)
-        self.digest = Weights.of(self.model.state_dict(), self.weights.normalisation, name).digest
-
-
 @dataclass(frozen=True)
 class Pretrained:
     name: str
@@ -172,8 +164,11 @@ class Pretrained:
         return Called(self.name, self.backbone, self.backbone.mean.device).of_pairs(dataset, indices)
 
     def untrained(self, seed: int) -> "Pretrained":
-        fresh = _UntrainedBackbone(self.backbone.name, self.backbone.grid, seed).to(self.backbone.mean.device)
-        return Pretrained("the same architecture, re-initialised", fresh)
+        fresh = PretrainedBackbone(self.backbone.name, self.backbone.grid)
+        with seeded(seed):
+            fresh.model = type(fresh.model)(fresh.model.config).float().eval().requires_grad_(False)
+        fresh.digest = Weights.of(fresh.model.state_dict(), fresh.weights.normalisation, self.backbone.name).digest
+        return Pretrained("the same architecture, re-initialised", fresh.to(self.backbone.mean.device))
 
 
 @dataclass(frozen=True)
@@ -314,13 +309,15 @@ def open_encoder(encoder: Encoder, dataset: Dataset, config: AuditConfig, device
         if path.suffix.lower() in PICKLE_SUFFIXES:
             raise CompogenError(f"{name} looks like a pickle, which could run code and is never loaded. {OTHER_FORMS}")
         if names_code(name):
-            return Called(name, _import_encoder(name, config.seed, device), device)
+            found = import_named(name, config.seed, "an encoder").value
+            if not callable(found):
+                raise CompogenError(f"{name} gives a {type(found).__name__}, which cannot be called. Name an encoder.")
+            return Called(name, found.to(device) if isinstance(found, nn.Module) else found, device)
     if is_no_backbone(name):
         classifier = open_classifier(name, dataset, device)
         if isinstance(classifier, Predictions):
             raise CompogenError(f"{name} holds predictions, and no features. Audit it alone, with --role classifier.")
-        if classifier.layer is None:
-            raise CompogenError(classifier.why_no_layer)
+        classifier.reading.required_layer()  # its input is the features
         if "normalisation" in classifier.prepare.undeclared:
             raise CompogenError(
                 f"{name} does not declare how its images are normalised, and its features cannot tell. Put its "
@@ -333,10 +330,3 @@ def open_encoder(encoder: Encoder, dataset: Dataset, config: AuditConfig, device
         raise CompogenError(f"{error} {OTHER_FORMS}") from error
     require_normalisation(name)
     return Pretrained(name, backbone)
-
-
-def _import_encoder(name: str, seed: int, device: torch.device) -> Callable[[Tensor], Any]:
-    found = import_named(name, seed, "an encoder").value
-    if not callable(found):
-        raise CompogenError(f"{name} gives a {type(found).__name__}, which cannot be called. Name an encoder.")
-    return found.to(device) if isinstance(found, nn.Module) else found

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from compogen.auditing.classifiers.labelled import balancing, group_scores
 from compogen.auditing.encoders.adapters import FeatureSource, Pretrained, Saved, stand_in
-from compogen.auditing.encoders.heads import LabelledFeatures, fit_namer, task_of
+from compogen.auditing.encoders.heads import LabelledFeatures, Named, fit_namer, task_of
 from compogen.data.splits.combinations import cells, count_cells, coverage, shows_any
 from compogen.data.store.dataset import Dataset, Labels, sample
 from compogen.metrics.accuracy import accuracy_parts, majority_answers, tally
@@ -21,8 +21,6 @@ from compogen.runs.report_content import Strip
 from compogen.support.errors import CompogenError
 from compogen.support.memory import require_memory
 from compogen.support.progress import say
-
-Named = tuple[np.ndarray, np.ndarray]  # objects [image, any] and backgrounds [image]
 
 
 class Auditor:

@@ -1,6 +1,8 @@
 """The heads that name a scene's contents from frozen features. Each is fitted on train, and val chooses one."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -16,6 +18,8 @@ from compogen.training.batches import Batches, Rows
 from compogen.training.loop import Loss, Schedule, fit
 from compogen.training.state import seeded
 
+Standardise = Callable[[Tensor], Tensor]
+Named = tuple[np.ndarray, np.ndarray]  # objects [image, any] and backgrounds [image]
 WIDTH = 64
 HIDDEN = 128
 FLAT_HIDDEN = 512
@@ -25,8 +29,7 @@ UNMATCHED_SHARE = 0.2  # of the steps
 L2_PENALTY = 1e-3
 
 
-@dataclass(frozen=True)
-class Task:
+class Task(NamedTuple):
     classes: Classes
     most_objects: int
 
@@ -45,7 +48,7 @@ class SlotHead(nn.Module):
     def loss(self, features: Tensor, targets: Tensor, done: Tensor) -> Tensor:
         return matched_cross_entropy(self.logits(features), targets, loose=done < self.unmatched)
 
-    def name(self, features: Tensor) -> tuple[np.ndarray, np.ndarray]:
+    def name(self, features: Tensor) -> Named:
         named = self.classes.name(self.logits(features))
         return named.objects, named.background
 
@@ -83,7 +86,7 @@ class CountHead(nn.Module):
             total = total + functional.cross_entropy(behind, truth, ignore_index=NOTHING, reduction="sum")
         return total / len(features) + L2_PENALTY * self.logits.weight.square().sum()
 
-    def name(self, features: Tensor) -> tuple[np.ndarray, np.ndarray]:
+    def name(self, features: Tensor) -> Named:
         present, number, behind = (part.cpu() for part in self(features))
         most = self.task.most_objects
         likeliest = present.topk(most, dim=1).indices // most
@@ -156,8 +159,7 @@ HEADS: dict[FeatureKind, tuple[str, ...]] = {
 LEARNING_RATES = {"shared-linear": 3e-2, "linear": 3e-2, "mlp": 3e-3, "per-token": 5e-3, "transformer": 4e-3}
 
 
-@dataclass(frozen=True)
-class LabelledFeatures:
+class LabelledFeatures(NamedTuple):
     features: Tensor  # [image, token, dim], on the CPU
     objects: np.ndarray
     background: np.ndarray
@@ -168,31 +170,16 @@ def task_of(labels: Labels) -> Task:
     return Task(Classes(len(labels.object_names), len(labels.background_names)), most)
 
 
-class Standardiser:
+def standardiser(features: Tensor, device: torch.device) -> Standardise:
     """Gives each dimension zero mean and unit variance on `train`, so that no encoder loses by its scale."""
-
-    def __init__(self, features: Tensor, device: torch.device) -> None:
-        count = features.shape[0] * features.shape[1]
-        centre = torch.stack([part.double().sum(dim=(0, 1)) for part in features.split(BATCH)]).sum(dim=0) / count
-        squares = torch.stack([(part - centre).square().sum(dim=(0, 1)) for part in features.split(BATCH)])
-        spread = (squares.sum(dim=0) / count).sqrt()
-        # The floor keeps a dimension that is all but constant in training from drowning the rest later.
-        scale = torch.where(spread > 0, 1 / spread.clamp_min(0.1 * spread.median()), 0)
-        self.centre, self.scale = centre.float().to(device), scale.float().to(device)
-
-    def __call__(self, features: Tensor) -> Tensor:
-        return (features.to(self.centre.device) - self.centre).mul_(self.scale)
-
-
-@dataclass(frozen=True)
-class Namer:
-    standardise: Standardiser
-    head: Head
-
-    @torch.no_grad()
-    def __call__(self, features: Tensor) -> tuple[np.ndarray, np.ndarray]:
-        objects, background = zip(*(self.head.name(self.standardise(p)) for p in features.split(BATCH)), strict=True)
-        return np.concatenate(objects), np.concatenate(background)
+    count = features.shape[0] * features.shape[1]
+    centre = torch.stack([part.double().sum(dim=(0, 1)) for part in features.split(BATCH)]).sum(dim=0) / count
+    squares = torch.stack([(part - centre).square().sum(dim=(0, 1)) for part in features.split(BATCH)])
+    spread = (squares.sum(dim=0) / count).sqrt()
+    # The floor keeps a dimension that is all but constant in training from drowning the rest later.
+    scale = torch.where(spread > 0, 1 / spread.clamp_min(0.1 * spread.median()), 0)
+    centre, scale = centre.float().to(device), scale.float().to(device)
+    return lambda batch: (batch.to(device) - centre).mul_(scale)
 
 
 def fit_namer(
@@ -202,22 +189,28 @@ def fit_namer(
     kind: FeatureKind,
     config: AuditConfig,
     device: torch.device,
-) -> tuple[Namer, Fit]:
+) -> tuple[Callable[[Tensor], Named], Fit]:
     _, tokens, dim = train.features.shape
-    standardise = Standardiser(train.features, device)
+    standardise = standardiser(train.features, device)
+
+    @torch.no_grad()
+    def answers(head: Head, features: Tensor) -> Named:
+        objects, background = zip(*(head.name(standardise(part)) for part in features.split(BATCH)), strict=True)
+        return np.concatenate(objects), np.concatenate(background)
+
     has_room = tokens >= task.most_objects + bool(task.classes.backgrounds)
     names = [name for name in HEADS[kind] if has_room or name != "shared-linear"]
-    namers = {name: Namer(standardise, _fit_head(name, train, standardise, task, config, device)) for name in names}
+    heads = {name: _fit_head(name, train, standardise, task, config, device) for name in names}
     validation = {
-        name: accuracies(tally(*namer(val.features), val.objects, val.background))["accuracy"]
-        for name, namer in namers.items()
+        name: accuracies(tally(*answers(head, val.features), val.objects, val.background))["accuracy"]
+        for name, head in heads.items()
     }
     best = next(name for name in names if validation[name] >= max(validation.values()) - MARGIN)
-    return namers[best], Fit(head=best, validation=validation, tokens=tokens, dim=dim)
+    return partial(answers, heads[best]), Fit(head=best, validation=validation, tokens=tokens, dim=dim)
 
 
 def _fit_head(
-    name: str, train: LabelledFeatures, standardise: Standardiser, task: Task, config: AuditConfig, device: torch.device
+    name: str, train: LabelledFeatures, standardise: Standardise, task: Task, config: AuditConfig, device: torch.device
 ) -> Head:
     with seeded(config.seed):
         head = build_head(name, task, *train.features.shape[1:]).to(device)

@@ -137,9 +137,8 @@ def _by_order(outputs: int, class_names: Sequence[str]) -> Match:
         torch.tensor([[name == output for output in order] for name in class_names])
         for order in dict.fromkeys(map(tuple, usual))
     ]
-    return Match(
-        orders[0], f"The model's outputs have no names, and are taken as {in_order(orders[0], class_names)}.", orders
-    )
+    note = f"The model's outputs have no names, and are taken as {in_order(orders[0], class_names)}."
+    return Match(orders[0], note, orders)
 
 
 def in_order(members: Tensor, class_names: Sequence[str]) -> str:

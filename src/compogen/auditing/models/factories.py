@@ -52,9 +52,9 @@ def import_named(name: str, seed: int, wanted: str) -> Named:
     try:
         with seeded(seed):
             found: Any = reduce(getattr, attribute.split("."), importlib.import_module(module))
-            return (
-                Named(found(), imports, f"{expression}()") if is_factory(found) else Named(found, imports, expression)
-            )
+            if is_factory(found):
+                found, expression = found(), f"{expression}()"
+            return Named(found, imports, expression)
     except Exception as error:  # the user's code may raise anything
         raise CompogenError(
             f"{name} could not be loaded: {error!r}. Name a module that is installed or in the current folder, and "

@@ -74,19 +74,17 @@ class Reading:
             return self.own_layer
         return Layer(*(torch.cat([torch.zeros_like(part), part]) for part in self.own_layer))
 
-    @property
-    def why_no_layer(self) -> str:
-        if self.own_layer is not None:
-            return ""
-        return (
-            f"The outputs of {self.name} do not come from a plain linear layer, with at most a softmax or a sigmoid "
-            "after it. It can be audited, but has no last layer to refit."
-        )
+    def required_layer(self) -> Layer:
+        if self.layer is None:
+            raise CompogenError(
+                f"The outputs of {self.name} do not come from a plain linear layer, with at most a softmax or a "
+                "sigmoid after it. It can be audited, but has no last layer to refit."
+            )
+        return self.layer
 
     def as_own(self, layer: Layer) -> Layer:
         """`layer` as the network holds it."""
-        if (known := self.layer) is None:
-            raise CompogenError(self.why_no_layer)
+        known = self.required_layer()
         if [part.shape for part in layer] != [part.shape for part in known]:
             raise CompogenError(
                 f"The last layer of {self.name} is {list(known.weight.shape)}, and not {list(layer.weight.shape)}."
@@ -146,11 +144,6 @@ class Classifier(ABC):
     @property
     def layer(self) -> Layer | None:
         return self.reading.layer
-
-    @property
-    def why_no_layer(self) -> str:
-        """A message for the user, which is empty where there is a layer."""
-        return self.reading.why_no_layer
 
 
 def find_reading(name: str, scores: Tensor, features: Tensor | None, layer: Layer | None) -> Reading:

@@ -14,7 +14,7 @@ from compogen.auditing.models.networks import Network, run, twin
 from compogen.auditing.models.preprocessing import noise_image
 from compogen.support.errors import CompogenError, require
 
-TUNED_SHARE = 1 / 3
+TUNED_SHARE, RANK = 1 / 3, 8
 LAYER_SETTINGS = ("in_channels", "out_channels", "kernel_size", "stride", "padding", "dilation", "groups")
 
 
@@ -24,12 +24,12 @@ class Adapted(nn.Module):
     The network is no submodule, and so stays in eval mode on the classifier's device.
     """
 
-    def __init__(self, network: Network, layer: Layer, targets: Sequence[str], rank: int) -> None:
+    def __init__(self, network: Network, layer: Layer, targets: Sequence[str]) -> None:
         super().__init__()
         peft = require("peft", "pretrained", "LoRA")
         module = twin(network.module)
         pattern = "|".join(map(re.escape, targets))  # a list would also match every name that ends so
-        peft.inject_adapter_in_model(peft.LoraConfig(r=rank, lora_alpha=2 * rank, target_modules=pattern), module)
+        peft.inject_adapter_in_model(peft.LoraConfig(r=RANK, lora_alpha=2 * RANK, target_modules=pattern), module)
         for wrapper in map(module.get_submodule, targets):  # a network may ask a layer, as MobileNet does to pad
             for setting in LAYER_SETTINGS:
                 if hasattr(wrapper.base_layer, setting) and not hasattr(wrapper, setting):
@@ -64,7 +64,7 @@ class Adapted(nn.Module):
         return self._network.changed(Layer(self.weight, self.bias), weights)
 
 
-def adapted(classifier: Classifier, layer: Layer, rank: int = 8) -> Adapted:
+def adapted(classifier: Classifier, layer: Layer) -> Adapted:
     """A trainable copy that starts as `classifier` with `layer`. Torch's global generator draws the adapters."""
     if not isinstance(classifier, Network):
         raise CompogenError(
@@ -74,7 +74,7 @@ def adapted(classifier: Classifier, layer: Layer, rank: int = 8) -> Adapted:
     classifier.reading.as_own(layer)  # refuses a model without a last layer, and a layer of another shape
     last = classifier.below[-math.ceil(TUNED_SHARE * len(classifier.below)) :]
     if targets := [name for name in last if _takes_lora(classifier.module.get_submodule(name))]:
-        model = Adapted(classifier, layer, targets, rank)
+        model = Adapted(classifier, layer, targets)
         with torch.enable_grad():
             if model.features(model.prepare([noise_image()])).requires_grad:
                 return model

@@ -16,14 +16,7 @@ from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from compogen.auditing.models.classes import tidy_names
-from compogen.auditing.models.interface import (
-    Classifier,
-    Layer,
-    Outputs,
-    adding_to,
-    find_reading,
-    scores_in,
-)
+from compogen.auditing.models.interface import Classifier, Layer, Outputs, adding_to, find_reading, scores_in
 from compogen.auditing.models.preprocessing import Preprocessing, noise_image
 from compogen.backbones.kernels import accelerate
 from compogen.support.errors import CompogenError
@@ -69,7 +62,9 @@ class Network(Classifier):
             scores, features = self._forward(module, batch)
             return scores if features is None else features
 
-        return accelerated(folded(self.module, trial), trial, self.head)
+        module = folded(self.module, trial)
+        accelerate(faster := twin(module), kept={self.head})  # with this processor's fastest kernels
+        return faster if _agrees(faster, trial, trial(module)) else module
 
     def _forward(self, module: nn.Module, batch: Tensor) -> tuple[Tensor, Tensor | None]:
         output, inputs = run(self.name, module, batch, [] if self.head is None else [self.head])
@@ -241,12 +236,6 @@ def folded(module: nn.Module, trial: Callable[[nn.Module], Tensor]) -> nn.Module
         if _agrees(faster, trial, expected):
             return faster
     return module
-
-
-def accelerated(module: nn.Module, trial: Callable[[nn.Module], Tensor], head: str | None) -> nn.Module:
-    """A copy with this processor's fastest kernels, or `module` if `trial` tells them apart."""
-    accelerate(faster := twin(module), kept={head})
-    return faster if _agrees(faster, trial, trial(module)) else module
 
 
 def _agrees(module: nn.Module, trial: Callable[[nn.Module], Tensor], expected: Tensor) -> bool:

@@ -26,12 +26,7 @@ from compogen.auditing.models.interface import (
     find_reading,
     scores_in,
 )
-from compogen.auditing.models.preprocessing import (
-    NORMALISATIONS,
-    Preprocessing,
-    Stated,
-    read_size,
-)
+from compogen.auditing.models.preprocessing import NORMALISATIONS, Preprocessing, Stated, read_size
 from compogen.support.errors import CompogenError, blaming, require
 from compogen.support.files import read_json
 
@@ -111,14 +106,10 @@ def _only_of_head(model: Any, head: GraphHead | None) -> set[str]:
 
 def graph_digest(model: Any, head: GraphHead | None, output: str) -> str:
     digest, own = hashlib.sha256((head.features if head else output).encode()), _only_of_head(model, head)
-    for part in [*model.opset_import, *model.functions, *model.graph.sparse_initializer]:
+    nodes = [node for node in model.graph.node if not own.intersection(node.output)]
+    weights = [tensor for tensor in model.graph.initializer if tensor.name not in own]
+    for part in [*model.opset_import, *model.functions, *model.graph.sparse_initializer, *nodes, *weights]:
         digest.update(part.SerializeToString())
-    for node in model.graph.node:
-        if not own.intersection(node.output):
-            digest.update(node.SerializeToString())
-    for tensor in model.graph.initializer:
-        if tensor.name not in own:
-            digest.update(tensor.SerializeToString())
     return digest.hexdigest()[:16]
 
 
@@ -278,12 +269,8 @@ def _input(name: str, model: Any) -> Input:
     kind = inputs[0].type.tensor_type
     sides = [side.dim_value if side.dim_value > 0 else None for side in kind.shape.dim] or [None] * 4
     last = sides[-1] in (1, 3) and sides[1 % len(sides)] not in (1, 3)
-    if (
-        len(sides) != 4
-        or kind.elem_type not in INPUT_TYPES
-        or sides[3 if last else 1] not in (None, 1, 3)
-        or (sides[0] or 1) > LARGEST_BATCH
-    ):
+    takes_images = len(sides) == 4 and sides[3 if last else 1] in (None, 1, 3) and (sides[0] or 1) <= LARGEST_BATCH
+    if not takes_images or kind.elem_type not in INPUT_TYPES:
         shape = ", ".join(str(side or "any") for side in sides)
         raise CompogenError(
             f"{name} takes [{shape}], and not a batch of images in floats or bytes, as NCHW or NHWC. {NOT_A_CLASSIFIER}"

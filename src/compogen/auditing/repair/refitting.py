@@ -50,13 +50,24 @@ class Refitter(NamedTuple):
         rest = by_class(self._rest().logits(examples.features), self.members)
         folds = [] if self.is_multi_label else _folds(examples)
         fits = [Layer(torch.zeros(len(self.members), len(centre)), torch.zeros(len(self.members)))] * (1 + len(folds))
+
+        def descend(start: Layer, share: Tensor, penalty: Tensor) -> Layer:
+            share = share / share.sum()
+            scale = (penalty + share @ centred.square() / 10).rsqrt()  # about the curvature, which speeds it up
+            free, bias = start.weight / scale, start.bias.clone()
+
+            def loss() -> Tensor:
+                logits = ((free * scale) @ centred.T).T + bias + rest
+                misfit = share @ misfits(logits, classes, self.is_multi_label)
+                return misfit + (penalty * (free * scale).square()).sum() / 2
+
+            minimise(loss, free, bias)
+            return Layer(free * scale, bias)
+
+        shares = [weights, *(weights * ~fold for fold in folds)]
         for decay in sorted(decays, reverse=True):
             penalty = decay * variance + spreads.clamp(min=0)
-            shares = [weights, *(weights * ~fold for fold in folds)]
-            fits = [
-                _descend(centred, classes, share, rest, penalty, fit, self.is_multi_label)
-                for share, fit in zip(shares, fits, strict=True)
-            ]
+            fits = [descend(fit, share, penalty) for fit, share in zip(fits, shares, strict=True)]
             rows, bias = fits[0]
             if folds:
                 held_out = sum(fit.logits(centred) * fold[:, None] for fit, fold in zip(fits[1:], folds, strict=True))
@@ -101,28 +112,6 @@ def _folds(examples: WeightedFeatures) -> list[Tensor]:
     return [torch.from_numpy(numbers[places] == fold) for fold in range(FOLDS)]
 
 
-def _descend(
-    features: Tensor,
-    classes: Tensor,
-    weights: Tensor,
-    rest: Tensor,
-    penalty: Tensor,
-    start: Layer,
-    is_multi_label: bool,
-) -> Layer:
-    weights = weights / weights.sum()
-    scale = (penalty + weights @ features.square() / 10).rsqrt()  # about the curvature, which speeds it up
-    free, bias = start.weight / scale, start.bias.clone()
-
-    def loss() -> Tensor:
-        logits = ((free * scale) @ features.T).T + bias + rest
-        misfit = weights @ misfits(logits, classes, is_multi_label)
-        return misfit + (penalty * (free * scale).square()).sum() / 2
-
-    minimise(loss, free, bias)
-    return Layer(free * scale, bias)
-
-
 def _calibration(held_out: Tensor, rest: Tensor, examples: WeightedFeatures) -> tuple[Tensor, Tensor]:
     classes, weights = torch.from_numpy(examples.classes), torch.from_numpy(examples.weights).float()
     shares = functional.one_hot(classes, rest.shape[1]).T * weights
@@ -161,9 +150,8 @@ def with_every_group(data: Labelled, most: int) -> np.ndarray:
     """An even sample of the groups of `val`, or nothing if it lacks one."""
     train, val = (data.dataset.splits[split] for split in ("train", "val"))
     places = np.unique(data.backgrounds[np.r_[train, val]])
-    is_whole = (
-        places[0] >= 0 and len(places) > 1 and len(np.unique(_groups(data)[val])) == len(data.names) * len(places)
-    )
+    has_all = len(np.unique(_groups(data)[val])) == len(data.names) * len(places)
+    is_whole = places[0] >= 0 and len(places) > 1 and has_all
     return even_sample(val, _groups(data), most * is_whole)
 
 
@@ -178,9 +166,8 @@ def on_balanced_groups(refitter: Refitter, data: Labelled, train: Seen, val: See
     folds[groups[:count].argsort(kind="stable")] = np.arange(count) % DECAY_FOLDS
 
     def layers(chosen: np.ndarray) -> list[Layer]:
-        return list(
-            refitter.layers(WeightedFeatures(features[chosen], classes[chosen], balancing(groups[chosen])), DECAYS)
-        )
+        examples = WeightedFeatures(features[chosen], classes[chosen], balancing(groups[chosen]))
+        return list(refitter.layers(examples, DECAYS))
 
     candidates: list[tuple[tuple[float, float], Layer]] = []
     for pool in (folds >= 0, np.ones(len(images), dtype=bool)):

@@ -3,8 +3,6 @@
 It is validated on val and on replayed val, since a val without the rare groups ranks no repairs.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -68,15 +66,13 @@ class Validator:
                 "Fewer than two classes have an object that was told from its background, in both train and val. Add "
                 "images, or if you have masks, import them and add --masks own."
             )
-        self._viewer, self._swaps, self._classes = viewer, swaps, data.classes[val]
+        self._members, self._swaps, self._classes = viewer.members, swaps, data.classes[val]
         self.unedited = viewer.features("val", real(val))
         self._swapped = viewer.features("replayed val", swaps.scenes())
 
     def __call__(self, layer: Layer) -> ValidationScore:
         swaps = self._swaps
-        unedited, swapped = (
-            by_class(layer.logits(part), self._viewer.members) for part in (self.unedited, self._swapped)
-        )
+        unedited, swapped = (by_class(layer.logits(part), self._members) for part in (self.unedited, self._swapped))
         answers, truth = swapped.argmax(dim=1).numpy(), swaps.classes.repeat(swaps.backgrounds[0].size)
         loss = sum(
             float(balancing(classes) @ -logits.log_softmax(dim=1)[torch.arange(len(classes)), classes].numpy())
@@ -86,23 +82,29 @@ class Validator:
         return ValidationScore(right, swaps.accuracy(swaps.hits(answers)[1]).value, swaps.gap(answers), loss)
 
 
+class TrainingSet(NamedTuple):
+    """The real images of train, followed by scenes that were made from them."""
+
+    scenes: list[Recipe]
+    examples: WeightedFeatures
+    nuisance: Tensor  # the covariance of what moving an object does to its features
+
+
 BATCH = 16  # of LoRA
 LEARNING_RATE = 3e-4
 
 
-def tuned(
-    viewer: Viewer, start: Layer, scenes: Sequence[Recipe], examples: WeightedFeatures, config: RepairConfig, run: Run
-) -> Classifier:
+def tuned(viewer: Viewer, start: Layer, training: TrainingSet, config: RepairConfig, run: Run) -> Classifier:
     """The last layer stays at `start`: from a good one, gradients do not distort the features."""
     with seeded(config.seed):
         model = adapted(viewer.classifier, start)
     model.weight.requires_grad_(False)
     model.bias.requires_grad_(False)
-    chances, targets = torch.from_numpy(examples.weights), torch.from_numpy(examples.classes)
+    chances, targets = torch.from_numpy(training.examples.weights), torch.from_numpy(training.examples.classes)
 
     def loss(_: Tensor) -> Loss:
         drawn = torch.multinomial(chances, BATCH, replacement=True)
-        logits = model(model.prepare([viewer.image(scenes[place]) for place in drawn.tolist()]))
+        logits = model(model.prepare([viewer.image(training.scenes[place]) for place in drawn.tolist()]))
         truth = targets[drawn].to(logits.device)
         return Loss(misfits(by_class(logits, viewer.members), truth, viewer.classifier.is_multi_label).mean(), {})
 
@@ -140,15 +142,6 @@ def check_repairable(data: Labelled, layer: Layer) -> None:
         )
 
 
-@dataclass(frozen=True)
-class TrainingSet:
-    """The real images of train, followed by scenes that were made from them."""
-
-    scenes: list[Recipe]
-    examples: WeightedFeatures
-    nuisance: Tensor  # the covariance of what moving an object does to its features
-
-
 def _training_set(
     title: str, viewer: Viewer, data: Labelled, train: np.ndarray, seen: Tensor, made: list[Recipe]
 ) -> TrainingSet:
@@ -168,14 +161,11 @@ def _best(refitter: Refitter, training: TrainingSet, validate: Validator) -> tup
 
 
 def run_repair(viewer: Viewer, data: Labelled, config: RepairConfig, run: Run, notes: list[str]) -> Repair:
-    original, splits = viewer.classifier.layer, data.dataset.splits
-    assert original is not None
+    original, splits = viewer.classifier.reading.required_layer(), data.dataset.splits
     train = even_sample(splits["train"], data.classes, max(config.train_images, len(data.names)))
     val = even_sample(splits["val"], data.classes, config.val_images)
-    refitter, validate = (
-        Refitter(original, viewer.members, viewer.classifier.is_multi_label),
-        Validator(viewer, data, val),
-    )
+    refitter = Refitter(original, viewer.members, viewer.classifier.is_multi_label)
+    validate = Validator(viewer, data, val)
     replayed = draw_recipes("varied", _objects(viewer, data, train, config), data.classes, config.scenes, config.seed)
     seen = viewer.features("train", real(train))
     training = _training_set("replay", viewer, data, train, seen, replayed)
@@ -185,7 +175,7 @@ def run_repair(viewer: Viewer, data: Labelled, config: RepairConfig, run: Run, n
     (layer, after), before = _best(refitter, training, validate), validate(original)
     repaired, done = viewer, "The last layer was refitted"
     if config.lora:
-        lora = viewer._replace(classifier=tuned(viewer, layer, training.scenes, training.examples, config, run))
+        lora = viewer._replace(classifier=tuned(viewer, layer, training, config, run))
         validated = Validator(lora, data, val)(layer)
         notes.append(f"On val, LoRA reached {validated}, and the last layer alone {after}.")
         if validated.loss < after.loss:
@@ -200,14 +190,12 @@ def run_repair(viewer: Viewer, data: Labelled, config: RepairConfig, run: Run, n
     layers = {"classifier": original}
     if config.baselines:
         pasted = draw_recipes("rectangle", train, data.classes, config.scenes, config.seed)
-        layers["random-paste"], _ = _best(
-            refitter, _training_set("random paste", viewer, data, train, seen, pasted), validate
-        )
+        with_rectangles = _training_set("random paste", viewer, data, train, seen, pasted)
+        layers["random-paste"], _ = _best(refitter, with_rectangles, validate)
         layers["reweighted"] = reweighted(refitter, data, (train, seen), (val, validate.unedited))
         if len(grouped := with_every_group(data, config.train_images)):
-            layers["dfr"] = on_balanced_groups(
-                refitter, data, (train, seen), (grouped, viewer.features("val for DFR", real(grouped)))
-            )
+            balanced = grouped, viewer.features("val for DFR", real(grouped))
+            layers["dfr"] = on_balanced_groups(refitter, data, (train, seen), balanced)
         else:
             notes.append("There is no DFR: it needs val to show each class on every labelled background.")
     test = viewer.features("test images", real(data.test))

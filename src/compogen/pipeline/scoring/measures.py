@@ -1,13 +1,13 @@
 """From what a method scored on each image to its rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
 
 from compogen.data.splits.scorable import Scorable
-from compogen.data.store.dataset import ABSENT, Dataset, sample
+from compogen.data.store.dataset import ABSENT, Dataset, place_names, sample
 from compogen.interfaces.model import Fields
 from compogen.metrics.accuracy import Tally, accuracies, accuracy_parts, background_groups, majority_answers, tally
 from compogen.metrics.overlap import BOX_SCORES, SCORES
@@ -124,9 +124,8 @@ def group_metrics(dataset: Dataset, measured: dict[str, Measured]) -> Figures:
     indices = np.concatenate([one.indices for one in measured.values()])
     if ((labels.objects[indices] >= 0).sum(axis=1) != 1).any():
         return {}
-    by_class = background_groups(
-        labels, indices, np.concatenate([one.objects_right == one.objects_asked for one in counts])
-    )
+    hits = np.concatenate([one.objects_right == one.objects_asked for one in counts])
+    by_class = background_groups(labels, indices, hits)
     groups = {f"accuracy/group/{name}": part for named in by_class for name, part in named.items()}
     found = known_means({name: groups[name].astype(float) for name in sorted(groups)})
     return found | {"accuracy/worst-group": min(found.values())} if found else {}
@@ -139,6 +138,17 @@ def majority(dataset: Dataset, indices: np.ndarray, with_background: bool = True
     answers = majority_answers(labels.objects[train], labels.background[train], len(indices))
     truth = labels.background[indices] if with_background else np.full(len(indices), ABSENT)
     return Measured(indices, {}, tally(*answers, labels.objects[indices], truth))
+
+
+def caption(objects: Iterable[str], background: str | None) -> str:
+    return "\n".join(sorted(objects) + ([f"on {background}"] if background else []))
+
+
+def true_caption(dataset: Dataset, index: int) -> str:
+    if (labels := dataset.labels) is None:
+        return ""
+    behind = labels.background[index]
+    return caption(place_names(labels, index).values(), labels.background_names[behind] if behind >= 0 else None)
 
 
 def unscored(dataset: Dataset) -> list[str]:

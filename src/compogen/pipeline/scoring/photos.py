@@ -1,6 +1,6 @@
 """Scores a model that sees photographs at their own size beside its baselines, and chooses what its report shows."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from PIL import Image
 
 from compogen.data.io.overlays import at_side, overlay, with_boxes
 from compogen.data.store.annotations import Annotation, resized
-from compogen.data.store.dataset import ABSENT, MOST_VALIDATED, Dataset, place_names, validation_frames
+from compogen.data.store.dataset import ABSENT, MOST_VALIDATED, Dataset, validation_frames
 from compogen.interfaces.model import Prediction
 from compogen.interfaces.pictures import Baseline, Examples, Infer, PictureModel
 from compogen.metrics.accuracy import Tally, tally
@@ -26,6 +26,7 @@ from compogen.pipeline.scoring.measures import (
     majority,
     protocol_of,
     scored_images,
+    true_caption,
     unscored,
 )
 from compogen.report.verdicts import mask_warning, score_warnings
@@ -146,9 +147,14 @@ def _mask_warning(dataset: Dataset, infer: Infer, found: list[Outcome]) -> str |
     return mask_warning(np.array([one.sketch for one in checked]), None, pictures)
 
 
+def even_steps(count: int) -> np.ndarray:
+    """Which of so many images a strip shows."""
+    return np.unique(np.linspace(0, count - 1, COLUMNS).astype(int))
+
+
 def galleries(dataset: Dataset, model: PictureModel, found: list[Outcome], replayed: Examples | None) -> list[Gallery]:
     """`found` is the final method's. `replayed` holds the pictures that replay drew on, if it has run."""
-    spread = [found[place] for place in np.unique(np.linspace(0, len(found) - 1, COLUMNS).astype(int))]
+    spread = [found[place] for place in even_steps(len(found))]
     text = "Pictures at even steps through those scored."
     title = "Objects found" if model.has_masks else "Classes named"
     shown = [Gallery(title=title, text=text, strips=_strips(dataset, model, spread, with_encoder=True))]
@@ -161,29 +167,22 @@ def galleries(dataset: Dataset, model: PictureModel, found: list[Outcome], repla
     wrong = [one for one in found if one.counts and one.counts.errors.any()]
     name = _mask_metric(dataset)
     masked = [one for one in found if not np.isnan(one.scores.get(name.lower(), np.nan))]
-    worst = {
-        "Worst mistakes": (
-            sorted(wrong, key=lambda one: -one.confidence),
-            f"{len(wrong):,} of {len(found):,} images are named wrongly. These are the most confident.",
-        ),
-        "Worst masks": (
-            sorted(masked, key=lambda one: one.scores[name.lower()]),
-            f"The images with the lowest {name}.",
-        ),
-        "Least like training": (
-            sorted(found, key=lambda one: -one.surprise),
-            "The images that are farthest from any in training. Trust the model least on these.",
-        ),
-    }
-    for title, (ranked, text) in worst.items():
-        if ranked:
-            shown.append(Gallery(title=title, text=text, strips=_strips(dataset, model, ranked[:COLUMNS])))
+
+    def show(title: str, text: str, candidates: list[Outcome], key: Callable[[Outcome], float]) -> None:
+        if worst := sorted(candidates, key=key)[:COLUMNS]:
+            shown.append(Gallery(title=title, text=text, strips=_strips(dataset, model, worst)))
+
+    text = f"{len(wrong):,} of {len(found):,} images are named wrongly. These are the most confident."
+    show("Worst mistakes", text, wrong, lambda one: -one.confidence)
+    show("Worst masks", f"The images with the lowest {name}.", masked, lambda one: one.scores[name.lower()])
+    text = "The images that are farthest from any in training. Trust the model least on these."
+    show("Least like training", text, found, lambda one: -one.surprise)
     return shown
 
 
 def _strips(dataset: Dataset, model: PictureModel, chosen: list[Outcome], with_encoder: bool = False) -> list[Strip]:
     pictures = [dataset.picture(one.episode) for one in chosen]
-    strips = [strip_of("picture", pictures, [_truth(dataset, one.episode) for one in chosen])]
+    strips = [strip_of("picture", pictures, [true_caption(dataset, one.episode) for one in chosen])]
     searches = sorted({bool(method.search) for method in model.methods(model.config)})
     for search in searches if with_encoder else searches[-1:]:
         found, label = list(model.predictions(pictures, search)), "after search" if search else "encoder"
@@ -215,17 +214,9 @@ def strip_of(
     for tile, picture, mask in zip(tiles, pictures, masks or [None] * len(pictures), strict=True):
         small = at_side(picture, TILE)
         left = (TILE - small.width) // 2  # and at the foot, beside its caption
-        tile[TILE - small.height :, left : left + small.width] = np.asarray(
-            small if mask is None else overlay(small, mask)
-        )
+        shown = small if mask is None else overlay(small, mask)
+        tile[TILE - small.height :, left : left + small.width] = np.asarray(shown)
     return Strip.of(label, tiles, captions)
-
-
-def _truth(dataset: Dataset, episode: int) -> str:
-    if (labels := dataset.labels) is None:
-        return ""
-    behind = [f"on {labels.background_names[labels.background[episode]]}"] if labels.background[episode] >= 0 else []
-    return "\n".join([*place_names(labels, episode).values(), *behind])
 
 
 def _answer(found: Prediction) -> str:

@@ -111,6 +111,7 @@ CONSTANT_VELOCITY = "constant-velocity"
 PHRASES = {NO_DYNAMICS: "assuming that nothing moves", CONSTANT_VELOCITY: "constant velocity"}
 FROZEN, FROZEN_MEAN = "frozen-features", "frozen-mean"
 PROBES = 5  # on different thirds of the pairs, since there are few
+Tuned = tuple[ConstantVelocity, str]  # with the split that chose it
 Networks = Mapping[str, WorldModel]  # by method
 BLOCKS, UNLINKED = "blocks", "unlinked"
 BASELINES = NO_DYNAMICS, CONSTANT_VELOCITY, UNTRAINED, FROZEN, FROZEN_MEAN, BLOCKS, UNLINKED
@@ -138,7 +139,7 @@ def score_real_videos(job: Job) -> Findings:
         if (scored := sum(map(len, frames))) < (held_out := episode_lengths(dataset, split).sum()):
             found.notes.append(f"{scored:,} of the {held_out:,} frames in {name} are scored. --test-frames sets that.")
         clips = model.follow(dataset, frames)
-        _score_positions(found, methods[0].name, model, steady, dataset, clips, split)
+        _score_positions(found, model, steady, dataset, clips, split)
         _score_codes(found, model, networks, dataset, frames, split)
         if dataset.masks is not None:
             for method, scores in mask_scores(methods[0].name, model, dataset, clips).items():
@@ -153,8 +154,8 @@ def score_real_videos(job: Job) -> Findings:
     return found
 
 
-def _constant_velocity(model: RealVideoModel, dataset: Dataset) -> tuple[ConstantVelocity, str]:
-    """The best on `val`, or on `train` if no track of `val` is long enough, and which of them that was."""
+def _constant_velocity(model: RealVideoModel, dataset: Dataset) -> Tuned:
+    """The best on `val`, or on `train` if no track of `val` is long enough."""
     config = model.config
     for split, most in ("val", config.test_frames), ("train", config.train_frames):
         if clips := [clip.tracks for clip in model.follow(dataset, stretches(dataset, split, most))]:
@@ -165,14 +166,9 @@ def _constant_velocity(model: RealVideoModel, dataset: Dataset) -> tuple[Constan
 
 
 def _score_positions(
-    found: VideoFindings,
-    own: str,
-    model: RealVideoModel,
-    steady: tuple[ConstantVelocity, str],
-    dataset: Dataset,
-    clips: Sequence[Followed],
-    split: str,
+    found: VideoFindings, model: RealVideoModel, steady: Tuned, dataset: Dataset, clips: Sequence[Followed], split: str
 ) -> None:
+    own = next(iter(found.fields))  # the run's own method comes first
     trials = PathTrials.of([clip.tracks for clip in clips], model.config.context, model.config.horizon)
     horizon, seen, (rule, chosen_on) = trials.horizon, trials.paths.seen, steady
     if not trials.counted.any():
@@ -287,12 +283,10 @@ def candidate_sets(lengths: Sequence[int], span: int) -> list[np.ndarray]:
     return [starts + shift for shift in range(min((length % span for _, length in clips), default=-1) + 1)]
 
 
-@torch.no_grad()
 def roll_out(network: WorldModel, codes: Tensor, starts: np.ndarray, horizon: int) -> Rollouts:
-    seen = network.context
-    true = codes[torch.from_numpy(starts[:, None] + np.arange(seen + horizon))]
-    predicted = network.rollout(true[:, :seen], true.new_empty(len(starts), seen - 1 + horizon, 0))
-    return Rollouts(true[:, seen - 1 :], torch.cat([true[:, seen - 1 : seen], predicted], dim=1))
+    length = network.context + horizon
+    clips = codes[torch.from_numpy(starts[:, None] + np.arange(length))]
+    return Rollouts.of(network, clips, clips.new_empty(len(starts), length - 1, 0), network.context)
 
 
 @torch.no_grad()

@@ -32,6 +32,7 @@ from compogen.pipeline.scoring.measures import (
     Measured,
     Pattern,
     as_rows,
+    caption,
     fixed_patterns,
     image_rows,
     is_annotated,
@@ -39,6 +40,7 @@ from compogen.pipeline.scoring.measures import (
     majority,
     protocol_of,
     scored_images,
+    true_caption,
     unscored,
 )
 from compogen.report.figures import paint_masks
@@ -326,10 +328,8 @@ def galleries(dataset: Dataset, validation: Scored, scores: dict[tuple[str, str]
     found = []
     if validation.model.reconstructs:
         shown = np.arange(len(validation.images))[:: max(1, len(validation.images) // COLUMNS)][:COLUMNS]
-        strips = [
-            _inputs(dataset, validation, shown),
-            *_decoded(validation.model, validation.latents[shown], "decoded"),
-        ]
+        decoded = _decoded(validation.model, validation.latents[shown], "decoded")
+        strips = [_inputs(dataset, validation, shown), *decoded]
         text = "Validation images, their reconstructions from the encoder's slots, and the slot of each pixel."
         found.append(Gallery(title="Reconstructions and masks", text=text, strips=strips))
 
@@ -345,25 +345,13 @@ def galleries(dataset: Dataset, validation: Scored, scores: dict[tuple[str, str]
 
 
 def _inputs(dataset: Dataset, scored: Scored, shown: np.ndarray) -> Strip:
-    captions = None
-    if labels := dataset.labels:
-        captions = [
-            _caption(
-                [labels.object_names[number] for number in labels.objects[index] if number >= 0],
-                labels.background_names[labels.background[index]] if labels.background[index] >= 0 else None,
-            )
-            for index in scored.images.indices[shown]
-        ]
+    captions = [true_caption(dataset, index) for index in scored.images.indices[shown]]
     return Strip.of("image", to_frames(scored.images.pixels(shown)), captions)
-
-
-def _caption(objects: list[str], background: str | None) -> str:
-    return "\n".join(sorted(objects) + ([f"on {background}"] if background else []))
 
 
 def _named(model: ImageModel, latents: Tensor) -> list[str]:
     return [
-        _caption([thing.name for thing in objects], background.name if background else None)
+        caption([thing.name for thing in objects], background.name if background else None)
         for objects, background in model.things(latents)
     ]
 
@@ -404,13 +392,11 @@ def _failures(dataset: Dataset, scored: Scored, method: str, split: str) -> Gall
     nothing = np.zeros(len(scored.images))
     mistakes = scored.counts.errors if scored.counts else nothing
     shown = np.lexsort((-scored.errors if len(scored.errors) else nothing, -mistakes))[:COLUMNS]
-    strips = [_inputs(dataset, scored, shown)]
-    if not scored.model.reconstructs:
-        strips.append(
-            Strip.of(method, to_frames(scored.images.pixels(shown)), _named(scored.model, scored.latents[shown]))
-        )
+    strips, latents = [_inputs(dataset, scored, shown)], scored.latents[shown]
+    if scored.model.reconstructs:
+        strips += _decoded(scored.model, latents, method)
     else:
-        strips += _decoded(scored.model, scored.latents[shown], method)
+        strips.append(Strip.of(method, to_frames(scored.images.pixels(shown)), _named(scored.model, latents)))
     text = f"The {split.upper()} images that {method} reconstructs worst."
     if scored.counts:
         text = (

@@ -17,7 +17,6 @@ from compogen.interfaces.model import Fields
 from compogen.interfaces.videos import VideoModel
 from compogen.metrics.codes import (
     CollapseWarning,
-    Ranking,
     Similarity,
     code_changes,
     has_collapsed,
@@ -28,6 +27,7 @@ from compogen.metrics.probes import FEWEST_PAIRS, object_separability, recoverab
 from compogen.metrics.reconstruction import SMALLEST_LPIPS_SIDE, lpips, lpips_network, mse, psnr, ssim
 from compogen.metrics.segmentation import foreground_ari
 from compogen.nn.protocols import Decoded
+from compogen.nn.world_model import WorldModel
 from compogen.pipeline.opening import Job
 from compogen.pipeline.scoring.measures import Figures, Findings, as_rows, known_means, split_names
 from compogen.report.figures import paint_masks
@@ -68,15 +68,16 @@ class Rollouts:
     true: Tensor  # [clip, step, slots, dim], from step 0
     predicted: Tensor  # the same; step 0 is encoded, not predicted
 
+    @classmethod
+    @torch.no_grad()
+    def of(cls, network: WorldModel, codes: Tensor, actions: Tensor, seen: int) -> "Rollouts":
+        """From the `codes` [clip, time, slots, dim], of which the network is shown the first `seen`."""
+        true = codes[:, seen - 1 :]
+        return cls(true, torch.cat([true[:, :1], network.rollout(codes[:, :seen], actions)], dim=1))
+
     def without_dynamics(self) -> "Rollouts":
         """The baseline that predicts no change."""
         return Rollouts(self.true, self.true[:, :1].expand_as(self.true))
-
-    def rankings(self) -> dict[int, Ranking]:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", CollapseWarning)  # the report has its own
-            steps = range(1, self.true.shape[1])
-            return {step: rank_predictions(self.predicted[:, step], self.true[:, step]) for step in steps}
 
 
 def held_out_trials(model: VideoModel, dataset: Dataset, split: str = "id") -> Trials:
@@ -95,10 +96,7 @@ def roll_out(model: VideoModel, dataset: Dataset, trials: Trials) -> Rollouts:
         clips = read_clips(dataset, trials.starts[first : first + at_once], length, model.size, model.device)
         latents.append(model.network.encode(clips.frames))
         actions.append(clips.actions)
-    true = torch.cat(latents)
-    predicted = model.network.rollout(true[:, : trials.seen], torch.cat(actions))
-    true = true[:, trials.seen - 1 :]
-    return Rollouts(true, torch.cat([true[:, :1], predicted], dim=1))
+    return Rollouts.of(model.network, torch.cat(latents), torch.cat(actions), trials.seen)
 
 
 def redraw(model: VideoModel, clips: Clips) -> Decoded:
@@ -143,10 +141,6 @@ def rollout_error(model: VideoModel, dataset: Dataset, trials: Trials, rollouts:
     return {f"mse/{trials.horizon}": (float(np.concatenate(errors).mean()), len(trials.starts))}
 
 
-def _pictures(images: Tensor) -> np.ndarray:
-    return to_frames(images[:, -3:])  # of stacked pictures, the latest
-
-
 def _truth(model: VideoModel, dataset: Dataset, indices: np.ndarray) -> np.ndarray:
     return np.stack([to_frames(frame_tensor(dataset.frames[clip], model.size, model.device)) for clip in indices])
 
@@ -155,10 +149,8 @@ def rollout_film(model: VideoModel, dataset: Dataset, trials: Trials, rollouts: 
     steps = range(trials.horizon + 1)
     captions = [f"step {step}" if step else "last frame seen" for step in steps]
     truth = _truth(model, dataset, np.stack([trials.frames(step)[:SHOWN] for step in steps], axis=1))
-    strips = [
-        Strip.reel("truth", truth, captions),
-        Strip.reel("predicted", model.decode(rollouts.predicted[:SHOWN]), captions),
-    ]
+    predicted = model.decode(rollouts.predicted[:SHOWN])
+    strips = [Strip.reel("truth", truth, captions), Strip.reel("predicted", predicted, captions)]
     text = "The first held-out clips, decoded from latents predicted in open loop. No frame is seen after the start."
     return Gallery(title="Roll-out", text=text, strips=strips)
 
@@ -176,7 +168,8 @@ def reconstruction_film(model: VideoModel, dataset: Dataset) -> Gallery:
 def reconstruction_gallery(model: VideoModel, dataset: Dataset, split: str) -> Gallery:
     (clips,) = _sampled_clips(model, dataset, split, SHOWN)
     (values, masks, _), images = redraw(model, clips), clips.frames[:, -1]
-    strips = [Strip.of("frame", _pictures(images)), Strip.of("decoded", _pictures(values))]
+    # Of stacked pictures, the latest is shown.
+    strips = [Strip.of("frame", to_frames(images[:, -3:])), Strip.of("decoded", to_frames(values[:, -3:]))]
     if masks is not None:
         strips.append(Strip.of("slots", paint_masks(masks.cpu().numpy())))
     title = "Reconstructions of unseen combinations" if split == "ood" else "Reconstructions"
@@ -184,9 +177,10 @@ def reconstruction_gallery(model: VideoModel, dataset: Dataset, split: str) -> G
 
 
 def ranking_scores(sets: Sequence[Rollouts]) -> Figures:
-    rankings, scores = [rollouts.rankings() for rollouts in sets], {}
-    for step in rankings[0]:
-        ranks = np.concatenate([ranked[step].ranks for ranked in rankings])
+    scores = {}
+    for step in range(1, sets[0].true.shape[1]):
+        with warnings.catch_warnings(action="ignore", category=CollapseWarning):  # the report has its own
+            ranks = np.concatenate([rank_predictions(one.predicted[:, step], one.true[:, step]).ranks for one in sets])
         scores[f"hits@1/{step}"] = float((ranks == 1).mean()), len(ranks)
         scores[f"mrr/{step}"] = float((1 / ranks).mean()), len(ranks)
     return scores
@@ -322,19 +316,19 @@ def _score_pairs(found: VideoFindings, models: Models, dataset: Dataset) -> None
             lacks = f"fewer than two objects with {FEWEST_PAIRS} pairs or more whose frames differ"
         found.notes.append(f"There is no separability: the data has {lacks}. Supply them with `data import --pairs`.")
         return
-    objects = np.asarray(dataset.pairs.objects[chosen])
+    pairs, end = dataset.pairs, chosen.max() + 1
+    objects = np.asarray(pairs.objects[chosen])
     for method, model in models.items():
-        changes = pair_changes(model, dataset, chosen)
+        changes = code_changes(pairs.before[:end], pairs.after[:end], model.encode)[chosen]
         beyond = (code_changes(unseen.before, unseen.after, model.encode), unseen.objects) if unseen else None
         probe = object_separability(changes, objects, unseen=beyond)
         protocol = {"l1_strength": probe.strength, "pairs": len(chosen)}
         found.add(method, "id", {"separability": (probe.accuracy, probe.scored)}, chance=probe.chance, **protocol)
         if unseen and probe.unseen_accuracy is not None:
-            count, commonest = len(unseen.objects), int(np.bincount(unseen.objects).max())
-            found.add(
-                method, "ood", {"separability": (probe.unseen_accuracy, count)}, chance=commonest / count, **protocol
-            )
-        for by, similarity in similarities(changes, dataset, chosen).items():
+            count = len(unseen.objects)
+            chance = int(np.bincount(unseen.objects).max()) / count
+            found.add(method, "ood", {"separability": (probe.unseen_accuracy, count)}, chance=chance, **protocol)
+        for by, similarity in similarities(changes, pairs, chosen).items():
             scores = {f"similarity/same-{by}": (similarity.within, len(similarity.groups))}
             found.add(method, "id", scores, between=similarity.between)
             if method == next(iter(models)):
@@ -367,16 +361,9 @@ def unseen_pairs(dataset: Dataset) -> Pairs | None:
     return Pairs(frames[steps], frames[steps + 1], *np.divmod(dataset.actions[steps], kinds)) if len(steps) else None
 
 
-def pair_changes(model: VideoModel, dataset: Dataset, chosen: np.ndarray) -> np.ndarray:
-    assert dataset.pairs is not None
-    count = chosen.max() + 1
-    return code_changes(dataset.pairs.before[:count], dataset.pairs.after[:count], model.encode)[chosen]
-
-
-def similarities(changes: np.ndarray, dataset: Dataset, chosen: np.ndarray) -> dict[str, Similarity]:
+def similarities(changes: np.ndarray, pairs: Pairs, chosen: np.ndarray) -> dict[str, Similarity]:
     """By object, and by action where every pair says which it was."""
-    assert dataset.pairs is not None
-    groups = {"object": dataset.pairs.objects[chosen[:COMPARED]], "action": dataset.pairs.actions[chosen[:COMPARED]]}
+    groups = {"object": pairs.objects[chosen[:COMPARED]], "action": pairs.actions[chosen[:COMPARED]]}
     return {
         by: transition_similarity(changes[:COMPARED], labels)
         for by, labels in groups.items()
