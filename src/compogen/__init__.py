@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from compogen.nn.own_parts import Sizes, register_decoder, register_encoder
     from compogen.pipeline.api import align, demo, evaluate, export, learn, load, make_report, replay_run, train
     from compogen.pipeline.replayed import ReplayedPictures
+    from compogen.pipeline.segmenter_training import train_segmenter
     from compogen.pipeline.segmenting import segment
     from compogen.pipeline.verifying import verify
     from compogen.registry import register_family
@@ -59,12 +60,14 @@ __all__ = [
     "segment",
     "study",
     "train",
+    "train_segmenter",
     "verify",
 ]
 
 _PACKAGES = "data", "inversion", "metrics", "theory", "worlds"
 _HOMES = {
     "families.photo.model": ("PhotoModel",),
+    "pipeline.segmenter_training": ("train_segmenter",),
     "pipeline.segmenting": ("segment",),
     "pipeline.api": ("align", "demo", "evaluate", "export", "learn", "load", "make_report", "replay_run", "train"),
     "auditing.api": ("audit", "audit_encoder", "compare_audits"),

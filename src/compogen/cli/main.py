@@ -11,6 +11,7 @@ from compogen.support.version import VERSION
 # Command: (module, function, summary).
 COMMANDS = {
     "segment": ("segment_command", "segment", "find the objects in any photographs, with no training"),
+    "train-segmenter": ("segment_command", "train_segmenter", "train a segmenter from folders of photographs"),
     "demo": ("run_commands", "demo", "make built-in data, then learn from it"),
     "data make": ("data_commands", "make", "generate a built-in world"),
     "data compose": ("data_commands", "compose", "make scenes from your cut-outs and backgrounds"),
@@ -33,7 +34,7 @@ COMMANDS = {
     "cache": ("data_commands", "cache", "show the size of the cache of features, or clear it"),
 }
 # The others take --code, since they build a world or open a run.
-WITHOUT_CODE = "data compose", "data import", "data split", "data show", "verify", "cache"
+WITHOUT_CODE = "train-segmenter", "data compose", "data import", "data split", "data show", "verify", "cache"
 
 
 def function_of(name: str) -> Callable[..., None]:
@@ -42,7 +43,7 @@ def function_of(name: str) -> Callable[..., None]:
 
 
 def _overview(names: Sequence[str]) -> str:
-    lines = [f"  {name:<14}{COMMANDS[name][2]}" for name in names]
+    lines = [f"  {name:<17}{COMMANDS[name][2]}" for name in names]
     return "\n".join(["usage: compogen COMMAND [options]", "", *lines, "", "`compogen COMMAND --help` lists options."])
 
 

@@ -1,8 +1,10 @@
-"""`compogen segment`."""
+"""`compogen segment` and `compogen train-segmenter`."""
 
 from pathlib import Path
 from typing import Literal
 
+import compogen
+from compogen.cli.parsing import Settings
 from compogen.support.errors import counted
 
 
@@ -11,7 +13,7 @@ def segment(
     /,
     out: Path,
     segmenter: str = "auto",
-    slots: int = 7,
+    slots: int | None = None,
     kind: Literal["images", "videos"] | None = None,
     cutouts: bool = False,
     coco: bool = False,
@@ -26,9 +28,11 @@ def segment(
         images: Image or video files, or folders of them or of a video's frames, or one dataset.
         out: A new folder for a PNG of each mask, whose pixel values are slot numbers, with index.csv, overlays,
             and each video's tracks in MOT's format.
-        segmenter: attention; sam2, which outlines the default's objects or a dataset's boxes, and has seen masks
+        segmenter: replay, the default; a run of `learn` or `train-segmenter`; attention, which needs no weights of
+            ours; sam2, which outlines the default's objects or a dataset's boxes, and has seen masks
             drawn by people; or the name of your own, which --code registers.
-        slots: The most regions in a picture or a frame, background included. It uses as many as it needs.
+        slots: The most regions in a picture or a frame, background included. It uses as many as it needs,
+            by default up to 33 in a picture and 7 in a frame.
         kind: Whether a folder's pictures are photographs or a video's frames. By default, numbered pictures that
             follow one another are a video.
         cutouts: Also write each object as a PNG with transparency.
@@ -63,3 +67,23 @@ def segment(
         print(
             f"Found {counted(sum(counts), 'object')} in {counted(len(counts), 'picture')}. Look at {out / 'overlays'}"
         )
+
+
+def train_segmenter(
+    images: list[Path],
+    /,
+    out: Path,
+    backbone: str = "facebook/dinov2-with-registers-small",
+    device: str = "auto",
+    settings: Settings = None,
+) -> None:
+    """Train a segmenter from photographs alone, by replay. Any setting is also a flag, such as --steps 6000.
+
+    Args:
+        images: Folders or files of photographs. Thousands are best, of which many show one clear object.
+        out: A new folder for the weights. After a stop, the same command goes on.
+        backbone: A DINOv2, as a Hub name or a folder.
+        device: auto, cpu, cuda or mps.
+    """
+    compogen.train_segmenter(images, out, backbone=backbone, settings=settings, device=device)
+    print(f"Trained {out}. Use it with `compogen segment --segmenter {out}`.")

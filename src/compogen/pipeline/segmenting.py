@@ -5,7 +5,7 @@ import warnings
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from itertools import groupby
 from pathlib import Path
@@ -25,10 +25,10 @@ from compogen.data.store.dataset import Dataset
 from compogen.data.video.finding import Kind, videos_and_pictures
 from compogen.data.video.streams import Video
 from compogen.pipeline.segment_files import found_once, resume_folder, shared_mask_folder
-from compogen.runs.segmentation_config import SLOTS, SegmentationConfig
+from compogen.runs.segmentation_config import PHOTO_SLOTS, SLOTS, SegmentationConfig
 from compogen.runs.settings import override
 from compogen.segmentation.cutting import from_boxes, outlines_boxes
-from compogen.segmentation.encoder import Decomposition, SceneEncoder, resolved
+from compogen.segmentation.encoder import Decomposition, SceneEncoder
 from compogen.support.cache import cache_key
 from compogen.support.devices import choose_device
 from compogen.support.errors import CompogenError, plain_arguments, unknown_name
@@ -124,7 +124,7 @@ def segment(
     out: PathLike | None = None,
     *,
     segmenter: PathLike = "auto",
-    slots: int = SLOTS,
+    slots: int | None = None,
     kind: Kind | None = None,
     cutouts: bool = False,
     coco: bool = False,
@@ -141,9 +141,11 @@ def segment(
         out: A new folder for the masks, their `index.csv`, overlays, and each video's tracks in MOT's format.
             After a stop, the same call goes on with the photographs that are left. Launched processes must all make
             the call, and each returns its own share.
-        segmenter: `attention`; `sam2`, which outlines the default's objects or a dataset's boxes, and has seen masks
+        segmenter: `replay`, the default; a run of `learn` or `train_segmenter`; `attention`, which needs no weights of
+            ours; `sam2`, which outlines the default's objects or a dataset's boxes, and has seen masks
             drawn by people; or the name of your own from `register_segmenter`.
-        slots: The most regions in a picture or a frame, background included.
+        slots: The most regions in a picture or a frame, background included: by default 33 in a picture and 7
+            in a frame.
         kind: `videos` takes each folder of pictures for one video, and so all loose pictures together. `images` takes
             none for a video. By default, numbered pictures in a folder are a video if they follow one another.
         cutouts: Also write each object as a PNG with transparency.
@@ -173,7 +175,7 @@ def segment(
 def segmentations(
     images: Picture | Iterable[Picture] | Dataset,
     out: PathLike | None,
-    slots: int,
+    slots: int | None,
     cutouts: bool,
     coco: bool,
     backbone: PathLike,
@@ -184,8 +186,8 @@ def segmentations(
     export: Sequence[str] = (),
 ) -> Iterator["Segmentation | Tracks"]:
     """`segment`, holding a few pictures at a time. Of several processes, each gives only those of its own share."""
-    asked = {"segmenter": segmenter, "slots": slots, "backbone": backbone}
-    config = resolved(override(SegmentationConfig(), asked | (FAST if fast else {})))
+    asked = {"segmenter": segmenter, "slots": PHOTO_SLOTS if slots is None else slots, "backbone": backbone}
+    config = override(SegmentationConfig(), asked | (FAST if fast else {}))
     if unknown := [name for name in export if name not in get_args(Export)]:
         raise unknown_name("export", unknown[0], get_args(Export))
     if out is None and (cutouts or coco or export):
@@ -206,7 +208,8 @@ def segmentations(
                 if are_videos:
                     from compogen.tracking.tracker import tracks_of  # photographs need no OpenCV
 
-                    yield from (tracks_of(video, encoder, folder) for video in numbered.values())
+                    tracking = replace(encoder, config=override(config, {"slots": slots or SLOTS}), earlier=())
+                    yield from (tracks_of(video, tracking, folder) for video in numbered.values())
                 else:
                     yield from _of_pictures(
                         numbered, dataset, encoder, folder, None if out is None else resume_folder(Path(out))

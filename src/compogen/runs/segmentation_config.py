@@ -11,6 +11,7 @@ from compogen.backbones.patches import BACKBONE
 from compogen.runs.settings import Section, Share
 
 SLOTS = 7
+PHOTO_SLOTS = 33  # where confidence decides how many objects there are
 
 
 class PatchesConfig(Section):
@@ -20,7 +21,7 @@ class PatchesConfig(Section):
     fewest: int = Field(default=256, ge=16, le=4096)
     most: int = Field(default=768, ge=16, le=4096)
     # By block, from the last. Patches of one object attend to the same places in these, even beside its twin.
-    attention: tuple[PositiveFloat, NonNegativeFloat, NonNegativeFloat, NonNegativeFloat] = (0.5, 0.25, 0, 0.25)
+    attention: tuple[PositiveFloat, NonNegativeFloat, NonNegativeFloat, NonNegativeFloat] = (0.5, 0.25, 0.0, 0.25)
     keys: NonNegativeFloat = 0.15  # attention spills over an object's edge, and the last block's keys do less
     blank: NonNegativeInt = 3  # an image that spans no more grey levels has no objects
 
@@ -58,6 +59,19 @@ class GroupingConfig(Section):
     reach: PositiveFloat = 0.06  # the distance over which a patch takes on the slots of like patches
 
 
+class ProposalConfig(Section):
+    """Of the `replay` segmenter."""
+
+    # A confidence is the product of these powers of a mask's agreement, stability, expected IoU and objectness.
+    powers: tuple[NonNegativeFloat, NonNegativeFloat, NonNegativeFloat, NonNegativeFloat] = (0.45, 0.3, 0.1, 0.15)
+    least: Share = 0.4  # the confidence that an object needs
+    scenery: Share = 0.1  # a mask with less objectness is never an object
+    growth: float = 0.3  # added to a mask's logits, since the teacher's masks were peeled
+    taken: float = Field(default=0.3, gt=0, le=1)  # a mask is dropped if surer ones cover this share of it
+    voting: float = Field(default=0.7, ge=0, lt=1)  # the IoU with an object at which a proposal has a say in its mask
+    subject: Share = 0.5  # the mean salience of an object that belongs to the subject
+
+
 class SearchConfig(Section):
     colour_steps: NonNegativeInt = 2
     colour_weight: NonNegativeFloat = 0.7  # of a pixel's colour, against the segmenter's mask
@@ -82,6 +96,7 @@ class SegmentationConfig(Section):
     patches: PatchesConfig = PatchesConfig()
     foreground: ForegroundConfig = ForegroundConfig()
     grouping: GroupingConfig = GroupingConfig()
+    proposals: ProposalConfig = ProposalConfig()
     search: SearchConfig = SearchConfig()
 
 

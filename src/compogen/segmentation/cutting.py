@@ -1,5 +1,6 @@
 """The subject of each of a dataset's images, for jobs that keep no model of their own."""
 
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -75,11 +76,14 @@ class Cutter:
 
     @cached_property
     def _unfitted(self) -> SceneEncoder:
-        return SceneEncoder.of(self.config, self._device).remembering()
+        encoder = SceneEncoder.of(self.config, self._device).remembering()
+        return encoder if encoder.needs_foreground else replace(encoder, keeps_patches=False)  # each is read once
 
     @cached_property
     def _encoder(self) -> SceneEncoder:
         dataset, encoder, config = self.dataset, self._unfitted, self.config
+        if not encoder.needs_foreground:
+            return encoder
         examples = even_sample(dataset.splits["train"], kinds_of(dataset), config.foreground.examples).tolist()
         sources = dataset.manifest["content_hash"], examples, encoder.backbone.fingerprint, encoder.backbone.precision
 

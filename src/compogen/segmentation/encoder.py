@@ -2,7 +2,7 @@
 
 import math
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from compogen.backbones.kernels import EXACT, Kernel
-from compogen.backbones.patches import Backbone, Grid, Patches, grid_of
+from compogen.backbones.patches import BACKBONE, Backbone, Grid, Patches, grid_of
 from compogen.compositing.cutouts import CutOut, alone
 from compogen.data.io.pictures import reduced
 from compogen.data.store.dataset import Dataset
@@ -23,6 +23,7 @@ from compogen.data.store.photos import LONGEST_SIDE
 from compogen.runs.segmentation_config import PatchesConfig, SegmentationConfig
 from compogen.segmentation.attention import AttentionSegmenter, fit_head, moments
 from compogen.segmentation.interface import OwnSegmenter, Segmenter, no_objects
+from compogen.segmentation.replay.segmenter import PREFIX, ReplaySegmenter, read_state, suits
 from compogen.segmentation.sam2 import Sam2Segmenter
 from compogen.segmentation.search import MaskSearch, smoothed, winners
 from compogen.support.cache import Tensors, cache_folder, cache_key, cached, require_room
@@ -31,10 +32,12 @@ from compogen.support.processes import divided_map
 from compogen.support.progress import progress
 from compogen.support.registry import is_own_name
 from compogen.support.threads import in_threads
+from compogen.training.state import under
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 Config = TypeVar("Config", bound=SegmentationConfig)
+BUILT_IN = "replay", "attention", "sam2"
 SIZED = 8  # images, from which the room for all is estimated
 GPU_THREADS = 64  # each brings one image to the next batch
 
@@ -63,8 +66,13 @@ def scene_grid(image: Image.Image, config: PatchesConfig) -> Grid:
 
 def resolved(config: Config) -> Config:
     """As a run stores it, so that it means the same from any working folder."""
-    backbone = str(Path(config.backbone).resolve()) if Path(config.backbone).is_dir() else config.backbone
-    segmenter = "attention" if config.segmenter == "auto" else config.segmenter
+    backbone, segmenter = config.backbone, config.segmenter
+    if segmenter == "auto":
+        is_known = backbone == BACKBONE or suits(read_state("replay"), Backbone(backbone, torch.device("cpu")))
+        segmenter = "replay" if is_known else "attention"
+    elif segmenter not in BUILT_IN and Path(segmenter).is_dir():
+        segmenter = str(Path(segmenter).resolve())
+    backbone = str(Path(backbone).resolve()) if Path(backbone).is_dir() else backbone
     return config.model_copy(update={"backbone": backbone, "segmenter": segmenter})
 
 
@@ -83,32 +91,62 @@ class SceneEncoder:
     backbone: Backbone
     config: SegmentationConfig
     segmenter: Segmenter
+    earlier: tuple[int, ...] = ()  # the backbone's blocks that the segmenter reads too
     cache: Path | None = None
+    keeps_patches: bool = False
     scratch: tempfile.TemporaryDirectory[str] | None = field(default=None, repr=False)
 
     @classmethod
     def of(cls, config: SegmentationConfig, device: torch.device, kernels: tuple[Kernel, ...] = EXACT) -> Self:
-        if config.segmenter == "sam2":
-            inner = cls.of(resolved(config.model_copy(update={"segmenter": "auto"})), device, kernels)
-            return replace(inner, config=config, segmenter=Sam2Segmenter(inner.segmenter, device))
-        if config.segmenter != "attention" and not is_own_name(config.segmenter):
-            raise unknown_name("segmenter", config.segmenter, ["attention", "sam2"])
-        segmenter = OwnSegmenter(config.segmenter) if is_own_name(config.segmenter) else AttentionSegmenter(config)
-        return cls(Backbone(config.backbone, device, kernels), config, segmenter)
+        return cls.headless(resolved(config), device, kernels).with_head()
+
+    @classmethod
+    def headless(cls, config: SegmentationConfig, device: torch.device, kernels: tuple[Kernel, ...] = EXACT) -> Self:
+        """`attention` stands in for a trained head until `with_head`, since a run may bring its own."""
+        name = config.segmenter
+        if name not in BUILT_IN and not is_own_name(name) and not Path(name).is_absolute():
+            raise unknown_name("segmenter or run", name, BUILT_IN)
+        segmenter = OwnSegmenter(name) if is_own_name(name) else AttentionSegmenter(config)
+        backbone = Backbone(config.backbone, device, kernels)
+        return cls(backbone, config, Sam2Segmenter(segmenter, device) if name == "sam2" else segmenter)
+
+    def with_head(self, stored: Mapping[str, Tensor] | None = None) -> Self:
+        """With any trained head among a run's `stored` tensors, or else with the one that its config names."""
+        name = self.config.segmenter
+        if stored is None and (name == "replay" or Path(name).is_absolute()):
+            stored = read_state(name)
+        elif stored is None and name == "sam2" and suits(shipped := read_state("replay"), self.backbone):
+            stored = shipped
+        if not under(PREFIX, stored or {}):
+            return self
+        trained = ReplaySegmenter.of(stored or {}, self.backbone, self.config.proposals, self.config.slots - 1)
+        segmenter = self.segmenter.prompted_by(trained) if isinstance(self.segmenter, Sam2Segmenter) else trained
+        return replace(self, segmenter=segmenter, earlier=trained.head.config.earlier)
+
+    def state(self) -> Tensors:
+        """The weights of a trained head, which a run keeps so that its answers outlive those that are shipped."""
+        segmenter = getattr(self.segmenter, "prompter", self.segmenter)
+        return segmenter.state() if isinstance(segmenter, ReplaySegmenter) else {}
+
+    @property
+    def needs_foreground(self) -> bool:
+        return isinstance(self.segmenter, AttentionSegmenter)
 
     def remembering(self) -> Self:
         """With a cache. The masks of a segmenter that cannot be identified last only as long as this encoder."""
         scratch = tempfile.TemporaryDirectory() if self.segmenter.fingerprint is None else None
-        return replace(self, cache=cache_folder() / "photographs", scratch=scratch)
+        is_slow = self.backbone.device.type == "cpu"  # a GPU computes patches faster than they are read back
+        return replace(self, cache=cache_folder() / "photographs", keeps_patches=is_slow, scratch=scratch)
 
     def learn_foreground(self, images: Iterable[Image.Image], count: int) -> Tensor:
         """A linear head that reads a dataset's foreground from the features, for `with_foreground`."""
+        if not self.needs_foreground:
+            return torch.empty(0)
         config = self.config.foreground
         return fit_head(self.each("features", lambda one: moments(self.patches(one), config), images, count), config)
 
     def with_foreground(self, head: Tensor | None) -> Self:
-        is_ours = isinstance(self.segmenter, AttentionSegmenter)
-        return replace(self, segmenter=AttentionSegmenter(self.config, head)) if is_ours else self
+        return replace(self, segmenter=AttentionSegmenter(self.config, head)) if self.needs_foreground else self
 
     def map(self, work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         """For `work` that calls this encoder, in as many threads as suit its device."""
@@ -117,19 +155,21 @@ class SceneEncoder:
     def each(self, title: str, work: Callable[[Item], Result], items: Iterable[Item], count: int) -> Iterator[Result]:
         return each(title, work, items, count, self.map)
 
-    def patches(self, image: Image.Image) -> Patches:
+    def patches(self, image: Image.Image, grid: Grid | None = None) -> Patches:
         config = self.config.patches
-        asked = scene_grid(image, config), config.attention, config.keys
-        cache = self.cache if self.backbone.device.type == "cpu" else None  # a GPU is quicker than reading them back
-        key = self.key("patches", image, *asked)
+        asked = grid or scene_grid(image, config), config.attention, config.keys, self.earlier
+        cache, key = self.cache if self.keeps_patches else None, self.patches_key(image, asked[0])
         return Patches(**cached(cache, key, lambda: self.backbone.patches(image, *asked)._asdict()))
+
+    def patches_key(self, image: Image.Image, grid: Grid) -> str:
+        return self.key("patches", image, grid, self.config.patches.attention, self.config.patches.keys, self.earlier)
 
     def require_room(self, dataset: Dataset, images: int) -> None:
         """In the cache, for that many of the dataset's: features and distances in half precision, and four masks."""
         if self.cache is not None:
             sampled = map(dataset.picture, np.linspace(0, len(dataset.frames) - 1, SIZED).astype(int).tolist())
             counts = np.array([math.prod(scene_grid(image, self.config.patches)) for image in sampled])
-            features = 2 * (self.backbone.width + counts) * (self.backbone.device.type == "cpu")
+            features = 2 * ((1 + len(self.earlier)) * self.backbone.width + counts) * self.keeps_patches
             require_room(self.cache, images * float((counts * (features + 4 * self.config.search.cell**2)).mean()))
 
     def __call__(self, image: Image.Image, search: bool, close_up: bool = True) -> Decomposition:
@@ -171,7 +211,7 @@ class SceneEncoder:
         return cache_key(name, *backbone, image.size, image.tobytes(), *settings)
 
     def masks_key(self, image: Image.Image, search: bool) -> str:
-        settings = self.config.model_dump_json(include=set(SegmentationConfig.model_fields) - {"backbone"})
+        settings = self.config.model_dump_json(include=set(SegmentationConfig.model_fields) - {"backbone", "proposals"})
         return self.key("masks", image, settings, self.segmenter.fingerprint, search)
 
     def is_blank(self, image: Image.Image) -> bool:

@@ -3,6 +3,7 @@
 Unlike our own segmenters, it was trained on masks that people drew.
 """
 
+import copy
 import threading
 from collections.abc import Iterator
 from typing import Any
@@ -32,6 +33,11 @@ class Sam2Segmenter:
             config, weights = _config(transformers, read_settings(source, "config.json")), read_weights(source, False)
             self._model = with_weights(CHECKPOINT, transformers.Sam2Model, config, weights).to(device)
         self.prompter, self.digest = prompter, bytes(Weights.of(weights, IMAGENET, source).digest.tolist())
+
+    def prompted_by(self, prompter: Segmenter) -> "Sam2Segmenter":
+        other = copy.copy(self)
+        other.prompter = prompter
+        return other
 
     @property
     def fingerprint(self) -> object:

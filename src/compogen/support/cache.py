@@ -55,11 +55,15 @@ def cache_key(*sources: object) -> str:
     return hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in parts)).hexdigest()[:32]
 
 
+def entry(folder: Path, key: str) -> Path:
+    return folder / key[:2] / f"{key}.safetensors"
+
+
 def cached(folder: Path | None, key: str, compute: Callable[[], Tensors]) -> Tensors:
     """What `compute` gives, kept in `folder` if there is one. A damaged entry is computed again."""
     if folder is None:
         return compute()
-    path = folder / key[:2] / f"{key}.safetensors"
+    path = entry(folder, key)
     with suppress(OSError, DamagedTensors):
         return load_checked(path)[0]
     tensors = compute()

@@ -75,12 +75,12 @@ def zero_vanished_moments(optimiser: torch.optim.Optimizer) -> None:
             moment.copy_(functional.hardshrink(moment, VANISHED))
 
 
-def make_optimisers(weights: list[Tensor], name: OptimiserName) -> list[torch.optim.Optimizer]:
+def make_optimisers(weights: list[Tensor], name: OptimiserName, largest: int = LARGEST) -> list[torch.optim.Optimizer]:
     """Muon takes the matrices that suit it, and Adam everything else."""
     matrices: list[Tensor] = []
     others: list[Tensor] = []
     for weight in weights:
-        suits = name == "muon" and weight.ndim == 2 and min(weight.shape) >= THINNEST and weight.numel() <= LARGEST
+        suits = name == "muon" and weight.ndim == 2 and min(weight.shape) >= THINNEST and weight.numel() <= largest
         (matrices if suits else others).append(weight)
     return [*([torch.optim.Adam(others, fused=True)] if others else []), *([Muon(matrices)] if matrices else [])]
 
@@ -158,6 +158,7 @@ class Schedule:
     final_rate: float = 0.02  # share of the learning rate left at the end of its linear decay
     clip: float | None = None  # largest gradient norm
     optimiser: OptimiserName = "adam"
+    largest_matrix: int = LARGEST  # that Muon takes, in weights
     micro_batches: int = 1  # losses averaged in each step
 
     def rate(self, step: int) -> float:
@@ -179,7 +180,7 @@ class Step:
         self._loss, self._schedule, self._batches = loss, schedule, batches
         self._weights: list[Tensor] = [weight for weight in model.parameters() if weight.requires_grad]
         self.device = self._weights[0].device
-        self.optimisers = make_optimisers(self._weights, schedule.optimiser)
+        self.optimisers = make_optimisers(self._weights, schedule.optimiser, schedule.largest_matrix)
         self.graph = Graph(self.device, title, wanted=team().size == 1)
         self._done = torch.zeros((), device=self.device)
         self._rate: Tensor | float = torch.zeros((), device=self.device) if self.device.type == "cuda" else 0.0

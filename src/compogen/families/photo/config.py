@@ -6,6 +6,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from compogen.backbones.patches import BACKBONE
 from compogen.metrics.calibration import FEWEST_FOR_OFFSET
+from compogen.runs.replay_config import AdaptationConfig
 from compogen.runs.segmentation_config import SLOTS, CompositingConfig, SegmentationConfig
 from compogen.runs.settings import Depth, RunConfig, Section, Share, TrainingConfig, Width
 
@@ -41,6 +42,7 @@ class ReplayingConfig(SegmentationConfig, RunConfig):
 class PhotoConfig(ReplayingConfig):
     kind: Literal["photo"] = "photo"
     preset: str = "photo"
+    adaptation: AdaptationConfig = AdaptationConfig()
 
 
 class ProbeConfig(ReplayingConfig):

@@ -1,6 +1,5 @@
 """The photo model's two stages, each solved in closed form. They see pictures and class labels, and never a mask."""
 
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +12,6 @@ from compogen.families.photo.config import PhotoConfig, ReplayingConfig
 from compogen.families.photo.readout import Novelty, Readout
 from compogen.interfaces.pictures import Examples
 from compogen.segmentation.encoder import SceneEncoder
-from compogen.support.processes import divided_map
 
 CHECKED_SCENES = 48
 SUBJECT_VIEW = 1  # the one of `Decomposition.views` that is of a kind with the slots
@@ -48,7 +46,9 @@ def fit(encoder: SceneEncoder, config: PhotoConfig, train: Examples, val: Exampl
     head = encoder.learn_foreground(train, len(train))
     encoder = encoder.with_foreground(head)
     summaries = (
-        torch.tensor([*divided_map(partial(encoder.map, lambda one: encoder.patches(one).summary.tolist()), examples)])
+        torch.tensor(
+            [*encoder.each("features", lambda one: encoder.patches(one).summary.tolist(), examples, len(examples))]
+        )
         for examples in (train, val)
     )
     novelty = Novelty.fit(next(summaries), next(summaries), config.flagged, config.readout)

@@ -21,9 +21,11 @@ from compogen.families.photo.readout import Novelty, Readout, named
 from compogen.interfaces.model import Fields, Method, Prediction, Request
 from compogen.interfaces.pictures import Baseline, Examples, PictureModel
 from compogen.runs.folder import DataRecord, Stage, Stages
-from compogen.runs.segmentation_config import CompositingConfig
+from compogen.runs.segmentation_config import PHOTO_SLOTS, CompositingConfig
 from compogen.runs.settings import override
 from compogen.segmentation.encoder import Decomposition, SceneEncoder, resolved
+from compogen.segmentation.replay.adapting import adapt
+from compogen.segmentation.replay.training import Photos
 from compogen.support.errors import CompogenError, counted
 from compogen.support.processes import by_first
 from compogen.training.state import Checkpoint, under
@@ -44,13 +46,13 @@ class PhotoModel(PictureModel):
         >>> model.transplant("cat.jpg", "beach.jpg").save("cat-on-beach.jpg")
     """
 
-    kind, Config, presets = "photo", PhotoConfig, {"photo": {"segmenter": "auto"}}
+    kind, Config, presets = "photo", PhotoConfig, {"photo": {"segmenter": "auto", "slots": PHOTO_SLOTS}}
     config: PhotoConfig
     _learned: fitting.Learned
 
     def __init__(self, config: PhotoConfig, data: DataRecord, device: torch.device) -> None:
         super().__init__(config, data, device)
-        self._encoder, self._classes = SceneEncoder.of(config, device), data.objects
+        self._encoder, self._classes = SceneEncoder.headless(config, device), data.objects
 
     def predict(self, images: Picture | Iterable[Picture], search: bool = True) -> list[Prediction]:
         """What each picture shows, and where.
@@ -111,17 +113,22 @@ class PhotoModel(PictureModel):
     def fit(self, stage: Stage, dataset: Dataset, folder: Stages, checkpoint: Checkpoint) -> None:
         train, val = Examples.for_fitting(dataset, self.config.train_images)
         if stage == "train":
+            self._encoder = self._encoder.with_head()
             scored = sum(min(self.config.test_images, len(dataset.splits[split])) for split in ("id", "ood"))
             by_first(self._encoder.require_room, dataset, len(train) + len(val) + scored)
             learned = fitting.fit(self._encoder, self.config, train, val)
         else:
-            learned, note = fitting.replay(self._encoder, self.config, self._learned, train, val)
-            self.notes.append(note)
+            photos = Photos(train.__getitem__, len(train))
+            head, adapted = by_first(adapt, self._encoder, photos, self.config.adaptation, self.config.seed, checkpoint)
+            self._encoder = self._encoder.with_head(head)
+            learned = fitting.fit(self._encoder, self.config, train, val) if head else self._learned
+            learned, note = fitting.replay(self._encoder, self.config, learned, train, val)
+            self.notes += filter(None, [adapted, note])
         self._adopt(learned)
 
     def state(self) -> dict[str, Tensor]:
         learned = self._learned
-        state = {
+        state = self._encoder.state() | {
             "backbone": self._encoder.backbone.base.digest.cpu(),
             "head": learned.head,
             "steadying": learned.projection,
@@ -131,6 +138,7 @@ class PhotoModel(PictureModel):
 
     def restore(self, state: Mapping[str, Tensor]) -> None:
         self._encoder.backbone.weights.require(state["backbone"])
+        self._encoder = self._encoder.with_head(state)
         readouts = {search: Readout(**under(prefix, state)) for search, prefix in READOUTS.items() if self._classes}
         if any(readout.weights.shape[1] != len(self._classes) for readout in readouts.values()):
             raise ValueError("Its readout has another number of classes.")
