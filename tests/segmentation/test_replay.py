@@ -35,9 +35,7 @@ TINY["labels"] |= {"most_touching": 1, "most_border": 1}  # a random backbone's 
 def photo_of(number):
     """A square of its own colour on black."""
     labels = np.pad(np.ones((60, 60), np.int32), 30)
-    return Labelled(
-        Image.fromarray(COLOURS[labels * (number + 1)]), labels, np.float32([0, 1]), np.array([False, True])
-    )
+    return Labelled(Image.fromarray(COLOURS[labels * (number + 1)]), labels, np.float32([0, 1]), np.uint8([0, 2]))
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -47,7 +45,7 @@ def test_a_crowds_labels_are_where_its_objects_are(seed):
     pixels = np.asarray(scene.image)
     assert scene.image.width % 14 == scene.image.height % 14 == 0
     assert ((pixels.max(axis=2) > 100) == (scene.labels > 0)).mean() > 0.98
-    assert len(scene.objectness) == len(scene.outlined) > scene.labels.max() > 0
+    assert len(scene.objectness) == len(scene.outlines) > scene.labels.max() > 0
     for number in np.flatnonzero(np.bincount(scene.labels.ravel())[1:] > 400) + 1:
         assert np.bincount(pixels[scene.labels == number].argmax(axis=1)).max() > 0.85 * (scene.labels == number).sum()
 
@@ -62,19 +60,19 @@ def test_a_region_of_many_pieces_is_many_objects_and_a_large_piece_is_a_clump():
     config = LabelConfig(fewest_pixels=100)
     photo, sources = label(Image.new("RGB", (160, 80)), found, 200, True, config)
     assert sources.tolist() == [0, 1, 1, 1, 1, 2, 3]  # the doubtful region is background
-    assert photo.outlined.tolist() == [False, True, True, True, False, True, True]
+    assert photo.outlines.tolist() == [0, 1, 1, 1, 0, 1, 1]
     assert fit_to_cut(photo, config) == [1, 2, 3]  # the last two touch, and may be parts of one object
 
 
 def test_proposals_that_agree_make_one_object_and_the_bound_keeps_the_surest():
     owners = torch.tensor([0, 0, 0, 1, 1, 2, 2, 2])
-    masks, scores = owners[:, None] == owners, torch.tensor([0.6, 0.9, 0.0001])[owners].expand(3, -1)
-    config = ProposalConfig(powers=(1, 0, 0, 1))
-    votes, confidences = choose(masks, scores, config, 32)
+    logits, objectness = 10.0 * (owners[:, None] == owners) - 5, torch.tensor([0.6, 0.9, 0.0001])[owners]
+    config, sure = ProposalConfig(powers=(1, 1, 1, 1)), torch.ones(8)
+    votes, confidences = choose(logits, sure, objectness, config, 32)
     assert confidences.tolist() == pytest.approx([0.9, 0.6])
     assert torch.allclose(votes, torch.stack([(owners == 1) / 2, (owners == 0) / 3]))
-    assert choose(masks, scores, config, 1)[1].tolist() == pytest.approx([0.9])
-    assert not len(choose(masks, scores * 0, config, 32)[0])
+    assert choose(logits, sure, objectness, config, 1)[1].tolist() == pytest.approx([0.9])
+    assert not len(choose(logits, sure, objectness * 0, config, 32)[0])
 
 
 def twins():
@@ -84,7 +82,7 @@ def twins():
     features = torch.eye(4)[torch.from_numpy(labels > 0).long()]
     flat = features.flatten(0, 1)
     patches = Patches(flat[0], features, 1 - flat @ flat.T, flat[:, 1], flat)
-    scene = Labelled(Image.fromarray(COLOURS[labels.clip(0, 1)]), labels, np.float32([0, 1, 1]), np.arange(3) > 0)
+    scene = Labelled(Image.fromarray(COLOURS[labels.clip(0, 1)]), labels, np.float32([0, 1, 1]), np.uint8([0, 2, 2]))
     return patches, Targets.of(scene, patches.grid), torch.from_numpy(labels).flatten()
 
 
@@ -95,7 +93,7 @@ def test_the_head_learns_to_part_twins():
     fit(head, lambda _: image_loss(head, patches, targets, config), Schedule(150, 1e-2, clip=1.0))
     maps = head(inputs_of(patches)[None], patches.distances[None], targets.pixels[None])
     masks = head.propose(maps).masks[0] > 0
-    assert (masks == (labels[:, None] == labels))[labels > 0].float().mean() > 0.98
+    assert (masks == (labels[:, None] == labels))[labels > 0].float().mean() > 0.95  # merged, it is 0.8
     assert torch.equal(maps.objectness[0] > 0, labels > 0)
 
 

@@ -33,7 +33,7 @@ class Labelled(NamedTuple):
     def cut_out(self, label: int) -> CutOut:
         """Without its rim, which is mostly its old background. A margin leaves room to blur its edge."""
         cut = CutOut.of(self.image, ndimage.binary_erosion(self.labels == label, border_value=1))
-        box = np.reshape(cut.mask.getbbox(), (2, 2))
+        box = np.array(cut.mask.getbbox()).reshape(2, 2)
         box = (box + [[-MARGIN], [MARGIN]] * (box[1] - box[0])).clip(0, self.image.size)
         return CutOut(*(part.crop(tuple(box.flat)) for part in cut))
 
@@ -57,7 +57,7 @@ class Crowds:
         width, height = (patch * round(math.sqrt(patches * ratio)) for ratio in (aspect, 1 / aspect))
         is_mosaic = rng.random() < config.mosaic
         scene = plain(Image.new("RGB", (width, height)))
-        for box in _tiles((0, 0, width, height), rng.integers(2, config.tiles + 1) if is_mosaic else 1, rng):
+        for box in _tiles((0, 0, width, height), int(rng.integers(2, config.tiles + 1)) if is_mosaic else 1, rng):
             tile = self._tile((box[2] - box[0], box[3] - box[1]), rng)
             scene.image.paste(tile.image, box)
             scene.labels[box[1] : box[3], box[0] : box[2]] = (tile.labels + len(scene.outlines) - 1) * (tile.labels > 0)

@@ -32,7 +32,8 @@ class Targets(NamedTuple):
         used, labels = np.unique(np.r_[0, resized(scene.labels, (CELL * grid[0], CELL * grid[1])).flat], False, True)
         cover = torch.empty(0) if subject is None else functional.adaptive_avg_pool2d(subject[None].float(), grid)
         parts = labels[1:].reshape(CELL * grid[0], -1).astype(np.int16), scene.objectness[used], scene.outlines[used]
-        return cls(pixels_of(scene.image, grid), *map(torch.from_numpy, parts), cover.flatten())
+        numbers, objectness, outlines = map(torch.from_numpy, parts)
+        return cls(pixels_of(scene.image, grid), numbers, objectness, outlines, cover.flatten())
 
 
 def image_loss(head: Head, patches: Patches, targets: Targets, config: ReplayTrainingConfig) -> Loss:

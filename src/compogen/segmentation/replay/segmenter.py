@@ -15,8 +15,8 @@ from compogen.backbones.patches import Backbone, Grid, Patches
 from compogen.runs.folder import Stages
 from compogen.runs.replay_config import HeadConfig
 from compogen.runs.segmentation_config import ProposalConfig
-from compogen.segmentation.interface import Masks, no_objects
-from compogen.segmentation.replay.head import Head, fine_masks, inputs_of, pixels_of
+from compogen.segmentation.interface import Masks
+from compogen.segmentation.replay.head import CELL, Head, fine_masks, inputs_of, pixels_of
 from compogen.support.cache import Tensors, cache_key
 from compogen.support.errors import CompogenError
 from compogen.training.state import read_tensors, seeded, under
@@ -58,21 +58,20 @@ class ReplaySegmenter:
 
     def __call__(self, image: Image.Image, patches: Patches) -> Masks:
         item = inputs_of(patches), patches.distances, pixels_of(image, patches.grid)
-        found = self.backbone.batched(self._find, item, patches.grid)
-        return found if len(found.masks) else no_objects(patches)
+        return self.backbone.batched(self._find, item, patches.grid)
 
-    def _find(self, items: list[tuple[Tensor, Tensor, Tensor]], grid: Grid) -> list[Masks]:
+    def _find(self, items: list[tuple[Tensor, Tensor, Tensor]], _: Grid) -> list[Masks]:
         maps = self.head(*(torch.stack(parts).to(self.backbone.device) for parts in zip(*items, strict=True)))
         proposals, config, found = self.head.propose(maps), self.config, []
         for at in range(len(items)):
             logits, objectness = proposals.masks[at], maps.objectness[at].sigmoid()
             votes, confidences = choose(logits, proposals.overlap[at].sigmoid(), objectness, config, self.most)
-            masks = logits.new_zeros(0, *grid)
+            masks = maps.fine[at, :0]
             if len(votes):
                 fine = fine_masks(votes[None] @ logits, votes[None] @ proposals.fine_queries[at], maps.fine[at, None])
                 fine = fine[0] + config.growth
                 masks = fine.sigmoid().amax(dim=0) * fine.softmax(dim=0)  # they compete for a pixel
-            found.append(_ordered(masks.cpu(), confidences, maps.salience[at].sigmoid().view(grid).cpu(), config))
+            found.append(_ordered(masks.cpu(), confidences, maps.salience[at].sigmoid().cpu(), config))
         return found
 
 
@@ -112,7 +111,8 @@ def choose(
     stability = (logits > 1).sum(dim=1) / (logits > -1).sum(dim=1).clamp(min=1)
     parts = torch.stack([agreement, stability, overlap, masks @ objectness / areas])
     confidences = (parts ** parts.new_tensor(config.powers)[:, None]).prod(dim=0) * (parts[3] > config.scenery)
-    left, masks, areas, chosen = confidences.cpu(), masks.cpu(), areas.cpu(), []
+    left, masks, areas = confidences.cpu(), masks.cpu(), areas.cpu()
+    chosen: list[int] = []
     taken = torch.zeros(masks.shape[1])
     while len(chosen) < most and left[best := int(left.argmax())] > config.least:
         chosen.append(best)
@@ -124,9 +124,9 @@ def choose(
 
 def _ordered(masks: Tensor, confidences: Tensor, salience: Tensor, config: ProposalConfig) -> Masks:
     """With the most prominent first. The subject is that one, and the others that are salient throughout."""
-    cover = functional.adaptive_avg_pool2d(masks, salience.shape).flatten(1) if len(masks) else masks.flatten(1)
-    salient = cover @ salience.flatten().square()
+    cover = functional.avg_pool2d(masks[:, None], CELL).flatten(1)
+    salient = cover @ salience.square()
     order = (salient * confidences).argsort(descending=True, stable=True)
-    in_subject = (cover @ salience.flatten() / cover.sum(dim=1) > config.subject)[order]
+    in_subject = (cover @ salience / cover.sum(dim=1) > config.subject)[order]
     in_subject[:1] = True
     return Masks(masks[order], confidences[order], masks[order][in_subject].sum(dim=0).clamp(max=1))

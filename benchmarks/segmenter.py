@@ -1,0 +1,115 @@
+"""The segmenters' masks, as `segment` finds them. Features are cached, so a second segmenter is scored sooner.
+
+python -m benchmarks.segmenter masks DATA             mBO, FG-ARI and recall on a dataset's test images
+python -m benchmarks.segmenter precision JSON IMAGES  COCO's mask AP, without classes
+python -m benchmarks.segmenter salient IMAGES MASKS   the IoU of object 1 with masks of the same names
+python -m benchmarks.segmenter study IMAGES DATA      the head trained with and without replayed scenes
+"""
+
+import itertools
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import pycocotools.mask
+import tyro
+from compogen.metrics.blocks import central_disc
+from PIL import Image
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+
+import compogen
+from compogen.data import list_images
+from compogen.data.io.pictures import as_image
+from compogen.data.splits.scorable import scorable
+from compogen.interfaces.model import Prediction
+from compogen.pipeline.scoring.photos import measured, outcomes
+from compogen.runs.segmentation_config import PHOTO_SLOTS, SegmentationConfig
+from compogen.segmentation.encoder import SceneEncoder
+from compogen.support.devices import choose_device
+from compogen.support.memory import keep_freed_memory
+
+Found = tuple[np.ndarray, list[float]]  # labels, and each object's confidence
+
+
+def _found(images: Iterator[Image.Image], segmenter: str, slots: int, search: bool = True) -> Iterator[Found]:
+    encoder = SceneEncoder.of(SegmentationConfig(segmenter=segmenter, slots=slots), choose_device("auto")).remembering()
+
+    def find(image: Image.Image) -> Found:
+        scene = encoder(image, search, close_up=False)
+        return scene.mask((image.height, image.width)), scene.confidences.tolist()
+
+    return encoder.map(find, images)
+
+
+def masks(
+    data: Path,
+    /,
+    segmenter: str = "replay",
+    slots: int = PHOTO_SLOTS,
+    protocol: Literal["whole", "spot"] = "whole",
+    no_search: bool = False,
+) -> None:
+    dataset = scorable(data)
+    dataset.protocol = protocol
+    found = outcomes(
+        dataset,
+        np.concatenate([dataset.splits["id"], dataset.splits["ood"]]),
+        lambda images: (Prediction.plain([], one[0]) for one in _found(iter(images), segmenter, slots, not no_search)),
+        "scoring",
+    )
+    print(
+        ", ".join(f"{name} {value:.3f} of {count}" for name, (value, count) in measured(found, False).metrics().items())
+    )
+
+
+def precision(annotations: Path, images: Path, /, segmenter: str = "replay") -> None:
+    truth, results = COCO(annotations), []
+    found = _found((as_image(images / one["file_name"]) for one in truth.imgs.values()), segmenter, PHOTO_SLOTS)
+    for number, (labels, confidences) in zip(truth.imgs, found, strict=True):
+        for slot, score in enumerate(confidences, start=1):
+            runs = pycocotools.mask.encode(np.asfortranarray(labels == slot))
+            results.append({"image_id": number, "category_id": min(truth.cats), "segmentation": runs, "score": score})
+    truth.dataset.setdefault("info", {})  # which pycocotools copies
+    scoring = COCOeval(truth, truth.loadRes(results), "segm")
+    scoring.params.useCats = 0
+    scoring.evaluate()
+    scoring.accumulate()
+    scoring.summarize()
+
+
+def salient(images: Path, truths: Path, /, segmenter: str = "replay") -> None:
+    files, overlaps = list_images(images), []
+    for file, (labels, _) in zip(files, _found(map(as_image, files), segmenter, PHOTO_SLOTS), strict=True):
+        truth = np.asarray(Image.open(truths / f"{file.stem}.png").convert("L")) > 127
+        overlaps.append(
+            [(one & truth).sum() / (one | truth).sum() for one in (labels == 1, central_disc(truth.shape) > 0)]
+        )
+    print("object 1: {:.3f}, a central disc: {:.3f}".format(*np.mean(overlaps, axis=0)), f"of {len(files)}")
+
+
+def study(
+    images: Path,
+    data: Path,
+    /,
+    counts: tuple[int, ...] = (100, 300, 1000, 3000),
+    seeds: tuple[int, ...] = (0, 1, 2),
+    distinct: int = 4200,
+    steps: int = 2500,
+) -> None:
+    """Both heads train for as many steps on as many distinct images, which are scenes or else crops of photographs."""
+    crops = {"crowds.mosaic": 0, "crowds.groups": 0, "crowds.vacant": 0}
+    for count, seed, (name, settings) in itertools.product(counts, seeds, {"replay": {}, "crops": crops}.items()):
+        files = np.random.default_rng(seed).permutation(np.array(list_images(images, recursive=True)))[:count]
+        sizes = {"rounds": 1, "scenes": distinct - count, "steps": steps, "seed": seed}
+        with tempfile.TemporaryDirectory() as folder:
+            trained = compogen.train_segmenter(files.tolist(), Path(folder, "head"), settings=settings | sizes)
+            print(f"{len(files)} photographs, seed {seed}, {name}: ", end="", flush=True)
+            masks(data, str(trained), slots=7, protocol="spot")
+
+
+if __name__ == "__main__":
+    keep_freed_memory()  # as the command line does
+    tyro.extras.subcommand_cli_from_dict({command.__name__: command for command in (masks, precision, salient, study)})
