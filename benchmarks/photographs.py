@@ -1,6 +1,5 @@
 """The figures on photographs that are not rows of a run.
 
-python -m benchmarks.photographs segment DATA         the masks of `segment` on a dataset's test images
 python -m benchmarks.photographs flags RUN DATA ...   the share that `predict` flags, of noise and of those images
 python -m benchmarks.photographs speed FOLDER         photographs a second in `segment`, from file to file
 python -m benchmarks.photographs learn DATA           the time of `learn` with an empty cache
@@ -10,9 +9,7 @@ import itertools
 import os
 import tempfile
 import time
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Literal
 from unittest import mock
 
 import numpy as np
@@ -22,11 +19,7 @@ import compogen
 from benchmarks.measuring import hardware, peak_memory
 from compogen.backbones.patches import BACKBONE
 from compogen.data import Dataset, list_images
-from compogen.data.splits.scorable import scorable
-from compogen.interfaces.model import Prediction
 from compogen.interfaces.pictures import Examples
-from compogen.pipeline.scoring.measures import protocol_of
-from compogen.pipeline.scoring.photos import measured, outcomes
 from compogen.pipeline.segmenting import segmentations
 from compogen.runs.segmentation_config import SLOTS
 from compogen.support.devices import choose_device
@@ -36,19 +29,6 @@ from compogen.support.memory import keep_freed_memory
 def _test_images(dataset: Dataset, most: int | None = None) -> np.ndarray:
     indices = np.concatenate([dataset.splits["id"], dataset.splits["ood"]])
     return np.sort(np.random.default_rng(0).permutation(indices)[:most])
-
-
-def _segmented(pictures: Examples) -> Iterator[Prediction]:
-    return (Prediction.plain([], one.mask) for one in compogen.segment(pictures))
-
-
-def segment(data: Path, /, protocol: Literal["whole", "spot"] = "whole") -> None:
-    dataset = scorable(data)
-    dataset.protocol = protocol
-    found = outcomes(dataset, _test_images(dataset), _segmented, "scoring")
-    scores = measured(found, names=False).metrics()
-    for metric, (value, count) in scores.items():
-        print(f"{metric} {value:.3f} on {count} images, under {protocol_of(dataset)}")
 
 
 def flags(run: Path, data: list[Path], /, most: int = 100) -> None:
@@ -88,4 +68,4 @@ def _machine(name: str) -> str:
 
 if __name__ == "__main__":
     keep_freed_memory()  # as the command line does
-    tyro.extras.subcommand_cli_from_dict({command.__name__: command for command in (segment, flags, speed, learn)})
+    tyro.extras.subcommand_cli_from_dict({command.__name__: command for command in (flags, speed, learn)})

@@ -62,8 +62,9 @@ class Crowds:
             scene.image.paste(tile.image, box)
             scene.labels[box[1] : box[3], box[0] : box[2]] = (tile.labels + len(scene.outlines) - 1) * (tile.labels > 0)
             scene = _extended(scene, tile.objectness[1:], tile.outlines[1:])
+        may_paste = config.groups and len(self.objects)
         share = config.pasted if is_mosaic else 0.95 if scene.labels.any() else 0.7
-        for _ in range(rng.integers(1, config.groups + 1) if len(self.objects) and rng.random() < share else 0):
+        for _ in range(rng.integers(1, config.groups + 1) if may_paste and rng.random() < share else 0):
             scene = self._with_group(scene, rng)
         return scene
 

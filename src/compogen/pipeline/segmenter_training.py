@@ -1,5 +1,6 @@
 """Trains the `replay` segmenter from folders of photographs."""
 
+import os
 import shutil
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -45,9 +46,7 @@ def train_segmenter(
         >>> found = compogen.segment("street.jpg", segmenter=compogen.train_segmenter("photos", "my-segmenter"))
     """
     config, checkpoints = override(ReplayTrainingConfig(), settings or {}), work_path(Path(out), "training")
-    files = image_files(
-        [Path(one) for one in (images if isinstance(images, Iterable) and not isinstance(images, str) else [images])]
-    )
+    files = image_files([Path(one) for one in ([images] if isinstance(images, str | os.PathLike) else images)])
     with new_folder(Path(out)) as folder:
         encoder = SceneEncoder.headless(override(SegmentationConfig(), {"backbone": backbone}), choose_device(device))
         trainer = Trainer(replace(encoder.remembering(), earlier=config.head.earlier, keeps_patches=True), config)

@@ -46,7 +46,7 @@ class CrowdConfig(Section):
     own_ground: bool = False  # whether that plain colour is the background's own
     zoom: float = Field(default=1.4, ge=1)  # of a tile, at most
     pasted: Share = 0.5  # of mosaics also have pasted objects, as nearly all other scenes do
-    groups: PositiveInt = 4  # of pasted objects, at most
+    groups: NonNegativeInt = 4  # of pasted objects, at most
     members: PositiveInt = 5  # of a group, at most
     size: Range | None = (0.11, 0.65)  # of a pasted object. With None it keeps its own.
     step: Range = (0.4, 1.1)  # between neighbours in a group, in their widths
