@@ -23,7 +23,7 @@ class LabelConfig(Section):
     most: int = Field(default=16, ge=1, le=63)  # objects that the head may find
     # Attention's objectness, with a bonus in the subject, is a target of 0 at the first of these and 1 at the second.
     objectness: tuple[float, float] = (0.6, 2.0)
-    confidence: tuple[Share, Share] = (0.2, 0.6)  # the same for the head's own confidence
+    confidence: tuple[Share, Share] = (0.55, 0.85)  # the same for the head's own confidence
     subject_bonus: NonNegativeFloat = 0.5
     smallest: PositiveFloat = 1.0  # of a piece, in patches
     many: PositiveInt = 3  # a region with so many pieces is a set of objects
@@ -61,13 +61,13 @@ class ReplayTrainingConfig(Section):
     seed: Seed = 0
     rounds: PositiveInt = 2  # after the first, the head labels the photographs itself
     scenes: NonNegativeInt = 1200  # new in each round
-    steps: PositiveInt = 2500  # in each round
+    steps: PositiveInt = 500  # in each round. With many more, the head learns its teacher's mistakes too.
     batch: PositiveInt = 4
     learning_rate: PositiveFloat = 3e-3
-    real: Share = 0.3  # of the training images are unedited photographs
+    real: Share = 0.1  # of the training images are unedited photographs
     seeds: PositiveInt = 48  # the patches of an image whose masks are in the loss
     fine_seeds: PositiveInt = 16  # those of them whose masks are also drawn finely
-    dropout: Share = 0.1  # of the backbone's channels
+    dropout: Share = 0.3  # of the backbone's channels
     head: HeadConfig = HeadConfig()
     labels: LabelConfig = LabelConfig()
     crowds: CrowdConfig = CrowdConfig()
@@ -82,7 +82,6 @@ class AdaptationConfig(ReplayTrainingConfig):
     gain: Share = 0.1  # in that IoU, that an adapted one needs. Any training gains a little on its own kind of scene.
     scenes: NonNegativeInt = 150
     steps: PositiveInt = 300
-    real: Share = 0.1
     learning_rate: PositiveFloat = 2e-3
     labels: LabelConfig = LabelConfig(
         patches=None, most=63, objectness=(0, 0.7), many=1, clump=9, solidity=0.94, most_border=0.02
