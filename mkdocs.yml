@@ -15,6 +15,7 @@ nav:
   - Commands: commands.md
   - Find objects:
       - In photographs: find-objects.md
+      - The segmenter: segmenter.md
       - Use and export them: exports.md
       - Results on photographs: photo-results.md
       - In videos: tracking.md

@@ -15,7 +15,6 @@ from typing import Literal
 import numpy as np
 import pycocotools.mask
 import tyro
-from compogen.metrics.blocks import central_disc
 from PIL import Image
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
@@ -25,6 +24,7 @@ from compogen.data import list_images
 from compogen.data.io.pictures import as_image
 from compogen.data.splits.scorable import scorable
 from compogen.interfaces.model import Prediction
+from compogen.metrics.segmentation import central_disc
 from compogen.pipeline.scoring.photos import measured, outcomes
 from compogen.runs.segmentation_config import PHOTO_SLOTS, SegmentationConfig
 from compogen.segmentation.encoder import SceneEncoder

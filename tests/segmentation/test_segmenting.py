@@ -35,7 +35,7 @@ def test_the_command_writes_masks_overlays_cutouts_and_coco_that_agree(snapshots
     main(["segment", str(tmp_path / "in"), "--out", str(out), "--backbone", backbone, "--cutouts", "--coco"])
     rows, coco = index_of(out), COCO(out / "coco.json")
     assert [row["mask"] for row in rows] == ["same.png", "same-1.png"]
-    assert f"Found {len(coco.anns)} objects in 2 pictures" in capsys.readouterr().out
+    assert f"Found {len(coco.anns)} objects in 2 images" in capsys.readouterr().out
     for number, row in enumerate(rows, start=1):
         picture, mask = np.asarray(Image.open(row["input"])), np.asarray(Image.open(out / row["mask"]))
         assert mask.shape == picture.shape[:2] == np.asarray(Image.open(out / row["overlay"])).shape[:2]

@@ -1,10 +1,10 @@
 """`compogen segment` and `compogen train-segmenter`."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import compogen
-from compogen.cli.parsing import Settings
+from compogen.cli.parsing import DEVICE, SETTINGS, with_flags
 from compogen.support.errors import counted
 
 
@@ -31,13 +31,13 @@ def segment(
         segmenter: replay, the default; a run of `learn` or `train-segmenter`; attention, which needs no weights of
             ours; sam2, which outlines the default's objects or a dataset's boxes, and has seen masks
             drawn by people; or the name of your own, which --code registers.
-        slots: The most regions in a picture or a frame, background included. It uses as many as it needs,
-            by default up to 33 in a picture and 7 in a frame.
-        kind: Whether a folder's pictures are photographs or a video's frames. By default, numbered pictures that
+        slots: The most regions in an image or a frame, background included. It uses as many as it needs,
+            by default up to 33 in an image and 7 in a frame.
+        kind: Whether a folder's images are photographs or a video's frames. By default, numbered images that
             follow one another are a video.
         cutouts: Also write each object as a PNG with transparency.
-        coco: Also write the masks as coco.json, which names the pictures where they are.
-        export: Also write a whole dataset in each of these formats, with copies of the pictures.
+        coco: Also write the masks as coco.json, which names the images where they are.
+        export: Also write a whole dataset in each of these formats, with copies of the images.
         fast: Look at fewer patches, and in lower precision where this processor is faster so. Masks are coarser.
         backbone: A DINOv2, as a Hub name or a folder.
         device: auto, cpu, cuda or mps.
@@ -62,28 +62,21 @@ def segment(
             f"Look at {out / '*' / 'overlay.mp4'}"
         )
     if empty := counts.count(0):
-        print(f"Warning: no object was found in {counted(empty, 'picture')}, whose mask is all 0.")
+        print(f"Warning: no object was found in {counted(empty, 'image')}, whose mask is all 0.")
     if counts:
-        print(
-            f"Found {counted(sum(counts), 'object')} in {counted(len(counts), 'picture')}. Look at {out / 'overlays'}"
-        )
+        print(f"Found {counted(sum(counts), 'object')} in {counted(len(counts), 'image')}. Look at {out / 'overlays'}")
 
 
+@with_flags(DEVICE, SETTINGS)
 def train_segmenter(
-    images: list[Path],
-    /,
-    out: Path,
-    backbone: str = "facebook/dinov2-with-registers-small",
-    device: str = "auto",
-    settings: Settings = None,
+    images: list[Path], /, out: Path, backbone: str = "facebook/dinov2-with-registers-small", **options: Any
 ) -> None:
-    """Train a segmenter from photographs alone, by replay. Any setting is also a flag, such as --steps 6000.
+    """Train a segmenter from photographs alone, by replay. Any setting is also a flag, such as --scenes 3000.
 
     Args:
         images: Folders or files of photographs. Thousands are best, of which many show one clear object.
         out: A new folder for the weights. After a stop, the same command goes on.
         backbone: A DINOv2, as a Hub name or a folder.
-        device: auto, cpu, cuda or mps.
     """
-    compogen.train_segmenter(images, out, backbone=backbone, settings=settings, device=device)
+    compogen.train_segmenter(images, out, backbone=backbone, **options)
     print(f"Trained {out}. Use it with `compogen segment --segmenter {out}`.")

@@ -45,7 +45,7 @@ FAST = {"patches.fewest": 160, "patches.most": 160}
 
 @dataclass(frozen=True, eq=False)
 class Segmentation:
-    """One picture's objects, which are slots 1 to `count`. Pixels at full size are made when they are asked for."""
+    """One image's objects, which are slots 1 to `count`. Pixels at full size are made when they are asked for."""
 
     count: int
     confidences: np.ndarray = field(repr=False)  # [count], from 0 to 1
@@ -58,7 +58,7 @@ class Segmentation:
 
     @cached_property
     def mask(self) -> np.ndarray:
-        """uint8 [H, W] slot numbers over the upright picture; 0 is the background."""
+        """uint8 [H, W] slot numbers over the upright image; 0 is the background."""
         return self._labels().copy()
 
     @property
@@ -72,7 +72,7 @@ class Segmentation:
         return [FoundObject(slot, confidence, box, self) for slot, (confidence, box) in enumerate(pairs, start=1)]
 
     def draw(self) -> Image.Image:
-        """The picture, at up to 1,024 px, with its objects outlined."""
+        """The image, at up to 1,024 px, with its objects outlined."""
         return overlay(self._picture, self._labels())
 
     def _labels(self) -> np.ndarray:
@@ -91,7 +91,7 @@ class FoundObject:
 
     @property
     def mask(self) -> np.ndarray:
-        """bool [H, W], over the whole picture."""
+        """bool [H, W], over the whole image."""
         return self._scene._labels() == self.slot
 
     @property
@@ -106,7 +106,7 @@ def _whole_picture(scene: Segmentation) -> Image.Image:
         return scene._picture
     picture = as_image(scene._whole)
     if picture.size[::-1] != scene._size or reduced(picture).tobytes() != scene._picture.tobytes():
-        name = scene._whole if isinstance(scene._whole, Path) else "The picture"
+        name = scene._whole if isinstance(scene._whole, Path) else "The image"
         raise CompogenError(f"{name} has changed since it was segmented. Segment it again for its cut-outs.")
     return picture
 
@@ -185,7 +185,7 @@ def segmentations(
     segmenter: PathLike = "auto",
     export: Sequence[str] = (),
 ) -> Iterator["Segmentation | Tracks"]:
-    """`segment`, holding a few pictures at a time. Of several processes, each gives only those of its own share."""
+    """`segment`, holding a few images at a time. Of several processes, each gives only those of its own share."""
     asked = {"segmenter": segmenter, "slots": PHOTO_SLOTS if slots is None else slots, "backbone": backbone}
     config = override(SegmentationConfig(), asked | (FAST if fast else {}))
     if unknown := [name for name in export if name not in get_args(Export)]:
@@ -243,7 +243,7 @@ def _require_divisible(sources: Sequence[Picture | Video], out: PathLike | None)
     if not all(from_each(all(isinstance(source, Path) for source in sources))):
         raise CompogenError("Several processes divide only files of photographs. Give each video a command of its own.")
     if len(set(from_each(cache_key(Path(out).resolve(), *sources)))) > 1:
-        raise CompogenError("The processes differ in their pictures or their `out`. Give them all one command.")
+        raise CompogenError("The processes differ in their images or their `out`. Give them all one command.")
 
 
 def _of_pictures(
@@ -294,7 +294,7 @@ def _of_pictures(
 
 
 def _numbered(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The mask with no number skipped, its boxes, and the slots that are left. A tiny picture can lose an object."""
+    """The mask with no number skipped, its boxes, and the slots that are left. A tiny image can lose an object."""
     windows = {slot: window for slot, window in enumerate(ndimage.find_objects(mask), start=1) if window}
     boxes = [(columns.start, rows.start, columns.stop, rows.stop) for rows, columns in windows.values()]
     shown = np.array([0, *windows])

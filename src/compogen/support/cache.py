@@ -45,7 +45,7 @@ def require_room(folder: Path, needed: float) -> None:
     if needed > free and needed > free + sum(size for at, size in cache_files().items() if folder in at.parents):
         raise CompogenError(
             f"The cache {folder} needs about {needed / 1e9:,.2f} GB, and its disk has {free / 1e9:,.2f} GB free. Make "
-            "room, as with `compogen cache --clear`, set COMPOGEN_CACHE to another folder, or use fewer pictures."
+            "room, as with `compogen cache --clear`, set COMPOGEN_CACHE to another folder, or use fewer images."
         )
 
 

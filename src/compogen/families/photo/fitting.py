@@ -1,4 +1,4 @@
-"""The photo model's two stages, each solved in closed form. They see pictures and class labels, and never a mask."""
+"""The photo model's two stages, each solved in closed form. They see images and class labels, and never a mask."""
 
 from typing import NamedTuple
 
@@ -67,7 +67,7 @@ def replay(
     """Also a sentence on what it did."""
     sources, moved = _replayed_views(encoder, config, train, config.replay.scenes, "replay")
     if not sources:
-        return learned, "Replay changed nothing: fewer than two training pictures have both an object and a background."
+        return learned, "Replay changed nothing: fewer than two training images have both an object and a background."
     views = {search: _views(encoder, train, search) for search in (False, True)}
     here, there = (functional.normalize(part, dim=2) for part in (views[True][sources], moved))
     projection = invariance_projection(here, there, config.replay.strength)

@@ -55,7 +55,7 @@ class PhotoModel(PictureModel):
         self._encoder, self._classes = SceneEncoder.headless(config, device), data.objects
 
     def predict(self, images: Picture | Iterable[Picture], search: bool = True) -> list[Prediction]:
-        """What each picture shows, and where.
+        """What each image shows, and where.
 
         Args:
             images: One picture or several, or a folder.
@@ -68,23 +68,23 @@ class PhotoModel(PictureModel):
         return list(self.predictions(as_images(images), search))
 
     def encode(self, images: Picture | Iterable[Picture], search: bool = False) -> Tensor:
-        """Slots [image, slot, dim]. Slot 0 is the background, and one that a picture does not need is all zeros."""
+        """Slots [image, slot, dim]. Slot 0 is the background, and one that an image does not need is all zeros."""
         return torch.stack([*self._encoder.map(lambda one: self._slots(self._encoder(one, search)), as_images(images))])
 
     def draw(self, image: Picture, search: bool = True) -> Image.Image:
-        """The picture, at up to 1,024 px, with its objects outlined and its classes written on it."""
+        """The image, at up to 1,024 px, with its objects outlined and its classes written on it."""
         picture = reduced(as_image(image))
         return self._predict(search, picture)._drawn_on(picture)
 
     def transplant(self, image: Picture, into: Picture, slot: int | None = None) -> Image.Image:
-        """The picture `into`, with the foreground of `image` in the place of its own. `slot` takes one object alone."""
+        """The image `into`, with the foreground of `image` in the place of its own. `slot` takes one object alone."""
         source, background = reduced(as_image(image)), reduced(as_image(into))
         scene = self._encoder(source, True, close_up=False)
         if slot is not None and slot not in range(1, len(scene.slots)):
-            raise CompogenError(f"This picture has no object in slot {slot}. `predict` gives its mask of slot numbers.")
+            raise CompogenError(f"This image has no object in slot {slot}. `predict` gives its mask of slot numbers.")
         chosen = scene.subject if slot is None else scene.labels == slot
         if not chosen.any():
-            raise CompogenError("No object was found in the first picture, so there is nothing to move.")
+            raise CompogenError("No object was found in the first image, so there is nothing to move.")
         cuts = CutOut.of(source, chosen.numpy()), CutOut.of(background, self._encoder.subject(background))
         return compose(*cuts, CompositingConfig()).image
 
@@ -96,7 +96,7 @@ class PhotoModel(PictureModel):
     def configure(cls, request: Request) -> PhotoConfig:
         if (count := len(request.dataset.splits["train"])) < FEWEST_PICTURES:
             raise CompogenError(
-                f"{request.dataset.path} has {counted(count, 'picture')} in train, and learning needs "
+                f"{request.dataset.path} has {counted(count, 'image')} in train, and learning needs "
                 f"{FEWEST_PICTURES}, and better a few hundred. `compogen segment` finds the objects in any number, "
                 "with no training."
             )
