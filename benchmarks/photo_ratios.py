@@ -51,7 +51,9 @@ def _encoding(name: str, pictures: list[Image.Image], device: torch.device) -> M
 
 def _segment(bench: Bench, *flags: str) -> tuple[Measured, float]:
     (data, files), out = _coco(bench), bench.new_folder()
-    return timed(*COMPOGEN, "segment", files, "--out", out, "--device", bench.device, *flags), _mbo(out, data)
+    return timed(*COMPOGEN, "segment", files, "--out", out, "--device", bench.device, "--slots", "7", *flags), _mbo(
+        out, data
+    )
 
 
 def segment_fast(bench: Bench) -> Comparison:

@@ -99,6 +99,7 @@ def test_every_setting_is_in_the_key_of_cached_masks(small_photo):
     config, image = override(SegmentationConfig(), small_photo), Image.new("RGB", (8, 8))
     encoder = SceneEncoder.of(config, torch.device("cpu"))
     numbers = {name: value for name, value in flatten(config.model_dump()).items() if isinstance(value, int | float)}
+    numbers = {name: value for name, value in numbers.items() if not name.startswith("proposals.")}  # see test_replay
     changed = [
         override(config, {name: 4 if name == "search.cell" else _other(value)}) for name, value in numbers.items()
     ]

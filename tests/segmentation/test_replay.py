@@ -11,8 +11,9 @@ from compogen.backbones.patches import Patches
 from compogen.cli.main import main
 from compogen.compositing.crowds import Crowds, Labelled
 from compogen.runs.replay_config import CrowdConfig, HeadConfig, LabelConfig, ReplayTrainingConfig
-from compogen.runs.segmentation_config import ProposalConfig
-from compogen.segmentation.encoder import Decomposition
+from compogen.runs.segmentation_config import ProposalConfig, SegmentationConfig
+from compogen.runs.settings import override
+from compogen.segmentation.encoder import Decomposition, SceneEncoder
 from compogen.segmentation.replay import adapting, training
 from compogen.segmentation.replay.head import Head, inputs_of
 from compogen.segmentation.replay.labelling import fit_to_cut, label
@@ -141,6 +142,13 @@ def test_a_stopped_training_ends_with_the_same_weights(photos, trained, small_ph
     assert (tmp_path / "out/segmenter.safetensors").read_bytes() == (trained / "segmenter.safetensors").read_bytes()
     assert json.loads((tmp_path / "out/training.json").read_text())["photographs"] == 6
     assert [path.name for path in tmp_path.iterdir()] == ["out"]
+
+
+def test_a_heads_settings_are_in_the_key_of_cached_masks(trained, small_photo):
+    config = SegmentationConfig(segmenter=str(trained), backbone=str(small_photo["backbone"]))
+    others = (override(config, {f"proposals.{name}": 0.123}) for name in ("least", "growth"))
+    encoders = [SceneEncoder.of(one, torch.device("cpu")) for one in (config, *others)]
+    assert len({encoder.masks_key(Image.new("RGB", (8, 8)), True) for encoder in encoders}) == 3
 
 
 def test_wrong_segmenters_are_refused_by_their_cause(photos, trained, small_photo, tmp_path, capsys):

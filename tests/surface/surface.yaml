@@ -47,11 +47,13 @@ calls:
     segmenter=None, backbone=None, seed=0, device='auto', code=()]
   compogen replay: [run, /, '*', variant='ours', data=None, device='auto', code=()]
   compogen report: [runs, /, '*', out=None, code=()]
-  compogen segment: [images, /, '*', out, segmenter='auto', slots=7, kind=None, cutouts=False, coco=False, export=(),
+  compogen segment: [images, /, '*', out, segmenter='auto', slots=None, kind=None, cutouts=False, coco=False, export=(),
     fast=False, backbone='facebook/dinov2-with-registers-small', device='auto', code=()]
   compogen study: [studies=(), /, '*', out=None, dry_run=False, list=False, scale=None, executor='local', slurm=(),
     workers=None, device='auto', code=()]
   compogen train: [preset, /, '*', data, out, seed=0, steps=None, config=None, device='auto', settings=None, code=()]
+  compogen train-segmenter: [images, /, '*', out, backbone='facebook/dinov2-with-registers-small', device='auto',
+    settings=None]
   compogen verify: [path, /]
   compogen.ReplayedPictures: [source, transform=None, '*', size=None, seed=None, masks=None, segmenter=None, backbone=None,
     train_images=None, device='auto']
@@ -113,8 +115,8 @@ calls:
   compogen.register_segmenter: [name]
   compogen.repair: [model, data, out, '*', classes=None, seed=0, settings=None, device='auto']
   compogen.replay_run: [run, '*', variant='ours', data=None, device='auto']
-  compogen.segment: [images, out=None, '*', segmenter='auto', slots=7, kind=None, cutouts=False, coco=False, export=(),
-    fast=False, backbone='facebook/dinov2-with-registers-small', device='auto']
+  compogen.segment: [images, out=None, '*', segmenter='auto', slots=None, kind=None, cutouts=False, coco=False,
+    export=(), fast=False, backbone='facebook/dinov2-with-registers-small', device='auto']
   compogen.study: [studies, out, '*', scale=None, executor='local', dry_run=False, workers=None, slurm=None, device='auto']
   compogen.theory.PolynomialDecoder: [resolution, slots, dim, degree, hidden, channels=3, '*', rank=64]
   compogen.theory.construct: [jacobian, hessians, origin=None]
@@ -128,6 +130,7 @@ calls:
   compogen.theory.jis: [masks, truth=None]
   compogen.theory.manifold_condition: [encoder, generator, latent]
   compogen.train: [preset, data, out, '*', seed=0, steps=None, settings=None, device='auto']
+  compogen.train_segmenter: [images, out, '*', backbone='facebook/dinov2-with-registers-small', settings=None, device='auto']
   compogen.verify: [path]
   compogen.worlds.Change: [frames, states, kind=-1]
   compogen.worlds.Episode: [frames, masks, states, actions=None]
@@ -143,7 +146,8 @@ names:
   'Audit.score: method': [chance, encoder, untrained]
   compogen: [CompogenError, ImageModel, PhotoModel, ReplayedPictures, Sizes, TrackedModel, VideoModel, __version__,
     align, audit, audit_encoder, compare_audits, demo, evaluate, export, learn, load, make_report, register_decoder,
-    register_encoder, register_family, register_segmenter, repair, replay_run, segment, study, train, verify]
+    register_encoder, register_family, register_segmenter, repair, replay_run, segment, study, train, train_segmenter,
+    verify]
   'compogen audit: channels': [bgr, rgb]
   'compogen audit: features': [auto, flat, patches, slots]
   'compogen audit: masks': [found, own]
@@ -246,23 +250,35 @@ names:
   'settings for images: loss.error': [mean, sum]
   'settings for images: objective': [supervised, vae]
   'settings for images: training.optimiser': [adam, muon]
-  settings for photo: [backbone, flagged, foreground.examples, foreground.faint, foreground.neighbours, foreground.reach,
-    foreground.ridge, foreground.steps, foreground.subject, grouping.attention, grouping.contrast, grouping.foreground,
-    grouping.least, grouping.patches, grouping.piece, grouping.reach, grouping.scenery, grouping.seam, grouping.size,
-    grouping.sure, kind, patches.attention, patches.blank, patches.fewest, patches.keys, patches.most, patches.side,
-    preset, readout.far_out, readout.fewest_for_offset, readout.neighbours, readout.offset_cost, readout.ridge,
-    readout.sharpness, replay.grow, replay.least_area, replay.margin, replay.most_area, replay.most_gain, replay.rectangle,
-    replay.relight, replay.rim, replay.scenes, replay.shift, replay.shrink, replay.strength, search.cell, search.close_up,
-    search.close_up_outline, search.close_up_side, search.colour_spread, search.colour_steps, search.colour_weight,
-    search.colours, search.edge_softness, search.edge_steps, search.hue_weight, search.reaches, search.unseen_colour,
-    seed, segmenter, slots, test_images, train_images]
+  settings for photo: [adaptation.batch, adaptation.checks, adaptation.crowds.aspect, adaptation.crowds.blur, adaptation.crowds.candidates,
+    adaptation.crowds.groups, adaptation.crowds.light, adaptation.crowds.members, adaptation.crowds.mosaic, adaptation.crowds.own_ground,
+    adaptation.crowds.pasted, adaptation.crowds.patches, adaptation.crowds.size, adaptation.crowds.step, adaptation.crowds.tiles,
+    adaptation.crowds.turn, adaptation.crowds.twins, adaptation.crowds.vacant, adaptation.crowds.zoom, adaptation.dropout,
+    adaptation.enough, adaptation.fine_seeds, adaptation.gain, adaptation.head.depth, adaptation.head.earlier, adaptation.head.fine,
+    adaptation.head.reach, adaptation.head.width, adaptation.images, adaptation.labels.clump, adaptation.labels.confidence,
+    adaptation.labels.cut, adaptation.labels.fewest_pixels, adaptation.labels.many, adaptation.labels.most, adaptation.labels.most_border,
+    adaptation.labels.most_touching, adaptation.labels.objectness, adaptation.labels.patches, adaptation.labels.slots,
+    adaptation.labels.smallest, adaptation.labels.solidity, adaptation.labels.subject_bonus, adaptation.learning_rate,
+    adaptation.real, adaptation.rounds, adaptation.scenes, adaptation.seed, adaptation.seeds, adaptation.steps,
+    backbone, flagged, foreground.examples, foreground.faint, foreground.neighbours, foreground.reach, foreground.ridge,
+    foreground.steps, foreground.subject, grouping.attention, grouping.contrast, grouping.foreground, grouping.least,
+    grouping.patches, grouping.piece, grouping.reach, grouping.scenery, grouping.seam, grouping.size, grouping.sure,
+    kind, patches.attention, patches.blank, patches.fewest, patches.keys, patches.most, patches.side, preset, proposals.growth,
+    proposals.least, proposals.powers, proposals.scenery, proposals.subject, proposals.taken, proposals.voting,
+    readout.far_out, readout.fewest_for_offset, readout.neighbours, readout.offset_cost, readout.ridge, readout.sharpness,
+    replay.grow, replay.least_area, replay.margin, replay.most_area, replay.most_gain, replay.rectangle, replay.relight,
+    replay.rim, replay.scenes, replay.shift, replay.shrink, replay.strength, search.cell, search.close_up, search.close_up_outline,
+    search.close_up_side, search.colour_spread, search.colour_steps, search.colour_weight, search.colours, search.edge_softness,
+    search.edge_steps, search.hue_weight, search.reaches, search.unseen_colour, seed, segmenter, slots, test_images,
+    train_images]
   'settings for photo: kind': [photo]
   'settings for photo: search.cell': [4, 8, 16]
   settings for probe: [backbone, base, flagged, foreground.examples, foreground.faint, foreground.neighbours, foreground.reach,
     foreground.ridge, foreground.steps, foreground.subject, grouping.attention, grouping.contrast, grouping.foreground,
     grouping.least, grouping.patches, grouping.piece, grouping.reach, grouping.scenery, grouping.seam, grouping.size,
     grouping.sure, kind, patches.attention, patches.blank, patches.fewest, patches.keys, patches.most, patches.side,
-    preset, readout.far_out, readout.fewest_for_offset, readout.neighbours, readout.offset_cost, readout.ridge,
+    preset, proposals.growth, proposals.least, proposals.powers, proposals.scenery, proposals.subject, proposals.taken,
+    proposals.voting, readout.far_out, readout.fewest_for_offset, readout.neighbours, readout.offset_cost, readout.ridge,
     readout.sharpness, replay.grow, replay.least_area, replay.margin, replay.most_area, replay.most_gain, replay.rectangle,
     replay.relight, replay.rim, replay.scenes, replay.shift, replay.shrink, replay.strength, search.cell, search.close_up,
     search.close_up_outline, search.close_up_side, search.colour_spread, search.colour_steps, search.colour_weight,
