@@ -96,14 +96,14 @@ def study(
     /,
     counts: tuple[int, ...] = (100, 300, 1000, 3000),
     seeds: tuple[int, ...] = (0, 1, 2),
-    distinct: int = 4200,
-    steps: int = 2500,
+    scenes: int = 400,
+    steps: int = 500,
 ) -> None:
     """Both heads train for as many steps on as many distinct images, which are scenes or else crops of photographs."""
     crops = {"crowds.mosaic": 0, "crowds.groups": 0, "crowds.vacant": 0}
-    for count, seed, (name, settings) in itertools.product(counts, seeds, {"replay": {}, "crops": crops}.items()):
+    for seed, count, (name, settings) in itertools.product(seeds, counts, {"replay": {}, "crops": crops}.items()):
         files = np.random.default_rng(seed).permutation(np.array(list_images(images, recursive=True)))[:count]
-        sizes = {"rounds": 1, "scenes": distinct - count, "steps": steps, "seed": seed}
+        sizes = {"rounds": 1, "scenes": scenes, "steps": steps, "seed": seed, "real": 0.5, "crowds.patches": (256, 384)}
         with tempfile.TemporaryDirectory() as folder:
             trained = compogen.train_segmenter(files.tolist(), Path(folder, "head"), settings=settings | sizes)
             print(f"{len(files)} photographs, seed {seed}, {name}: ", end="", flush=True)
