@@ -24,11 +24,11 @@ from compogen.data.io.images import (
 )
 from compogen.data.io.masks import ImageCanvas, Marked, frame_masks
 from compogen.data.io.pixels import Levels
-from compogen.data.splits.assigning import Split, own_split, ready_split
+from compogen.data.splits.assigning import Split, kept_split, own_split, ready_split
 from compogen.data.splits.twins import Twins
 from compogen.data.store.annotations import PackedAnnotation, Size
 from compogen.data.store.dataset import SPLITS
-from compogen.data.store.photos import LONGEST_SIDE, encode_photo, stored_size
+from compogen.data.store.photos import LONGEST_SIDE, encode_photo, exact_photo, stored_size
 from compogen.data.store.writer import create_dataset
 from compogen.support.errors import CompogenError, blaming, counted
 from compogen.support.progress import progress, say
@@ -36,6 +36,7 @@ from compogen.support.progress import progress, say
 RESOLUTIONS = range(8, 1025)
 LARGEST_KEPT_SIDE = 224
 FITTED_SIDE = 64
+UNSPLIT = "nothing"  # what gave the split of images that lay in none
 SMALLEST_PHOTO_SIDE = 100  # of the median image's longer side
 
 
@@ -70,8 +71,8 @@ def _readable(listing: Listing, request: ImportRequest) -> Listing:
 
 
 def _store(listing: Listing, request: ImportRequest) -> None:
-    make_split = _split(listing, request.seed)
-    size, keep_photos = _sizes(listing, request.resolution)
+    make_split, is_exact = _split(listing, request), request.as_it_lies is not None
+    size, keep_photos = ((FITTED_SIDE, FITTED_SIDE), True) if is_exact else _sizes(listing, request.resolution)
     levels, census = _shared_levels(listing), Census()
     provenance = {"source": "import"} | request.provenance(listing.provenance)
     remarks: dict[str, list[Path]] = defaultdict(list)
@@ -84,10 +85,11 @@ def _store(listing: Listing, request: ImportRequest) -> None:
             writer.add_image(prepare_image(image, size), *frame_masks(marked, image, size))
             if keep_photos:
                 original = None if canvas.file in listing.embedded else canvas.file
-                writer.add_photo(encode_photo(image, original), canvas.size, marked.annotation if marked else None)
+                content = (exact_photo if is_exact else encode_photo)(image, original)
+                writer.add_photo(content, canvas.size, marked.annotation if marked else None)
             if marked:
                 census.add(marked.annotation)
-            own = _photo_remarks(image) if keep_photos else _frame_remarks(image, size)
+            own = _photo_remarks(image, canvas.size) if keep_photos else _frame_remarks(image, size)
             for remark in dict.fromkeys([*canvas.remarks, *(f"{{images}} {one}, such as {{file}}." for one in own)]):
                 remarks[remark].append(canvas.file)
             advance(1)
@@ -115,7 +117,7 @@ def _read(
     content = listing.content(row)
     image = read_rgb(content, levels)
     upright = image.height, image.width
-    size = stored_size(image) if keep_photos else upright
+    size = stored_size(image) if keep_photos and not request.as_it_lies else upright
     orientation = read_header(content).orientation if listing.annotate else 1  # it decodes a PNG once more
     canvas = ImageCanvas(listing.images[row], upright, size, orientation, request.drawn_on)
     return image, canvas, listing.annotate(row, canvas) if listing.annotate else None
@@ -133,11 +135,15 @@ def _shared_levels(listing: Listing) -> Levels | None:
     return levels
 
 
-def _split(listing: Listing, seed: int) -> Callable[[Twins], Split]:
-    if listing.splits is None:
-        return partial(ready_split, listing.labels, seed=seed)
-    given = {name: np.flatnonzero(np.array(listing.splits) == name) for name in (*SPLITS, "test")}
-    return own_split(listing.labels, given, listing.where, seed, listing.split_by)
+def _split(listing: Listing, request: ImportRequest) -> Callable[[Twins], Split]:
+    if listing.splits is None and request.as_it_lies is None:
+        return partial(ready_split, listing.labels, seed=request.seed)
+    names = np.array(listing.splits or [request.as_it_lies] * len(listing.images))
+    given = {name: np.flatnonzero(names == name) for name in (*SPLITS, "test")}
+    if request.as_it_lies is None:
+        return own_split(listing.labels, given, listing.where, request.seed, listing.split_by)
+    needs_val = request.as_it_lies == "train"
+    return kept_split(listing.labels, given, request.seed, listing.split_by if listing.splits else UNSPLIT, needs_val)
 
 
 def _sizes(listing: Listing, resolution: int | None) -> tuple[Size, bool]:
@@ -176,11 +182,11 @@ def _of_each(listing: Listing, read: Callable[[int], Any]) -> Iterator[Any]:
         raise _UnreadableError(error) from error
 
 
-def _photo_remarks(image: Image.Image) -> list[str]:
+def _photo_remarks(image: Image.Image, stored: Size) -> list[str]:
     cases = {
-        f"had to be scaled to a longer side of {LONGEST_SIDE} pixels": max(image.size) > LONGEST_SIDE,
+        f"had to be scaled to a longer side of {LONGEST_SIDE} pixels": max(image.size) > max(stored),
         f"may be too small or narrow to show objects, with a side under {FITTED_SIDE} pixels": (
-            min(stored_size(image)) < FITTED_SIDE
+            min(stored) < FITTED_SIDE
         ),
         "turned out blank, with one colour": image.getcolors(1) is not None,
     }

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from compogen.data.importers.label_table import Columns
 from compogen.data.io.images import SUFFIXES, natural_key, walk_files
@@ -68,18 +68,20 @@ class ImportRequest:
     path: Path
     out: Path
     kind: str | None  # images or videos, or None where no option settles it
-    columns: Columns
-    resolution: int | None
-    seed: int
-    actions: PathLike | None
-    pairs: PathLike | None
-    actions_per_object: int | None
-    horizon: int | None
-    clip_length: int | None
-    video_files: Mapping[str, Callable[[Path], bool]]  # how to know each kind of file that holds videos
+    columns: Columns = field(default_factory=Columns)
+    resolution: int | None = None
+    seed: int = 0
+    actions: PathLike | None = None
+    pairs: PathLike | None = None
+    actions_per_object: int | None = None
+    horizon: int | None = None
+    clip_length: int | None = None
+    video_files: Mapping[str, Callable[[Path], bool]] = field(default_factory=dict)  # knows each kind of video file
     format: str | None = None  # the reader that the user named, whose kind is then `kind`
     skip_unreadable: bool = False
     drawn_on: str | None = None  # upright or stored: the pixels on which a turned photograph was annotated
+    # For a model that is trained already. Its images keep their own pixels and split, and without one are all of this.
+    as_it_lies: Literal["train", "test"] | None = None
 
     @cached_property
     def pair_table(self) -> PairTable | None:

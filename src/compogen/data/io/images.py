@@ -239,13 +239,15 @@ def read_rgb(path: PathLike | BinaryIO, levels: Levels | None = None) -> Image.I
 class Header(NamedTuple):
     orientation: int  # EXIF's, where 1 is upright
     is_plain: bool  # an upright, opaque JPEG or PNG in 8-bit sRGB
+    is_ordinary_jpeg: bool  # in RGB or grey, however it is turned
 
 
 def read_header(path: PathLike | BinaryIO) -> Header:
     with _opened(path) as image:
         is_rgb = image.mode == "RGB" and not image.has_transparency_data and not _is_deep_colour(image)
         is_plain, orientation = is_rgb and image.format in ("JPEG", "PNG"), _orientation(image)
-        return Header(orientation, is_plain and orientation == 1 and profile_transform(image) is None)
+        is_jpeg = image.format in ("JPEG", "MPO") and image.mode in ("RGB", "L")
+        return Header(orientation, is_plain and orientation == 1 and profile_transform(image) is None, is_jpeg)
 
 
 def longer_side(path: PathLike | BinaryIO) -> int:

@@ -185,20 +185,35 @@ def own_split(
         rule["axes"] = axes and list(axes)
         if len(familiar_ood(labels, marked)):
             rule["rare_is_ood"] = True
-    return partial(_completed, labels, Split(parts, rule), test, [axes] if axes else [], seeded(seed))
+    needed = ["val"] if len(test) else list(SHARES)
+    return partial(_completed, labels, Split(parts, rule), test, needed, [axes] if axes else [], seeded(seed))
+
+
+def kept_split(labels: Labels | None, given: Splits, seed: int, by: str, needs_val: bool) -> Callable[[Twins], Split]:
+    """The split of a model that is trained already, so it need not test composition, and any part may be empty."""
+    parts = dict(given)
+    test = parts.pop("test")
+    rule: dict[str, Any] = {"by": by, "axes": None, "seed": seed} | _test_rule(labels, test if len(test) else None)
+    return partial(_completed, labels, Split(parts, rule), test, ["val"] * needs_val, [], seeded(seed))
 
 
 def _completed(
-    labels: Labels | None, given: Split, test: np.ndarray, axes: Sequence[Axes], rng: np.random.Generator, twins: Twins
+    labels: Labels | None,
+    given: Split,
+    test: np.ndarray,
+    needed: Sequence[str],
+    axes: Sequence[Axes],
+    rng: np.random.Generator,
+    twins: Twins,
 ) -> Split:
     parts = dict(given.parts)
-    missing = [name for name in (["val"] if len(test) else SHARES) if not len(parts[name])]
-    parts |= _Cutter(labels, axes, rng, twins).as_far_as_possible(parts["train"], missing)
+    if missing := [name for name in needed if not len(parts[name])]:
+        parts |= _Cutter(labels, axes, rng, twins).as_far_as_possible(parts["train"], missing)
     for name in missing:
         if len(parts[name]):
             say(f"No image is given as {name}, so {counted(len(parts[name]), 'is', 'are')} taken from train.")
     if len(test):
-        rare = test[shows_rare(labels, parts["train"])[test]] if labels else test[:0]
+        rare = test[shows_rare(labels, parts["train"])[test]] if labels and len(parts["train"]) else test[:0]
         parts |= {"id": np.union1d(parts["id"], np.setdiff1d(test, rare)), "ood": np.union1d(parts["ood"], rare)}
         if len(rare):
             say(f"Test images are id, or ood ({len(rare):,}) where train seldom or never shows their combination.")
@@ -206,7 +221,7 @@ def _completed(
             say("The test images are taken as id, and never trained on.")
     if leaked := int((twins.among(np.concatenate([parts[name] for name in SPLITS[1:]]), parts["train"]) >= 0).sum()):
         say(f"{counted(leaked, 'held-out image has', 'held-out images have')} a twin in train, and will not be scored.")
-    return Split(parts, given.rule)
+    return Split(parts, given.rule | ({} if "val" in missing or not len(parts["val"]) else {"has_val": True}))
 
 
 def _hold_out(

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Generic, TypeVar
 
 import numpy as np
-from PIL import Image
+from PIL import ExifTags, Image
 
-from compogen.data.io.images import open_image, read_header
+from compogen.data.io.images import LOSSY_SUFFIXES, open_image, read_header
 from compogen.data.store.annotations import Annotation, PackedAnnotation, Size
 from compogen.data.store.soundness import damaged
 from compogen.support.errors import CompogenError
@@ -29,9 +29,34 @@ def encode_photo(image: Image.Image, file: Path | None = None) -> bytes:
     height, width = stored_size(image)
     if file is not None and image.size == (width, height) and read_header(file).is_plain:
         return without_metadata(file.read_bytes())
+    return _as_jpeg(image.resize((width, height), Image.Resampling.LANCZOS))
+
+
+def exact_photo(image: Image.Image, file: Path | None) -> bytes:
+    """As `encode_photo`, at any size, and with no new artefacts, which an audit would take for the camera's."""
+    header = file and read_header(file)
+    if file and header and (header.is_plain or header.is_ordinary_jpeg):
+        kept = without_metadata(file.read_bytes())
+        return kept if header.orientation == 1 else kept[:2] + _orientation_segment(header.orientation) + kept[2:]
+    if (
+        file and file.suffix.lower() in LOSSY_SUFFIXES and max(image.size) > LONGEST_SIDE
+    ):  # a phone's HEIC would take 20 MB as a PNG
+        return _as_jpeg(image)
     content = io.BytesIO()
-    image.resize((width, height), Image.Resampling.LANCZOS).save(content, "JPEG", quality=95, subsampling=0)
+    image.save(content, "PNG", compress_level=1)
     return content.getvalue()
+
+
+def _as_jpeg(image: Image.Image) -> bytes:
+    content = io.BytesIO()
+    image.save(content, "JPEG", quality=95, subsampling=0)
+    return content.getvalue()
+
+
+def _orientation_segment(orientation: int) -> bytes:
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
+    return b"\xff\xe1" + (len(body := exif.tobytes()) + 2).to_bytes(2) + body
 
 
 def without_metadata(content: bytes) -> bytes:
@@ -86,12 +111,16 @@ class _Records(Generic[Item]):
     def __getitem__(self, index: int) -> Item:
         return self._read(index, self._decode)
 
+    def content(self, index: int) -> bytes:
+        """The stored file."""
+        index = range(len(self))[index]
+        return self._bytes[self._offsets[index] : self._offsets[index + 1]].tobytes()
+
     def _read(self, index: int, decode: Callable[[bytes, Size], Item]) -> Item:
         index = range(len(self))[index]
-        content = self._bytes[self._offsets[index] : self._offsets[index + 1]].tobytes()
         height, width = self.sizes[index].tolist()
         try:
-            return decode(content, (height, width))
+            return decode(self.content(index), (height, width))
         except (CompogenError, ValueError, KeyError, TypeError) as error:
             raise damaged(self._folder, f"{self.name} {index} in {self.name}_bytes.npy cannot be read") from error
 
@@ -106,10 +135,10 @@ class Photos(_Records[Image.Image]):
 
     def _decode(self, content: bytes, size: Size) -> Image.Image:
         image = open_image(io.BytesIO(content))
-        if (image.height, image.width) != size or image.mode != "RGB":
+        if (image.height, image.width) != size or image.mode not in ("RGB", "L"):
             raise ValueError("not the image that was stored")
         image.info.clear()  # older datasets hold colour profiles, which their frames and runs were made without
-        return image
+        return image if image.mode == "RGB" else image.convert("RGB")
 
 
 class Annotations(_Records[Annotation]):

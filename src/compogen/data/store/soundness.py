@@ -68,6 +68,7 @@ class Manifest(_Strict):
 class _Rule(_Strict):
     axes: list[str] | None = None
     has_test: bool = False
+    has_val: bool = False
     rare_is_ood: bool = False
 
 

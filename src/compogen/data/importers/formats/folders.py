@@ -53,7 +53,7 @@ def read(request: ImportRequest) -> Listing:
     path = request.path
     if path.is_file():
         return Listing(path.parent, [path], lambda _: str(path))
-    entries = _with_splits(path, _without_masks(path, _without_layers(find_images(path))))
+    entries = _with_splits(path, _without_masks(path, _without_layers(find_images(path))), not request.as_it_lies)
     moving = sorted(file for files in request.survey.videos.values() for file in files)
     if gifs := list(filter(is_gif, moving)):
         say(f"Only the first frame is read of {counted(len(gifs), 'GIF')}, such as {gifs[0]}. --kind videos reads all.")
@@ -61,7 +61,7 @@ def read(request: ImportRequest) -> Listing:
         say(f"Left out {counted(len(videos), 'video')}, such as {videos[0]}. --kind videos reads those instead.")
 
     # Folders that hold every training image, such as `images`, say nothing.
-    training = [entry for entry in entries if entry.split in ("train", None)]
+    training = _training(entries)
     levels = zip(*(entry.folders for entry in training), strict=False)
     above = tuple(names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels))
     entries = [
@@ -69,8 +69,7 @@ def read(request: ImportRequest) -> Listing:
         for entry in entries
     ]
     labels = None
-    training = [entry for entry in entries if entry.split in ("train", None)]
-    if (doubt := _why_not_classes(training, may_be_frames=request.kind is None)) is None:
+    if (doubt := _why_not_classes(_training(entries), may_be_frames=request.kind is None)) is None:
         say_left_out([entry.file for entry in entries if not entry.has_class], "in no class's folder")
         entries = [entry for entry in entries if entry.has_class]
         labels = one_object_labels(path, [entry.folders[0] for entry in entries])
@@ -93,6 +92,12 @@ def read(request: ImportRequest) -> Listing:
         counts = (f"{splits.count(name):,} {name}" for name in ("train", "val", "test") if name in splits)
         say(f"The split follows its folders: {', '.join(counts)}.")
     return Listing(path, images, counting(images), labels, splits=splits if is_split else None, split_by="folders")
+
+
+def _training(entries: list[_PlacedImage]) -> list[_PlacedImage]:
+    """The images whose folders say what the classes are. A test folder often has none."""
+    parts = ([entry for entry in entries if entry.split in names] for names in [("train", None), ("val",), ("test",)])
+    return next(filter(None, parts))
 
 
 def _without_masks(path: Path, images: list[Path]) -> list[Path]:
@@ -127,14 +132,14 @@ def _entry(path: Path, file: Path, classes: Collection[Path]) -> _PlacedImage:
     return _PlacedImage(file, None, folders)
 
 
-def _with_splits(path: Path, images: list[Path]) -> list[_PlacedImage]:
+def _with_splits(path: Path, images: list[Path], needs_train: bool) -> list[_PlacedImage]:
     folders = {Path(str(folder.relative_to(path)).lower()) for folder in {file.parent for file in images}}
     classes = {folder.with_name("valid") for folder in folders if folder.name == "invalid"}
     entries = [_entry(path, file, classes) for file in images]
     splits = {entry.split for entry in entries}
     if not splits & {"val", "test"}:
         return [_PlacedImage(file, None, file.relative_to(path).parts[:-1]) for file in images]
-    if not splits & {"train", None}:
+    if needs_train and not splits & {"train", None}:
         raise CompogenError(
             f"{path} has folders for {' and '.join(sorted(map(str, splits)))} and none for train. Add it, or import "
             "one of those folders by its path to have it split at random."

@@ -1,6 +1,8 @@
 """Reads images that `labels.csv`, or a table like it, lists."""
 
-from compogen.data.importers.formats import yolo
+from dataclasses import replace
+
+from compogen.data.importers.formats import hub, yolo
 from compogen.data.importers.label_table import find_table, listing_of, say_unlisted
 from compogen.data.importers.listing import Listing
 from compogen.data.importers.request import ImportRequest
@@ -21,6 +23,8 @@ def read(request: ImportRequest) -> Listing:
     path, columns = request.path, request.columns
     expected = ["filename", *(columns.objects or ["object1"]), columns.background or "background"]
     table = read_table(find_table(path) or path, expected)
+    if request.as_it_lies and not table.has("object1") and (named := list(filter(table.has, hub.LABELS))):
+        columns = replace(columns, objects=named[:1])  # an audit has no --objects
     listing = listing_of(table, columns)
     masks = table.files("mask") if listing.annotate else []
     say_unlisted(table, listing.images, masks)
