@@ -50,7 +50,7 @@ def pinned(name: str) -> str:
     return f"{name}@{commit}"
 
 
-def _find(name: str, file: str) -> str | None:
+def find_file(name: str, file: str) -> str | None:
     """None only where the model is known to have no such file."""
     if Path(file).name != file:
         raise CompogenError(f"{name} names {file!r}, which is outside its folder. Give another checkpoint.")
@@ -80,13 +80,13 @@ def _is_known_to_lack(repository: str, revision: str, file: str) -> bool:
 
 
 def _needed(name: str, file: str) -> str:
-    if (path := _find(name, file)) is None:
+    if (path := find_file(name, file)) is None:
         raise FileNotFoundError(f"It has no {file}.")
     return path
 
 
 def read_settings(name: str, file: str, optional: bool = False) -> dict[str, Any]:
-    path = _find(name, file) if optional else _needed(name, file)
+    path = find_file(name, file) if optional else _needed(name, file)
     return dict(json.loads(Path(path).read_bytes())) if path else {}
 
 
@@ -95,7 +95,7 @@ def read_weights(name: str, trusted: bool) -> dict[str, Tensor]:
     name, unreachable = pinned(name), None
     for file in "model.safetensors", "model.safetensors.index.json", *[PICKLE] * trusted:
         try:
-            path = _trusted_pickle(name) if file == PICKLE else _find(name, file)
+            path = _trusted_pickle(name) if file == PICKLE else find_file(name, file)
         except ConnectionError as error:  # the next kind of file may be in the cache
             path, unreachable = None, unreachable or error
         if path and file == PICKLE:

@@ -125,7 +125,6 @@ def test_an_encoder_stays_one_unless_it_names_the_classes(family, names, expecte
     [
         ({"model_type": "detr", "architectures": ["DetrForObjectDetection"]}, "a detector"),
         ({"model_type": "bert", "architectures": ["BertForSequenceClassification"], "vocab_size": 9}, "of text"),
-        ({"architecture": "resnet18", "pretrained_cfg": {}}, "timm.create_model.*model.py:build"),
         ({"model_type": "own", "architectures": ["OwnForImageClassification"]}, "never run unasked"),
     ],
 )

@@ -76,7 +76,7 @@ def test_a_list_names_the_outputs(file, content, tmp_path):
         (("ant", "bee"), 2, None, "matches any of the data's classes: 'cat', 'dog'. Its outputs are 'ant', 'bee'"),
         (("cat", "bee"), 2, None, "these of the data's classes: 'dog'"),
         (("cat, dog", "bee"), 2, None, "both 'cat' and 'dog'"),
-        (None, 1000, None, "1,000 outputs without names"),
+        (None, 1200, None, "1,200 outputs without names"),
         (None, 2, ["cat", "dog", "cow"], "2 outputs, and the list has 3 names"),
         (None, 2, 3, "given as 3"),
         (None, 2, {0: "cat"}, "these of the data's classes: 'dog'"),
@@ -103,3 +103,35 @@ def test_what_cannot_be_matched_is_named(names, outputs, mapping, message):
 )
 def test_names_are_put_in_the_order_of_the_outputs(declared, expected):
     assert tidy_names("model", declared, 2) == expected
+
+
+KNOWN = {0: "tench", 151: "Chihuahua", 254: "pug, pug-dog", 404: "airliner", 726: "plane", 963: "pizza", 999: "toilet"}
+THOUSAND = tuple(KNOWN.get(output, f"thing {output}") for output in range(1000))
+DOGS, CATS = list(range(151, 269)), list(range(281, 286))
+
+
+@pytest.mark.parametrize(
+    ("names", "classes", "expected", "note"),
+    [
+        (THOUSAND, ("Cats", "01_dog"), [CATS, DOGS], "01_dog is 118 outputs ('Chihuahua', 'thing 152', "),
+        (None, ("cat", "dog"), [CATS, DOGS], "taken as ImageNet's classes, of which cat is 5 outputs (281, 282"),
+        (("background", *THOUSAND), ("ant", "bees"), [[311], [310]], "ant is 'thing 310'"),
+        (THOUSAND, ("plane", "pizzas"), [[404, 895], [963]], "pizzas is 'pizza'"),
+        (THOUSAND, ("dog", "pug"), [[one for one in DOGS if one != 254], [254]], "pug is 'pug, pug-dog'"),
+        (None, ("fish", "shark"), [[0, 1, 5, 6, *range(389, 398)], [2, 3, 4]], "shark is 3 outputs (2, 3, 4)"),
+        (THOUSAND, ("n03888257", "n01440764"), [[701], [0]], "n01440764 is 'tench'"),
+        (THOUSAND, [f"n{999 - one:08}" for one in range(1000)], [[999 - one] for one in range(1000)], "ImageNet"),
+    ],
+)
+def test_imagenet_is_matched_to_everyday_names(names, classes, expected, note):
+    match = match_classes(names, len(names or THOUSAND), classes)
+    assert outputs_of(match) == expected
+    assert note in match.note
+
+
+def test_groups_yield_to_a_mapping_and_need_imagenet():
+    assert outputs_of(match_classes(THOUSAND, 1000, ("cat", "dog"), {"dog": [151, 281]})) == [CATS[1:], [151, 281]]
+    with pytest.raises(CompogenError, match="matches any of"):
+        match_classes(THOUSAND[::-1], 1000, ("cat", "dog"))
+    with pytest.raises(CompogenError, match="these of the data's classes: 'giraffe'"):
+        match_classes(None, 1000, ("cat", "giraffe"))

@@ -35,12 +35,6 @@ def _classes(stored: dict[str, Any]) -> list[str]:
 
 def refusal(name: str, stored: dict[str, Any]) -> str | None:
     """Why a checkpoint that is no image encoder either cannot be opened."""
-    if "pretrained_cfg" in stored or stored.get("model_type") == "timm_wrapper":
-        place = f"local-dir:{name}" if Path(name).is_dir() else f"hf-hub:{name}"
-        return (
-            f"{name} is a timm checkpoint, which needs timm's code. Put `import timm` and `def build(): return "
-            f"timm.create_model({place!r}, pretrained=True)` in model.py, and give model.py:build."
-        )
     kinds = [kind for task, kind in TASKS.items() if any(task in part for part in _classes(stored))]
     if "vocab_size" in stored and not {"vision_config", "image_size"} & set(stored):
         kinds.append("a model of text or speech")
@@ -77,7 +71,7 @@ def open_checkpoint(name: str, given: Stated, examples: Sequence[Image.Image], d
     else:
         prepare = processing(processor, given, grey)
     model.to(memory_format=torch.channels_last)  # convolutions are faster so
-    settings = f"{class_name} {json.dumps(_below_head(config.to_dict()), sort_keys=True, default=str)}"
+    settings = f"{class_name} {json.dumps(below_head(config.to_dict()), sort_keys=True, default=str)}"
     network = open_network(
         name, model, prepare, config.id2label, partial(_write, processor), examples, device, settings
     )
@@ -85,9 +79,9 @@ def open_checkpoint(name: str, given: Stated, examples: Sequence[Image.Image], d
     return replace(network, reading=replace(network.reading, declares_multi_label=declared))
 
 
-def _below_head(settings: dict[Any, Any]) -> dict[Any, Any]:
+def below_head(settings: dict[Any, Any]) -> dict[Any, Any]:
     kept = ((key, value) for key, value in settings.items() if key not in ONLY_OF_HEAD)
-    return {key: _below_head(value) if isinstance(value, dict) else value for key, value in kept}
+    return {key: below_head(value) if isinstance(value, dict) else value for key, value in kept}
 
 
 def read_processor(name: str) -> Any:

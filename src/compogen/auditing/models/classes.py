@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from compogen.auditing.models.imagenet import WORDNET_ID, first_output, groups_of, singulars
 from compogen.data.importers.listing import first_few
 from compogen.data.io.images import natural_key
 from compogen.data.io.tables import DELIMITERS, has_columns, label_key, read_table, tidy
@@ -58,11 +59,16 @@ def name_key(name: str) -> str:
     return re.sub(r"(?!^-\d|(?<=\d)\.\d)[\W_]", "", label_key(name)) or label_key(name)
 
 
+def bare_name(name: str) -> str:
+    """Folders are often numbered, as in `001.Albatross`."""
+    return re.sub(r"^(n\d{8}|\d+)[. _-]+(?=[^\W\d])", "", name)
+
+
 @cache
 def _aliases(name: str) -> set[str]:
-    """ImageNet lists synonyms with commas, and folders are often numbered, as in `001.Albatross`."""
-    bare = re.sub(r"^(n\d{8}|\d+)[. _-]+(?=[^\W\d])", "", name)
-    return {name_key(part) for part in [name, bare, *bare.split(",")] if part.strip()}
+    """ImageNet lists synonyms with commas, at times after a WordNet id."""
+    bare = bare_name(name)
+    return {name_key(part) for part in [name, bare, *bare.split(","), *WORDNET_ID.findall(name)] if part.strip()}
 
 
 def named_outputs(output_names: Sequence[str], wanted: Sequence[str]) -> list[list[int]]:
@@ -104,9 +110,14 @@ def match_classes(
         output_names, members = given, torch.zeros(len(class_names), len(given), dtype=torch.bool)
     elif given is not None:
         notes += _apply(given, output_names, class_names, members, knows_every_output)
+    grouped: list[int] = []
+    # Outputs without names are ImageNet's only if nothing else explains them.
+    if output_names is not None or (given is None and outputs != len(class_names)):
+        grouped, note = _match_imagenet(output_names, class_names, members)
+        notes += [note] * bool(grouped)
     if output_names is not None:
-        notes += _match_names(output_names, class_names, members)
-    elif given is None:
+        notes += _match_names(output_names, class_names, members, grouped)
+    elif given is None and not grouped:
         return _by_order(outputs, class_names)
     if missing := [repr(name) for name, row in zip(class_names, members, strict=True) if not row.any()]:
         have = f" Its outputs are {first_few(list(map(repr, output_names)))}." if output_names else ""
@@ -145,12 +156,41 @@ def in_order(members: Tensor, class_names: Sequence[str]) -> str:
     return first_few([class_names[row] for row in members.int().argmax(0).tolist()], 12)
 
 
-def _match_names(output_names: Sequence[str], class_names: Sequence[str], members: Tensor) -> list[str]:
-    """Fills in the outputs that the mapping left free."""
+def _match_imagenet(
+    output_names: Sequence[str] | None, class_names: Sequence[str], members: Tensor
+) -> tuple[list[int], str]:
+    """Fills in classes such as `dog`, and returns their rows. A narrower class, such as `pug`, keeps its outputs."""
+    if (first := first_output(output_names, members.shape[1])) is None:
+        return [], ""
+    names, keys = output_names or (), [name_key(bare_name(name)) for name in class_names]
+    groups = [[first + output for output in group] for group in groups_of(keys)]
+    taken = set(members.any(0).nonzero()[:, 0].tolist())
+    for row, own in enumerate(named_outputs(names, class_names)):
+        if members[row].any():
+            groups[row] = []
+        elif not groups[row] and not own:
+            groups[row] = next(filter(None, named_outputs(names, singulars(keys[row]))), [])
+        elif not groups[row]:
+            taken.update(own)
+    told = {}
+    for row in sorted(range(len(groups)), key=lambda row: len(groups[row])):
+        if free := [output for output in groups[row] if output not in taken]:
+            members[row, free] = True
+            taken.update(free)
+            listed = first_few([repr(bare_name(names[at]).split(",")[0]) if names else str(at) for at in free], 3)
+            told[row] = f"{class_names[row]} is {f'{len(free)} outputs ({listed})' if len(free) > 1 else listed}"
+    how = "The model's outputs are" if names else "The model's 1,000 outputs have no names, and are taken as"
+    return sorted(told), f"{how} ImageNet's classes, of which {first_few([told[row] for row in sorted(told)], 20)}."
+
+
+def _match_names(
+    output_names: Sequence[str], class_names: Sequence[str], members: Tensor, settled: Sequence[int]
+) -> list[str]:
+    """Fills in the outputs that the mapping left free, for the classes that are not `settled`."""
     mapped, free = members.any(1).tolist(), (~members.any(0)).tolist()
     found = [[output for output in outputs if free[output]] for outputs in named_outputs(output_names, class_names)]
     for row, output in members.nonzero().tolist():
-        if _aliases(class_names[row]) & _aliases(output_names[output]):
+        if row in settled or _aliases(class_names[row]) & _aliases(output_names[output]):
             found[row] = []  # the mapping chose among namesakes, such as ImageNet's two cranes
     if len(class_names) == 2 and len(output_names) == 2 and output_names[0] == f"not {output_names[1]}" and free[0]:
         known = [bool(outputs) or was for outputs, was in zip(found, mapped, strict=True)]
@@ -216,7 +256,7 @@ def read_mapping(mapping: Any, class_names: Sequence[str]) -> list[tuple[str, st
         path = Path(mapping)
         if path.suffix.lower() not in (".json", ".yaml", ".yml"):
             return _read_pairs(path, class_names)
-        mapping = _read_json(path) if path.suffix.lower() == ".json" else read_yaml(path)
+        mapping = read_structured(path)
     if not isinstance(mapping := plain(mapping), Mapping):
         if not isinstance(mapping, list | tuple) or not all(isinstance(name, str | int) for name in mapping):
             raise CompogenError(f"The classes are given as {mapping!r:.80}. {MAPPING_HINT}")
@@ -248,7 +288,10 @@ def _read_pairs(path: Path, class_names: Sequence[str]) -> list[tuple[str, str]]
     return [(output.strip(), name.strip()) for output, name in rows if name.strip()]
 
 
-def _read_json(path: Path) -> Any:
+def read_structured(path: Path) -> Any:
+    """JSON or YAML, by its suffix."""
+    if path.suffix.lower() != ".json":
+        return read_yaml(path)
     try:
         return json.loads(read_text(path, "JSON", MOST_YAML_BYTES))
     except (ValueError, RecursionError) as error:

@@ -109,6 +109,7 @@ class Made(NamedTuple):
     names: Any
     is_pair: bool
     recipe: str  # Python that makes `model` again
+    files: Mapping[str, str] = {}  # texts to save beside its weights
 
 
 def make(model: Any) -> Made:
@@ -167,7 +168,7 @@ def open_made(made: Made, given: Stated, examples: Sequence[Image.Image], device
             "a plain function that calls it, which can be audited but not repaired."
         ) from error
     unbiased = {name for name, part in module.named_modules() if isinstance(part, nn.Linear) and part.bias is None}
-    write = partial(_write, made.recipe, unbiased)
+    write = partial(_write, made, unbiased)
     prepare, is_module = _preprocessing(made, module, given), isinstance(made.model, nn.Module)
     return open_network(made.name, module, prepare, made.names, write, examples, device, takes_threads=is_module)
 
@@ -191,14 +192,16 @@ def _preprocessing(made: Made, module: nn.Module, given: Stated) -> Preprocessin
     return given.over(own).preprocessing(grey, resampling)
 
 
-def _write(recipe: str, unbiased: set[str], network: Network, scratch: Path, folder: Path) -> str:
+def _write(made: Made, unbiased: set[str], network: Network, scratch: Path, folder: Path) -> str:
     state = network.module.state_dict()
     if odd := [key for key, value in state.items() if not isinstance(value, Tensor)]:
         raise CompogenError(f"The state of {network.name} holds {odd[0]}, which is no tensor and cannot be saved.")
     # Copies, since safetensors takes neither tied weights nor other memory layouts.
     plain = {key: value.cpu().clone(memory_format=torch.contiguous_format) for key, value in state.items()}
     (scratch / WEIGHTS).write_bytes(save(plain))
-    lines = ["import safetensors.torch", recipe]
+    for name, text in made.files.items():
+        (scratch / name).write_text(text, encoding="utf-8")
+    lines = ["import safetensors.torch", made.recipe]
     if network.head in unbiased:
         bias = f"torch.nn.Parameter(torch.zeros({network.reading.width}))"
         lines = ["import torch", *lines, f"model.get_submodule({network.head!r}).bias = {bias}  # it had none"]

@@ -14,7 +14,9 @@ from compogen.auditing.models.interface import Classifier
 from compogen.auditing.models.onnx_files import open_onnx
 from compogen.auditing.models.predictions import Predictions
 from compogen.auditing.models.preprocessing import Stated, noise_image
-from compogen.backbones.hub_files import could_be_checkpoint, loading, read_settings
+from compogen.auditing.models.timm_models import import_timm, is_timm, make_timm
+from compogen.auditing.models.zero_shot import Prompts, has_head, open_zero_shot, reads_prompts
+from compogen.backbones.hub_files import could_be_checkpoint, loading, read_settings, reading
 from compogen.backbones.pretrained import FAMILIES, SHORT_NAMES
 from compogen.data.io.tables import SHEET_SUFFIXES
 from compogen.data.store.dataset import Dataset
@@ -25,6 +27,7 @@ TABLE_SUFFIXES = (".csv", ".tsv", ".txt", *SHEET_SUFFIXES)
 ARRAY_SUFFIXES = (".npy", ".npz", ".safetensors")
 PICKLE_SUFFIXES = (".pt", ".pth", ".pkl", ".pickle", ".ckpt", ".bin")
 EXAMPLES = 3
+WITH_TEXT = {name: SHORT_NAMES[name] for name in ("clip", "siglip2")}
 FORMS = (
     "Give a Hub name such as microsoft/resnet-50 or its folder, module:callable for a torch model, an .onnx file, "
     "or a .csv table of predictions."
@@ -61,16 +64,19 @@ def is_classifier(model: PathLike | Any, dataset: Dataset) -> bool:
         except CompogenError:
             return False
         return made.is_pair or _fits(made.names, _last_width(made.model), dataset)
-    stored = _settings(model)
+    if model in WITH_TEXT.values() or reads_prompts(model, stored := _settings(model)):
+        return _has_classes(dataset)
     names = stored.get("id2label")
     width = len(names) if isinstance(names, dict) else stored.get("num_labels", 2)  # transformers leaves out two labels
-    return is_no_backbone(model) or (bool(classifier_class(stored)) and _fits(names, width, dataset))
+    has_outputs = bool(classifier_class(stored)) or has_head(model, stored)
+    return is_no_backbone(model) or (has_outputs and _fits(names, width, dataset))
 
 
 def is_no_backbone(model: Any) -> bool:
     """Whether only `open_classifier` can open it, or can say why it cannot be opened."""
     if stored := _settings(model):
-        return stored.get("model_type") not in FAMILIES and bool(classifier_class(stored) or refusal(model, stored))
+        is_known = classifier_class(stored) or is_timm(stored) or refusal(model, stored)
+        return stored.get("model_type") not in FAMILIES and bool(is_known)
     return _source(model) in ("onnx", "table")
 
 
@@ -95,10 +101,15 @@ def _last_width(model: Any) -> int | None:
     return len(last.weight) if is_linear else None
 
 
+def _has_classes(dataset: Dataset) -> bool:
+    """Whether each image has one."""
+    return dataset.labels is not None and bool(((dataset.labels.objects >= 0).sum(1) == 1).all())
+
+
 def _fits(declared: Any, width: int | None, dataset: Dataset) -> bool:
     """Whether its outputs match the classes without a mapping."""
     labels = dataset.labels
-    if labels is None or ((labels.objects >= 0).sum(1) != 1).any():
+    if labels is None or not _has_classes(dataset):
         return False
     try:
         names = tidy_names("The model", declared, len(declared) if hasattr(declared, "__len__") else None)
@@ -109,11 +120,24 @@ def _fits(declared: Any, width: int | None, dataset: Dataset) -> bool:
 
 
 def open_classifier(
-    model: PathLike | Any, dataset: Dataset, device: torch.device, **preprocessing: Any
+    model: PathLike | Any, dataset: Dataset, device: torch.device, prompts: Prompts | None = None, **preprocessing: Any
 ) -> Classifier | Predictions:
-    """Open a model and try it on a few images. The `preprocessing`, as `Stated.read` takes it, overrules its own."""
+    """Open a model and try it on a few images. The `preprocessing`, as `Stated.read` takes it, overrules its own.
+
+    A CLIP or SigLIP tells the dataset's classes apart by their names, or by `prompts`.
+    """
     model, given = _plain(model), Stated.read(**preprocessing)
-    source = _source(model)
+    if _source(model) == "unknown":
+        model = WITH_TEXT.get(model, model)
+    source, stored = _source(model), {}
+    if source == "checkpoint":
+        if model.startswith("timm/") and not Path(model).is_dir():
+            import_timm(model)  # before the Hub is asked
+        with reading(model):
+            stored = read_settings(model, "config.json")
+    is_zero_shot = reads_prompts(model, stored)
+    if prompts is not None and not is_zero_shot:
+        raise CompogenError("Only a CLIP or SigLIP with its text tower and tokenizer takes prompts. Leave them out.")
     if source == "table":
         return Predictions(Path(model), dataset)
     if source == "weights":
@@ -130,4 +154,10 @@ def open_classifier(
         return open_onnx(Path(model), given, examples, device)
     if source == "code":
         return open_made(make(model), given, examples, device)
+    if is_timm(stored):
+        return open_made(make_timm(model, stored), given, examples, device)
+    if is_zero_shot or has_head(model, stored):
+        if dataset.labels is None:
+            raise CompogenError(f"{dataset.path} has no classes for {model} to tell apart. Give labelled images.")
+        return open_zero_shot(model, dataset.labels.object_names, prompts, given, examples, device)
     return open_checkpoint(model, given, examples, device)
