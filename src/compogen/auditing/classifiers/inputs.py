@@ -125,17 +125,15 @@ def _stamp_of(folder: Path) -> str | None:
 
 
 def _notes(name: str, dataset: Scorable, needs_train: bool) -> list[str]:
-    if len(dataset.splits["id"]) + len(dataset.splits["ood"]) and dataset.split_rule["by"] == UNSPLIT:
+    if not needs_train and dataset.split_rule["by"] == UNSPLIT:
         return [
             f"{name} has no train, val or test split, so its {counted(len(dataset), 'image')} are all taken as test "
             "images. Any that the model was trained on make it look better than it is."
         ]
-    if dataset.has_test or any(len(part) for part in (dataset.splits["id"], dataset.splits["ood"])):
-        return []
-    if len(held_out_val(dataset)):
+    if any(map(len, (dataset.splits["id"], dataset.splits["ood"], held_out_val(dataset)))):
         return []
     if needs_train:
-        return [f"{name} has no val or test split, so all its images are for training, and none is left to test on."]
+        return [f"{name} has no val or test split, so the repair uses all its images, and none is left to test on."]
     return [f"{name} has only training images, so there are none to test a model on. Add others as val or test."]
 
 
