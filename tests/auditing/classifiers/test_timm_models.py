@@ -31,7 +31,7 @@ def create_model(place, pretrained):
 
 @pytest.fixture
 def checkpoint(tmp_path, monkeypatch):
-    known = SimpleNamespace(label_names=SYNSETS.keys, label_name_to_description=lambda key, detailed: SYNSETS[key])
+    known = SimpleNamespace(label_names=SYNSETS.keys, label_name_to_description=SYNSETS.get)
     data = SimpleNamespace(infer_imagenet_subset=lambda model: "tiny", ImageNetInfo=lambda subset: known)
     monkeypatch.setitem(sys.modules, "timm", SimpleNamespace(create_model=create_model, data=data, __spec__=None))
     (tmp_path / "config.json").write_text(json.dumps({"architecture": "tiny", "pretrained_cfg": SETTINGS}))

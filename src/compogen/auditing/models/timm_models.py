@@ -43,4 +43,4 @@ def _imagenet_names(timm: Any, model: Any) -> list[str] | None:
     if (subset := timm.data.infer_imagenet_subset(model)) is None:
         return None
     known = timm.data.ImageNetInfo(subset)
-    return [f"{key} {known.label_name_to_description(key, detailed=True)}" for key in known.label_names()]
+    return [f"{key} {known.label_name_to_description(key)}" for key in known.label_names()]
