@@ -4,11 +4,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-from compogen.auditing.classifiers.api import audit_classifier
+from compogen.auditing.classifiers.api import Gate, audit_classifier
+from compogen.auditing.classifiers.inputs import keep_in, labelled_data
 from compogen.auditing.encoders.adapters import Encoder, name_of, open_encoder
 from compogen.auditing.encoders.auditor import Auditor
 from compogen.auditing.models.classes import ClassMapping
 from compogen.auditing.models.opening import is_classifier
+from compogen.auditing.models.zero_shot import Prompts
 from compogen.data.splits.scorable import for_audit
 from compogen.data.store.dataset import Dataset
 from compogen.report.encoder_report import read_audits, write_audit_report
@@ -57,46 +59,59 @@ def audit_encoder(
 
 @plain_arguments
 def audit(
-    encoders: Encoder | Sequence[Encoder],
-    data: PathLike | Dataset,
-    out: PathLike,
+    encoders: Encoder | Sequence[Encoder] | None,
+    data: Any,
+    out: PathLike | None = None,
     *,
     seed: int = 0,
     settings: Mapping[str, Any] | None = None,
     device: str = "auto",
     role: Literal["auto", "classifier", "encoder"] = "auto",
     classes: ClassMapping | None = None,
+    prompts: Prompts | None = None,
+    max_gap: float | None = None,
+    accept: str | Sequence[str] = (),
 ) -> list[Any]:
-    """Audit a classifier, or one or several encoders, with `results.json` and a report in the run folder `out`.
+    """Audit a classifier, the data alone, or one or several encoders, with a report in the run folder `out`.
 
     Args:
-        encoders: Encoders as `audit_encoder` takes them, or one classifier as `repair` takes it, or its predictions.
-            `(module, transform)` needs the `role`.
-        data: A labelled dataset, or its folder.
-        out: The run folder. The same call resumes it, and one with other weights is refused.
-        seed: Seeds the samples, and the heads or the swapped backgrounds.
-        settings: Changes to that command's options, such as `{"test_images": 500}`.
+        encoders: One classifier as `repair` takes it, or its predictions. Or None, for the patterns that a model could
+            learn from the data. Or encoders as `audit_encoder` takes them. `(module, transform)` needs the `role`.
+        data: A labelled dataset, a folder of images as it lies, a torch dataset of (image, label), or a dictionary of
+            those under "train", "val" and "test".
+        out: The run folder, by default under `runs`. The same call resumes it, and one with other weights is refused.
+        seed: Seeds the edits, or an encoder's samples and heads.
+        settings: Changes to that command's options, such as `{"test_images": 500}` or `{"backgrounds": "desks"}`.
         device: auto, cpu, cuda or mps.
         role: "classifier" to test the model's own outputs, or "encoder" to fit a head on its features. By default it
             is a classifier if it plainly is one of this data.
         classes: A list of the names of a classifier's outputs, or a dictionary of each output's class, or their file.
+        prompts: For a CLIP or SigLIP: templates with `{}` for the class, or each class's prompts, or their file.
+        max_gap: The share of accuracy that a classifier's shortcut may cost. By default 0.1.
+        accept: The ids or kinds of shortcuts that a classifier may use. They do not count in the verdict.
 
     Returns:
-        For each model: the `verdict`, the `gap`, and `score(split, metric, method)`. A classifier's also says whether
-            it `leans` on the background, and lists its `leanings`.
+        For each model: the `verdict`, the `gap`, and `score(split, metric, method)`. A classifier's also has the
+            `status` (pass, fail or inconclusive), its `shortcuts`, and the path of its `report`.
 
     Example:
-        >>> (found,) = compogen.audit("my-org/bird-classifier", "data/birds", "runs/audit")
+        >>> (found,) = compogen.audit("my-org/bird-classifier", "photos/birds")
         >>> small, base = compogen.audit(["facebook/dinov2-small", "facebook/dinov2-base"], "data/birds", "runs/both")
     """
-    listed = _listed(encoders, role == "classifier" or classes is not None)
-    if not listed:
+    is_mapped = classes is not None or prompts is not None or bool(accept)
+    listed = [] if encoders is None else _listed(encoders, role == "classifier" or is_mapped)
+    if not listed and (role == "encoder" or encoders is not None):
         raise CompogenError("Name at least one encoder, such as facebook/dinov2-small.")
-    dataset, chosen = for_audit(data), choose_device(device)
-    if role == "auto" and (Path(out) / "config.yaml").exists() and Run(out).kind == "audit":
+    gate, chosen = Gate.of(max_gap, accept), choose_device(device)
+    given = labelled_data(data, False, seed, out)
+    if role == "auto" and out is not None and (Path(out) / "config.yaml").exists() and Run(out).kind == "audit":
         role = "encoder"  # as it was when the run was begun
-    if _is_classifier(listed, dataset, role, classes is not None, set(settings or ())):
-        return [audit_classifier(listed[0], dataset, out, classes, {"seed": seed, **(settings or {})}, chosen)]
+    if not listed or _is_classifier(listed, given.dataset, role, is_mapped, set(settings or ())):
+        model, settings = listed[0] if listed else None, {"seed": seed, **(settings or {})}
+        return [audit_classifier(model, given, out, classes, prompts, gate, settings, chosen)]
+    if out is None:
+        raise CompogenError("An audit of encoders needs a run folder. Give --out.")
+    dataset = given.dataset
     config = _config([name_of(encoder) for encoder in listed], seed, settings)
     auditor = Auditor(dataset, config, chosen)
     refuse_foreign(Path(out))
@@ -104,7 +119,7 @@ def audit(
     sources = [open_encoder(encoder, dataset, config, chosen) for encoder in listed]
     for source in sources:
         auditor.check(source)
-    with start_run(out, config, dataset) as run:
+    with start_run(out, config, keep_in(given, out)) as run:
         audits = []
         for number, (source, name) in enumerate(zip(sources, config.encoders, strict=True)):
             file = audit_file(run.path, number)

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 from PIL import Image
 from scipy import ndimage
@@ -10,6 +11,7 @@ from compogen.data.io.pixels import FILL
 from compogen.runs.segmentation_config import CompositingConfig
 
 Shift = tuple[float, float]  # down and to the right, in sides of the image
+NARROW = 6  # pixels from a hole's middle to its edge
 
 
 class CutOut(NamedTuple):
@@ -43,19 +45,25 @@ def alone(cut: CutOut) -> CutOut:
     return on_grey(cut.cropped())
 
 
+def inpainted(image: Image.Image, hole: np.ndarray) -> Image.Image:
+    """By Telea's method, at a size where the hole is narrow. It copies nothing, so no stamp or limb appears twice."""
+    if hole.all() or not hole.any():
+        return Image.new("RGB", image.size, FILL) if hole.any() else image.copy()
+    mask = hole.astype(np.uint8)
+    scale = min(1.0, NARROW / cv2.distanceTransform(mask, cv2.DIST_L2, 3).max())
+    size = max(2, round(scale * image.width)), max(2, round(scale * image.height))
+    small, touched = (cv2.resize(one, size, interpolation=cv2.INTER_AREA) for one in (np.asarray(image), 255 * mask))
+    if touched.all():
+        return Image.new("RGB", image.size, FILL)
+    filled = cv2.resize(cv2.inpaint(small, touched, 3, cv2.INPAINT_TELEA), image.size, interpolation=cv2.INTER_CUBIC)
+    cover = np.maximum(255 * mask, cv2.GaussianBlur(255 * mask, (0, 0), 0.5 / scale).clip(max=127) * 2)
+    return Image.composite(Image.fromarray(filled), image, Image.fromarray(cover))
+
+
 def without(cut: CutOut, config: CompositingConfig) -> Image.Image:
-    """The image with the object gone. What surrounds its hole is mirrored into it."""
-    if not cut.inside.any():
-        return cut.image.copy()
+    """The image with the object gone, and its hole inpainted."""
     margin = max(1, round(config.margin * np.sqrt(cut.inside.size)))
-    hole = ndimage.maximum_filter(cut.inside, 2 * margin + 1)
-    if hole.all():
-        return Image.new("RGB", cut.image.size, FILL)
-    nearest = ndimage.distance_transform_edt(hole, return_distances=False, return_indices=True)
-    last = np.array(hole.shape)[:, None, None] - 1
-    mirrored = np.abs(last - np.abs(last - np.abs(2 * nearest - np.indices(hole.shape))))
-    source = np.where(hole[tuple(mirrored)], nearest, mirrored)
-    return Image.fromarray(np.asarray(cut.image)[tuple(source)])
+    return inpainted(cut.image, cv2.dilate(cut.inside.astype(np.uint8), np.ones((2 * margin + 1,) * 2)) > 0)
 
 
 def compose(
@@ -78,12 +86,13 @@ def compose(
 def replayed(
     source: CutOut, background: CutOut, config: CompositingConfig, zoom: float = 1.0, shift: Shift = (0, 0)
 ) -> CutOut:
-    """`compose`, with a rim of the new background in the place of the old one's."""
+    """`compose`, with a soft edge that lies inside the mask, so that no rim of the old background comes along."""
     width = 2 * max(1, round(config.rim * np.sqrt(source.inside.size))) + 1
-    core = ndimage.minimum_filter(np.asarray(source.mask), width)
+    core = cv2.erode(np.asarray(source.mask), np.ones((width, width)))
     is_thin = (core > 127).sum() < source.inside.sum() / 2
-    scene = compose(source if is_thin else CutOut(source.image, Image.fromarray(core)), background, config, zoom, shift)
-    return CutOut(scene.image, Image.fromarray(ndimage.maximum_filter(np.asarray(scene.mask), width)))
+    soft = source.mask if is_thin else Image.fromarray(cv2.GaussianBlur(core, (0, 0), width / 5))
+    scene = compose(CutOut(source.image, soft), background, config, zoom, shift)
+    return CutOut(scene.image, Image.fromarray(cv2.dilate(np.asarray(scene.mask), np.ones((width, width)))))
 
 
 def paste_rectangle(

@@ -1,19 +1,24 @@
 """Cut, pair and paste: which object meets which background image, and the scene that they make."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 from compogen.compositing.cutouts import CutOut, on_grey, paste_rectangle, replayed, without
+from compogen.data.io.images import read_image
 from compogen.runs.segmentation_config import CompositingConfig
 
-Kind = Literal["real", "object", "background", "swapped", "varied", "rectangle"]
+Kind = Literal["real", "object", "background", "swapped", "varied", "elsewhere", "rectangle"]
 
 
 class Recipe(NamedTuple):
-    """A `swapped` object keeps its size and replaces the background's own. A `varied` one strays from both."""
+    """A `swapped` object keeps its size and replaces the background's own. A `varied` one strays from both.
+
+    One that goes `elsewhere` is varied too, and its background is one of the compositor's `photographs`.
+    """
 
     kind: Kind
     source: int  # the image that gives the object
@@ -52,6 +57,7 @@ class Compositor(NamedTuple):
     image: Callable[[int], Image.Image]
     mask: Callable[[int], np.ndarray]  # of that image's subject: bool, in its shape at any size
     config: CompositingConfig
+    photographs: Sequence[Path] = ()
 
     def usable(self, images: np.ndarray) -> np.ndarray:
         """Those that have both an object and a background."""
@@ -68,7 +74,12 @@ class Compositor(NamedTuple):
             return on_grey(self._cut(recipe.source))
         if recipe.kind == "rectangle":
             return paste_rectangle(self.image(recipe.source), self.image(recipe.background), config, rng)
-        source, background = self._cut(recipe.source), self._cut(recipe.background)
+        source = self._cut(recipe.source)
+        if recipe.kind == "elsewhere":
+            ground = ImageOps.fit(read_image(self.photographs[recipe.background]), source.image.size)
+            background = CutOut(ground, Image.new("L", ground.size))
+        else:
+            background = self._cut(recipe.background)
         if recipe.kind == "swapped":
             return replayed(source, background, config)
         zoom = float(np.exp(rng.uniform(-config.shrink, config.grow)))

@@ -60,13 +60,13 @@ def paired_difference(
     """
     shares, changes = weights / weights.sum(), first.astype(float) - second
     mean = float(shares @ changes)
-    half = _bonferroni(tests) * math.sqrt(
+    half = bonferroni(tests) * math.sqrt(
         np.square(shares * (changes - mean)).sum() + 2 * np.square(shares).sum() ** 2 + shared
     )
     return Estimate(mean, max(-1.0, mean - half), min(1.0, mean + half))
 
 
-def _bonferroni(tests: int) -> float:
+def bonferroni(tests: int) -> float:
     return NormalDist().inv_cdf(1 - 0.025 / tests)
 
 
@@ -79,7 +79,7 @@ def widest_gap(groups: Sequence[Mapping[str, np.ndarray]], least: float = 0.0) -
     pairs = [pair for named in groups for pair in combinations(named.items(), 2)]
     if not pairs:
         return None
-    shrink = (Z / _bonferroni(len(pairs))) ** 2
+    shrink = (Z / bonferroni(len(pairs))) ** 2
     gaps = []
     for pair in pairs:
         better, worse = sorted(pair, key=lambda group: -group[1].mean())

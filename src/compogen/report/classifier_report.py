@@ -6,11 +6,12 @@ from matplotlib.figure import Figure
 
 from compogen.report import figures
 from compogen.report.figures import SEEN, UNSEEN
-from compogen.report.page import Panel, panel, write_page
+from compogen.report.page import panel, write_page
 from compogen.report.tables import aligned
 from compogen.runs import classifier_record as record
 from compogen.runs.classifier_record import AUDIT, REPAIR, ClassifierAudit, Findings, Measure, Repair
 from compogen.runs.folder import Run
+from compogen.runs.shortcut_record import Shortcut
 
 TITLES = {
     ("accuracy", "test"): "accuracy",
@@ -32,6 +33,7 @@ METHODS = {
     "repaired": "the model that the repair wrote",
     "majority": "always the commonest class of train",
     "reweighted": "the last layer refitted with every class weighted alike",
+    "augmented": "the last layer refitted on as many strongly augmented images",
     "random-paste": "the same repair, with random rectangles in the place of objects",
     "dfr": "the last layer refitted on balanced groups of train and val, which needs their group labels",
 }
@@ -67,57 +69,59 @@ def score_lines(findings: Findings, intervals: bool = True) -> list[list[str]]:
     return [["", "n", *methods], *lines]
 
 
+def status_word(shortcut: Shortcut) -> str:
+    """A pattern that the data has, and that no model was seen to use, is a risk."""
+    if shortcut.accepted:
+        return "accepted"
+    is_risk = not shortcut.estimate or (shortcut.status == "pass" and shortcut.classes)
+    return "risk" if is_risk else shortcut.status
+
+
+def _by_reason(not_tested: dict[str, str]) -> dict[str, list[str]]:
+    return {why: [kind for kind in not_tested if not_tested[kind] == why] for why in not_tested.values()}
+
+
 def findings_text(findings: ClassifierAudit | Repair) -> str:
-    table = score_lines(findings, intervals=isinstance(findings, ClassifierAudit))
-    details = [line for line in table[1:] if line[0] not in TITLES.values()]
-    left_out = sorted(details, key=lambda line: line[2])[MOST_PRINTED:]
-    table = [line for line in table if line not in left_out]
-    lines = [findings.config.classifier, findings.verdict, "", *aligned(table)]
-    lines += ["", *[f"The report has {len(left_out):,} more lines."] * bool(left_out), *filter(None, findings.notes)]
+    lines = [findings.verdict, ""]
     if isinstance(findings, Repair):
-        return "\n".join([*lines, "", "To load the model:", findings.loading])
-    shortcuts = (
-        f"{one.name} leans on backgrounds of cluster {one.kind}: {one.rise.points}" for one in findings.leanings
-    )
-    return "\n".join([*lines, *shortcuts])
+        lines = [findings.choice, *findings.changes, *[f"The audit of the result: {findings.conclusion}"] * bool(findings.before), ""]
+    else:
+        lines += [f"{one.id} ({status_word(one)}). {one.sentence}" for one in findings.shortcuts]
+    lines += [f"Not tested: {', '.join(kinds)}. {why}" for why, kinds in _by_reason(findings.not_tested).items()]
+    if findings.scores:
+        table = score_lines(findings, intervals=isinstance(findings, ClassifierAudit))
+        details = [line for line in table[1:] if line[0] not in TITLES.values()]
+        left_out = sorted(details, key=lambda line: line[2])[MOST_PRINTED:]
+        lines += ["", *aligned([line for line in table if line not in left_out])]
+        lines += [f"The report has {len(left_out):,} more lines."] * bool(left_out)
+    lines += ["", *findings.notes]
+    return "\n".join(lines + (["", "To load the model:", findings.loading] if isinstance(findings, Repair) else []))
 
 
 RECORDS: dict[str, type[ClassifierAudit | Repair]] = {AUDIT: ClassifierAudit, REPAIR: Repair}
-CONDITIONS = record.UNEDITED, record.OWN, record.OTHER, record.OBJECT_ALONE, record.BACKGROUND_ALONE
 
 
-def _bars(scores: dict[str, Measure], stressed: str, axis: str, chance: float | None = None) -> Figure:
-    figure = Figure(figsize=(5, 0.4 * len(scores) + 0.4))
-    axes, values = figure.subplots(), [score.value for score in scores.values()]
-    errors = [[one.value - one.low for one in scores.values()], [one.high - one.value for one in scores.values()]]
-    axes.barh(list(scores), values, xerr=errors, color=[UNSEEN if name == stressed else SEEN for name in scores])
-    for place, score in enumerate(scores.values()):
-        axes.text(score.high + 0.01, place, f"{score.value:.3f}", va="center", fontsize=9)
-    if chance is not None:
-        axes.axvline(chance, color="grey", linestyle=":")
-    axes.set(xlim=(0, 1.12), xlabel=axis, ylim=(len(scores) - 0.5, -0.5))
+def _trade(repair: Repair) -> Figure:
+    figure = Figure(figsize=(5, 2.8))
+    axes, strengths = figure.subplots(), [one.strength for one in repair.trade]
+    axes.plot(strengths, [one.unedited for one in repair.trade], "o-", color=SEEN, label="unedited images")
+    axes.plot(strengths, [one.edited for one in repair.trade], "o-", color=UNSEEN, label="with the shortcuts moved")
+    axes.axvline(repair.strength, color="grey", linestyle=":")
+    axes.set(xlabel="strength", ylabel="accuracy, as a mean over classes")
+    axes.legend()
     return figure
 
 
-def _chart(findings: ClassifierAudit | Repair) -> list[Panel]:
-    if isinstance(findings, Repair):
-        metric = record.WORST_GROUP if findings.score("test", record.WORST_GROUP) else "accuracy"
-        scores = {name: score for name in methods_of(findings) if (score := findings.score("test", metric, name))}
-        figure = _bars(scores, "repaired", TITLES[metric, "test"])
-        return [panel("Before and after", "On the test images, with 95% intervals.", figure)]
-    if not (guess := findings.score("test", record.OWN, "majority")):
-        return []
-    scores = {TITLES[name, "test"].strip(): score for name in CONDITIONS if (score := findings.score("test", name))}
-    figure = _bars(scores, TITLES[record.OTHER, "test"].strip(), "accuracy, as a mean over classes", guess.value)
-    text = "Both moved rows are pasted, so their gap is the background's doing. The dotted line is chance."
-    return [panel("Accuracy with the context changed", text, figure)]
-
-
 def write_classifier_report(run: Run) -> Path:
-    findings = RECORDS[run.kind].read(run.path)
+    findings, charts = RECORDS[run.kind].read(run.path), []
     with figures.style():
-        charts = _chart(findings)
+        if isinstance(findings, Repair) and findings.trade:
+            text = "On held-out images, from the original at 0 to the full repair at 1. The dotted line is the one written."
+            charts = [panel("What each strength gains and costs", text, _trade(findings))]
         galleries = [panel(one.title, one.text, figures.gallery_figure(one)) for one in findings.galleries]
+    names = {part.name for one in findings.shortcuts for part in one.by_class}
+    examples = [*(one.examples for one in findings.shortcuts), *getattr(findings, "examples", {}).values()]
+    names |= {example.label for some in examples for example in some}
     return write_page(
         run.path / "report.html",
         "classifier.html",
@@ -125,6 +129,9 @@ def write_classifier_report(run: Run) -> Path:
         data=run.data,
         table=score_lines(findings),
         methods={name: METHODS[name] for name in methods_of(findings)},
+        classes={name: number for number, name in enumerate(sorted(names), start=1)},
+        not_tested=_by_reason(findings.not_tested),
+        word=status_word,
         charts=charts,
         galleries=galleries,
     )

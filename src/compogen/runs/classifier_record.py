@@ -1,19 +1,22 @@
 """The settings of a classifier's audit or repair, and what it found. A run stores both for its report."""
 
+import html
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, PrivateAttr, model_validator
 
+from compogen.data.importers.listing import first_few
 from compogen.metrics.intervals import Estimate
 from compogen.runs.report_content import Gallery
 from compogen.runs.segmentation_config import CuttingConfig
 from compogen.runs.settings import Section, Seed, read_stored
+from compogen.runs.shortcut_record import GROUPS, MOST_ASKED, Example, Shortcut, Status, in_order
 from compogen.support.errors import CompogenError
 from compogen.support.files import write_json
 
 AUDIT, REPAIR = "classifier-audit", "repair"
-MOST_IMAGES = 100_000
+MOST_IMAGES, EDITED = 100_000, 1000
 
 
 class ClassifierConfig(CuttingConfig):
@@ -27,11 +30,12 @@ class ClassifierConfig(CuttingConfig):
     channels: Literal["rgb", "bgr"] | None = None
     crop: float | None = Field(default=None, ge=0, le=1)  # the central share of the shorter side; 0 stretches it all
     test_images: int = Field(default=2000, ge=2, le=MOST_IMAGES)  # scored in each split; a larger one is sampled
+    backgrounds: str | None = None  # a folder of photographs to put the objects on
 
 
 class ContextConfig(ClassifierConfig):
     kind: Literal["classifier-audit"] = "classifier-audit"
-    swapped_images: int = Field(default=300, ge=0, le=MOST_IMAGES)  # of those scored, given other backgrounds
+    swapped_images: int = Field(default=EDITED, ge=0, le=MOST_IMAGES)  # the most held-out images that are edited
 
 
 class RepairConfig(ClassifierConfig):
@@ -44,14 +48,16 @@ class RepairConfig(ClassifierConfig):
     steps: int = Field(default=150, ge=1, le=10**7)  # of LoRA
 
 
-FILE, MODEL = "findings.json", "model"
-TOLERANCE = 0.05  # a gap is an alarm when its whole interval lies above this
-UNSURE = 0.2  # and one whose interval reaches this is no all-clear
+FILE, VERDICT, IMAGES, MODEL = "findings.json", "verdict.json", "images.csv", "model"
+THRESHOLD = 0.1  # a shortcut fails when the whole interval of its effect lies above this
+TOLERANCE = 0.05  # the same for an encoder's gap, and what makes a gap between groups the one to name
+OWN_GROUNDS = "backgrounds of their own"
 GROUP, CLASS = "accuracy/group/", "accuracy/class/"
 WORST_GROUP, BALANCED = "accuracy/worst-group", "accuracy/balanced"
 TOP_1 = "accuracy/top-1"  # over all outputs, where `accuracy` chooses among the data's classes
 CONTEXT_GAP, GROUP_GAP = "context-gap", "group-gap"
 UNEDITED, OWN, OTHER = "context/unedited", "context/own-background", "context/other-background"
+PASTED = UNEDITED, OTHER, OWN  # as an image, its edit and its control
 OBJECT_ALONE, BACKGROUND_ALONE = "context/object-alone", "context/background-alone"
 
 
@@ -86,10 +92,85 @@ class Findings(Section):
     config: ClassifierConfig
     scores: list[Measure]
     notes: list[str]
-    galleries: list[Gallery]
+    threshold: float = THRESHOLD
+    shortcuts: list[Shortcut] = []  # noqa: RUF012  # pydantic copies it
+    not_tested: dict[str, str] = {}  # noqa: RUF012  # why, by kind
+    doubts: list[str] = []  # noqa: RUF012  # each keeps the verdict from being a pass
+    galleries: list[Gallery] = []  # noqa: RUF012  # of runs in format 2
+    _run: Path | None = PrivateAttr(default=None)
 
-    def score(self, split: str = "test", metric: str = "accuracy", method: str = "classifier") -> Measure | None:
+    @model_validator(mode="before")
+    @classmethod
+    def _from_format_2(cls, stored: Any) -> Any:
+        """Those audits tested backgrounds alone, and listed the clusters of them that a class leans on."""
+        if not isinstance(stored, dict) or "leanings" not in stored:
+            return stored
+        stored, scores = dict(stored), [Measure.model_validate(score) for score in stored.get("scores", ())]
+        clusters = [
+            f"{one['name']} leans on backgrounds of cluster {one['kind']}: {Measure(**one['rise']).points}."
+            for one in stored.pop("leanings")
+        ]
+        swapped = [
+            Shortcut.judged(one.estimate, TOLERANCE, id="background-1", kind="background", pattern=OWN_GROUNDS, n=one.n)
+            for one in scores
+            if one.metric == CONTEXT_GAP
+        ]
+        found = in_order(swapped + group_shortcuts(scores, "classifier", TOLERANCE))
+        doubts = ["Backgrounds were all that this audit tested."]
+        return stored | {"shortcuts": found, "threshold": TOLERANCE, "doubts": doubts, "notes": [*stored["notes"], *clusters]}
+
+    def find(self, split: str = "test", metric: str = "accuracy", method: str = "classifier") -> Measure | None:
         return next((s for s in self.scores if (s.method, s.split, s.metric) == (method, split, metric)), None)
+
+    def score(self, split: str = "test", metric: str = "accuracy", method: str = "classifier") -> Measure:
+        if (found := self.find(split, metric, method)) is None:
+            known = first_few(sorted({one.metric for one in self.scores if (one.split, one.method) == (split, method)}))
+            others = f"It has {known}" if known else "It has none of that method and split"
+            raise CompogenError(f"This {self.command} has no {metric} of {method} on {split}. {others}: see `scores`.")
+        return found
+
+    @property
+    def leanings(self) -> list[Shortcut]:
+        """The shortcuts that fail, unless the user has accepted them."""
+        return [one for one in self.shortcuts if one.status == "fail" and not one.accepted]
+
+    @property
+    def leans(self) -> bool:
+        return bool(self.leanings)
+
+    @property
+    def undecided(self) -> list[Shortcut]:
+        return [one for one in self.shortcuts if one.status == "inconclusive" and not one.accepted]
+
+    @property
+    def status(self) -> Status:
+        return "fail" if self.leans else "inconclusive" if self.undecided or self.doubts else "pass"
+
+    @property
+    def gap(self) -> Estimate | None:
+        """The largest effect of any shortcut."""
+        return max(filter(None, (one.estimate for one in self.shortcuts)), default=None)
+
+    @property
+    def conclusion(self) -> str:
+        """It begins with the status."""
+        limit = f"{100 * self.threshold:g} points"
+        if self.leans:
+            return f"Fail. It leans on {' and on '.join(one.subject for one in self.leanings)}."
+        if self.status == "pass":
+            but = ", but for those that you accepted" * any(one.status != "pass" for one in self.shortcuts)
+            return f"Pass. No shortcut that was tested costs {limit} of accuracy{but}."
+        open_ones = [one for one in self.undecided if one.estimate]
+        if not open_ones:
+            return " ".join(["Inconclusive.", *(self.doubts or ["No image could be edited."])])
+        more = max(one.more_images or 0 for one in open_ones)
+        remedy = f" About {more:,} more test images would decide." * (more < MOST_ASKED)
+        whether = " or on ".join(one.subject for one in open_ones)
+        return " ".join([f"Inconclusive. It may lean on {whether} by {limit} or more.{remedy}", *self.doubts])
+
+    @property
+    def verdict(self) -> str:
+        return self.conclusion
 
     def rows(self) -> list[dict[str, Any]]:
         """The rows of `results.json`."""
@@ -99,110 +180,135 @@ class Findings(Section):
     def _labels(self, method: str) -> dict[str, str]:
         return {}
 
+    @property
+    def report(self) -> Path:
+        assert self._run is not None
+        return self._run / "report.html"
+
     def write(self, run: Path) -> None:
+        self._run = run
         write_json(run / FILE, self.model_dump(mode="json"))
+        public = {
+            "verdict": self.status,
+            "summary": self.conclusion,
+            "threshold": self.threshold,
+            "shortcuts": [one.public() for one in self.shortcuts],
+            "not_tested": [{"kind": kind, "why": why} for kind, why in self.not_tested.items()],
+        }
+        write_json(run / VERDICT, public)
 
     @classmethod
     def read(cls, run: Path) -> Self:
         again = f"Run the same `compogen {cls.command}` again."
         if not (run / FILE).exists():
             raise CompogenError(f"The {cls.command} in {run} has not finished. {again}")
-        return read_stored(cls, run / FILE, f"Remove it. {again}")
+        found = read_stored(cls, run / FILE, f"Remove it. {again}")
+        found._run = run
+        return found
+
+    def __repr__(self) -> str:
+        listed = "".join(f", {one.id} {one.effect:.2f}" for one in self.leanings)
+        return f"<{type(self).__name__} of {self.config.classifier or 'the data'}: {self.status}{listed}>"
+
+    __str__ = __repr__
+
+    def _repr_html_(self) -> str:
+        """The report, in a frame that keeps its style from the notebook's."""
+        if self._run is None or not self.report.exists():
+            return f"<p>{html.escape(self.verdict)}</p>"
+        page = html.escape(self.report.read_text("utf-8"))
+        return f'<iframe srcdoc="{page}" sandbox="allow-scripts" style="width: 100%; height: 40rem; border: 0"></iframe>'
 
 
-class Shortcut(Section):
-    """A cluster of backgrounds on which other classes' objects come to be given one class."""
-
-    name: str
-    kind: int  # the cluster, from 1, as the report's images number them
-    rise: Measure  # in the share of such objects that are given that class, over that on their own backgrounds
+def group_shortcuts(scores: list[Measure], method: str, threshold: float) -> list[Shortcut]:
+    """The gap between a class's labelled groups, which needs no edit."""
+    return [
+        Shortcut.judged(
+            one.estimate,
+            threshold,
+            id=GROUPS,
+            kind="background",
+            pattern=f"labelled backgrounds, and the model does worse on {one.about[1]} than on {one.about[0]}",
+            n=one.n,
+            advice="Collect more images of that group.",
+        )
+        for one in scores
+        if (one.metric, one.method) == (GROUP_GAP, method)
+    ]
 
 
 class ClassifierAudit(Findings):
+    """The `status` is pass, fail or inconclusive, and the `verdict` says why. `shortcuts` lists all that was tried."""
+
     command = "audit"
     config: ContextConfig
-    leanings: list[Shortcut]
-
-    @property
-    def _gaps(self) -> list[Measure]:
-        return [score for metric in (CONTEXT_GAP, GROUP_GAP) if (score := self.score("test", metric))]
-
-    @property
-    def gap(self) -> Estimate | None:
-        """The larger of the accuracy that other classes' backgrounds cost, and the gap between groups of a class."""
-        return None if self._guesses else max((score.estimate for score in self._gaps), default=None)
-
-    @property
-    def _guesses(self) -> bool:
-        """A constant answer has no gap either, and must not pass for sound."""
-        own, guess = self.score("test", BALANCED), self.score("test", BALANCED, "majority")
-        return not self.leans and own is not None and guess is not None and own.low <= guess.value
-
-    @property
-    def leans(self) -> bool:
-        return any(score.low > TOLERANCE for score in self._gaps)
 
     @property
     def verdict(self) -> str:
-        return " ".join([self._conclusion(), *self._evidence()])
-
-    def _conclusion(self) -> str:
-        if self.leans:
-            return "It leans on the background."
-        if self._guesses:
-            return "It is not clearly better than guessing on these images. Check how its outputs match the classes."
-        if not self._gaps:
-            return "Whether it leans on the background was not measured."
-        if self.leanings:
-            return (
-                f"Over all classes there is no clear shortcut, but {self.leanings[0].name} leans on some backgrounds."
-            )
-        if max(score.high for score in self._gaps) > UNSURE:
-            return "These images are too few to tell whether it leans on the background."
-        return "No clear sign that it leans on the background."
-
-    def _evidence(self) -> list[str]:
-        found = {score.metric: score for score in self.scores if (score.method, score.split) == ("classifier", "test")}
-        sentences = [f"Its accuracy is {found['accuracy'].value:.1%}."]
-        if top := found.get(TOP_1):
-            sentences = [
-                f"Its accuracy is {found['accuracy'].value:.1%} when it chooses among the data's classes, and its "
-                f"top-1 accuracy over all its outputs is {top.value:.1%}."
-            ]
-        if worst := found.get(WORST_GROUP):
-            sentences.append(f"Its worst group, {worst.about[0]}, is at {worst.value:.1%}.")
-        if gap := found.get(GROUP_GAP):
-            sentences.append(f"The group {gap.about[1]} is below {gap.about[0]} by {gap.points}.")
-        if gap := found.get(CONTEXT_GAP):
+        sentences = [self.conclusion]
+        accuracy, top, worst = (self.find("test", metric) for metric in ("accuracy", TOP_1, WORST_GROUP))
+        if accuracy and top:
             sentences.append(
-                f"It names {found[OWN].value:.1%} of objects moved to a background of their own class, and "
-                f"{found[OTHER].value:.1%} on another class's: a gap of {gap.points}."
+                f"Its accuracy is {accuracy.value:.1%} when it chooses among the data's classes, and its top-1 "
+                f"accuracy over all its outputs is {top.value:.1%}."
             )
-        return sentences
+        elif accuracy:
+            sentences.append(f"Its accuracy is {accuracy.value:.1%}.")
+        if worst:
+            sentences.append(f"Its worst group, {worst.about[0]}, is at {worst.value:.1%}.")
+        return " ".join(sentences)
+
+
+class Trade(Section):
+    """What one strength of the repair gives on held-out images."""
+
+    strength: float
+    unedited: float  # the accuracy, as a mean over classes
+    edited: float  # with the mended shortcuts moved
 
 
 class Repair(Findings):
+    """Its `status` and `shortcuts` are those of the repaired `model`, and `before` has the original's."""
+
     command = "repair"
     config: RepairConfig
     changed: bool  # or else the original was kept
     choice: str  # what was done, and why
     loading: str  # Python that loads the model in the run
+    before: list[Shortcut] = []  # noqa: RUF012
+    mended: tuple[str, ...] = ()  # the ids of the shortcuts that it was trained against
+    strength: float = 1.0
+    trade: list[Trade] = []  # noqa: RUF012
+    examples: dict[str, list[Example]] = {}  # noqa: RUF012  # by title
+    _model: Any = PrivateAttr(default=None)
 
     @property
-    def verdict(self) -> str:
-        sentences = [self.choice]
+    def model(self) -> Any:
+        """A torch module, or the path of an ONNX file."""
+        return self._model
+
+    @property
+    def changes(self) -> list[str]:
+        """Each shortcut before and after, and then the cost on unedited images."""
+        lines, after = [], {one.id: one for one in self.shortcuts}
+        for old in (one for one in self.before if one.id in after):
+            new = after[old.id]
+            if old.effect is not None and new.effect is not None and (old.id in self.mended or "fail" in (old.status, new.status)):
+                change = f"{100 * old.effect:.1f} points before, {100 * new.effect:.1f} after ({new.status})"
+                lines.append(f"{old.id}, {old.subject}: {change}.")
         worst = WORST_GROUP, "test", "The worst group"
         seen, unseen = ("accuracy", "id", "Seen combinations"), ("accuracy", "ood", "Unseen combinations")
         top = TOP_1, "test", "Top-1 accuracy over all outputs"
-        for metric, split, title in (worst, ("accuracy", "test", "Test accuracy"), top, seen, unseen):
-            before, after = self.score(split, metric), self.score(split, metric, "repaired")
-            if before and after:
-                change = f"{before.value:.1%} before, {after.value:.1%} after" if self.changed else f"{after.value:.1%}"
-                sentences.append(f"{title}: {change}.")
-        before, after = self.score("test", BALANCED), self.score("test", BALANCED, "repaired")
-        if before and after and after.value < before.value:
-            sentences.append("On these test images, the repaired model is the worse one over the classes.")
-        return " ".join(sentences)
+        for metric, split, title in (("accuracy", "test", "Accuracy on unedited images"), worst, top, seen, unseen):
+            first, last = self.find(split, metric), self.find(split, metric, "repaired")
+            if first and last and (split != "id" or self.find("ood")):
+                change = f"{first.value:.1%} before, {last.value:.1%} after" if self.changed else f"{last.value:.1%}"
+                lines.append(f"{title}: {change}.")
+        return lines
+
+    @property
+    def verdict(self) -> str:
+        return " ".join([self.choice, *self.changes])
 
     def _labels(self, method: str) -> dict[str, str]:
         return {} if method == "classifier" else {"labels": "classes and groups" if method == "dfr" else "classes"}

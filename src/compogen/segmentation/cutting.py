@@ -1,13 +1,16 @@
 """The subject of each of a dataset's images, for jobs that keep no model of their own."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
+from torch import Tensor
+from torch.nn import functional
 
-from compogen.compositing.scenes import Compositor
 from compogen.data.io.masks import MOST_OBJECTS
 from compogen.data.store.annotations import resized
 from compogen.data.store.dataset import Dataset, even_sample, kinds_of
@@ -18,6 +21,7 @@ from compogen.support.cache import Tensors, cache_key, cached
 from compogen.support.errors import CompogenError
 from compogen.support.progress import say
 
+Found = TypeVar("Found")
 LONGEST_MASK = 512
 
 
@@ -46,8 +50,18 @@ def from_boxes(encoder: SceneEncoder, dataset: Dataset, index: int, cache: Path 
     return Decomposition(**found, subject=found["labels"] > 0, views=torch.empty(0))
 
 
+class Parts(NamedTuple):
+    """An image as `Decomposition` describes it, with the backbone's features."""
+
+    labels: np.ndarray
+    confidences: np.ndarray
+    slots: Tensor
+    subject: np.ndarray
+    features: Tensor  # half [row, column, dim], each of length 1
+
+
 class Cutter:
-    """Finds masks, or takes the data's own. Its `compositor` renders scenes of the images that `cut` was given."""
+    """Finds the objects of a dataset's images, or takes the data's own masks."""
 
     def __init__(self, dataset: Dataset, config: CuttingConfig, device: torch.device) -> None:
         if config.masks == "own" and dataset.masks is None:
@@ -55,24 +69,32 @@ class Cutter:
         if config.masks == "found" and dataset.masks is not None:
             say(f"{dataset.path} has masks, which are not used. To use them, add --masks own.")
         self.dataset, self.config, self._device = dataset, config, device
-        self.masks: dict[int, np.ndarray] = {}
-        self.compositor = Compositor(dataset.picture, self.masks.__getitem__, config.compositing)
-        self._surroundings: dict[int, np.ndarray] = {}
         if config.masks == "found":
             _ = self._unfitted  # a wrong backbone or segmenter fails before any work
 
-    def cut(self, indices: np.ndarray) -> np.ndarray:
-        """Those of `indices` that have both an object and a background."""
-        if self.config.masks == "found":
-            self._find(indices)
-        else:
-            self.masks |= {index: self._own_mask(index) for index in indices.tolist() if index not in self.masks}
-        return self.compositor.usable(indices)
+    def masks(self, indices: np.ndarray) -> dict[int, np.ndarray]:
+        """Of each image's subject."""
+        if self.config.masks == "own":
+            return self.own_masks(indices)
 
-    def surroundings(self, indices: np.ndarray) -> np.ndarray:
-        """The mean features [image, dim] of the backgrounds."""
-        self._find(indices)
-        return np.stack([self._surroundings[index] for index in indices.tolist()])
+        def find(index: int) -> np.ndarray:
+            found = self._boxed(index) or self.encoder(self.dataset.picture(index), True, close_up=False)
+            return _held(found.subject.numpy())
+
+        return self._each(find, indices)
+
+    def own_masks(self, indices: np.ndarray) -> dict[int, np.ndarray]:
+        truths = ((index, self.dataset.annotation(index)) for index in indices.tolist())
+        return {index: _held(truth.instances.any(axis=0) | truth.crowd) for index, truth in truths if truth}
+
+    def parts(self, indices: np.ndarray) -> dict[int, Parts]:
+        def find(index: int) -> Parts:
+            found, features = self.encoder.with_features(self.dataset.picture(index))
+            found, unit = self._boxed(index) or found, functional.normalize(features.float(), dim=2).half()
+            labels, subject = _held(found.labels.numpy()), _held(found.subject.numpy())
+            return Parts(labels, found.confidences.numpy(), found.slots, subject, unit)
+
+        return self._each(find, indices)
 
     @cached_property
     def _unfitted(self) -> SceneEncoder:
@@ -80,9 +102,9 @@ class Cutter:
         return encoder if encoder.needs_foreground else replace(encoder, keeps_patches=False)  # each is read once
 
     @cached_property
-    def _encoder(self) -> SceneEncoder:
+    def encoder(self) -> SceneEncoder:
         dataset, encoder, config = self.dataset, self._unfitted, self.config
-        if not encoder.needs_foreground:
+        if not encoder.needs_foreground or self._outlines_boxes:
             return encoder
         examples = even_sample(dataset.splits["train"], kinds_of(dataset), config.foreground.examples).tolist()
         sources = dataset.manifest["content_hash"], examples, encoder.backbone.fingerprint, encoder.backbone.precision
@@ -94,27 +116,17 @@ class Cutter:
         key = cache_key("foreground", *sources, config.patches, config.foreground)
         return encoder.with_foreground(cached(encoder.cache, key, learn)["head"])
 
-    def _find(self, indices: np.ndarray) -> None:
-        if not (new := np.setdiff1d(indices, list(self._surroundings)).astype(int).tolist()):
-            return
-        is_boxed = outlines_boxes(self.config.segmenter, self.dataset)
-        encoder = self._unfitted if is_boxed else self._encoder
+    @cached_property
+    def _outlines_boxes(self) -> bool:
+        return outlines_boxes(self.config.segmenter, self.dataset)
 
-        def find(index: int) -> Decomposition:
-            if is_boxed:
-                return from_boxes(encoder, self.dataset, index, encoder.cache)
-            return encoder(self.dataset.picture(index), True, False)
+    def _boxed(self, index: int) -> Decomposition | None:
+        return from_boxes(self.encoder, self.dataset, index, self.encoder.cache) if self._outlines_boxes else None
 
-        encoder.require_room(self.dataset, len(new))
-        for index, one in zip(new, encoder.each("finding objects", find, new, len(new)), strict=True):
-            self._surroundings[index] = one.slots[0].numpy().copy()
-            if self.config.masks == "found":
-                self.masks[index] = _held(one.subject.numpy())
-
-    def _own_mask(self, index: int) -> np.ndarray:
-        truth = self.dataset.annotation(index)
-        assert truth is not None
-        return _held(truth.instances.any(axis=0) | truth.crowd)
+    def _each(self, find: Callable[[int], Found], indices: np.ndarray) -> dict[int, Found]:
+        self.encoder.require_room(self.dataset, len(indices))
+        found = self.encoder.each("finding objects", find, indices.tolist(), len(indices))
+        return dict(zip(indices.tolist(), found, strict=True))
 
 
 def _held(mask: np.ndarray) -> np.ndarray:

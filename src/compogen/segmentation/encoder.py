@@ -4,7 +4,7 @@ import math
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeVar
 
@@ -158,8 +158,8 @@ class SceneEncoder:
     def patches(self, image: Image.Image, grid: Grid | None = None) -> Patches:
         config = self.config.patches
         asked = grid or scene_grid(image, config), config.attention, config.keys, self.earlier
-        cache, key = self.cache if self.keeps_patches else None, self.patches_key(image, asked[0])
-        return Patches(**cached(cache, key, lambda: self.backbone.patches(image, *asked)._asdict()))
+        folder, key = self.cache if self.keeps_patches else None, self.patches_key(image, asked[0])
+        return Patches(**cached(folder, key, lambda: self.backbone.patches(image, *asked)._asdict()))
 
     def patches_key(self, image: Image.Image, grid: Grid) -> str:
         return self.key("patches", image, grid, self.config.patches.attention, self.config.patches.keys, self.earlier)
@@ -175,12 +175,18 @@ class SceneEncoder:
     def __call__(self, image: Image.Image, search: bool, close_up: bool = True) -> Decomposition:
         """Only a readout needs the `close_up`, which search adds to the views."""
         image = reduced(image)
-        folder = Path(self.scratch.name) if self.scratch else self.cache
-        found = Decomposition(**cached(folder, self.masks_key(image, search), lambda: self._find(image, search)))
+        found = self._decomposed(image, search, partial(self.patches, image))
         if not (search and close_up):
             return found
         subject = self.close_up(CutOut.of(image, found.subject.numpy()))
         return found._replace(views=torch.cat([found.views, subject[None]]))
+
+    def with_features(self, image: Image.Image) -> tuple[Decomposition, Tensor]:
+        """With the patches' features [row, column, dim], from the same pass of the backbone."""
+        patches = cache(partial(self.patches, image := reduced(image)))
+        key = self.key("features", image, scene_grid(image, self.config.patches))
+        features = cached(self.cache, key, lambda: {"features": patches().features.clone()})["features"]
+        return self._decomposed(image, True, patches), features
 
     def subject(self, image: Image.Image) -> np.ndarray:
         """Bool, in the image's shape at another size."""
@@ -219,8 +225,12 @@ class SceneEncoder:
         parts, most = (image.resize((4, 4), Image.Resampling.NEAREST), image), self.config.patches.blank
         return all(high - low <= most for part in parts for low, high in np.array(part.getextrema()))
 
-    def _find(self, image: Image.Image, search: bool) -> Tensors:
-        patches, config = self.patches(image), self.config
+    def _decomposed(self, image: Image.Image, search: bool, patches: Callable[[], Patches]) -> Decomposition:
+        folder, key = Path(self.scratch.name) if self.scratch else self.cache, self.masks_key(image, search)
+        return Decomposition(**cached(folder, key, lambda: self._find(image, search, patches())))
+
+    def _find(self, image: Image.Image, search: bool, patches: Patches) -> Tensors:
+        config = self.config
         found = no_objects(patches) if self.is_blank(image) else self.segmenter(image, patches)
         size = config.search.cell * patches.grid[0], config.search.cell * patches.grid[1]
         is_coarse = found.masks.shape[1] * found.masks.shape[2] < min(math.prod(size), math.prod(image.size))

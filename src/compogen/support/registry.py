@@ -1,4 +1,4 @@
-"""A user's own families, encoders, decoders, segmenters and worlds, by name.
+"""A user's own families, encoders, decoders, segmenters, shortcuts and worlds, by name.
 
 Runs and study files hold only the names. Code is loaded only when the user imports it or names its file.
 """
@@ -140,7 +140,7 @@ class Registry(dict[str, Callable[..., Any]]):
 
 
 OWN_FAMILIES, ENCODERS, DECODERS = Registry("family"), Registry("encoder"), Registry("decoder")
-SEGMENTERS = Registry("segmenter")
+SEGMENTERS, SHORTCUTS = Registry("segmenter"), Registry("shortcut")
 OWN_IMAGE_WORLDS, OWN_VIDEO_WORLDS = Registry("world"), Registry("world")
 
 

@@ -83,7 +83,7 @@ def test_unusable_folders_are_refused_by_their_own_names(tmp_path):
 def test_photographs_keep_their_pixels_and_lose_their_metadata(tmp_path):
     folder, exif = fill(tmp_path, "", count=2) / "cat", Image.Exif()
     exif.update({274: 6, 315: "A. Photographer"})
-    picture(1, (1500, 90)).save(folder / "wide.jpg", quality=30)
+    picture(1, (1000, 90)).save(folder / "wide.jpg", quality=30)
     picture(2).save(folder / "turned.jpg", quality=30, exif=exif)
     picture(3).convert("L").save(folder / "grey.jpg", quality=30)
     picture(4).save(folder / "lossy.webp", quality=30)

@@ -3,7 +3,8 @@
 import numpy as np
 from torch import Tensor
 
-from compogen.data.store.dataset import Dataset, Labels, kinds_of, unpadded
+from compogen.auditing.classifiers.inputs import held_out_val
+from compogen.data.store.dataset import Dataset, Labels, kinds_of, sample, unpadded
 from compogen.metrics.accuracy import background_groups, majority_answers
 from compogen.metrics.intervals import Estimate, mean_interval, widest_gap, wilson
 from compogen.pipeline.scoring.measures import scored_images
@@ -30,19 +31,19 @@ class Labelled:
             )
         self.dataset, self.names, self.classes = unpadded(dataset), labels.object_names, kinds_of(dataset)
         self.labels, self.backgrounds = labels, np.asarray(labels.background)
+        self.files = dataset.sources or [f"image {index}" for index in range(len(dataset))]
         if len(shown := np.unique(self.classes)) < 2:
             raise CompogenError(
                 f"{dataset.path} has one class alone, {self.names[shown[0]]!r}, so there is nothing to tell apart and "
                 "no other class's background to try. Import two classes or more."
             )
-        self.scored = scored_images(dataset, most_scored)
-        if not self.scored:
-            raise CompogenError(f"{dataset.path} has no images to score. Add some, or run `compogen data split`.")
-        self.test = np.concatenate(list(self.scored.values()))
+        self.scored, val = scored_images(dataset, most_scored), held_out_val(dataset)
+        self.test = np.concatenate(list(self.scored.values()) or [sample(val, most_scored)])
+        self.held_out = np.union1d(self.test, val).astype(int)  # all that the model was not trained on
         # A split that was sampled counts by its whole size.
         whole = [len(part) for split in ("id", "ood") if len(part := dataset.splits[split])]
         sizes = [len(part) for part in self.scored.values()]
-        self._weights = np.repeat(np.divide(whole, sizes), sizes)
+        self._weights = np.repeat(np.divide(whole, sizes), sizes) if sizes else np.ones(len(self.test))
 
     def commonest(self) -> np.ndarray:
         """The answers to `test` of a model that ignores the image."""

@@ -10,7 +10,7 @@ from scipy import optimize, stats
 from torch import Tensor
 
 from compogen.auditing.classifiers.labelled import Labelled
-from compogen.auditing.classifiers.viewer import Viewer, by_class, logits_of, look, real
+from compogen.auditing.classifiers.viewer import Viewer, by_class, logits_of, look
 from compogen.auditing.models.classes import Match, in_order
 from compogen.auditing.models.interface import Classifier, Layer
 from compogen.auditing.models.preprocessing import Preprocessing, Resize
@@ -62,7 +62,7 @@ def with_best_preprocessing(classifier: Classifier, data: Labelled, match: Match
         shown, failures = np.r_[shown, new], []
         for option in with_progress("trying the usual preprocessings", list(logits), len(logits)):
             try:
-                logits[option] = torch.cat([logits[option], logits_of(option, dataset, None, real(new))])
+                logits[option] = torch.cat([logits[option], logits_of(option, None, dataset.picture, new)])
             except CompogenError as error:  # the network may take one size alone, or overflow
                 failures.append(error)
                 del logits[option]
@@ -109,11 +109,11 @@ def with_best_preprocessing(classifier: Classifier, data: Labelled, match: Match
 
 def require_any_rival_to_suit(viewer: Viewer, layer: Layer, data: Labelled) -> None:
     """A new `layer` may depend on a guess about the preprocessing that the original's answers did not."""
-    classifier, shown = viewer.classifier, real(even_sample(_deciding(data)[0], data.classes, ROUNDS[1]))
+    classifier, shown = viewer.classifier, even_sample(_deciding(data)[0], data.classes, ROUNDS[1])
 
     @cache
     def answers(prepare: Preprocessing) -> np.ndarray:
-        return viewer.classes(layer.logits(look(classifier.prepared_by(prepare), data.dataset, None, shown)))
+        return viewer.classes(layer.logits(look(classifier.prepared_by(prepare), None, data.dataset.picture, shown)))
 
     for rival in classifier.prepare.rivals:
         if (answers(rival) != answers(classifier.prepare)).mean() > MOST_DISAGREEMENT:

@@ -1,80 +1,83 @@
-"""Shows scenes to a classifier. Unless that is the user's code, its outputs are cached, so stopped work goes on."""
+"""Shows images to a classifier. Unless that is the user's code, its outputs are cached, so stopped work goes on."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
 
-from compogen.auditing.models.interface import Classifier
-from compogen.compositing.scenes import Recipe
-from compogen.data.store.dataset import Dataset
-from compogen.segmentation.cutting import Cutter
+from compogen.auditing.models.interface import Classifier, Layer
 from compogen.support.cache import Tensors, cache_folder, cache_key, cached
 from compogen.support.progress import progress
 from compogen.support.threads import in_threads
 
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+Items = Sequence[Item] | np.ndarray
 BATCH = 8
 
 
 def by_class(logits: Tensor, members: Tensor) -> Tensor:
     """Logits [image, class] from those of the outputs. A class has the summed probability of its `members`."""
+    if bool((members.sum(dim=1) == 1).all()):
+        return logits[:, members.int().argmax(dim=1)]
     return torch.stack([logits[:, outputs].logsumexp(dim=1) for outputs in members], dim=1)
 
 
-def real(indices: np.ndarray) -> list[Recipe]:
-    return [Recipe("real", index) for index in indices.tolist()]
+def see(classifier: Classifier, images: Sequence[Image.Image]) -> Tensor:
+    """What the last layer is given [image, dim], or the logits of a model in which none was found."""
+
+    def compute() -> Tensors:
+        logits, features = classifier(images)
+        return {"features": logits if features is None else features}
+
+    if not classifier.is_identified:
+        return compute()["features"]
+    key = cache_key(classifier.fingerprint, *(part for image in images for part in (image.size, image.tobytes())))
+    return cached(cache_folder() / "classifiers", key, compute)["features"]
 
 
-def look(
-    classifier: Classifier, dataset: Dataset, title: str | None, scenes: Sequence[Recipe], cutter: Cutter | None = None
-) -> Tensor:
-    """What the last layer is given [scene, dim], or the logits of a model in which none was found."""
-    batches = [tuple(scenes[start : start + BATCH]) for start in range(0, len(scenes), BATCH)]
-    sources, parts = (classifier.fingerprint, dataset.manifest["content_hash"]), []
-    folder = cache_folder() / "classifiers" if classifier.is_identified else None
+def in_batches(
+    classifier: Classifier, title: str | None, work: Callable[[list[Item]], Result], items: Items[Item]
+) -> Iterator[Result]:
+    """For `work` that calls the classifier, on as many threads as that allows."""
+    listed = items.tolist() if isinstance(items, np.ndarray) else list(items)
+    batches = [listed[start : start + BATCH] for start in range(0, len(listed), BATCH)]
+    results = in_threads(work, batches) if classifier.takes_threads else map(work, batches)
+    with progress(title, len(listed)) if title else nullcontext(lambda _: None) as advance:
+        for batch, result in zip(batches, results, strict=True):
+            advance(len(batch))
+            yield result
 
-    def features(batch: tuple[Recipe, ...]) -> Tensor:
-        def compute() -> Tensors:
-            logits, features = classifier(
-                [cutter.compositor(scene).image if cutter else dataset.picture(scene.source) for scene in batch]
-            )
-            return {"features": logits if features is None else features}
 
-        made = (part for scene in batch for part in (cutter.compositor.key(scene) if cutter else [scene]))
-        return cached(folder, cache_key(*sources, *made), compute)["features"]
-
-    with progress(title, len(scenes)) if title else nullcontext(lambda _: None) as advance:
-        for part in in_threads(features, batches) if classifier.takes_threads else map(features, batches):
-            parts.append(part)
-            advance(len(part))
-    return torch.cat(parts)
+def look(classifier: Classifier, title: str | None, render: Callable[[Item], Image.Image], items: Items[Item]) -> Tensor:
+    return torch.cat([*in_batches(classifier, title, lambda batch: see(classifier, [*map(render, batch)]), items)])
 
 
 def logits_of(
-    classifier: Classifier, dataset: Dataset, title: str | None, scenes: Sequence[Recipe], cutter: Cutter | None = None
+    classifier: Classifier, title: str | None, render: Callable[[Item], Image.Image], items: Items[Item]
 ) -> Tensor:
-    features = look(classifier, dataset, title, scenes, cutter)
+    features = look(classifier, title, render, items)
     return features if classifier.layer is None else classifier.layer.logits(features)
 
 
 class Viewer(NamedTuple):
+    """A classifier of the data's classes."""
+
     classifier: Classifier
     members: Tensor  # bool [class, output]
-    cutter: Cutter
 
-    def image(self, scene: Recipe) -> Image.Image:
-        return self.cutter.compositor(scene).image
+    def logits(self, features: Tensor, layer: Layer | None = None) -> Tensor:
+        """[image, output], by another last layer or its own."""
+        layer = layer or self.classifier.layer
+        return features if layer is None else layer.logits(features)
 
-    def features(self, title: str, scenes: Sequence[Recipe]) -> Tensor:
-        return look(self.classifier, self.cutter.dataset, title, scenes, self.cutter)
-
-    def answers(self, title: str, scenes: Sequence[Recipe]) -> np.ndarray:
-        """The class that the classifier gives each."""
-        return self.classes(logits_of(self.classifier, self.cutter.dataset, title, scenes, self.cutter))
+    def chances(self, features: Tensor, layer: Layer | None = None) -> np.ndarray:
+        """[image, class]."""
+        return by_class(self.logits(features, layer), self.members).softmax(dim=1).numpy()
 
     def classes(self, logits: Tensor) -> np.ndarray:
         return by_class(logits, self.members).argmax(dim=1).numpy()

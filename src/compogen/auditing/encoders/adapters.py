@@ -16,7 +16,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from compogen.auditing.classifiers.viewer import look, real
+from compogen.auditing.classifiers.viewer import look
 from compogen.auditing.models.factories import import_named, names_code, on_its_own_device
 from compogen.auditing.models.interface import Classifier
 from compogen.auditing.models.opening import ARRAY_SUFFIXES, PICKLE_SUFFIXES, is_no_backbone, open_classifier
@@ -179,7 +179,7 @@ class BelowHead:
     classifier: Classifier
 
     def of_frames(self, dataset: Dataset, indices: np.ndarray) -> Tensor:
-        return look(self.classifier, unpadded(dataset), "features", real(indices))
+        return look(self.classifier, "features", unpadded(dataset).picture, indices)
 
     def of_pairs(self, dataset: Dataset, indices: np.ndarray) -> tuple[Tensor, Tensor]:
         assert dataset.pairs is not None

@@ -117,7 +117,7 @@ def _read(
     content = listing.content(row)
     image = read_rgb(content, levels)
     upright = image.height, image.width
-    size = stored_size(image) if keep_photos and not request.as_it_lies else upright
+    size = stored_size(image) if keep_photos else upright
     orientation = read_header(content).orientation if listing.annotate else 1  # it decodes a PNG once more
     canvas = ImageCanvas(listing.images[row], upright, size, orientation, request.drawn_on)
     return image, canvas, listing.annotate(row, canvas) if listing.annotate else None

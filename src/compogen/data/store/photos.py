@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 import numpy as np
 from PIL import ExifTags, Image
 
-from compogen.data.io.images import LOSSY_SUFFIXES, open_image, read_header
+from compogen.data.io.images import open_image, read_header
 from compogen.data.store.annotations import Annotation, PackedAnnotation, Size
 from compogen.data.store.soundness import damaged
 from compogen.support.errors import CompogenError
@@ -29,27 +29,20 @@ def encode_photo(image: Image.Image, file: Path | None = None) -> bytes:
     height, width = stored_size(image)
     if file is not None and image.size == (width, height) and read_header(file).is_plain:
         return without_metadata(file.read_bytes())
-    return _as_jpeg(image.resize((width, height), Image.Resampling.LANCZOS))
+    content = io.BytesIO()
+    image.resize((width, height), Image.Resampling.LANCZOS).save(content, "JPEG", quality=95, subsampling=0)
+    return content.getvalue()
 
 
 def exact_photo(image: Image.Image, file: Path | None) -> bytes:
-    """As `encode_photo`, at any size, and with no new artefacts, which an audit would take for the camera's."""
+    """As `encode_photo`, with no new artefacts, which an audit would take for the camera's. Shrinking hides both."""
+    if max(image.size) > LONGEST_SIDE:
+        return encode_photo(image)
     header = file and read_header(file)
     if file and header and (header.is_plain or header.is_ordinary_jpeg):
         kept = without_metadata(file.read_bytes())
         return kept if header.orientation == 1 else kept[:2] + _orientation_segment(header.orientation) + kept[2:]
-    if (
-        file and file.suffix.lower() in LOSSY_SUFFIXES and max(image.size) > LONGEST_SIDE
-    ):  # a phone's HEIC would take 20 MB as a PNG
-        return _as_jpeg(image)
-    content = io.BytesIO()
-    image.save(content, "PNG", compress_level=1)
-    return content.getvalue()
-
-
-def _as_jpeg(image: Image.Image) -> bytes:
-    content = io.BytesIO()
-    image.save(content, "JPEG", quality=95, subsampling=0)
+    image.save(content := io.BytesIO(), "PNG", compress_level=1)
     return content.getvalue()
 
 
