@@ -17,7 +17,8 @@ if TYPE_CHECKING:
     from compogen import theory as theory
     from compogen import worlds as worlds
     from compogen.auditing.api import audit, audit_encoder, compare_audits
-    from compogen.auditing.classifiers.api import repair
+    from compogen.auditing.repair.api import repair
+    from compogen.auditing.shortcuts.own import register_shortcut
     from compogen.families.photo.model import PhotoModel
     from compogen.families.tracked_dynamics.model import TrackedModel
     from compogen.interfaces.images import ImageModel
@@ -55,6 +56,7 @@ __all__ = [
     "register_encoder",
     "register_family",
     "register_segmenter",
+    "register_shortcut",
     "repair",
     "replay_run",
     "segment",
@@ -71,7 +73,8 @@ _HOMES = {
     "pipeline.segmenting": ("segment",),
     "pipeline.api": ("align", "demo", "evaluate", "export", "learn", "load", "make_report", "replay_run", "train"),
     "auditing.api": ("audit", "audit_encoder", "compare_audits"),
-    "auditing.classifiers.api": ("repair",),
+    "auditing.repair.api": ("repair",),
+    "auditing.shortcuts.own": ("register_shortcut",),
     "pipeline.replayed": ("ReplayedPictures",),
     "nn.own_parts": ("Sizes", "register_decoder", "register_encoder"),
     "interfaces.images": ("ImageModel",),

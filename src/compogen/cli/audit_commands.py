@@ -7,7 +7,7 @@ from typing import Any, Literal
 import compogen
 from compogen.cli.parsing import DEVICE, flag, with_flags
 
-GAP_EXCEEDED = 3  # the exit status: 1 is an error, and 2 a mistyped command
+EXIT_STATUS = {"pass": 0, "fail": 3, "inconclusive": 4}  # 1 is an error, and 2 a mistyped command
 Masks = Literal["found", "own"]
 FINDING_OBJECTS = (
     flag("segmenter", str, "What finds the objects, as in `segment`."),
@@ -15,6 +15,9 @@ FINDING_OBJECTS = (
 )
 OF_A_CLASSIFIER = (
     flag("classes", Path, "A file with an output's name on each line, or a table, JSON or YAML file of their classes."),
+    flag("prompts", Path, "For a CLIP or SigLIP: a file of templates with {} for the class, or of each class's prompts."),
+    flag("accept", list[str], "The ids or kinds of shortcuts that the model may use, such as background-1."),
+    flag("backgrounds", str, "A folder of photographs to put the objects on too, such as of where the model will work."),
     flag("masks", Masks, "own uses the data's masks to swap backgrounds. By default the objects are found."),
     flag(
         "size",
@@ -36,80 +39,98 @@ OF_A_CLASSIFIER = (
     flag("test_images", int, "The most scored in each of id and ood. By default 1,000, or 2,000 for a classifier."),
     flag("pairs", int, "The most pairs for an encoder's separability, or 0 for none. By default 300."),
     flag("steps", int, "Training steps of each of an encoder's heads. By default 800."),
-    flag("swapped_images", int, "The most test images whose backgrounds are swapped, or 0 for none. By default 300."),
+    flag("swapped_images", int, "The most held-out images that are edited, or 0 for none. By default 1,000."),
     *OF_A_CLASSIFIER,
-    flag("seed", int, "Seeds the swapped backgrounds, or the heads and the untrained encoders.", 0),
+    flag("seed", int, "Seeds the edits, or the heads and the untrained encoders.", 0),
     DEVICE,
 )
 def audit(
-    encoders: list[str],
+    models: tuple[str, ...] = (),
     /,
+    *,
     data: Path,
-    out: Path,
+    out: Path | None = None,
     role: Literal["auto", "classifier", "encoder"] = "auto",
     max_gap: float | None = None,
     features: Literal["auto", "patches", "slots", "flat"] = "auto",
     **options: Any,
 ) -> None:
-    """Measure whether a classifier leans on the background, or whether encoders lean on context.
+    """Find the shortcuts that a classifier leans on, or measure whether encoders lean on context.
 
     Args:
-        encoders: One classifier: a Hub name, a folder, module:callable, an .onnx file, or a table of predictions. Or
-            encoders: each a short name such as dinov2, a Hub name, a folder, module:callable, or embeddings with a row
-            for each image in a .npy, .npz or .safetensors file.
-        data: A dataset of labelled images.
-        out: The run folder. The same command resumes it.
+        models: One classifier: a Hub name, timm/NAME, a folder, module:callable, an .onnx file, or a table of
+            predictions. Or encoders: each a short name such as dinov2, a Hub name, a folder, module:callable, or
+            embeddings with a row for each image in a .npy, .npz or .safetensors file. With none, the data is audited.
+        data: A folder of labelled images as it lies, or a dataset.
+        out: The run folder, by default under runs. The same command resumes it.
         role: classifier tests the model's own outputs, and encoder fits a new head on its features.
-        max_gap: Exit with status 3 if the accuracy lost to context is above this share, such as 0.1, or unmeasured.
+        max_gap: The share of accuracy that a shortcut may cost, by default 0.1. When it is given, the exit status is
+            0 for a pass, 3 for a fail and 4 where the audit is inconclusive.
         features: What the encoders give, where the guess from their shape is wrong.
     """
     from compogen.report.classifier_report import findings_text
     from compogen.report.encoder_report import audit_text
-    from compogen.runs.encoder_record import Audit
+    from compogen.runs.classifier_record import ClassifierAudit
 
-    if max_gap is not None and not 0 <= max_gap < 1:
-        raise compogen.CompogenError(f"--max-gap is a share from 0 to 1, such as 0.1 for 10 points, and not {max_gap}.")
     arguments = _arguments(features=None if features == "auto" else features, **options)
-    audits = compogen.audit(encoders, data, out, role=role, **arguments)
-    texts = (audit_text(one) if isinstance(one, Audit) else findings_text(one) for one in audits)
-    print(*texts, f"Report: {out / 'report.html'}", sep="\n\n")
+    audits = compogen.audit(list(models) or None, data, out, role=role, max_gap=max_gap, **arguments)
+    if isinstance(found := audits[0], ClassifierAudit):
+        print(findings_text(found), f"Report: {found.report}", sep="\n\n")
+        if max_gap is not None and found.status != "pass":
+            raise SystemExit(EXIT_STATUS[found.status])
+        return
+    print(*map(audit_text, audits), f"Report: {Path(out or '', 'report.html')}", sep="\n\n")
     for gap in (one.gap for one in audits if max_gap is not None):
         if gap is None or gap.value > max_gap:
-            found = "No gap could be measured for" if gap is None else f"The gap of {gap.value:.3f} is above"
-            print(f"compogen: {found} --max-gap {max_gap}.", file=sys.stderr)
-            raise SystemExit(GAP_EXCEEDED)
+            said = "No gap could be measured for" if gap is None else f"The gap of {gap.value:.3f} is above"
+            print(f"compogen: {said} --max-gap {max_gap}.", file=sys.stderr)
+            raise SystemExit(EXIT_STATUS["fail"])
 
 
 @with_flags(
+    flag("check", str, "A folder with a few labelled images from where the model will be used. They then decide."),
+    flag("strength", float, "From 0, the original, to 1, the full repair. By default held-out images choose it."),
     flag("lora", bool, "Also try tuning the last third of the network through LoRA.", False),
     flag("steps", int, "Of LoRA. By default 150."),
-    flag("scenes", int, "How many scenes to replay. By default 1,200."),
+    flag("scenes", int, "How many edited images to train on. By default 1,200."),
     flag("train_images", int, "The most images of train to fit on. By default 4,000."),
-    flag("val_images", int, "The most images of val that choose the settings. By default 240."),
+    flag("val_images", int, "The most images that are audited to learn what to mend. By default 300."),
     flag("test_images", int, "The most images scored in each of id and ood. By default 2,000."),
     *OF_A_CLASSIFIER,
-    flag("seed", int, "Seeds the replayed scenes.", 0),
+    flag("seed", int, "Seeds the edits.", 0),
     DEVICE,
 )
-def repair(model: str, /, data: Path, out: Path, no_baselines: bool = False, **options: Any) -> None:
-    """Refit a classifier on its training images with their backgrounds swapped, and write it to OUT/model.
+def repair(
+    model: str,
+    /,
+    data: Path,
+    out: Path | None = None,
+    max_gap: float | None = None,
+    no_baselines: bool = False,
+    **options: Any,
+) -> None:
+    """Audit a classifier, train it against the shortcuts that it leans on, and write it to OUT/model.
 
     Args:
-        model: A Hub name, a folder, module:callable, or an .onnx file. It is never changed.
-        data: A dataset with one class an image.
-        out: The run folder. The same command resumes it.
+        model: A Hub name, timm/NAME, a folder, module:callable, or an .onnx file. It is never changed.
+        data: A folder of labelled images as it lies, or a dataset.
+        out: The run folder, by default under runs. The same command resumes it.
+        max_gap: As in `audit`. The exit status is that of the repaired model's audit.
         no_baselines: Leave out the other methods, which take about a third of the time.
     """
     from compogen.report.classifier_report import findings_text
 
-    done = compogen.repair(model, data, out, **_arguments(baselines=not no_baselines, **options))
-    print(findings_text(done), f"Report: {out / 'report.html'}", sep="\n\n")
+    done = compogen.repair(model, data, out, max_gap=max_gap, **_arguments(baselines=not no_baselines, **options))
+    print(findings_text(done), f"Report: {done.report}", sep="\n\n")
+    if max_gap is not None and done.status != "pass":
+        raise SystemExit(EXIT_STATUS[done.status])
 
 
-def _arguments(classes: Path | None, seed: int, device: str, **others: Any) -> dict[str, Any]:
+def _arguments(**options: Any) -> dict[str, Any]:
     """For the public function, which takes any other flag that was given as a setting."""
-    settings = {name: value for name, value in others.items() if value is not None}
-    return {"classes": classes, "seed": seed, "device": device, "settings": settings}
+    given = {name: value for name, value in options.items() if value is not None}
+    named = {name: given.pop(name) for name in ("classes", "prompts", "accept", "seed", "device") if name in given}
+    return named | {"settings": given}
 
 
 @with_flags(

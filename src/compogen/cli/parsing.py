@@ -36,7 +36,7 @@ DEVICE = flag("device", str, "auto, cpu, cuda or mps.", "auto")
 SETTINGS = inspect.Parameter("settings", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Hidden)
 Files = Annotated[tyro.conf.UseAppendAction[tuple[Path, ...]], tyro.conf.arg(metavar="FILE")]
 CODE_HELP = (
-    "A Python file to run first, which registers your own families, parts, segmenters or worlds. Repeat it for more."
+    "A Python file to run first, which registers your own families, parts, segmenters, shortcuts or worlds."
 )
 CODE = flag("code", Files, CODE_HELP, ())
 

@@ -85,13 +85,5 @@ class Compositor(NamedTuple):
         zoom = float(np.exp(rng.uniform(-config.shrink, config.grow)))
         return replayed(source, background, config, zoom, tuple(config.shift * rng.normal(size=2)))
 
-    def key(self, recipe: Recipe) -> tuple[object, ...]:
-        """All that decides a scene, besides the pixels of its images."""
-        if recipe.kind == "real":
-            return (recipe,)
-        cut = () if recipe.kind == "rectangle" else (recipe.source, recipe.background)
-        masks = [self.mask(index) for index in cut if index >= 0]
-        return recipe, self.config, *(part for mask in masks for part in (mask.shape, mask.tobytes()))
-
     def _cut(self, index: int) -> CutOut:
         return CutOut.of(self.image(index), self.mask(index))

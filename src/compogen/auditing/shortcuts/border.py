@@ -62,6 +62,7 @@ class Frame(Candidate):
     depths: Mapping[int, np.ndarray] = field(repr=False)
     donors: Mapping[int, Image.Image] = field(repr=False)
     is_random: ClassVar[bool] = True
+    leaves_traces: ClassVar[bool] = True
 
     def give(self, index: int, image: Image.Image, rng: np.random.Generator) -> Edit:
         donor = int(rng.choice(list(self.donors)))
@@ -103,6 +104,7 @@ class Vignette(Candidate):
     """The control hides what the darkest corners hide."""
 
     gains: np.ndarray = field(repr=False)  # [SIDE, SIDE]
+    leaves_traces: ClassVar[bool] = True
 
     def give(self, index: int, image: Image.Image, rng: np.random.Generator) -> Edit:
         gains = cv2.resize(self.gains, image.size)

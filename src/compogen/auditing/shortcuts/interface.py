@@ -33,6 +33,7 @@ class Candidate:
     is_random: ClassVar[bool] = False  # so that editing an image again tells more
     # Its edit makes a new scene. The control then stands in for the unedited image, and other patterns are levelled.
     is_pasted: ClassVar[bool] = False
+    leaves_traces: ClassVar[bool] = False  # when it is taken away, of the sort that the control of `give` leaves
 
     def give(self, index: int, image: Image.Image, rng: np.random.Generator) -> Edit:
         raise NotImplementedError
@@ -67,6 +68,13 @@ class Candidate:
         elif not self.is_reversible and not self.shown.get(index, True):
             edit = self.give(index, image, np.random.default_rng(index))
         return edit.image if edit and edit.image else image
+
+    def at_random(self, index: int, label: int, image: Image.Image, rng: np.random.Generator) -> Image.Image:
+        """From a `levelled` image, one that has the pattern half of the time."""
+        if self.leaves_traces and not self.shown[index]:  # or else the traces would tell the class
+            image = self.give(index, image, rng).control or image
+        is_given = self.is_reversible and rng.random() < 0.5
+        return (self.give(index, image, rng).image or image) if is_given else image
 
 
 def levelling(pictures: Pictures, candidates: Iterable[Candidate]) -> Pictures:

@@ -21,11 +21,12 @@ from compogen.auditing.shortcuts.overlays import overlay
 from compogen.auditing.shortcuts.survey import Survey
 from compogen.data.store.annotations import resized
 from compogen.data.store.dataset import even_sample, sample
+from compogen.support.threads import in_threads
 
 SEEDS, SEEDS_AN_IMAGE = 1600, 10
 LEAST_LIKENESS, LEAST_GAP = 0.6, 0.15  # of a seed to its best match in its class's images, and over other classes'
 EXAMINED, MOST = 40, 2
-MOST_BELONGING = 0.5
+MOST_BELONGING = 0.3  # the cosine of a mark to what lies around it. Real parts have more.
 MOST_AREA = 0.25
 OBJECT_AREA = 0.03  # a larger region that the segmenter outlines is an object
 SIDE = 384  # the longer one, at which pixels are classified
@@ -138,5 +139,35 @@ def _is_object(survey: Survey, regions: dict[int, np.ndarray]) -> bool:
     return bool(np.median([outlined_area(index) for index in regions]) > OBJECT_AREA)
 
 
+def _belonging(survey: Survey, index: int, region: np.ndarray, motif: Motif) -> float:
+    """How like the patches around it the motif's best match is."""
+    patches = _patches(survey, index)
+    around = (_spread(region, region.shape, 2) & ~region).ravel()
+    return float((patches[around] @ patches[(patches @ motif.features).argmax()]).median()) if around.any() else 1.0
+
+
 def find(survey: Survey) -> list[Candidate]:
-    return []
+    found, taken = list[Candidate](), dict[int, np.ndarray]()
+    for motif in _motifs(survey):
+        regions = {index: one for index in survey.parts if (one := _region(survey, index, motif)) is not None}
+        usual = {index: regions[index] for index in survey.searched.tolist() if index in regions}
+        is_taken = [(region & taken.get(index, False)).sum() > region.sum() / 4 for index, region in usual.items()]
+        if np.mean(is_taken) > 0.5 or np.median([region.mean() for region in usual.values()]) > MOST_AREA:
+            continue
+        if np.median([_belonging(survey, *one, motif) for one in usual.items()]) > MOST_BELONGING:
+            continue
+        for index, region in regions.items():
+            taken[index] = taken.get(index, False) | _spread(region, region.shape, 1)
+        if not _is_object(survey, usual) and (made := _outlined(survey, motif, regions, usual)):
+            found.append(made)
+        if len(found) == MOST:
+            break
+    return found
+
+
+def _outlined(
+    survey: Survey, motif: Motif, regions: dict[int, np.ndarray], usual: dict[int, np.ndarray]
+) -> Candidate | None:
+    model = _pixel_classifier(survey, usual)
+    masks = in_threads(lambda index: _outline(survey.picture(index), regions[index], model), regions)
+    return overlay(survey, "mark", "a mark", motif.classes, dict(zip(regions, masks, strict=True)), True)

@@ -42,6 +42,7 @@ class Overlay(Candidate):
     donors: Mapping[int, Donor] = field(repr=False)
     on_subject: float | None  # the share of it that lies on the subject, or None where it has a fixed place
     is_random: ClassVar[bool] = True
+    leaves_traces: ClassVar[bool] = True
 
     def give(self, index: int, image: Image.Image, rng: np.random.Generator) -> Edit:
         donor = self.donors[number := int(rng.choice(list(self.donors)))]

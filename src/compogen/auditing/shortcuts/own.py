@@ -48,6 +48,10 @@ class OwnShortcut(Candidate):
             raise CompogenError(f"The shortcut {self.kind!r} must return a PIL image, a pair of them, or None.")
         return Edit(*(one.convert("RGB") for one in images))
 
+    def at_random(self, index: int, label: int, image: Image.Image, rng: np.random.Generator) -> Image.Image:
+        edit = self.edit(index, label, lambda _: image, rng) if rng.random() < 0.5 else None
+        return edit.image if edit and edit.image else image
+
 
 def find(survey: Survey) -> list[Candidate]:
     names = survey.cutter.dataset.labels.object_names if survey.cutter.dataset.labels else ()
