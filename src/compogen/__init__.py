@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from compogen import worlds as worlds
     from compogen.auditing.api import audit, audit_encoder, compare_audits
     from compogen.auditing.repair.api import repair
+    from compogen.auditing.repair.replayed import ReplayedPictures
     from compogen.auditing.shortcuts.own import register_shortcut
     from compogen.families.photo.model import PhotoModel
     from compogen.families.tracked_dynamics.model import TrackedModel
@@ -25,7 +26,6 @@ if TYPE_CHECKING:
     from compogen.interfaces.videos import VideoModel
     from compogen.nn.own_parts import Sizes, register_decoder, register_encoder
     from compogen.pipeline.api import align, demo, evaluate, export, learn, load, make_report, replay_run, train
-    from compogen.pipeline.replayed import ReplayedPictures
     from compogen.pipeline.segmenter_training import train_segmenter
     from compogen.pipeline.segmenting import segment
     from compogen.pipeline.verifying import verify
@@ -75,7 +75,7 @@ _HOMES = {
     "auditing.api": ("audit", "audit_encoder", "compare_audits"),
     "auditing.repair.api": ("repair",),
     "auditing.shortcuts.own": ("register_shortcut",),
-    "pipeline.replayed": ("ReplayedPictures",),
+    "auditing.repair.replayed": ("ReplayedPictures",),
     "nn.own_parts": ("Sizes", "register_decoder", "register_encoder"),
     "interfaces.images": ("ImageModel",),
     "families.tracked_dynamics.model": ("TrackedModel",),

@@ -126,6 +126,19 @@ def repair(
         raise SystemExit(EXIT_STATUS[done.status])
 
 
+def shortcut_demo(out: Path, seed: int, **options: Any) -> None:
+    from compogen.auditing.demo import plant
+    from compogen.report.classifier_report import findings_text
+
+    model, photos = plant(out, seed)
+    (found,) = compogen.audit(model, photos, out / "audit", seed=seed, role="classifier", **options)
+    print(f"compogen audit {model} --data {photos}", findings_text(found), sep="\n\n", end="\n\n", flush=True)
+    options["settings"] = {"baselines": False, **options["settings"]}
+    done = compogen.repair(model, photos, out / "repair", seed=seed, **options)
+    print(f"compogen repair {model} --data {photos} --no-baselines", findings_text(done), sep="\n\n", end="\n\n")
+    print(f"Reports: {found.report} and {done.report}")
+
+
 def _arguments(**options: Any) -> dict[str, Any]:
     """For the public function, which takes any other flag that was given as a setting."""
     given = {name: value for name, value in options.items() if value is not None}
@@ -135,6 +148,8 @@ def _arguments(**options: Any) -> dict[str, Any]:
 
 @with_flags(
     flag("size", int, "How many images. By default as many as can give an object."),
+    flag("shortcuts", list[str], "Their ids or kinds. By default those that the run failed, or else the backgrounds."),
+    flag("backgrounds", Path, "A folder of photographs, on which half of the objects are put. By default the run's."),
     flag("masks", Masks, "own uses the data's masks, and found finds the objects. By default as the run did."),
     *FINDING_OBJECTS,
     flag("train_images", int, "The most images of train to draw on. By default the run's, or 4,000."),
@@ -142,7 +157,7 @@ def _arguments(**options: Any) -> dict[str, Any]:
     DEVICE,
 )
 def replay(run: Path, /, out: Path, **options: Any) -> None:
-    """Write the objects of train on each other's backgrounds, with their masks and labels.csv.
+    """Write the objects of train on each other's backgrounds, or with other shortcuts scattered, and labels.csv.
 
     Args:
         run: A run of learn, audit or repair, or a dataset.
@@ -151,5 +166,5 @@ def replay(run: Path, /, out: Path, **options: Any) -> None:
     from compogen.support.files import refuse_existing
 
     refuse_existing(out)
-    images = compogen.ReplayedPictures(run, **options)
+    images = compogen.ReplayedPictures(run, **{name: one for name, one in options.items() if one is not None})
     print(f"{len(images):,} images, listed in {images.save(out)}")

@@ -48,13 +48,21 @@ def _print_results(run: Path, rows: list[dict[str, Any]]) -> None:
 
 
 @with_flags(PRESET, flag("seed", int, "Seeds the data and the model.", 0), STEPS, CONFIG, DEVICE, SETTINGS)
-def demo(out: Path, world: str = "creatures", **options: Any) -> None:
+def demo(out: Path, world: str = "creatures", shortcut: bool = False, **options: Any) -> None:
     """Make built-in data, then learn from it. Any setting is also a flag, such as --search.steps 30.
 
     Args:
         out: The run folder. The same command resumes it.
         world: A world of `compogen data make`.
+        shortcut: Plant a date stamp in one class, fit a classifier, and then audit and repair that instead.
     """
+    if shortcut:
+        from compogen.cli.audit_commands import shortcut_demo
+
+        if world != "creatures" or options.pop("preset") or options.pop("steps"):
+            raise CompogenError("--shortcut makes its own data and model, and takes no --world, --preset or --steps.")
+        shortcut_demo(out, **_arguments(**options))
+        return
     _print_results(out, compogen.demo(out, world=world, **_arguments(**options)))
 
 

@@ -17,6 +17,7 @@ from compogen.support.files import write_json
 
 AUDIT, REPAIR = "classifier-audit", "repair"
 MOST_IMAGES, EDITED = 100_000, 1000
+THRESHOLD = 0.1  # a shortcut fails when the whole interval of its effect lies above this
 
 
 class ClassifierConfig(CuttingConfig):
@@ -41,15 +42,18 @@ class ContextConfig(ClassifierConfig):
 class RepairConfig(ClassifierConfig):
     kind: Literal["repair"] = "repair"
     train_images: int = Field(default=4000, ge=4, le=MOST_IMAGES)
-    val_images: int = Field(default=240, ge=4, le=MOST_IMAGES)
-    scenes: int = Field(default=1200, ge=4, le=MOST_IMAGES)  # replayed, and as many for the random-paste baseline
+    val_images: int = Field(default=300, ge=4, le=MOST_IMAGES)  # audited to learn what to mend
+    scenes: int = Field(default=1200, ge=4, le=MOST_IMAGES)  # replayed, and as many for each baseline
+    threshold: float = THRESHOLD  # the gate decides what is mended, so a repair stores it
+    accepted: tuple[str, ...] = ()
+    check: str | None = None  # a folder of labelled images from where the model will be used
+    strength: float | None = Field(default=None, ge=0, le=1)
     baselines: bool = True
     lora: bool = False
     steps: int = Field(default=150, ge=1, le=10**7)  # of LoRA
 
 
 FILE, VERDICT, IMAGES, MODEL = "findings.json", "verdict.json", "images.csv", "model"
-THRESHOLD = 0.1  # a shortcut fails when the whole interval of its effect lies above this
 TOLERANCE = 0.05  # the same for an encoder's gap, and what makes a gap between groups the one to name
 OWN_GROUNDS = "backgrounds of their own"
 GROUP, CLASS = "accuracy/group/", "accuracy/class/"

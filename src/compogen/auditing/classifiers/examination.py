@@ -59,19 +59,23 @@ class Examination:
         images: np.ndarray,
         threshold: float,
         seed: int,
+        also: Layer | None = None,
     ) -> None:
+        """It tries as many images as are needed to judge the model, and `also` the model with that last layer."""
+        self._layers = [None, also][: 1 + (also is not None)]
         self.viewer, self.data, self.images, self.threshold = viewer, data, np.sort(images), threshold
         self._tests = max(1, len(candidates)) * (1 + (len(images) > FIRST))
         self.unedited = look(viewer.classifier, "unedited images", data.dataset.picture, self.images)
         self._tried: dict[str, tuple[Editor, Trials]] = {}
-        used: list[Candidate] = []
+        self.used: dict[str, Candidate] = {}  # those that the model probably leans on, if only a little
         for name, candidate in candidates.items():
             # A stamp would move with the background, and take the blame with it.
-            pictures = levelling(data.dataset.picture, used if candidate.is_pasted else ())
+            pictures = levelling(data.dataset.picture, self.used.values() if candidate.is_pasted else ())
             editor = Editor(candidate, pictures, data.classes, seed)
             self._tried[name] = editor, (trials := self._try(name, editor))
             found = self._judge(editor, trials, None).effect
-            used += [candidate] * bool(found and found.value > threshold / 2 and found.low > 0)
+            if found and found.value > threshold / 2 and found.low > 0:
+                self.used[name] = candidate
 
     def outcomes(self, layer: Layer | None = None) -> dict[str, Outcome]:
         """Of the model, or of the model with another last layer."""
@@ -86,8 +90,8 @@ class Examination:
         turns = np.clip(round(TRIES / len(self.images)), 1, MOST_TURNS) if editor.candidate.is_random else 1
         rest = [(index, 0) for index in np.setdiff1d(self.images, first).tolist()]
         rest += [(index, turn) for turn in range(1, turns) for index in self.images.tolist()]
-        found = self._judge(editor, trials, None).effect
-        is_clear = found and found.high < self.threshold and found.value < self.threshold / 4
+        effects = (self._judge(editor, trials, layer).effect for layer in self._layers)
+        is_clear = all(one and one.high < self.threshold and one.value < self.threshold / 4 for one in effects)
         return trials if is_clear or not rest else trials.joined(run(rest))
 
     def _judge(self, editor: Editor, trials: Trials, layer: Layer | None) -> Outcome:

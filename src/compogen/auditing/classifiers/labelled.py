@@ -19,7 +19,8 @@ def balancing(kinds: np.ndarray) -> np.ndarray:
 
 
 class Labelled:
-    def __init__(self, dataset: Dataset, most_scored: int) -> None:
+    def __init__(self, dataset: Dataset, most_scored: int, needs_test: bool = False) -> None:
+        """Where it `needs_test` images and has none, any val serves, even one that an import cut from train."""
         labels = dataset.labels
         if dataset.is_video or labels is None:
             cause = "holds videos" if dataset.is_video else "has no labels"
@@ -38,6 +39,7 @@ class Labelled:
                 "no other class's background to try. Import two classes or more."
             )
         self.scored, val = scored_images(dataset, most_scored), held_out_val(dataset)
+        val = dataset.splits["val"] if needs_test and not self.scored else val
         self.test = np.concatenate(list(self.scored.values()) or [sample(val, most_scored)])
         self.held_out = np.union1d(self.test, val).astype(int)  # all that the model was not trained on
         # A split that was sampled counts by its whole size.

@@ -1,21 +1,31 @@
 """Tunes the end of a torch classifier through LoRA (Hu et al. 2021), and merges the result back in."""
 
 import math
-import re
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from PIL import Image
 from torch import Tensor, nn
+from torch.nn.utils import parametrize
 
 from compogen.auditing.models.interface import Classifier, Layer
 from compogen.auditing.models.networks import Network, run, twin
 from compogen.auditing.models.preprocessing import noise_image
-from compogen.support.errors import CompogenError, require
+from compogen.support.errors import CompogenError
 
-TUNED_SHARE, RANK = 1 / 3, 8
-LAYER_SETTINGS = ("in_channels", "out_channels", "kernel_size", "stride", "padding", "dilation", "groups")
+TUNED_SHARE, RANK, SCALE = 1 / 3, 8, 2
+
+
+class _LowRank(nn.Module):
+    """It adds to the weight itself, so it suits any layer's own forward pass."""
+
+    def __init__(self, weight: Tensor) -> None:
+        super().__init__()
+        down = torch.empty(RANK, weight[0].numel()).uniform_(-1, 1) / math.sqrt(weight[0].numel())
+        self.down, self.up = nn.Parameter(down.to(weight)), nn.Parameter(weight.new_zeros(len(weight), RANK))
+
+    def forward(self, weight: Tensor) -> Tensor:
+        return weight + SCALE * (self.up @ self.down).reshape(weight.shape)
 
 
 class Adapted(nn.Module):
@@ -26,14 +36,9 @@ class Adapted(nn.Module):
 
     def __init__(self, network: Network, layer: Layer, targets: Sequence[str]) -> None:
         super().__init__()
-        peft = require("peft", "pretrained", "LoRA")
         module = twin(network.module)
-        pattern = "|".join(map(re.escape, targets))  # a list would also match every name that ends so
-        peft.inject_adapter_in_model(peft.LoraConfig(r=RANK, lora_alpha=2 * RANK, target_modules=pattern), module)
-        for wrapper in map(module.get_submodule, targets):  # a network may ask a layer, as MobileNet does to pad
-            for setting in LAYER_SETTINGS:
-                if hasattr(wrapper.base_layer, setting) and not hasattr(wrapper, setting):
-                    setattr(wrapper, setting, getattr(wrapper.base_layer, setting))
+        for part in map(module.get_submodule, targets):
+            parametrize.register_parametrization(part, "weight", _LowRank(part.get_parameter("weight")))
         self._network, self._targets, self._tuned = network, tuple(targets), (module.eval(),)
         self.adapters = nn.ParameterList(weight for weight in module.parameters() if weight.requires_grad)
         self.weight, self.bias = (nn.Parameter(part.detach().to(network.device, copy=True)) for part in layer)
@@ -48,8 +53,7 @@ class Adapted(nn.Module):
     def features(self, images: Tensor) -> Tensor:
         network = self._network
         assert network.head is not None
-        # Watching the targets also keeps torch's transformer layers off their fused path, which would skip LoRA.
-        _, inputs = run(network.name, self._tuned[0], images.to(network.device), [*self._targets, network.head])
+        _, inputs = run(network.name, self._tuned[0], images.to(network.device), [network.head])
         return inputs[network.head].reshape(len(images), -1)
 
     def forward(self, images: Tensor) -> Tensor:
@@ -58,9 +62,8 @@ class Adapted(nn.Module):
 
     @torch.no_grad()
     def merged(self) -> Classifier:
-        """A plain classifier with what has been learnt so far. Its `save` and its files need no peft."""
-        layers: dict[str, Any] = {name: self._tuned[0].get_submodule(name) for name in self._targets}
-        weights = {name: part.weight + part.get_delta_weight("default") for name, part in layers.items()}
+        """A plain classifier with what has been learnt so far."""
+        weights = {name: torch.as_tensor(self._tuned[0].get_submodule(name).weight) for name in self._targets}
         return self._network.changed(Layer(self.weight, self.bias), weights)
 
 
@@ -85,8 +88,5 @@ def adapted(classifier: Classifier, layer: Layer) -> Adapted:
 
 
 def _takes_lora(part: nn.Module) -> bool:
-    """Only where adding to the weight does what the adapter did, which a forward pass of its own need not."""
-    if type(part) is nn.Conv2d:
-        plain = part.groups == 1 and part.dilation == (1, 1) and part.padding_mode == "zeros"
-        return plain and isinstance(part.weight, nn.Parameter)
-    return type(part) is nn.Linear and isinstance(part.weight, nn.Parameter)
+    """A weight that is computed from others could not be written back."""
+    return isinstance(part, nn.Linear | nn.Conv2d) and isinstance(part.weight, nn.Parameter)

@@ -10,6 +10,7 @@ from compogen.auditing.shortcuts.background import Background
 from compogen.auditing.shortcuts.interface import Candidate, Pictures, levelling
 from compogen.compositing.cutouts import CutOut
 from compogen.compositing.scenes import Pairing, Recipe
+from compogen.support.errors import CompogenError
 
 TURNS = 8  # the most edits of one image that are worth their time
 
@@ -20,14 +21,24 @@ class Edits(NamedTuple):
     mended: Sequence[Candidate]
     classes: np.ndarray
     pairing: Pairing
-    most: int  # scenes, beyond which they repeat or nearly so
+    sources: int  # how many images give them
 
     @classmethod
     def of(cls, mended: Sequence[Candidate], images: np.ndarray, classes: np.ndarray, seed: int) -> "Edits":
         for background in (one for one in mended if isinstance(one, Background)):
             images = images[[background.shown[index] for index in images.tolist()]]
-        is_varied = any(one.is_random or one.is_reversible for one in mended)
-        return cls(mended, classes, Pairing(images, classes, seed), len(images) * (TURNS if is_varied else 1))
+        if len(images) < 2:
+            raise CompogenError("Fewer than two images in train have an object and a background.")
+        return cls(mended, classes, Pairing(images, classes, seed), len(images))
+
+    @property
+    def most(self) -> int:
+        """The count of scenes beyond which they repeat, or nearly so."""
+        return self.sources * (TURNS if any(one.is_random or one.is_reversible for one in self.mended) else 1)
+
+    def host(self, recipe: Recipe, files: Sequence[str]) -> str:
+        """The file that gives the background."""
+        return str((self._backgrounds[-1].photographs if recipe.kind == "elsewhere" else files)[recipe.background])
 
     def recipe(self, number: int) -> Recipe:
         recipe, backgrounds = self.pairing("varied", number), self._backgrounds

@@ -1,129 +1,48 @@
-"""The repair of a classifier: its last layer refitted on real and replayed images, and optionally its end tuned.
+"""The repair of a classifier: an audit, a refit against what it found, and an audit of the result on other images."""
 
-It is validated on val and on replayed val, since a val without the rare groups ranks no repairs.
-"""
-
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 
-from compogen.auditing.classifiers.galleries import change_galleries, replay_gallery
+from compogen.auditing.classifiers.api import Gate
+from compogen.auditing.classifiers.auditor import described, guessing, too_few
+from compogen.auditing.classifiers.evidence import EXAMPLES, plain_example, thumbnail, write_images
+from compogen.auditing.classifiers.examination import Examination
 from compogen.auditing.classifiers.labelled import Labelled, balancing
-from compogen.auditing.classifiers.swaps import Swaps, usual_backgrounds
 from compogen.auditing.classifiers.undeclared import require_any_rival_to_suit
-from compogen.auditing.classifiers.viewer import Viewer, by_class, real
-from compogen.auditing.models.interface import Classifier, Layer
-from compogen.auditing.models.lora import adapted
-from compogen.auditing.repair.refitting import (
-    Refitter,
-    WeightedFeatures,
-    misfits,
-    on_balanced_groups,
-    reweighted,
-    with_every_group,
-)
-from compogen.compositing.scenes import Recipe, draw_recipes
+from compogen.auditing.classifiers.viewer import Viewer, look
+from compogen.auditing.models.interface import Layer
+from compogen.auditing.models.networks import Network
+from compogen.auditing.models.onnx_files import FILE as ONNX_FILE
+from compogen.auditing.repair.augmenting import augmented
+from compogen.auditing.repair.baselines import on_balanced_groups, reweighted, with_every_group
+from compogen.auditing.repair.choosing import STRENGTHS, Check, Choice, Judge, Training, between, choose
+from compogen.auditing.repair.edits import Edits
+from compogen.auditing.repair.refitting import Refitter
+from compogen.auditing.repair.tuning import tune, with_tuning
+from compogen.auditing.shortcuts.interface import Candidate
+from compogen.auditing.shortcuts.kinds import find_candidates
+from compogen.auditing.shortcuts.survey import Survey
+from compogen.compositing.scenes import Compositor, Recipe, draw_recipes
 from compogen.data.importers.listing import first_few
 from compogen.data.store.dataset import even_sample
-from compogen.metrics.intervals import Estimate
-from compogen.runs.classifier_record import MODEL, TOLERANCE, UNSURE, Repair, RepairConfig
+from compogen.runs.classifier_record import EDITED, FILE, IMAGES, MODEL, Repair, RepairConfig, Trade, group_shortcuts
 from compogen.runs.folder import Run
+from compogen.runs.shortcut_record import Example, Shortcut, Shown, in_order
+from compogen.segmentation.cutting import Cutter
 from compogen.support.errors import CompogenError
 from compogen.support.progress import say
-from compogen.training.loop import Loss, Schedule, fit
-from compogen.training.state import Checkpoint, read_tensors, seeded, write_tensors
+from compogen.training.state import read_tensors, write_tensors
 
-
-class ValidationScore(NamedTuple):
-    """Accuracies are means over the classes."""
-
-    unedited: float
-    moved: float  # to other classes' backgrounds
-    gap: Estimate  # between those and their own class's
-    loss: float
-
-    def __str__(self) -> str:
-        return f"{self.unedited:.1%} as photographed and {self.moved:.1%} on other classes' backgrounds"
-
-    def why_keep(self, repaired: "ValidationScore") -> str | None:
-        """A layer that was fitted on pasted scenes does better on them anyway, so a gain there is not enough."""
-        if self.gap.low <= TOLERANCE:
-            doubt = " A larger val could show more." if self.gap.high > UNSURE else ""
-            return f"on val, other classes' backgrounds cost it {self.gap.points}, which is no clear shortcut.{doubt}"
-        if repaired.unedited + repaired.moved <= self.unedited + self.moved:
-            return "it leans on the background, but on val no repair gained more than it cost."
-        return None
-
-
-class Validator:
-    def __init__(self, viewer: Viewer, data: Labelled, val: np.ndarray) -> None:
-        """Replayed val is the same for every seed, as val is."""
-        backgrounds = usual_backgrounds(viewer.cutter, data.classes, val)
-        if (swaps := Swaps.draw(viewer.cutter.cut(val), backgrounds, data.classes, seed=0)) is None:
-            raise CompogenError(
-                "Fewer than two classes have an object that was told from its background, in both train and val. Add "
-                "images, or if you have masks, import them and add --masks own."
-            )
-        self._members, self._swaps, self._classes = viewer.members, swaps, data.classes[val]
-        self.unedited = viewer.features("val", real(val))
-        self._swapped = viewer.features("replayed val", swaps.scenes())
-
-    def __call__(self, layer: Layer) -> ValidationScore:
-        swaps = self._swaps
-        unedited, swapped = (by_class(layer.logits(part), self._members) for part in (self.unedited, self._swapped))
-        answers, truth = swapped.argmax(dim=1).numpy(), swaps.classes.repeat(swaps.backgrounds[0].size)
-        loss = sum(
-            float(balancing(classes) @ -logits.log_softmax(dim=1)[torch.arange(len(classes)), classes].numpy())
-            for logits, classes in ((unedited, self._classes), (swapped, truth))
-        )
-        right = float(balancing(self._classes) @ (unedited.argmax(dim=1).numpy() == self._classes))
-        return ValidationScore(right, swaps.accuracy(swaps.hits(answers)[1]).value, swaps.gap(answers), loss)
-
-
-class TrainingSet(NamedTuple):
-    """The real images of train, followed by scenes that were made from them."""
-
-    scenes: list[Recipe]
-    examples: WeightedFeatures
-    nuisance: Tensor  # the covariance of what moving an object does to its features
-
-
-BATCH = 16  # of LoRA
-LEARNING_RATE = 3e-4
-
-
-def tuned(viewer: Viewer, start: Layer, training: TrainingSet, config: RepairConfig, run: Run) -> Classifier:
-    """The last layer stays at `start`: from a good one, gradients do not distort the features."""
-    with seeded(config.seed):
-        model = adapted(viewer.classifier, start)
-    model.weight.requires_grad_(False)
-    model.bias.requires_grad_(False)
-    chances, targets = torch.from_numpy(training.examples.weights), torch.from_numpy(training.examples.classes)
-
-    def loss(_: Tensor) -> Loss:
-        drawn = torch.multinomial(chances, BATCH, replacement=True)
-        logits = model(model.prepare([viewer.image(training.scenes[place]) for place in drawn.tolist()]))
-        truth = targets[drawn].to(logits.device)
-        return Loss(misfits(by_class(logits, viewer.members), truth, viewer.classifier.is_multi_label).mean(), {})
-
-    def work(checkpoint: Checkpoint) -> None:
-        schedule = Schedule(config.steps, LEARNING_RATE, clip=1.0)
-        with torch.enable_grad():
-            fit(model, loss, schedule, seed=config.seed, title="LoRA", checkpoint=checkpoint)
-        write_tensors(run.weights("replay"), model.state_dict())
-
-    run.once("replay", work)
-    model.load_state_dict(read_tensors(run.weights("replay"))[0])
-    return model.merged()
-
-
-REAL_SHARE = 0.1  # of the loss, and small since the real images hold the shortcut
-DECAYS = 10.0, 3.0, 1.0, 0.3, 0.1
 WIDEST_LAYER = 8192  # its covariance is decomposed
-FEWEST_SCENES = 12  # of a class, so that it meets enough other classes' backgrounds
-INVARIANCE = 1.0  # the weight of the variance that moving an object gives the logits
+FEWEST_SCENES = 12  # of a class, so that it meets enough other classes' patterns
+RETESTED = EDITED // 3  # test images in the audit of the result
+LAYER = "layer.safetensors"
+Render = Callable[[Recipe], Image.Image]
 
 
 def check_repairable(data: Labelled, layer: Layer) -> None:
@@ -132,109 +51,196 @@ def check_repairable(data: Labelled, layer: Layer) -> None:
             f"The last layer takes {width:,} values, and a repair can refit one of up to {WIDEST_LAYER:,}. Train on "
             "the images of `compogen data replay` instead."
         )
-    splits = data.dataset.splits
-    if missing := [name for kind, name in enumerate(data.names) if not (data.classes[splits["train"]] == kind).any()]:
-        raise CompogenError(f"{data.dataset.path} has no image of {missing[0]!r} in train. Add some.")
-    if len(np.unique(data.classes[splits["val"]])) < 2:
-        raise CompogenError(
-            f"A repair is validated on val, where {data.dataset.path} needs images of two classes, and better "
-            "a hundred of them. Add some, or run `compogen data split`."
+    train = data.classes[data.dataset.splits["train"]]
+    if missing := [name for kind, name in enumerate(data.names) if not (train == kind).any()]:
+        raise CompogenError(f"The data has no image of {missing[0]!r} in train. Add some.")
+    if not len(data.test):
+        raise CompogenError("The data has too few images to keep any out of the repair. Add some as val or test.")
+
+
+class Repairer:
+    def __init__(self, viewer: Viewer, data: Labelled, config: RepairConfig, gate: Gate, run: Run) -> None:
+        self.viewer, self.data, self.config, self.gate, self.run = viewer, data, config, gate, run
+        self.original, splits = viewer.classifier.reading.required_layer(), data.dataset.splits
+        self.refitter = Refitter(self.original, viewer.members, viewer.classifier.is_multi_label)
+        self.train = even_sample(splits["train"], data.classes, max(config.train_images, len(data.names)))
+        self.val = even_sample(np.setdiff1d(splits["val"], data.test), data.classes, config.val_images)
+        self.notes: list[str] = []
+
+    def finish(self, cutter: Cutter, check: Check | None) -> Repair:
+        path = self.run.path
+        is_done = all((path / name).exists() for name in (FILE, MODEL, LAYER))  # the user may have added to `model`
+        done = Repair.read(path) if is_done else self._repair(cutter, check)
+        stored, classifier = read_tensors(path / LAYER)[0], self.viewer.classifier
+        layer = Layer(stored["weight"], stored["bias"])
+        classifier = with_tuning(classifier, layer, self.run) if stored["is_tuned"] else classifier
+        done._model = classifier.changed(layer).module if isinstance(classifier, Network) else path / MODEL / ONNX_FILE
+        return done
+
+    def _repair(self, cutter: Cutter, check: Check | None) -> Repair:
+        data, config, viewer = self.data, self.config, self.viewer
+        sources = even_sample(self.train, data.classes, config.scenes // 2)
+        audited = np.r_[self.val, even_sample(sources, data.classes, config.val_images - len(self.val))].astype(int)
+        tested = even_sample(data.test, data.classes, RETESTED)
+        survey = Survey(cutter, np.r_[sources, audited, tested], config.backgrounds)
+        candidates, not_tested = find_candidates(survey)
+        mended = self._worth_mending(candidates, audited)
+
+        judge, repaired, examples = Judge(viewer, data, check), viewer, {}
+        reason = "it leans on no shortcut that was tested" + ", but for those that you accepted" * bool(config.accepted)
+        choice, recipes = Choice(self.original, 0, f"On {len(audited):,} images of train and val, {reason}."), []
+        if mended:
+            edits = Edits.of(list(mended.values()), sources, data.classes, config.seed)
+            recipes = [edits.recipe(number) for number in range(min(config.scenes, edits.most))]
+
+            def render(recipe: Recipe) -> Image.Image:
+                return edits.scene(recipe, data.dataset.picture).image
+
+            training = self._training("edited images", render, recipes)
+            say("Refitting the last layer")
+            choice = choose(self.refitter, training, judge.of(viewer, self.val), config.strength)
+            if config.lora and choice.strength:
+                repaired = self._deeper(choice.layer(self.original), training, judge, render, recipes)
+            examples["Some of the images that it was trained on"] = self._shown(render, recipes)
+        if choice.strength:
+            require_any_rival_to_suit(repaired, choice.layer(self.original), data)
+        layer = choice.layer(self.original)
+
+        before = Examination(viewer, data, candidates, tested, config.threshold, config.seed, layer)
+        after = before
+        if repaired is not viewer:
+            after = Examination(repaired, data, candidates, tested, config.threshold, config.seed)
+        outcomes, logits = after.outcomes(layer), self._logits(repaired, layer, judge, len(recipes))
+        write_images(self.run.path / IMAGES, data, outcomes)
+        answers = {method: viewer.classes(one) for method, one in logits.items()} | {"majority": data.commonest()}
+        scores = [score for method, given in answers.items() for score in data.scores(method, given)]
+        scores += [score for method, one in logits.items() for score in data.top_1(method, one, viewer.members)]
+        shortcuts = described(candidates, outcomes, survey, data, config.threshold)
+        write_tensors(self.run.path / LAYER, layer._asdict() | {"is_tuned": torch.tensor(repaired is not viewer)})
+        return Repair(
+            config=config,
+            scores=scores,
+            notes=self.notes + judge.notes(self._test),
+            threshold=config.threshold,
+            shortcuts=in_order(shortcuts + group_shortcuts(scores, "repaired", config.threshold)),
+            not_tested=not_tested,
+            doubts=guessing(scores, "repaired") + too_few(survey, tested, not_tested),
+            before=self._as_it_was(before, shortcuts),
+            mended=tuple(mended),
+            changed=choice.strength > 0,
+            choice=self._said(choice, mended, len(recipes), repaired is not viewer),
+            strength=choice.strength,
+            trade=self._trade(before, choice, list(mended)),
+            examples=examples | self._changed_answers(answers["classifier"], answers["repaired"]),
+            loading=repaired.classifier.save(self.run.path / MODEL, layer),
         )
 
+    def _worth_mending(self, candidates: dict[str, Candidate], images: np.ndarray) -> dict[str, Candidate]:
+        examination = Examination(self.viewer, self.data, candidates, images, self.config.threshold, self.config.seed)
+        return {name: candidates[name] for name in examination.used if not self.gate.accepts(name)}
 
-def _training_set(
-    title: str, viewer: Viewer, data: Labelled, train: np.ndarray, seen: Tensor, made: list[Recipe]
-) -> TrainingSet:
-    sources, features = np.array([scene.source for scene in made]), viewer.features(title, made)
-    changes = features - seen[np.searchsorted(train, sources)]
-    classes = data.classes[train], data.classes[sources]
-    weights = np.r_[REAL_SHARE * balancing(classes[0]), (1 - REAL_SHARE) * balancing(classes[1])]
-    both = np.concatenate(classes)
-    weights /= np.bincount(both, weights)[both] * len(data.names)  # a class may have no scene
-    examples = WeightedFeatures(torch.cat([seen, features]), both, weights, np.r_[train, sources])
-    return TrainingSet(real(train) + made, examples, changes.T @ changes / len(changes))
+    def _features(self, title: str, images: np.ndarray) -> Tensor:
+        return look(self.viewer.classifier, title, self.data.dataset.picture, images)
 
+    @cached_property
+    def _real(self) -> Tensor:
+        return self._features("training images", self.train)
 
-def _best(refitter: Refitter, training: TrainingSet, validate: Validator) -> tuple[Layer, ValidationScore]:
-    layers = refitter.layers(training.examples, DECAYS, INVARIANCE * training.nuisance)
-    return min(((layer, validate(layer)) for layer in layers), key=lambda validated: validated[1].loss)
+    @cached_property
+    def _test(self) -> Tensor:
+        return self._features("test images", self.data.test)
 
+    def _training(self, title: str, render: Render, recipes: list[Recipe]) -> Training:
+        sources, scenes = np.array([one.source for one in recipes]), look(self.viewer.classifier, title, render, recipes)
+        return Training(self.data.classes, self.train, self._real, sources, scenes)
 
-def run_repair(viewer: Viewer, data: Labelled, config: RepairConfig, run: Run, notes: list[str]) -> Repair:
-    original, splits = viewer.classifier.reading.required_layer(), data.dataset.splits
-    train = even_sample(splits["train"], data.classes, max(config.train_images, len(data.names)))
-    val = even_sample(splits["val"], data.classes, config.val_images)
-    refitter = Refitter(original, viewer.members, viewer.classifier.is_multi_label)
-    validate = Validator(viewer, data, val)
-    replayed = draw_recipes("varied", _objects(viewer, data, train, config), data.classes, config.scenes, config.seed)
-    seen = viewer.features("train", real(train))
-    training = _training_set("replay", viewer, data, train, seen, replayed)
-    notes = [*notes, *_doubts(viewer, data, replayed)]
+    def _deeper(self, layer: Layer, training: Training, judge: Judge, render: Render, recipes: list[Recipe]) -> Viewer:
+        def image(place: int) -> Image.Image:
+            is_real = place < len(self.train)
+            return self.data.dataset.picture(int(self.train[place])) if is_real else render(recipes[place - len(self.train)])
 
-    say("Refitting the last layer")
-    (layer, after), before = _best(refitter, training, validate), validate(original)
-    repaired, done = viewer, "The last layer was refitted"
-    if config.lora:
-        lora = viewer._replace(classifier=tuned(viewer, layer, training, config, run))
-        validated = Validator(lora, data, val)(layer)
-        notes.append(f"On val, LoRA reached {validated}, and the last layer alone {after}.")
-        if validated.loss < after.loss:
-            repaired, after, done = lora, validated, "The last layer was refitted, and the end of the network tuned,"
-    choice = f"{done} on {len(train):,} real and {len(replayed):,} replayed images, with class labels alone."
-    if reason := before.why_keep(after):
-        repaired, layer, choice = viewer, original, f"The original was kept: {reason}"
-    else:
-        require_any_rival_to_suit(repaired, layer, data)
-    notes.append(f"On val, the original reached {before}, and the best repair {after}.")
+        tune(self.viewer, layer, training.examples(), image, self.config, self.run)
+        tuned = self.viewer._replace(classifier=with_tuning(self.viewer.classifier, layer, self.run))
+        plain, deep = (judge.of(one, self.val).accuracy(layer) for one in (self.viewer, tuned))
+        self.notes.append(f"On {judge.name}, LoRA reached {deep:.1%}, and the last layer alone {plain:.1%}.")
+        return tuned if deep >= plain else self.viewer
 
-    layers = {"classifier": original}
-    if config.baselines:
-        pasted = draw_recipes("rectangle", train, data.classes, config.scenes, config.seed)
-        with_rectangles = _training_set("random paste", viewer, data, train, seen, pasted)
-        layers["random-paste"], _ = _best(refitter, with_rectangles, validate)
-        layers["reweighted"] = reweighted(refitter, data, (train, seen), (val, validate.unedited))
-        if len(grouped := with_every_group(data, config.train_images)):
-            balanced = grouped, viewer.features("val for DFR", real(grouped))
-            layers["dfr"] = on_balanced_groups(refitter, data, (train, seen), balanced)
-        else:
-            notes.append("There is no DFR: it needs val to show each class on every labelled background.")
-    test = viewer.features("test images", real(data.test))
-    logits = {method: one.logits(test) for method, one in layers.items()}
-    test = test if repaired is viewer else repaired.features("test images, after LoRA", real(data.test))
-    logits["repaired"] = layer.logits(test)
-    answers = {method: viewer.classes(one) for method, one in logits.items()} | {"majority": data.commonest()}
-    scores = [score for method, given in answers.items() for score in data.scores(method, given)]
-    scores += [score for method, one in logits.items() for score in data.top_1(method, one, viewer.members)]
-    changes = change_galleries(viewer, data, answers["classifier"], answers["repaired"])
+    def _logits(self, repaired: Viewer, layer: Layer, judge: Judge, scenes: int) -> dict[str, Tensor]:
+        """Of the test images, by each method."""
+        layers = {"classifier": self.original} | (self._baselines(judge, scenes) if self.config.baselines else {})
+        logits, test = {method: one.logits(self._test) for method, one in layers.items()}, self._test
+        if repaired is not self.viewer:
+            test = look(repaired.classifier, "test images, after LoRA", self.data.dataset.picture, self.data.test)
+        return logits | {"repaired": layer.logits(test)}
 
-    return Repair(
-        config=config,
-        scores=scores,
-        notes=notes,
-        galleries=[replay_gallery(viewer, replayed), *changes],
-        changed=not reason,
-        choice=choice,
-        loading=repaired.classifier.save(run.path / MODEL, layer),
-    )
+    def _baselines(self, judge: Judge, scenes: int) -> dict[str, Layer]:
+        """Those that make images get as many as the repair, and are chosen as it is, at their full strength."""
+        data, layers, train = self.data, {}, (self.train, self._real)
+        if recipes := draw_recipes("rectangle", self.train, data.classes, scenes, self.config.seed):
+            paste = Compositor(data.dataset.picture, {}.__getitem__, self.config.compositing)
+            renders: dict[str, Render] = {
+                "random-paste": lambda recipe: paste(recipe).image,
+                "augmented": lambda recipe: augmented(data.dataset.picture(recipe.source), recipe.seed),
+            }
+            for method, render in renders.items():
+                training = self._training(f"{method} baseline", render, recipes)
+                layers[method] = choose(self.refitter, training, judge.of(self.viewer, self.val), 1).full
+        if len(self.val):
+            layers["reweighted"] = reweighted(self.refitter, data, train, (self.val, self._features("val", self.val)))
+        if len(grouped := np.setdiff1d(with_every_group(data, self.config.train_images), data.test)):
+            balanced = grouped, self._features("val for DFR", grouped)
+            return layers | {"dfr": on_balanced_groups(self.refitter, data, train, balanced)}
+        self.notes.append("There is no DFR: it needs val to show each class on every labelled background.")
+        return layers
 
+    def _as_it_was(self, examination: Examination, shortcuts: list[Shortcut]) -> list[Shortcut]:
+        outcomes, kept = examination.outcomes(), {"id", "kind", "pattern", "n", "classes"}
+        return [
+            Shortcut.judged(outcomes[one.id].effect, self.config.threshold, **one.model_dump(include=kept))
+            for one in shortcuts
+        ]
 
-def _objects(viewer: Viewer, data: Labelled, train: np.ndarray, config: RepairConfig) -> np.ndarray:
-    objects = viewer.cutter.cut(even_sample(train, data.classes, config.scenes))
-    if len(np.unique(data.classes[objects])) < 2:
-        raise CompogenError(
-            "Fewer than two classes of train have an image in which an object was told from a background, so nothing "
-            "can be replayed. If you have masks, import them and add --masks own."
-        )
-    return objects
+    def _trade(self, examination: Examination, choice: Choice, mended: list[str]) -> list[Trade]:
+        def accuracy(hits: np.ndarray, truth: np.ndarray) -> float:
+            return float(balancing(truth) @ hits)
 
+        trade, truth = [], self.data.classes[self.data.test]
+        for strength in STRENGTHS * bool(mended):
+            outcomes = examination.outcomes(layer := between(self.original, choice.full, strength))
+            moved = [(one, one.trials.has[:, 0] & one.trials.is_against) for one in map(outcomes.__getitem__, mended)]
+            edited = [accuracy(one.hits[rows, 1], one.truth[rows]) for one, rows in moved if rows.any()]
+            unedited = accuracy(self.viewer.classes(layer.logits(self._test)) == truth, truth)
+            trade += [Trade(strength=strength, unedited=unedited, edited=float(np.mean(edited)))] if edited else []
+        return trade
 
-def _doubts(viewer: Viewer, data: Labelled, replayed: list[Recipe]) -> list[str]:
-    shown = set(data.classes[[scene.source for scene in replayed]].tolist())
-    missing = [repr(name) for kind, name in enumerate(data.names) if kind not in shown]
-    wanted = FEWEST_SCENES * len(data.names)
-    doubts = {
-        f"No object was replayed for {first_few(missing)}.": bool(missing),
-        f"Each class met few backgrounds. Try --scenes {wanted}.": len(replayed) < wanted,
-        "The model is multi-label, so each class was refitted against the rest.": viewer.classifier.is_multi_label,
-    }
-    return [doubt for doubt, applies in doubts.items() if applies]
+    def _said(self, choice: Choice, mended: dict[str, Candidate], scenes: int, is_tuned: bool) -> str:
+        if not choice.strength:
+            return f"The original was kept. {choice.why}"
+        done = "The last layer was refitted" + ", and the end of the network tuned," * is_tuned
+        images = f"on {len(self.train):,} real and {scenes:,} edited images, with class labels alone"
+        return f"{done} against {', '.join(mended)}, {images}. {choice.why}"
+
+    def _shown(self, render: Render, recipes: list[Recipe]) -> list[Example]:
+        data, shown = self.data, {int(self.data.classes[one.source]) for one in recipes}
+        missing = [repr(name) for kind, name in enumerate(data.names) if kind not in shown]
+        wanted = FEWEST_SCENES * len(data.names)
+        doubts = {
+            f"No object was replayed for {first_few(missing)}.": bool(missing),
+            f"Each class had few edited images. Try --scenes {wanted}.": self.config.scenes < wanted,
+            "The model is multi-label, so each class was refitted against the rest.": self.refitter.is_multi_label,
+        }
+        self.notes += [doubt for doubt, applies in doubts.items() if applies]
+        return [
+            plain_example(data, one.source).model_copy(update={"images": [Shown(stage="", jpeg=thumbnail(render(one)))]})
+            for one in recipes[: 2 * EXAMPLES]
+        ]
+
+    def _changed_answers(self, before: np.ndarray, after: np.ndarray) -> dict[str, list[Example]]:
+        data, truth, galleries = self.data, self.data.classes[self.data.test], {}
+        for title, right in ("gets right", after), ("gets wrong", before):
+            places = np.random.default_rng(0).permutation(np.flatnonzero((right == truth) & (before != after)))
+            galleries[f"Test images that it now {title}: {len(places):,}"] = [
+                plain_example(data, data.test[at], before=data.names[before[at]], after=data.names[after[at]])
+                for at in places[:EXAMPLES]
+            ]
+        return {title: examples for title, examples in galleries.items() if examples}

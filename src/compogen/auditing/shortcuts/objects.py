@@ -42,8 +42,9 @@ def find(survey: Survey) -> list[Candidate] | NotTested:
     seeds, found = known[:: 1 + len(known) // SEEDS], list[Candidate]()
     while len(found) < MOST and len(seeds):
         likeness = seeds @ known.T
-        presence = torch.zeros(len(seeds), len(searched)).index_reduce_(1, owners, likeness * (likeness < 0.999), "amax")
-        is_shown, members = (presence > ALIKE).numpy(), survey.labels[:, None] == np.unique(survey.labels)
+        matches = ((likeness > ALIKE) & (likeness < 0.999)).float()  # a seed does not count as its own match
+        presence = torch.zeros(len(seeds), len(searched)).index_add_(1, owners, matches)
+        is_shown, members = (presence > 0).numpy(), survey.labels[:, None] == np.unique(survey.labels)
         shares = is_shown @ (members / members.sum(axis=0))
         # What is the meant object in most images that show it is the class itself, seen twice.
         is_class = (seeds @ meant.T > ALIKE).sum(dim=1).numpy() > is_shown.sum(axis=1)

@@ -1,6 +1,7 @@
 """Recombined pictures for users' own training: as a torch dataset, and as an ordinary folder."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -11,14 +12,21 @@ from PIL import Image, ImageOps
 from pydantic import Field, PositiveInt
 from torch.utils import data as torch_data
 
+from compogen.auditing.classifiers.api import Gate, configured
+from compogen.auditing.repair.edits import Edits
+from compogen.auditing.shortcuts.background import Background
+from compogen.auditing.shortcuts.interface import Candidate
+from compogen.auditing.shortcuts.kinds import find_candidates
+from compogen.auditing.shortcuts.survey import Survey
 from compogen.backbones.hub_files import at_revisions
-from compogen.compositing.scenes import Compositor, Pairing, Recipe
+from compogen.compositing.scenes import Compositor, Recipe
+from compogen.data.io.pictures import image_files
 from compogen.data.io.tables import write_table
 from compogen.data.store.dataset import Dataset, as_dataset, even_sample, kinds_of, refuse_damage, sample, unpadded
 from compogen.interfaces.model import Model
 from compogen.interfaces.pictures import Examples, PictureModel
 from compogen.pipeline.opening import ModelRun
-from compogen.runs.classifier_record import AUDIT, REPAIR
+from compogen.runs.classifier_record import AUDIT, FILE, OWN_GROUNDS, REPAIR, ClassifierAudit, ContextConfig, Repair
 from compogen.runs.folder import Run
 from compogen.runs.segmentation_config import CompositingConfig, CuttingConfig
 from compogen.runs.settings import Section, Seed, override
@@ -52,6 +60,9 @@ class ReplayedPictures(torch_data.Dataset[tuple[Any, Any]]):
         transform: Takes a PIL image. By default it gives the central square as floats [3, 224, 224] from 0 to 1.
         size: Pictures in an epoch. By default as many as can give an object.
         seed: Seeds the scenes. By default the run's, or 0.
+        shortcuts: The ids or kinds of the shortcuts to scatter over the classes, as an audit names them. By default
+            those that the run's audit failed or its repair mended, or else the backgrounds.
+        backgrounds: A folder of photographs, on which half of the objects are put. By default the run's.
         masks: "found" to find the objects, or "own" for the data's masks. By default as the run did, or "found".
         segmenter: What finds them, as in `segment`.
         backbone: The DINOv2 that it runs on.
@@ -71,6 +82,8 @@ class ReplayedPictures(torch_data.Dataset[tuple[Any, Any]]):
         *,
         size: int | None = None,
         seed: int | None = None,
+        shortcuts: str | Sequence[str] = (),
+        backgrounds: PathLike | None = None,
         masks: Literal["found", "own"] | None = None,
         segmenter: PathLike | None = None,
         backbone: PathLike | None = None,
@@ -87,15 +100,20 @@ class ReplayedPictures(torch_data.Dataset[tuple[Any, Any]]):
         self._path, self._transform = dataset.path.resolve(), transform or _central_square
         self.classes: tuple[str, ...] = dataset.labels.object_names if dataset.labels else ()
         self._is_single = dataset.labels is not None and bool(((dataset.labels.objects >= 0).sum(axis=1) == 1).all())
-        self._is_unpadded = run is not None and run.kind in (AUDIT, REPAIR)  # as the classifier saw them
+        wanted = Gate.of(None, shortcuts).accepted or _leant_on(run)
+        self._is_unpadded = bool(wanted) or bool(run and run.kind in (AUDIT, REPAIR))  # as a classifier sees them
         chosen, kinds = _drawn_on(dataset, run, asked.train_images)
         changes = _given(masks=asked.masks, segmenter=segmenter, backbone=backbone)
+        backgrounds = backgrounds or (run.settings.get("backgrounds") if run else None)
         with at_revisions(run.revisions if run else {}):
-            self._masks, self._pasting = _cut(self._dataset, run, chosen, changes, choose_device(device))
-        if len(pictures := self._compositor.usable(chosen)) < 2:
-            raise CompogenError(f"Fewer than two images in train of {dataset.path} have an object and a background.")
-        self._pairing = Pairing(pictures, kinds, asked.seed)
-        self._reads = torch.zeros(asked.size or len(pictures), dtype=torch.int64).share_memory_()  # by all workers
+            if wanted:
+                cutter = Cutter(self._dataset, _cutting(run, changes, as_audit=True), choose_device(device))
+                mended = _named(Survey(cutter, chosen, backgrounds and str(backgrounds)), wanted)
+            else:
+                masks_and_pasting = _cut(self._dataset, run, chosen, changes, choose_device(device))
+                mended = _backgrounds(self._dataset, *masks_and_pasting, backgrounds)
+        self._edits = Edits.of(mended, chosen, kinds, asked.seed)
+        self._reads = torch.zeros(asked.size or self._edits.sources, dtype=torch.int64).share_memory_()  # by all workers
 
     def __len__(self) -> int:
         return len(self._reads)
@@ -104,7 +122,7 @@ class ReplayedPictures(torch_data.Dataset[tuple[Any, Any]]):
         index = range(len(self))[index]
         scene = self._scene(index, int(self._reads[index]))
         self._reads[index] += 1
-        return self._transform(self._compositor(scene).image), self._label(scene.source)
+        return self._transform(self._edits.scene(scene, self._dataset.picture).image), self._label(scene.source)
 
     def set_epoch(self, epoch: int) -> None:
         """Go on as if every index had been read that often, as when resuming, or training in several processes."""
@@ -116,15 +134,18 @@ class ReplayedPictures(torch_data.Dataset[tuple[Any, Any]]):
         sources = dataset.sources or list(map(str, range(len(dataset))))
         with new_folder(Path(out)) as folder:
             (folder / "images").mkdir()
-            (folder / "masks").mkdir()
 
             def write(index: int) -> dict[str, str]:
                 scene, name = self._scene(index, 0), str(index).zfill(len(str(len(self) - 1)))
                 files = {"filename": f"images/{name}.{suffix}", "mask": f"masks/{name}.png"}
-                part = self._compositor(scene)
+                part = self._edits.scene(scene, dataset.picture)
                 part.image.save(folder / files["filename"], quality=95)
-                Image.fromarray(part.inside).convert("L").save(folder / files["mask"])
-                origins = {"object_from": sources[scene.source], "background_from": sources[scene.background]}
+                if scene.kind == "real":
+                    del files["mask"]
+                else:
+                    (folder / "masks").mkdir(exist_ok=True)
+                    Image.fromarray(part.inside).convert("L").save(folder / files["mask"])
+                origins = {"object_from": sources[scene.source], "background_from": self._edits.host(scene, sources)}
                 return files | _label_cells(dataset, scene) | origins
 
             rows = list(with_progress("replaying", in_threads(write, range(len(self))), len(self)))
@@ -139,12 +160,8 @@ class ReplayedPictures(torch_data.Dataset[tuple[Any, Any]]):
     def _dataset(self) -> Dataset:
         return unpadded(Dataset(self._path)) if self._is_unpadded else Dataset(self._path)
 
-    @property
-    def _compositor(self) -> Compositor:
-        return Compositor(self._dataset.picture, self._masks.__getitem__, self._pasting)
-
     def _scene(self, index: int, epoch: int) -> Recipe:
-        return self._pairing("varied", epoch * len(self) + index)
+        return self._edits.recipe(epoch * len(self) + index)
 
     def _label(self, index: int) -> Any:
         if (labels := self._dataset.labels) is None:
@@ -173,14 +190,47 @@ def _drawn_on(dataset: Dataset, run: Run | None, most: int) -> tuple[np.ndarray,
     return (train, kinds) if classes is None else (train[classes[train].any(axis=1)], classes.argmax(axis=1))
 
 
+def _leant_on(run: Run | None) -> tuple[str, ...]:
+    """Nothing where that is the backgrounds alone, which need no search."""
+    names: Sequence[str] = ()
+    if run and run.kind == REPAIR and (run.path / FILE).exists():
+        names = Repair.read(run.path).mended
+    elif run and run.kind == AUDIT and (run.path / FILE).exists():
+        names = [one.id for one in ClassifierAudit.read(run.path).leanings if one.by_class]
+    return tuple(names) * any(not name.startswith("background") for name in names)
+
+
+def _named(survey: Survey, wanted: tuple[str, ...]) -> list[Candidate]:
+    candidates, not_tested = find_candidates(survey)
+    for name in wanted:
+        if name not in candidates and name not in {one.kind for one in candidates.values()}:
+            why = not_tested.get(name, not_tested.get(name.rpartition("-")[0], ""))
+            raise CompogenError(f"The data has no {name}, and has {', '.join(candidates) or 'no pattern'}. {why}")
+    return [one for name, one in candidates.items() if name in wanted or one.kind in wanted]
+
+
+def _backgrounds(
+    dataset: Dataset, masks: dict[int, np.ndarray], pasting: CompositingConfig, folder: PathLike | None
+) -> list[Candidate]:
+    usable = Compositor(dataset.picture, masks.__getitem__, pasting).usable(images := np.array(list(masks)))
+    shown = dict(zip(masks, np.isin(images, usable).tolist(), strict=True))
+    own = Background(kind="background", pattern=OWN_GROUNDS, shown=shown, subjects=masks, hosts={}, config=pasting)
+    return [own, replace(own, photographs=image_files([Path(folder)]))] if folder else [own]
+
+
+def _cutting(run: Run | None, changes: dict[str, Any], as_audit: bool) -> CuttingConfig:
+    config = configured(ContextConfig, changes, None) if as_audit else CuttingConfig(segmenter="auto")
+    if run and "backbone" in run.settings:
+        shared = run.settings.keys() & CuttingConfig.model_fields
+        config = override(CuttingConfig(), {key: run.settings[key] for key in shared})
+    return resolved(override(config, changes))
+
+
 def _cut(
     dataset: Dataset, run: Run | None, indices: np.ndarray, changes: dict[str, Any], device: torch.device
 ) -> tuple[dict[int, np.ndarray], CompositingConfig]:
     """The masks of those images and the compositor's settings: the run's own, but for the `changes`."""
-    config = CuttingConfig(segmenter="auto")
-    if run and "backbone" in run.settings:
-        config = override(CuttingConfig(), {key: run.settings[key] for key in run.settings.keys() & dict(config)})
-    pasting = config.compositing
+    pasting = override(CompositingConfig(), run.settings.get("compositing", {}) if run and "backbone" in run.settings else {})
     if run and run.kind not in ("audit", AUDIT, REPAIR):
         model, is_own = ModelRun(run.path).load(None, device), changes.get("masks") == "own"
         if dataset.photos is None and not is_own and not isinstance(model, PictureModel):
@@ -191,9 +241,7 @@ def _cut(
                 masks = each("finding objects", own.mask, range(len(indices)), len(indices))
                 return dict(zip(indices.tolist(), masks, strict=True)), own.config
             pasting = own.config
-    cutter = Cutter(dataset, resolved(override(config, changes)), device)
-    cutter.cut(indices)
-    return cutter.masks, pasting
+    return Cutter(dataset, _cutting(run, changes, as_audit=False), device).masks(indices), pasting
 
 
 def _predicted_masks(model: Model, run: Run, dataset: Dataset, indices: np.ndarray) -> dict[int, np.ndarray]:
@@ -213,5 +261,7 @@ def _label_cells(dataset: Dataset, scene: Recipe) -> dict[str, str]:
     things = enumerate(labels.objects[scene.source].tolist(), start=1)
     cells = {f"object{place}": labels.object_names[thing] if thing >= 0 else "" for place, thing in things}
     if (labels.background >= 0).all():
-        cells["background"] = labels.background_names[labels.background[scene.background]]
+        cells["background"] = (
+            "elsewhere" if scene.kind == "elsewhere" else labels.background_names[labels.background[scene.background]]
+        )
     return cells
