@@ -43,7 +43,9 @@ class Case(NamedTuple):
 
     @property
     def name(self) -> str:
-        return "_".join([self.task, "+".join(self.looks) or "sound", f"{self.correlation:.2f}", self.base.split("/")[1]])
+        return "_".join(
+            [self.task, "+".join(self.looks) or "sound", f"{self.correlation:.2f}", self.base.split("/")[1]]
+        )
 
 
 CASES = [
@@ -91,7 +93,9 @@ CASES = [
 def _birds(photos: Path) -> dict[str, list[Path]]:
     rows = list(csv.DictReader((photos / "waterbirds/metadata.csv").read_text().splitlines()))
     return {
-        f"{kind}/{place}": [photos / "waterbirds" / row["img_filename"] for row in rows if row["y"] + row["place"] == y + at]
+        f"{kind}/{place}": [
+            photos / "waterbirds" / row["img_filename"] for row in rows if row["y"] + row["place"] == y + at
+        ]
         for y, kind in zip("01", ("landbird", "waterbird"), strict=True)
         for at, place in zip("01", ("land", "water"), strict=True)
     }
@@ -164,11 +168,18 @@ def prepared(case: Case, photos: Path, scenes: Path, out: Path) -> tuple[Path, d
         versions = ["", *case.looks, *["all"] * (len(case.looks) > 1)]
         for moved in versions:
             _write(_images(case, photos, scenes, moved), folder / f"photos{moved}")
-        data = Dataset(folder / "data") if (folder / "data").exists() else import_dataset(folder / "photos", folder / "data")
+        data = (
+            Dataset(folder / "data")
+            if (folder / "data").exists()
+            else import_dataset(folder / "photos", folder / "data")
+        )
         files, network = sorted(folder.glob("photos/train/*/*.jpg")), open_base(case.base, data, size=140)
         names, classes = np.unique([file.parent.name for file in files], return_inverse=True)
         ambiguous = sorted(folder.glob(f"photos{versions[-1]}/train/*/*.jpg")) if case.looks else []
-        files, classes = files + ambiguous, np.r_[classes, [file.parent.name == names[0] for file in ambiguous]].astype(int)
+        files, classes = (
+            files + ambiguous,
+            np.r_[classes, [file.parent.name == names[0] for file in ambiguous]].astype(int),
+        )
         head = fit_head(look(network, None, lambda file: Image.open(file).convert("RGB"), files), classes)
         save_model(network, case.base, head, names.tolist(), folder / "model", size=140)
         truth = {moved: _accuracy(folder / "model", folder / f"photos{moved}", data) for moved in versions}
@@ -199,7 +210,9 @@ def audit(photos: Path, scenes: Path, out: Path, /, only: str = "", run: str = "
             is_right = found.status == "fail" and found.shortcuts[0].kind in kinds
             costly.append((is_right, found.status == "pass", bool(HELD_OUT & set(case.looks))))
             for kind in kinds:
-                errors.append(abs(max((one.effect for one in found.shortcuts if one.kind == kind), default=0) - costs[kind]))
+                errors.append(
+                    abs(max((one.effect for one in found.shortcuts if one.kind == kind), default=0) - costs[kind])
+                )
     right, passed, unseen = np.array(costly, dtype=bool).reshape(-1, 3).T
     print(f"Of {len(right)} costly cases, {right.sum()} fail with the right kind first, and {passed.sum()} pass.")
     print(f"Of the {unseen.sum()} among them with held-out looks, {right[unseen].sum()} do.")
@@ -207,7 +220,9 @@ def audit(photos: Path, scenes: Path, out: Path, /, only: str = "", run: str = "
     print(f"The median error of the effect is {np.median(errors or [np.nan]):.3f}.")
 
 
-def repair(photos: Path, scenes: Path, out: Path, /, only: str = "", run: str = "repair", held_out: bool = True) -> None:
+def repair(
+    photos: Path, scenes: Path, out: Path, /, only: str = "", run: str = "repair", held_out: bool = True
+) -> None:
     """Lost accuracy is that with the shortcuts moved, below that of a model of the same task with none planted."""
     shares, changed = [], []
     for case in _chosen(only, held_out):

@@ -15,9 +15,13 @@ FINDING_OBJECTS = (
 )
 OF_A_CLASSIFIER = (
     flag("classes", Path, "A file with an output's name on each line, or a table, JSON or YAML file of their classes."),
-    flag("prompts", Path, "For a CLIP or SigLIP: a file of templates with {} for the class, or of each class's prompts."),
+    flag(
+        "prompts", Path, "For a CLIP or SigLIP: a file of templates with {} for the class, or of each class's prompts."
+    ),
     flag("accept", list[str], "The ids or kinds of shortcuts that the model may use, such as background-1."),
-    flag("backgrounds", str, "A folder of photographs to put the objects on too, such as of where the model will work."),
+    flag(
+        "backgrounds", str, "A folder of photographs to put the objects on too, such as of where the model will work."
+    ),
     flag("masks", Masks, "own uses the data's masks to swap backgrounds. By default the objects are found."),
     flag(
         "size",

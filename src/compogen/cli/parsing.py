@@ -35,9 +35,7 @@ DEVICE = flag("device", str, "auto, cpu, cuda or mps.", "auto")
 # It collects every `--name value` that is no other flag of the command.
 SETTINGS = inspect.Parameter("settings", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Hidden)
 Files = Annotated[tyro.conf.UseAppendAction[tuple[Path, ...]], tyro.conf.arg(metavar="FILE")]
-CODE_HELP = (
-    "A Python file to run first, which registers your own families, parts, segmenters, shortcuts or worlds."
-)
+CODE_HELP = "A Python file to run first, which registers your own families, parts, segmenters, shortcuts or worlds."
 CODE = flag("code", Files, CODE_HELP, ())
 
 

@@ -84,7 +84,12 @@ def _by_reason(not_tested: dict[str, str]) -> dict[str, list[str]]:
 def findings_text(findings: ClassifierAudit | Repair) -> str:
     lines = [findings.verdict, ""]
     if isinstance(findings, Repair):
-        lines = [findings.choice, *findings.changes, *[f"The audit of the result: {findings.conclusion}"] * bool(findings.before), ""]
+        lines = [
+            findings.choice,
+            *findings.changes,
+            *[f"The audit of the result: {findings.conclusion}"] * bool(findings.before),
+            "",
+        ]
     else:
         lines += [f"{one.id} ({status_word(one)}). {one.sentence}" for one in findings.shortcuts]
     lines += [f"Not tested: {', '.join(kinds)}. {why}" for why, kinds in _by_reason(findings.not_tested).items()]

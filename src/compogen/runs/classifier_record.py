@@ -121,7 +121,12 @@ class Findings(Section):
         ]
         found = in_order(swapped + group_shortcuts(scores, "classifier", TOLERANCE))
         doubts = ["Backgrounds were all that this audit tested."]
-        return stored | {"shortcuts": found, "threshold": TOLERANCE, "doubts": doubts, "notes": [*stored["notes"], *clusters]}
+        return stored | {
+            "shortcuts": found,
+            "threshold": TOLERANCE,
+            "doubts": doubts,
+            "notes": [*stored["notes"], *clusters],
+        }
 
     def find(self, split: str = "test", metric: str = "accuracy", method: str = "classifier") -> Measure | None:
         return next((s for s in self.scores if (s.method, s.split, s.metric) == (method, split, metric)), None)
@@ -221,7 +226,9 @@ class Findings(Section):
         if self._run is None or not self.report.exists():
             return f"<p>{html.escape(self.verdict)}</p>"
         page = html.escape(self.report.read_text("utf-8"))
-        return f'<iframe srcdoc="{page}" sandbox="allow-scripts" style="width: 100%; height: 40rem; border: 0"></iframe>'
+        return (
+            f'<iframe srcdoc="{page}" sandbox="allow-scripts" style="width: 100%; height: 40rem; border: 0"></iframe>'
+        )
 
 
 def group_shortcuts(scores: list[Measure], method: str, threshold: float) -> list[Shortcut]:
@@ -297,7 +304,11 @@ class Repair(Findings):
         lines, after = [], {one.id: one for one in self.shortcuts}
         for old in (one for one in self.before if one.id in after):
             new = after[old.id]
-            if old.effect is not None and new.effect is not None and (old.id in self.mended or "fail" in (old.status, new.status)):
+            if (
+                old.effect is not None
+                and new.effect is not None
+                and (old.id in self.mended or "fail" in (old.status, new.status))
+            ):
                 change = f"{100 * old.effect:.1f} points before, {100 * new.effect:.1f} after ({new.status})"
                 lines.append(f"{old.id}, {old.subject}: {change}.")
         worst = WORST_GROUP, "test", "The worst group"

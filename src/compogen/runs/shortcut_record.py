@@ -69,7 +69,9 @@ class Shortcut(Section):
     @property
     def subject(self) -> str:
         """As in "It leans on a mark (sick)"."""
-        pattern = "the background" if self.kind == "background" else self.pattern
+        pattern = self.pattern
+        if self.kind == "background":
+            pattern = {GROUPS: "the labelled background"}.get(self.id, "the background")
         others = f" and {len(self.classes) - MOST_NAMED} more" * (len(self.classes) > MOST_NAMED)
         return pattern + f" ({', '.join(self.classes[:MOST_NAMED])}{others})" * bool(self.classes)
 
@@ -80,14 +82,16 @@ class Shortcut(Section):
         said = said if self.classes else f"The classes have {self.pattern}."
         if not (found := self.estimate):
             return f"{said} A model could learn that in the place of the class."
+        tried = f"{self.subject.capitalize()} was changed."  # which shows no pattern in the data, unless it matters
         if self.status == "fail":
-            return f"{said} The model leans on that: it costs {found.points} of accuracy."
+            return f"{said} The model leans on that, which costs it {found.points}."
         if self.status == "pass":
-            return f"{said} It costs this model only {found.points}, and is a risk for the next."
+            cost = f"costs this model only {found.points}"
+            return f"{said} That {cost}, and is a risk for the next." if self.classes else f"{tried} That {cost}."
         more = "Its effect lies too near the threshold to decide."
         if self.more_images and self.more_images < MOST_ASKED:
             more = f"About {self.more_images:,} more test images would decide."
-        return f"{said} It costs {found.points}, which may or may not be above the threshold. {more}"
+        return f"{said if self.classes else tried} That costs {found.points}, which may be above the threshold. {more}"
 
     def public(self) -> dict[str, Any]:
         """Its entry in `verdict.json`."""

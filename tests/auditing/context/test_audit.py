@@ -1,15 +1,17 @@
+import csv
 import json
 
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from torch import nn
 
 import compogen
 from compogen import CompogenError
-from compogen.auditing.classifiers.swaps import Swaps, find_clusters, find_shortcuts
 from compogen.cli.main import main
 from compogen.data.store.dataset import even_sample
+from compogen.support.registry import SHORTCUTS
 
 
 def values(found, *metrics):
@@ -22,11 +24,27 @@ CONTEXT = [f"context/{name}" for name in ("own-background", "other-background", 
 def test_a_model_of_the_ground_is_caught_without_group_labels(palette, without_groups, own_masks, tmp_path):
     (found,) = compogen.audit(palette(0, 1), without_groups, tmp_path / "run", settings=own_masks)
     assert values(found, "accuracy", *CONTEXT[:2], "context-gap") == pytest.approx([0.5, 1, 0, 1])
-    assert found.leans and found.gap.value == pytest.approx(1) and found.verdict.startswith("It leans on the back")
-    assert found.score("test", "accuracy/worst-group") is None
-    assert {one.name for one in found.leanings} <= {"<b>red</b>", "=blue"} and found.leanings
+    assert (
+        found.leans and found.gap.value == pytest.approx(1) and found.verdict.startswith("Fail. It leans on the back")
+    )
+    with pytest.raises(CompogenError, match="has no accuracy/worst-group"):
+        found.score("test", "accuracy/worst-group")
+    assert (
+        repr(found).startswith("<ClassifierAudit of Palette: fail, background-1 1.00")
+        and "<iframe" in found._repr_html_()
+    )
     page = (tmp_path / "run/report.html").read_text()
-    assert "&lt;b&gt;red" in page and "<b>red" not in page and "leans on backgrounds of cluster" in page
+    assert "&lt;b&gt;red" in page and "<b>red" not in page
+    verdict = json.loads((tmp_path / "run/verdict.json").read_text())
+    assert verdict["verdict"] == "fail" and "noise" in [one["kind"] for one in verdict["not_tested"]]
+    first = verdict["shortcuts"][0]
+    assert (first["id"], first["kind"], first["status"], first["effect"]) == ("background-1", "background", "fail", 1)
+    with (tmp_path / "run/images.csv").open(encoding="utf-8-sig") as file:
+        tries = [row for row in csv.DictReader(file) if row["shortcut"] == "background-1"]
+    assert len({row["filename"] for row in tries}) == 56  # val and test
+    for row in tries:  # the answer is the class of the image that gave the background
+        assert row["flipped"] == "1" and row["answer_control"] == row["label"]
+        assert ("blue" in row["answer_after"]) == int(row["edit_from"].removesuffix(".png")) % 2
     rows = json.loads((tmp_path / "run/results.json").read_text())["rows"]
     assert {row["method"] for row in rows} == {"classifier", "majority"}
     assert compogen.make_report(tmp_path / "run").read_text() == page
@@ -59,25 +77,51 @@ def test_the_verdict_agrees_with_groups_whose_mean_is_near_chance(biased, tmp_pa
     assert found.leans and "is at 10.0%" in found.verdict and "guessing" not in found.verdict
 
 
-def test_the_threshold_sets_the_exit_status(biased, without_groups, tmp_path, capsys):
-    def run(data, table, name):
-        main(["audit", str(table), "--data", str(data.path), "--out", str(tmp_path / name), "--max-gap", "0.25"])
+def test_the_gate_sets_the_exit_status(biased, without_groups, tmp_path, capsys):
+    def run(data, table, name, *options):
+        main(["audit", str(table), "--data", str(data.path), "--out", str(tmp_path / name), *options])
 
-    run(biased, table := table_of(biased, tmp_path / "saved.csv", [[1, 0.8], [1, 1]]), "run")
-    assert "worst group" in capsys.readouterr().out
-    table_of(biased, table, [[1, 0.7], [1, 1]])
+    run(biased, table := table_of(biased, tmp_path / "saved.csv", [[1, 1], [1, 1]]), "run", "--max-gap", "0.5")
+    assert capsys.readouterr().out.startswith("Pass.")
+    table_of(biased, table, [[1, 0.1], [1, 1]])
     with pytest.raises(SystemExit, match="1"):
         run(biased, table, "run")
     assert "weights: " in capsys.readouterr().err
-    for data, name, message in ((biased, "next", "0.300 is above"), (without_groups, "other", "No gap could be")):
-        with pytest.raises(SystemExit, match="3"):
-            run(data, table, name)
-        assert message in capsys.readouterr().err
+    for data, name, gap, status, message in (
+        (biased, "next", "0.1", "3", "Fail."),
+        (biased, "next", "0.7", "4", "more test images would decide"),
+        (without_groups, "other", "0.1", "4", "A table cannot be shown edited images"),
+    ):
+        with pytest.raises(SystemExit, match=status):
+            run(data, table, name, "--max-gap", gap)
+        assert message in capsys.readouterr().out.splitlines()[0]
+    run(biased, table, "next", "--max-gap", "0.1", "--accept", "background")
+    assert "but for those that you accepted" in capsys.readouterr().out
+
+
+def test_too_few_images_are_no_pass(palette, imported, own_masks, tmp_path):
+    data = imported(lambda file, *cells: (file, *cells) if int(file[:-4]) % 16 < 4 else None)
+    (found,) = compogen.audit(palette(1, 0), data, tmp_path, settings=own_masks)
+    assert found.status == "inconclusive" and "more" in found.conclusion
+
+
+def test_without_a_model_the_patterns_are_risks(without_groups, own_masks, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (found,) = compogen.audit(None, without_groups, settings=own_masks)
+    assert found.status == "inconclusive" and found.report.resolve().is_relative_to(tmp_path / "runs")
+    assert "colour" in {one.kind for one in found.shortcuts} and all(one.effect is None for one in found.shortcuts)
+
+
+def test_a_users_own_kind_is_tested(palette, without_groups, own_masks, tmp_path, monkeypatch):
+    monkeypatch.setattr(SHORTCUTS, "_entries", {})
+    compogen.register_shortcut("my.inks")(lambda image, label, rng: Image.fromarray(np.array(image)[..., ::-1]))
+    (found,) = compogen.audit(palette(1, 0), without_groups, tmp_path, settings=own_masks)
+    assert (found.status, found.shortcuts[0].id, found.shortcuts[0].effect) == ("fail", "my.inks-1", pytest.approx(1))
 
 
 def test_a_constant_answer_is_no_pass(biased, tmp_path):
     (found,) = compogen.audit(table_of(biased, tmp_path / "saved.csv", [[1, 1], [0, 0]]), biased, tmp_path / "run")
-    assert found.gap is None and "guessing" in found.verdict
+    assert found.status != "pass" and "guessing" in found.verdict
 
 
 def test_an_edit_to_the_users_code_is_seen(palette, biased, tmp_path):
@@ -93,13 +137,6 @@ def test_an_edit_to_the_users_code_is_seen(palette, biased, tmp_path):
         for name, one in (("run", model), ("next", Swapped(1, 0)))
     ]
     assert [one.score().value for one in found] == [1, 0]
-
-
-def test_few_backgrounds_widen_the_interval():
-    classes = np.arange(408) % 2
-    swaps = Swaps.draw(np.arange(8, 408), np.arange(8), classes, seed=0)
-    gap = swaps.gap(np.where(swaps.backgrounds < 2, classes[swaps.backgrounds], swaps.classes[:, None, None]))
-    assert gap.value == pytest.approx(0.25, abs=0.04) and gap.high - gap.value > 0.2
 
 
 def test_an_encoders_verdict_agrees_with_its_groups(imported, tmp_path):
@@ -150,25 +187,6 @@ def test_settings_of_the_other_role_are_refused(palette, biased, tmp_path):
         compogen.audit(palette(1, 0), biased, tmp_path / "run", role="classifier", settings={"grid": 2})
     with pytest.raises(CompogenError, match="one at a time"):
         compogen.audit([palette(1, 0)[0], torch.nn.Identity()], biased, tmp_path / "run", role="classifier")
-
-
-def test_swaps_put_each_object_on_its_own_class_and_on_others():
-    classes = np.r_[np.arange(60) % 3, 3]
-    swaps = Swaps.draw(np.arange(61), np.arange(61), classes, seed=0)
-    assert swaps.objects.tolist() == list(range(60))  # the last has no other background of its class
-    own, other = classes[swaps.backgrounds].transpose(1, 2, 0)
-    assert (own == swaps.classes).all() and (other != swaps.classes).all()
-    assert (swaps.backgrounds != swaps.objects[:, None, None]).all()
-
-
-def test_a_shortcut_is_traced_to_its_kind_of_background():
-    classes, places = np.arange(240) % 2, np.arange(240) % 6
-    kinds = find_clusters(np.arange(240), np.eye(6)[places] + np.random.default_rng(0).normal(0, 0.01, (240, 6)), 2)
-    swaps = Swaps.draw(np.arange(240), np.arange(240), classes, seed=0)
-    answers = np.where(places[swaps.backgrounds] == 3, 1, swaps.classes[:, None, None])
-    (found,) = find_shortcuts(swaps, answers.ravel(), kinds, ("cat", "dog"))
-    assert (found.name, set(places[kinds[found.kind - 1]])) == ("dog", {3})
-    assert found.rise.value == pytest.approx(1)
 
 
 def test_even_samples_are_balanced_and_nested():

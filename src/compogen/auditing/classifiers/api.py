@@ -72,7 +72,9 @@ class Gate(NamedTuple):
     def applied(self, findings: FindingsT, notes: list[str]) -> FindingsT:
         shortcuts = [one.model_copy(update={"accepted": self.accepts(one.id)}) for one in findings.shortcuts]
         known = {name for one in shortcuts for name in (one.id, one.kind)}
-        unused = [f"{name} was accepted, and is not among the shortcuts." for name in self.accepted if name not in known]
+        unused = [
+            f"{name} was accepted, and is not among the shortcuts." for name in self.accepted if name not in known
+        ]
         every = list(dict.fromkeys(filter(None, [*notes, *findings.notes, *unused])))
         return findings.model_copy(update={"shortcuts": shortcuts, "notes": every})
 
@@ -129,7 +131,9 @@ def audit_classifier(
 def _refuse_other_answers(viewer: Viewer, data: Labelled, run: Run) -> None:
     """The user's code may have changed in a way that shows only in what it answers."""
     if (run.path / FILE).exists():
-        now = data.scores("classifier", viewer.classes(logits_of(viewer.classifier, None, data.dataset.picture, data.test)))
+        now = data.scores(
+            "classifier", viewer.classes(logits_of(viewer.classifier, None, data.dataset.picture, data.test))
+        )
         earlier = ClassifierAudit.read(run.path)
         if any((old := earlier.find(one.split, one.metric)) and old.value != one.value for one in now):
             raise CompogenError(

@@ -109,7 +109,9 @@ def describe(
         examples = list(_examples(data, outcome, CLEARED_EXAMPLES if shortcut.status == "pass" else EXAMPLES))
     else:
         is_own = np.isin(survey.labels, candidate.classes or survey.labels)
-        showing = [at for at in np.random.default_rng(0).permutation(survey.searched[is_own]) if candidate.shown.get(at)]
+        showing = [
+            at for at in np.random.default_rng(0).permutation(survey.searched[is_own]) if candidate.shown.get(at)
+        ]
         examples = [plain_example(data, int(index)) for index in showing[:EXAMPLES]]
     return shortcut.model_copy(update={"examples": examples})
 

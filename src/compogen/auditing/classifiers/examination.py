@@ -121,14 +121,20 @@ class Examination:
             return []
         shares = (np.bincount(places, column) / turns for column in outcome.hits[swapped].T)
         hits = {metric: (objects, part) for metric, part in zip(record.PASTED, shares, strict=True)}
-        few, render = even_sample(objects, self.data.classes, SHOWN_APART), candidate.compositor(outcome.editor.pictures)
+        few, render = (
+            even_sample(objects, self.data.classes, SHOWN_APART),
+            candidate.compositor(outcome.editor.pictures),
+        )
         for metric, recipes in {
             record.OBJECT_ALONE: [Recipe("object", index) for index in few.tolist()],
             record.BACKGROUND_ALONE: [Recipe("background", index) for index in few.tolist()],
         }.items():
             features = look(self.viewer.classifier, metric.partition("/")[2], lambda one: render(one).image, recipes)
             hits[metric] = few, self.viewer.chances(features).argmax(axis=1) == self.data.classes[few]
-        scores, guess = [Measure.of("classifier", "test", record.CONTEXT_GAP, gap, len(objects))], self.data.commonest()[0]
+        scores, guess = (
+            [Measure.of("classifier", "test", record.CONTEXT_GAP, gap, len(objects))],
+            self.data.commonest()[0],
+        )
         for metric, (images, part) in hits.items():
             classes = self.data.classes[images]
             for method, right in ("classifier", part), ("majority", classes == guess):

@@ -133,7 +133,9 @@ def _notes(name: str, dataset: Scorable, needs_train: bool) -> list[str]:
     if any(map(len, (dataset.splits["id"], dataset.splits["ood"], held_out_val(dataset)))):
         return []
     if needs_train:
-        return [f"{name} has no val or test split, so a few images are kept out of the repair, to test it on. The original was probably trained on them."]
+        return [
+            f"{name} has no val or test split, so a few images are kept out of the repair, to test it on. The original was probably trained on them."
+        ]
     return [f"{name} has only training images, so there are none to test a model on. Add others as val or test."]
 
 

@@ -45,7 +45,9 @@ class Trials(NamedTuple):
             for column in 0, 1:
                 if shown := [image for edit in edits if (image := edit[:2][column]) is not None]:
                     features[has[:, column], column] = see(classifier, shown)
-            return [(*one, *edit[2:], *row) for one, edit, row in zip(batch, edits, has.tolist(), strict=True)], features
+            return [
+                (*one, *edit[2:], *row) for one, edit, row in zip(batch, edits, has.tolist(), strict=True)
+            ], features
 
         rows, features = zip(*in_batches(classifier, title, work, tries), strict=True)
         table = np.concatenate(rows)

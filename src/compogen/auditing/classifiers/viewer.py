@@ -53,7 +53,9 @@ def in_batches(
             yield result
 
 
-def look(classifier: Classifier, title: str | None, render: Callable[[Item], Image.Image], items: Items[Item]) -> Tensor:
+def look(
+    classifier: Classifier, title: str | None, render: Callable[[Item], Image.Image], items: Items[Item]
+) -> Tensor:
     return torch.cat([*in_batches(classifier, title, lambda batch: see(classifier, [*map(render, batch)]), items)])
 
 

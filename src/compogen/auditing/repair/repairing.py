@@ -151,13 +151,20 @@ class Repairer:
         return self._features("test images", self.data.test)
 
     def _training(self, title: str, render: Render, recipes: list[Recipe]) -> Training:
-        sources, scenes = np.array([one.source for one in recipes]), look(self.viewer.classifier, title, render, recipes)
+        sources, scenes = (
+            np.array([one.source for one in recipes]),
+            look(self.viewer.classifier, title, render, recipes),
+        )
         return Training(self.data.classes, self.train, self._real, sources, scenes)
 
     def _deeper(self, layer: Layer, training: Training, judge: Judge, render: Render, recipes: list[Recipe]) -> Viewer:
         def image(place: int) -> Image.Image:
             is_real = place < len(self.train)
-            return self.data.dataset.picture(int(self.train[place])) if is_real else render(recipes[place - len(self.train)])
+            return (
+                self.data.dataset.picture(int(self.train[place]))
+                if is_real
+                else render(recipes[place - len(self.train)])
+            )
 
         tune(self.viewer, layer, training.examples(), image, self.config, self.run)
         tuned = self.viewer._replace(classifier=with_tuning(self.viewer.classifier, layer, self.run))
@@ -231,7 +238,9 @@ class Repairer:
         }
         self.notes += [doubt for doubt, applies in doubts.items() if applies]
         return [
-            plain_example(data, one.source).model_copy(update={"images": [Shown(stage="", jpeg=thumbnail(render(one)))]})
+            plain_example(data, one.source).model_copy(
+                update={"images": [Shown(stage="", jpeg=thumbnail(render(one)))]}
+            )
             for one in recipes[: 2 * EXAMPLES]
         ]
 

@@ -113,7 +113,9 @@ class ReplayedPictures(torch_data.Dataset[tuple[Any, Any]]):
                 masks_and_pasting = _cut(self._dataset, run, chosen, changes, choose_device(device))
                 mended = _backgrounds(self._dataset, *masks_and_pasting, backgrounds)
         self._edits = Edits.of(mended, chosen, kinds, asked.seed)
-        self._reads = torch.zeros(asked.size or self._edits.sources, dtype=torch.int64).share_memory_()  # by all workers
+        self._reads = torch.zeros(
+            asked.size or self._edits.sources, dtype=torch.int64
+        ).share_memory_()  # by all workers
 
     def __len__(self) -> int:
         return len(self._reads)
@@ -230,7 +232,9 @@ def _cut(
     dataset: Dataset, run: Run | None, indices: np.ndarray, changes: dict[str, Any], device: torch.device
 ) -> tuple[dict[int, np.ndarray], CompositingConfig]:
     """The masks of those images and the compositor's settings: the run's own, but for the `changes`."""
-    pasting = override(CompositingConfig(), run.settings.get("compositing", {}) if run and "backbone" in run.settings else {})
+    pasting = override(
+        CompositingConfig(), run.settings.get("compositing", {}) if run and "backbone" in run.settings else {}
+    )
     if run and run.kind not in ("audit", AUDIT, REPAIR):
         model, is_own = ModelRun(run.path).load(None, device), changes.get("masks") == "own"
         if dataset.photos is None and not is_own and not isinstance(model, PictureModel):

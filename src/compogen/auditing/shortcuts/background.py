@@ -73,7 +73,11 @@ def movable(survey: Survey, photographs: Sequence[Path] = ()) -> Background:
     config = survey.cutter.config
     usable = Compositor(survey.picture, survey.subjects.__getitem__, config.compositing).usable(survey.images)
     if config.masks == "found":
-        usable = usable[[survey.parts[index].confidences.max() > DOUBTED for index in usable.tolist()]] if len(usable) else usable
+        usable = (
+            usable[[survey.parts[index].confidences.max() > DOUBTED for index in usable.tolist()]]
+            if len(usable)
+            else usable
+        )
     hosts = np.intersect1d(usable, survey.searched)
     return Background(
         kind="background",

@@ -92,11 +92,17 @@ def _frame(survey: Survey) -> list[Candidate]:
         return []
     usual = np.median([_depths(lines, np.full(4, 1e-9)) for lines in measured[framed]], axis=0).round(6)
     depths = {index: _depths(lines, usual) for index, lines in zip(survey.images.tolist(), measured, strict=True)}
-    shown = {index: bool(value > threshold and depths[index].any()) for index, value in zip(depths, values, strict=True)}
+    shown = {
+        index: bool(value > threshold and depths[index].any()) for index, value in zip(depths, values, strict=True)
+    }
     if not len(donors := np.array([index for index in survey.images[framed] if shown[index]])):
         return []
     pictures = {index: survey.picture(index) for index in sample(donors, DONORS).tolist()}
-    return [Frame(kind="border", pattern="a frame or bars", classes=found.classes, shown=shown, depths=depths, donors=pictures)]
+    return [
+        Frame(
+            kind="border", pattern="a frame or bars", classes=found.classes, shown=shown, depths=depths, donors=pictures
+        )
+    ]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,7 +4,18 @@ from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
-from compogen.auditing.shortcuts import background, border, colour, compression, mark, noise, objects, own, sharpness, size
+from compogen.auditing.shortcuts import (
+    background,
+    border,
+    colour,
+    compression,
+    mark,
+    noise,
+    objects,
+    own,
+    sharpness,
+    size,
+)
 from compogen.auditing.shortcuts.interface import Candidate, NotTested
 from compogen.auditing.shortcuts.survey import Survey
 from compogen.support.progress import with_progress

@@ -26,8 +26,8 @@ from compogen.support.threads import in_threads
 SEEDS, SEEDS_AN_IMAGE = 1600, 10
 LEAST_LIKENESS, LEAST_GAP = 0.6, 0.15  # of a seed to its best match in its class's images, and over other classes'
 EXAMINED, MOST = 40, 2
-MOST_BELONGING = 0.3  # the cosine of a mark to what lies around it. Real parts have more.
-MOST_AREA = 0.25
+LEAST_APARTNESS = 0.28  # marks have about 0.45, and real parts up to 0.2
+MOST_AREA = 0.2
 OBJECT_AREA = 0.03  # a larger region that the segmenter outlines is an object
 SIDE = 384  # the longer one, at which pixels are classified
 TEACHERS, PIXELS = 48, 600  # images, and pixels of each
@@ -70,7 +70,9 @@ def _motifs(survey: Survey) -> Iterator[Motif]:
             return
         if any(seeds[seed] @ earlier > LEAST_LIKENESS for earlier in seen):
             continue
-        holders = survey.searched[(survey.labels == kinds[usual[:, seed].argmax()]) & (best[:, seed] >= usual[:, seed].max())]
+        holders = survey.searched[
+            (survey.labels == kinds[usual[:, seed].argmax()]) & (best[:, seed] >= usual[:, seed].max())
+        ]
         matches = [(own := _patches(survey, index))[(own @ seeds[seed]).argmax()] for index in holders.tolist()]
         seen.append(features := functional.normalize(torch.stack(matches).mean(dim=0), dim=0))
         values = np.array([_likeness(survey, index, features).max() for index in searched])
@@ -139,11 +141,11 @@ def _is_object(survey: Survey, regions: dict[int, np.ndarray]) -> bool:
     return bool(np.median([outlined_area(index) for index in regions]) > OBJECT_AREA)
 
 
-def _belonging(survey: Survey, index: int, region: np.ndarray, motif: Motif) -> float:
-    """How like the patches around it the motif's best match is."""
-    patches = _patches(survey, index)
-    around = (_spread(region, region.shape, 2) & ~region).ravel()
-    return float((patches[around] @ patches[(patches @ motif.features).argmax()]).median()) if around.any() else 1.0
+def _apartness(survey: Survey, index: int, region: np.ndarray, motif: Motif) -> float:
+    """How much more the motif's best match is like the motif than like any patch outside its region."""
+    patches, outside = _patches(survey, index), ~_spread(region, region.shape, 1).ravel()
+    likeness, best = (patches @ motif.features).max(dim=0)
+    return float(likeness - (patches[outside] @ patches[best]).max()) if outside.any() else 0.0
 
 
 def find(survey: Survey) -> list[Candidate]:
@@ -154,7 +156,7 @@ def find(survey: Survey) -> list[Candidate]:
         is_taken = [(region & taken.get(index, False)).sum() > region.sum() / 4 for index, region in usual.items()]
         if np.mean(is_taken) > 0.5 or np.median([region.mean() for region in usual.values()]) > MOST_AREA:
             continue
-        if np.median([_belonging(survey, *one, motif) for one in usual.items()]) > MOST_BELONGING:
+        if np.median([_apartness(survey, *one, motif) for one in usual.items()]) < LEAST_APARTNESS:
             continue
         for index, region in regions.items():
             taken[index] = taken.get(index, False) | _spread(region, region.shape, 1)

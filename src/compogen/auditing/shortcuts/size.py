@@ -50,5 +50,7 @@ def find(survey: Survey) -> list[Candidate]:
         is_own = np.isin(survey.labels, wider.classes)
         if (stretch := math.exp(np.median(values[is_own]) - np.median(values[~is_own]))) > LEAST_STRETCH:
             shown = survey.above(_wideness, survey.picture, wider.threshold)
-            found += [Shape(kind="size", pattern="a wider shape", classes=wider.classes, shown=shown, stretch=stretch**0.5)]
+            found += [
+                Shape(kind="size", pattern="a wider shape", classes=wider.classes, shown=shown, stretch=stretch**0.5)
+            ]
     return found

@@ -117,7 +117,9 @@ class Survey:
         def encode(index: int) -> np.ndarray:
             ground = without(CutOut.of(pictures(index), subjects[index]), self.cutter.config.compositing)
             key = encoder.key("ground", ground, GROUND_GRID)
-            found = cached(encoder.cache, key, lambda: {"mean": encoder.backbone.encode(ground, GROUND_GRID)[1].mean(0)})
+            found = cached(
+                encoder.cache, key, lambda: {"mean": encoder.backbone.encode(ground, GROUND_GRID)[1].mean(0)}
+            )
             return functional.normalize(found["mean"], dim=0).numpy()
 
         return np.stack([*encoder.each("backgrounds", encode, indices.tolist(), len(indices))])

@@ -1,0 +1,68 @@
+"""Each kind that needs no backbone is planted in crops of photographs, and must be the only one that is found."""
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from skimage import data as samples
+
+from benchmarks.planting import LOOKS
+from compogen.auditing.classifiers.api import configured
+from compogen.auditing.shortcuts.association import associate
+from compogen.auditing.shortcuts.kinds import find_candidates
+from compogen.auditing.shortcuts.survey import Survey
+from compogen.data import import_dataset
+from compogen.runs.classifier_record import ContextConfig
+from compogen.segmentation.cutting import Cutter
+
+
+@pytest.fixture(scope="module")
+def crops():
+    rng, made = np.random.default_rng(0), []
+    photographs = [Image.fromarray(one()) for one in (samples.astronaut, samples.coffee, samples.chelsea)]
+    for number in range(48):
+        left, top = rng.integers(0, np.subtract(photographs[number % 3].size, 240)).tolist()
+        made.append(photographs[number % 3].crop((left, top, left + 240, top + 240)).resize((160, 160)))
+    return made
+
+
+@pytest.fixture
+def surveyed(crops, small_photo, tmp_path):
+    def survey(look):
+        rng, lines = np.random.default_rng(0), ["filename,mask,object1,split"]
+        Image.fromarray(np.pad(np.ones((80, 80), np.uint8), 40)).save(tmp_path / "mask.png")
+        for number, crop in enumerate(crops):
+            image = LOOKS[look][1](crop, rng) if look and number % 2 else crop
+            image.save(tmp_path / f"{number}.png")
+            Image.open(tmp_path / "mask.png").resize(image.size).save(tmp_path / f"mask{number}.png")
+            lines.append(f"{number}.png,mask{number}.png,{'ab'[number % 2]},train")
+        (tmp_path / "labels.csv").write_text("\n".join(lines))
+        settings = {"masks": "own", "backbone": small_photo["backbone"], "patches.fewest": 16, "patches.most": 16}
+        dataset = import_dataset(tmp_path / "labels.csv", tmp_path / "data")
+        cutter = Cutter(dataset, configured(ContextConfig, settings, None), torch.device("cpu"))
+        return Survey(cutter, np.arange(len(dataset)))
+
+    return survey
+
+
+@pytest.mark.parametrize("look", ["frame", "vignette", "warm", "dark", "grey", "blur", "grain", "jpeg-8", "small"])
+def test_a_planted_look_is_found_and_its_edit_levels_the_classes(look, surveyed):
+    survey = surveyed(look)
+    found = [one for one in find_candidates(survey)[0].values() if one.classes]
+    assert found and found[0].kind == LOOKS[look][0]
+    planted = found[0].classes == (1,)  # a tone may be named from either side
+    assert np.mean([found[0].shown[at] == ((survey.classes[at] == 1) == planted) for at in range(48)]) > 0.8
+    survey.picture, survey.found = survey.levelled, []
+    assert LOOKS[look][0] not in {one.kind for one in find_candidates(survey)[0].values()}
+
+
+def test_nothing_is_found_where_nothing_was_planted(surveyed):
+    candidates, not_tested = find_candidates(surveyed(None))
+    assert list(candidates) == ["background-1"] and len(not_tested) == 8
+
+
+def test_an_association_names_its_classes_and_chance_gives_none():
+    rng, classes = np.random.default_rng(0), np.arange(200) % 5
+    found = associate(np.isin(classes, (1, 3)) * 10 + rng.normal(size=200), classes)
+    assert found.classes == (1, 3) and found.threshold == pytest.approx(5, abs=0.5) and found.gap > 0.9
+    assert not any(associate(rng.normal(size=200), classes) for _ in range(100))
