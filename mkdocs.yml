@@ -20,7 +20,10 @@ nav:
       - Results on photographs: photo-results.md
       - In videos: tracking.md
       - In small scenes: scenes.md
-  - Audit and repair a classifier: classifiers.md
+  - Classifiers:
+      - Audit: classifiers.md
+      - Shortcuts: shortcuts.md
+      - Repair: repair.md
   - Audit an encoder: encoders.md
   - Learn from video: video.md
   - Reproduce the papers:

@@ -66,7 +66,9 @@ class Survey:
         def stands_free(index: int) -> bool:
             labels, confidences = self.parts[index].labels, self.parts[index].confidences
             border = np.r_[labels[0], labels[-1], labels[:, 0], labels[:, -1]]
-            return len(confidences) > 0 and confidences[0] > SURE and (border == 1).mean() < MOST_BORDER
+            subject = self.parts[index].subject
+            spans = subject[:, 0].any() and subject[:, -1].any()  # as a mountain or a row of houses does
+            return len(confidences) > 0 and confidences[0] > SURE and (border == 1).mean() < MOST_BORDER and not spans
 
         share = np.mean([stands_free(index) for index in self.searched.tolist()])
         return self.cutter.config.masks == "found" and bool(share < FREE_STANDING)
