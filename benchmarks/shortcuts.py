@@ -3,7 +3,7 @@
 python -m benchmarks.shortcuts audit PHOTOS SCENES OUT [--only TEXT]    a line for each case, and then the totals
 python -m benchmarks.shortcuts repair PHOTOS SCENES OUT [--only TEXT]   the share of the lost accuracy that comes back
 
-PHOTOS holds `waterbirds`, `pets` and `office`, and lies beside `cutouts`. SCENES has Intel's landscapes in class folders.
+PHOTOS holds `waterbirds`, `pets` and `office`, and lies beside `cutouts`. SCENES has Intel's landscapes, by class.
 The truth is the accuracy that a model loses when each shortcut moves to the other class.
 """
 

@@ -6,13 +6,12 @@ from compogen.metrics.accuracy import majority_answers
 from compogen.metrics.calibration import class_offsets
 
 
-@pytest.mark.parametrize("evening", [None, 8.0])
-def test_offsets_undo_a_bias_towards_one_class(evening):
+def test_offsets_undo_a_bias_towards_one_class():
     margins = torch.randn(200) + 1
     logits = torch.cat([torch.stack([margins, -margins], 1), torch.stack([-margins, margins], 1)]) / 2
     logits[:, 0] += 1
     shares = torch.eye(2).repeat_interleave(200, dim=1)
-    scale, offsets = class_offsets(lambda scale, offsets: logits * scale + offsets, shares, 1e-4, evening)
+    scale, offsets = class_offsets(lambda scale, offsets: logits * scale + offsets, shares, 1e-4)
     assert float((offsets[1] - offsets[0]) / scale) == pytest.approx(1, abs=0.02)
 
 

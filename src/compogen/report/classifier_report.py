@@ -121,7 +121,7 @@ def write_classifier_report(run: Run) -> Path:
     findings, charts = RECORDS[run.kind].read(run.path), []
     with figures.style():
         if isinstance(findings, Repair) and findings.trade:
-            text = "On held-out images, from the original at 0 to the full repair at 1. The dotted line is the one written."
+            text = "On held-out images, from the original at 0 to the full repair at 1. The dotted one was saved."
             charts = [panel("What each strength gains and costs", text, _trade(findings))]
         galleries = [panel(one.title, one.text, figures.gallery_figure(one)) for one in findings.galleries]
     names = {part.name for one in findings.shortcuts for part in one.by_class}

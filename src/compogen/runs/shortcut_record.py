@@ -33,7 +33,7 @@ class ClassEvidence(Section):
 
 
 class Shortcut(Section):
-    """A pattern that comes with some classes. Its `effect` is the accuracy that editing it costs, less its control's."""
+    """A pattern that comes with some classes. Its `effect` is the accuracy that its edit costs, less the control."""
 
     id: str
     kind: str

@@ -11,7 +11,7 @@ from compogen.auditing.models.classes import ClassMapping
 from compogen.auditing.models.lora import adapted
 from compogen.auditing.models.predictions import Predictions
 from compogen.auditing.models.zero_shot import Prompts
-from compogen.auditing.repair.choosing import Check
+from compogen.auditing.repair.checks import Check
 from compogen.auditing.repair.repairing import Repairer, check_repairable
 from compogen.backbones.hub_files import at_revisions
 from compogen.runs.classifier_record import Repair, RepairConfig

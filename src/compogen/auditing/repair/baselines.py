@@ -27,7 +27,7 @@ def _merit(chances: Tensor, classes: np.ndarray, groups: np.ndarray) -> tuple[fl
 
 def reweighted(refitter: Refitter, data: Labelled, train: Seen, val: Seen) -> Layer:
     classes, validated = data.classes[train[0]], data.classes[val[0]]
-    layers = refitter.layers(WeightedFeatures(train[1], classes, balancing(classes)), DECAYS)
+    layers = (fit.layer for fit in refitter.fits(WeightedFeatures(train[1], classes, balancing(classes)), DECAYS))
     return max(layers, key=lambda layer: _merit(_chances(refitter, layer, val[1]), validated, validated))
 
 
@@ -56,7 +56,7 @@ def on_balanced_groups(refitter: Refitter, data: Labelled, train: Seen, val: See
 
     def layers(chosen: np.ndarray) -> list[Layer]:
         examples = WeightedFeatures(features[chosen], classes[chosen], balancing(groups[chosen]))
-        return list(refitter.layers(examples, DECAYS))
+        return [fit.layer for fit in refitter.fits(examples, DECAYS)]
 
     candidates: list[tuple[tuple[float, float], Layer]] = []
     for pool in (folds >= 0, np.ones(len(images), dtype=bool)):

@@ -15,6 +15,13 @@ from compogen.support.errors import CompogenError
 TURNS = 8  # the most edits of one image that are worth their time
 
 
+def _whole(background: Background, images: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """A cut-out of under half the usual area of its class is most often a fragment, or another object."""
+    areas, kinds = np.array([background.subjects[index].mean() for index in images.tolist()]), classes[images]
+    usual = {kind: np.median(areas[kinds == kind]) for kind in np.unique(kinds)}
+    return images[areas >= [usual[kind] / 2 for kind in kinds]]
+
+
 class Edits(NamedTuple):
     """Each pattern is taken from every image, the object gets a new background, and the patterns return at random."""
 
@@ -26,7 +33,7 @@ class Edits(NamedTuple):
     @classmethod
     def of(cls, mended: Sequence[Candidate], images: np.ndarray, classes: np.ndarray, seed: int) -> "Edits":
         for background in (one for one in mended if isinstance(one, Background)):
-            images = images[[background.shown[index] for index in images.tolist()]]
+            images = _whole(background, images[[background.shown[index] for index in images.tolist()]], classes)
         if len(images) < 2:
             raise CompogenError("Fewer than two images in train have an object and a background.")
         return cls(mended, classes, Pairing(images, classes, seed), len(images))

@@ -10,11 +10,10 @@ from torch.nn import functional
 
 from compogen.auditing.classifiers.viewer import by_class
 from compogen.auditing.models.interface import Layer
-from compogen.metrics.calibration import FEWEST_FOR_OFFSET, class_offsets, minimise
+from compogen.metrics.calibration import minimise
 
 FOLDS = 4
-EVENING = 8.0  # the offsets lower nearly the worst class's error
-OFFSET_COST = 0.01
+FEWEST_TO_CALIBRATE = 10  # objects of a class
 
 
 class WeightedFeatures(NamedTuple):
@@ -24,6 +23,11 @@ class WeightedFeatures(NamedTuple):
     origins: np.ndarray | None = None  # the image whose object each shows. With them, the layer is calibrated.
 
 
+class Fit(NamedTuple):
+    layer: Layer
+    hits: np.ndarray  # whether each example is named by a fit that left its object out, where there are origins
+
+
 class Refitter(NamedTuple):
     """It fits a row for each class. Outputs of one class keep their differences, and those of none keep their rows."""
 
@@ -31,9 +35,9 @@ class Refitter(NamedTuple):
     members: Tensor  # bool [class, output]
     is_multi_label: bool = False  # then each class is fitted against the rest, as its sigmoid is read on its own
 
-    def layers(
+    def fits(
         self, examples: WeightedFeatures, decays: Sequence[float], nuisance: Tensor | None = None
-    ) -> Iterator[Layer]:
+    ) -> Iterator[Fit]:
         """One for each weight decay, strongest first. A decay is in units of the features' mean variance.
 
         `nuisance` [dim, dim] is the covariance of changes to the features that should not change the logits. The
@@ -46,7 +50,7 @@ class Refitter(NamedTuple):
         spreads, axes = (torch.zeros(()), None) if nuisance is None else torch.linalg.eigh(nuisance)
         centred = centred if axes is None else centred @ axes
         rest = by_class(self._rest().logits(examples.features), self.members)
-        folds = [] if self.is_multi_label else _folds(examples)
+        folds = _folds(examples)
         fits = [Layer(torch.zeros(len(self.members), len(centre)), torch.zeros(len(self.members)))] * (1 + len(folds))
 
         def descend(start: Layer, share: Tensor, penalty: Tensor) -> Layer:
@@ -66,13 +70,15 @@ class Refitter(NamedTuple):
         for decay in sorted(decays, reverse=True):
             penalty = decay * variance + spreads.clamp(min=0)
             fits = [descend(fit, share, penalty) for fit, share in zip(fits, shares, strict=True)]
-            rows, bias = fits[0]
-            if folds:
-                held_out = sum(fit.logits(centred) * fold[:, None] for fit, fold in zip(fits[1:], folds, strict=True))
-                sharpness, offsets = _calibration(torch.as_tensor(held_out), rest, examples)
-                rows, bias = sharpness * rows, sharpness * bias + offsets
+            (rows, bias), held_out = fits[0], fits[0].logits(centred)
+            for fit, fold in zip(fits[1:], folds, strict=True):
+                held_out[fold] = fit.logits(centred[fold])
+            if folds and not self.is_multi_label and _fewest_objects(examples) >= FEWEST_TO_CALIBRATE:
+                sharpness = _sharpness(held_out, rest, classes, weights)
+                rows, bias, held_out = sharpness * rows, sharpness * bias, sharpness * held_out
             rows = rows if axes is None else rows @ axes.T
-            yield self._joined(Layer(rows, bias - rows @ centre), examples.features, weights)
+            layer = self._joined(Layer(rows, bias - rows @ centre), examples.features, weights)
+            yield Fit(layer, (held_out + rest).argmax(dim=1).numpy() == examples.classes)
 
     def _rest(self) -> Layer:
         """Each output less the mean of its class's."""
@@ -99,20 +105,28 @@ def misfits(logits: Tensor, classes: Tensor, is_multi_label: bool) -> Tensor:
     return functional.binary_cross_entropy_with_logits(logits, targets, reduction="none").sum(dim=1)
 
 
+def _fewest_objects(examples: WeightedFeatures) -> int:
+    """In any class."""
+    assert examples.origins is not None
+    return int(np.bincount(examples.classes[np.unique(examples.origins, return_index=True)[1]]).min())
+
+
 def _folds(examples: WeightedFeatures) -> list[Tensor]:
-    """Bool [example] each. An object is in one fold with all its copies. None where a class has too few objects."""
+    """Bool [example] each. An object is in one fold with all its copies."""
     if examples.origins is None:
         return []
     _, firsts, places = np.unique(examples.origins, return_index=True, return_inverse=True)
-    if np.bincount(examples.classes[firsts]).min() < FEWEST_FOR_OFFSET:
-        return []
     numbers = examples.classes[firsts].argsort(kind="stable").argsort() % FOLDS
     return [torch.from_numpy(numbers[places] == fold) for fold in range(FOLDS)]
 
 
-def _calibration(held_out: Tensor, rest: Tensor, examples: WeightedFeatures) -> tuple[Tensor, Tensor]:
-    classes, weights = torch.from_numpy(examples.classes), torch.from_numpy(examples.weights).float()
-    shares = functional.one_hot(classes, rest.shape[1]).T * weights
-    return class_offsets(
-        lambda scale, offsets: held_out * scale + rest + offsets, shares, OFFSET_COST / len(shares), EVENING
-    )
+def _sharpness(held_out: Tensor, rest: Tensor, classes: Tensor, weights: Tensor) -> Tensor:
+    """Temperature scaling, since strong decay leaves a layer too unsure to be blended with the original."""
+    log_scale = torch.zeros(())
+
+    def loss() -> Tensor:
+        logits = held_out * log_scale.clamp(max=5).exp() + rest
+        return weights @ misfits(logits, classes, False) + 1e-3 * log_scale.square()
+
+    minimise(loss, log_scale)
+    return log_scale.clamp(max=5).exp()

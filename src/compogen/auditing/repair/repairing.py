@@ -1,11 +1,9 @@
 """The repair of a classifier: an audit, a refit against what it found, and an audit of the result on other images."""
 
-from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 
 from compogen.auditing.classifiers.api import Gate
@@ -20,10 +18,12 @@ from compogen.auditing.models.networks import Network
 from compogen.auditing.models.onnx_files import FILE as ONNX_FILE
 from compogen.auditing.repair.augmenting import augmented
 from compogen.auditing.repair.baselines import on_balanced_groups, reweighted, with_every_group
-from compogen.auditing.repair.choosing import STRENGTHS, Check, Choice, Judge, Training, between, choose
-from compogen.auditing.repair.edits import Edits
+from compogen.auditing.repair.checks import Check, leak_notes
+from compogen.auditing.repair.choosing import STRENGTHS, Choice, Seen, Training, between, choose
+from compogen.auditing.repair.lessons import Lessons, Render, seen_scenes
 from compogen.auditing.repair.refitting import Refitter
 from compogen.auditing.repair.tuning import tune, with_tuning
+from compogen.auditing.shortcuts.background import Background
 from compogen.auditing.shortcuts.interface import Candidate
 from compogen.auditing.shortcuts.kinds import find_candidates
 from compogen.auditing.shortcuts.survey import Survey
@@ -42,7 +42,6 @@ WIDEST_LAYER = 8192  # its covariance is decomposed
 FEWEST_SCENES = 12  # of a class, so that it meets enough other classes' patterns
 RETESTED = EDITED // 3  # test images in the audit of the result
 LAYER = "layer.safetensors"
-Render = Callable[[Recipe], Image.Image]
 
 
 def check_repairable(data: Labelled, layer: Layer) -> None:
@@ -86,22 +85,18 @@ class Repairer:
         candidates, not_tested = find_candidates(survey)
         mended = self._worth_mending(candidates, audited)
 
-        judge, repaired, examples = Judge(viewer, data, check), viewer, {}
+        repaired, examples, scenes = viewer, {}, 0
+        checked = check.seen_by(viewer.classifier) if check else None
         reason = "it leans on no shortcut that was tested" + ", but for those that you accepted" * bool(config.accepted)
-        choice, recipes = Choice(self.original, 0, f"On {len(audited):,} images of train and val, {reason}."), []
+        choice = Choice(self.original, 0, f"On {len(audited):,} images of train and val, {reason}.")
         if mended:
-            edits = Edits.of(list(mended.values()), sources, data.classes, config.seed)
-            recipes = [edits.recipe(number) for number in range(min(config.scenes, edits.most))]
-
-            def render(recipe: Recipe) -> Image.Image:
-                return edits.scene(recipe, data.dataset.picture).image
-
-            training = self._training("edited images", render, recipes)
+            lessons = Lessons(list(mended.values()), survey, sources, config.scenes, config.seed)
+            training, val = lessons.training(viewer.classifier, self._real), lessons.val(viewer.classifier, self.val)
             say("Refitting the last layer")
-            choice = choose(self.refitter, training, judge.of(viewer, self.val), config.strength)
+            choice, scenes = choose(self.refitter, training, val, checked, config.strength), len(lessons.recipes)
             if config.lora and choice.strength:
-                repaired = self._deeper(choice.layer(self.original), training, judge, render, recipes)
-            examples["Some of the images that it was trained on"] = self._shown(render, recipes)
+                repaired = self._deeper(choice, training, lessons, check)
+            examples["Some of the images that it was trained on"] = self._shown(lessons.render, lessons.recipes)
         if choice.strength:
             require_any_rival_to_suit(repaired, choice.layer(self.original), data)
         layer = choice.layer(self.original)
@@ -110,7 +105,7 @@ class Repairer:
         after = before
         if repaired is not viewer:
             after = Examination(repaired, data, candidates, tested, config.threshold, config.seed)
-        outcomes, logits = after.outcomes(layer), self._logits(repaired, layer, judge, len(recipes))
+        outcomes, logits = after.outcomes(layer), self._logits(repaired, layer, scenes)
         write_images(self.run.path / IMAGES, data, outcomes)
         answers = {method: viewer.classes(one) for method, one in logits.items()} | {"majority": data.commonest()}
         scores = [score for method, given in answers.items() for score in data.scores(method, given)]
@@ -120,7 +115,7 @@ class Repairer:
         return Repair(
             config=config,
             scores=scores,
-            notes=self.notes + judge.notes(self._test),
+            notes=self.notes + (leak_notes(checked, self._test) if checked else []),
             threshold=config.threshold,
             shortcuts=in_order(shortcuts + group_shortcuts(scores, "repaired", config.threshold)),
             not_tested=not_tested,
@@ -128,7 +123,7 @@ class Repairer:
             before=self._as_it_was(before, shortcuts),
             mended=tuple(mended),
             changed=choice.strength > 0,
-            choice=self._said(choice, mended, len(recipes), repaired is not viewer),
+            choice=self._said(choice, mended, scenes, repaired is not viewer),
             strength=choice.strength,
             trade=self._trade(before, choice, list(mended)),
             examples=examples | self._changed_answers(answers["classifier"], answers["repaired"]),
@@ -137,52 +132,47 @@ class Repairer:
 
     def _worth_mending(self, candidates: dict[str, Candidate], images: np.ndarray) -> dict[str, Candidate]:
         examination = Examination(self.viewer, self.data, candidates, images, self.config.threshold, self.config.seed)
-        return {name: candidates[name] for name in examination.used if not self.gate.accepts(name)}
+        # A user who gives backgrounds will use the model on their like, whatever pasted images say of it.
+        asked = {name for name, one in candidates.items() if isinstance(one, Background) and one.photographs}
+        wanted = asked | examination.used.keys()
+        return {name: one for name, one in candidates.items() if name in wanted and not self.gate.accepts(name)}
 
     def _features(self, title: str, images: np.ndarray) -> Tensor:
         return look(self.viewer.classifier, title, self.data.dataset.picture, images)
 
     @cached_property
-    def _real(self) -> Tensor:
-        return self._features("training images", self.train)
+    def _real(self) -> Seen:
+        return Seen(self._features("training images", self.train), self.data.classes[self.train], self.train)
 
     @cached_property
     def _test(self) -> Tensor:
         return self._features("test images", self.data.test)
 
-    def _training(self, title: str, render: Render, recipes: list[Recipe]) -> Training:
-        sources, scenes = (
-            np.array([one.source for one in recipes]),
-            look(self.viewer.classifier, title, render, recipes),
-        )
-        return Training(self.data.classes, self.train, self._real, sources, scenes)
+    def _deeper(self, choice: Choice, training: Training, lessons: Lessons, check: Check | None) -> Viewer:
+        """The tuned network, if it does no worse on the user's check images or else on val."""
+        layer, plain = choice.layer(self.original), self.viewer
+        tune(plain, layer, training.examples(choice.real), lessons.example(self.train), self.config, self.run)
+        tuned, scores = plain._replace(classifier=with_tuning(plain.classifier, layer, self.run)), []
+        for classifier in plain.classifier, tuned.classifier:
+            if (seen := check.seen_by(classifier) if check else lessons.val(classifier, self.val)) is None:
+                return tuned
+            scores.append(seen.accuracy(layer, plain.members))
+        where = "your check images" if check else "val"
+        self.notes.append(f"On {where}, LoRA reached {scores[1]:.1%}, and the last layer alone {scores[0]:.1%}.")
+        return tuned if scores[1] >= scores[0] else plain
 
-    def _deeper(self, layer: Layer, training: Training, judge: Judge, render: Render, recipes: list[Recipe]) -> Viewer:
-        def image(place: int) -> Image.Image:
-            is_real = place < len(self.train)
-            return (
-                self.data.dataset.picture(int(self.train[place]))
-                if is_real
-                else render(recipes[place - len(self.train)])
-            )
-
-        tune(self.viewer, layer, training.examples(), image, self.config, self.run)
-        tuned = self.viewer._replace(classifier=with_tuning(self.viewer.classifier, layer, self.run))
-        plain, deep = (judge.of(one, self.val).accuracy(layer) for one in (self.viewer, tuned))
-        self.notes.append(f"On {judge.name}, LoRA reached {deep:.1%}, and the last layer alone {plain:.1%}.")
-        return tuned if deep >= plain else self.viewer
-
-    def _logits(self, repaired: Viewer, layer: Layer, judge: Judge, scenes: int) -> dict[str, Tensor]:
+    def _logits(self, repaired: Viewer, layer: Layer, scenes: int) -> dict[str, Tensor]:
         """Of the test images, by each method."""
-        layers = {"classifier": self.original} | (self._baselines(judge, scenes) if self.config.baselines else {})
+        layers = {"classifier": self.original} | (self._baselines(scenes) if self.config.baselines else {})
         logits, test = {method: one.logits(self._test) for method, one in layers.items()}, self._test
         if repaired is not self.viewer:
             test = look(repaired.classifier, "test images, after LoRA", self.data.dataset.picture, self.data.test)
         return logits | {"repaired": layer.logits(test)}
 
-    def _baselines(self, judge: Judge, scenes: int) -> dict[str, Layer]:
-        """Those that make images get as many as the repair, and are chosen as it is, at their full strength."""
-        data, layers, train = self.data, {}, (self.train, self._real)
+    def _baselines(self, scenes: int) -> dict[str, Layer]:
+        """Those that make images get as many as the repair, and are chosen as it is."""
+        data, layers, train = self.data, {}, (self.train, self._real.features)
+        val = Seen(self._features("val", self.val), data.classes[self.val], self.val) if len(self.val) else None
         if recipes := draw_recipes("rectangle", self.train, data.classes, scenes, self.config.seed):
             paste = Compositor(data.dataset.picture, {}.__getitem__, self.config.compositing)
             renders: dict[str, Render] = {
@@ -190,10 +180,11 @@ class Repairer:
                 "augmented": lambda recipe: augmented(data.dataset.picture(recipe.source), recipe.seed),
             }
             for method, render in renders.items():
-                training = self._training(f"{method} baseline", render, recipes)
-                layers[method] = choose(self.refitter, training, judge.of(self.viewer, self.val), 1).full
-        if len(self.val):
-            layers["reweighted"] = reweighted(self.refitter, data, train, (self.val, self._features("val", self.val)))
+                made = seen_scenes(self.viewer.classifier, f"{method} baseline", render, recipes, data.classes)
+                training = Training(self._real, None, made, self.train)
+                layers[method] = choose(self.refitter, training, val, None, None).layer(self.original)
+        if val:
+            layers["reweighted"] = reweighted(self.refitter, data, train, (self.val, val.features))
         if len(grouped := np.setdiff1d(with_every_group(data, self.config.train_images), data.test)):
             balanced = grouped, self._features("val for DFR", grouped)
             return layers | {"dfr": on_balanced_groups(self.refitter, data, train, balanced)}

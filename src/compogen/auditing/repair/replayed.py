@@ -185,7 +185,7 @@ def _drawn_on(dataset: Dataset, run: Run | None, most: int) -> tuple[np.ndarray,
     """The images of `train` that the run's own replay takes, and the class by which each of the data's is paired."""
     train, kinds = dataset.splits["train"], kinds_of(dataset)
     if run and run.kind == REPAIR:
-        most = min(most, run.settings["scenes"])
+        most = min(most, run.settings["scenes"] // 2)
     if run is None or dataset.photos is None or run.kind in (AUDIT, REPAIR):
         return even_sample(train, kinds, most), kinds
     train, classes = sample(train, most), Examples(dataset, np.arange(len(dataset))).classes
