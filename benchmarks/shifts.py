@@ -8,6 +8,7 @@ has its own half of the training images.
 
 import csv
 import resource
+import shutil
 import time
 from pathlib import Path
 
@@ -34,14 +35,12 @@ SETS = {
 
 def _halved(table: Path, out: Path, seed: int) -> Path:
     rows, rng = list(csv.DictReader(table.read_text().splitlines())), np.random.default_rng(seed)
-    out.mkdir(parents=True, exist_ok=True)
-    with (out / table.name).open("w", newline="") as file:
+    shutil.copytree(table.parent, out / "photos", dirs_exist_ok=True, copy_function=shutil.copyfile)
+    with (half := out / "photos/half.csv").open("w", newline="") as file:
         writer = csv.DictWriter(file, list(rows[0]))
         writer.writeheader()
-        for row in rows:
-            if row["split"] != "train" or rng.random() < 0.5:
-                writer.writerow(row | {"filename": table.parent.resolve() / row["filename"]})
-    return out / table.name
+        writer.writerows(row for row in rows if row["split"] != "0" or rng.random() < 0.5)
+    return half
 
 
 def _on_odd_images(model: Path, dataset: Dataset) -> str:

@@ -115,6 +115,6 @@ def test_a_default_repair_with_found_masks_removes_a_learned_shortcut(things, tm
     before, after = (done.score("test", "accuracy/worst-group", method).value for method in ("classifier", "repaired"))
     assert before < 0.2 and after > 0.8
     # So easy a repair would succeed with poor masks too.
-    used = compogen.ReplayedPictures(tmp_path / "run")._masks
+    used = compogen.ReplayedPictures(tmp_path / "run")._edits.mended[0].subjects
     overlap = np.mean([mbo(resized(mask, (128, 128)), truths[index]) for index, mask in used.items()])
     assert len(used) == 24 and overlap > 0.65

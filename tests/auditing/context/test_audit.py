@@ -109,11 +109,12 @@ def test_without_a_model_the_patterns_are_risks(without_groups, own_masks, tmp_p
     monkeypatch.chdir(tmp_path)
     (found,) = compogen.audit(None, without_groups, settings=own_masks)
     assert found.status == "inconclusive" and found.report.resolve().is_relative_to(tmp_path / "runs")
-    assert "colour" in {one.kind for one in found.shortcuts} and all(one.effect is None for one in found.shortcuts)
+    assert "background" in {one.kind for one in found.shortcuts}
+    assert all(one.effect is None for one in found.shortcuts)
 
 
-def test_a_users_own_kind_is_tested(palette, without_groups, own_masks, tmp_path, monkeypatch):
-    monkeypatch.setattr(SHORTCUTS, "_entries", {})
+def test_a_users_own_kind_is_tested(palette, without_groups, own_masks, tmp_path, request):
+    request.addfinalizer(SHORTCUTS.clear)
     compogen.register_shortcut("my.inks")(lambda image, label, rng: Image.fromarray(np.array(image)[..., ::-1]))
     (found,) = compogen.audit(palette(1, 0), without_groups, tmp_path, settings=own_masks)
     assert (found.status, found.shortcuts[0].id, found.shortcuts[0].effect) == ("fail", "my.inks-1", pytest.approx(1))

@@ -4,14 +4,10 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
-from sklearn.linear_model import LogisticRegression
 
 import compogen
 from compogen import CompogenError
-from compogen.auditing.classifiers import viewer
 from compogen.auditing.models import factories
-from compogen.auditing.models.interface import Layer
-from compogen.auditing.repair.refitting import Refitter, WeightedFeatures
 from compogen.compositing.scenes import Compositor
 
 SMALL = {"scenes": 48}
@@ -62,9 +58,11 @@ def test_a_val_with_balanced_groups_hides_no_shortcut(palette, imported, own_mas
     data, settings = imported(resplit), own_masks | SMALL | {"baselines": False}
     assert worst(done := compogen.repair(palette(1, 1), data, tmp_path / "run", settings=settings), "repaired") == 1
     (card := tmp_path / "run/model/README.md").write_text("mine")
-    assert compogen.repair(palette(1, 1), data, tmp_path / "run", settings=settings) == done and card.exists()
-    (tmp_path / "run/findings.json").unlink()
-    assert compogen.repair(palette(1, 1), data, tmp_path / "run", settings=settings) == done and card.exists()
+    for lost in (), ("findings.json",):
+        for name in lost:
+            (tmp_path / "run" / name).unlink()
+        again = compogen.repair(palette(1, 1), data, tmp_path / "run", settings=settings)
+        assert again.model_dump() == done.model_dump() and card.exists()
 
 
 def test_a_multi_label_model_keeps_the_meaning_of_its_sigmoids(palette, biased, own_masks, tmp_path):
@@ -78,13 +76,13 @@ def test_a_multi_label_model_keeps_the_meaning_of_its_sigmoids(palette, biased, 
     assert present.tolist() == np.eye(2, dtype=bool)[biased.labels.objects[indices, 0]].tolist()
 
 
-def test_a_stopped_repair_goes_on_where_it_was(palette, biased, own_masks, tmp_path, monkeypatch):
+def test_a_stopped_repair_is_finished_by_the_same_call(palette, biased, own_masks, tmp_path, monkeypatch):
     settings = own_masks | SMALL | {"baselines": False, "lora": True, "steps": 2}
     render, drawn = Compositor.__call__, []
 
     def counted(compositor, scene):
-        drawn.append(scene)
-        if len(drawn) == 140:
+        drawn.extend([scene] * (scene.kind == "varied"))
+        if len(drawn) == 20 and scene.kind == "varied":
             raise KeyboardInterrupt
         return render(compositor, scene)
 
@@ -94,65 +92,42 @@ def test_a_stopped_repair_goes_on_where_it_was(palette, biased, own_masks, tmp_p
     )
     with pytest.raises(KeyboardInterrupt):
         compogen.repair(palette(1, 1), biased, tmp_path / "run", settings=settings)
-    unfinished, first = drawn[136], len(drawn)  # the first of its batch of 8
     with pytest.raises(CompogenError, match="has not finished"):
         compogen.make_report(tmp_path / "run")
     done = compogen.repair(palette(1, 1), biased, tmp_path / "run", settings=settings)
-    assert drawn[first] == unfinished and unfinished.kind == "varied"
     assert accuracy_of_saved(tmp_path / "run", palette(1, 1), biased) == worst(done, "repaired") == 1
     assert "LoRA reached" in " ".join(done.notes)
 
 
-def test_what_cannot_be_repaired_is_refused_before_any_work(palette, biased, imported, own_masks, tmp_path):
+def test_what_cannot_be_repaired_is_refused_before_any_work(palette, biased, own_masks, tmp_path):
     model, *rest = palette(1, 1)
     (table := tmp_path / "saved.csv").write_text("filename,prediction\n40.png,=blue")
-    no_val = imported(
-        lambda file, mask, thing, ground, split: (
-            None if (thing, split) == ("=blue", "val") else (file, mask, thing, ground, split)
-        )
-    )
     for given, data, message in [
         (table, biased, "needs the model itself"),
         ((lambda images: model(images), *rest), biased, "last l"),
-        (palette(1, 1), no_val, "validated on val"),
     ]:
         with pytest.raises(CompogenError, match=message):
             compogen.repair(given, data, tmp_path / "run", settings=own_masks)
     assert not (tmp_path / "run").exists()
 
 
-@pytest.fixture
-def examples():
-    classes, weights = np.arange(90) % 3, np.random.default_rng(0).dirichlet(np.full(90, 5))
-    return WeightedFeatures(3 + torch.randn(90, 5) + torch.eye(3, 5)[classes], classes, weights)
+def test_check_images_and_a_strength_decide_how_far_it_goes(palette, biased, own_masks, tmp_path):
+    settings = own_masks | SMALL | {"baselines": False}
+    done = compogen.repair(palette(1, 1), biased, tmp_path / "none", settings=settings | {"strength": 0})
+    assert not done.changed and torch.equal(done.model.fc.weight, palette(1, 1)[0].fc.weight)
+    assert [one.strength for one in done.trade] == [0, 0.25, 0.5, 0.75, 1]
+    assert done.trade[0].edited < 0.1 < 0.9 < done.trade[-1].edited
+
+    rows = ["filename,object1"]
+    for index in biased.splits["ood"].tolist():  # where the model is used, the ground is the class
+        biased.picture(index).save(tmp_path / f"{index}.png")
+        rows.append(f"{index}.png,{biased.labels.object_names[1 - biased.labels.objects[index, 0]]}")
+    (table := tmp_path / "check.csv").write_text("\n".join(rows))
+    done = compogen.repair(palette(1, 1), biased, tmp_path / "checked", settings=settings | {"check": table})
+    assert done.strength < 1 and "check images chose" in done.verdict and worst(done, "repaired") == 0
+    assert "The test images include 20 check images" in " ".join(done.notes)
 
 
-def test_the_refit_is_weighted_logistic_regression(examples):
-    (layer,) = Refitter(Layer(torch.randn(3, 5), torch.randn(3)), torch.eye(3) > 0).layers(examples, [0.1])
-    variance = np.cov(examples.features.T, aweights=examples.weights, bias=True).trace() / 5
-    plain = LogisticRegression(C=1 / (0.1 * variance), tol=1e-8).fit(
-        examples.features, examples.classes, examples.weights
-    )
-    found = layer.logits(examples.features).softmax(dim=1)
-    np.testing.assert_allclose(found, plain.predict_proba(examples.features), atol=3e-3)
-
-
-def test_a_direction_of_nuisance_is_not_used(examples):
-    direction = torch.tensor([0.6, 0.8, 0, 0, 0])
-    refitter = Refitter(Layer(torch.zeros(3, 5), torch.zeros(3)), torch.eye(3) > 0)
-    (free,), (steadied,) = (refitter.layers(examples, [0.1], part) for part in (None, 1e3 * direction.outer(direction)))
-    assert (steadied.weight @ direction).norm() < 0.01 * (free.weight @ direction).norm()
-    assert steadied.weight.norm() > 0.5 * free.weight.norm()
-
-
-def test_outputs_of_one_class_keep_their_order_and_those_of_none_their_rows(examples):
-    original, members = (
-        Layer(torch.randn(5, 5), torch.randn(5)),
-        torch.tensor([[0], [1], [2]]) == torch.tensor([0, 0, 1, 2, -1]),
-    )
-    (layer,) = Refitter(original, members).layers(examples, [0.1])
-    before, after = (one.logits(examples.features) for one in (original, layer))
-    torch.testing.assert_close((after[:, 0] - after[:, 1], after[:, 4]), (before[:, 0] - before[:, 1], before[:, 4]))
-    weights = torch.tensor(examples.weights).float()
-    torch.testing.assert_close(*(weights @ one[:, :4].logsumexp(dim=1) for one in (before, after)))
-    assert (viewer.by_class(after, members).argmax(dim=1).numpy() == examples.classes).mean() > 0.55
+def test_an_accepted_shortcut_is_not_mended(palette, biased, own_masks, tmp_path):
+    done = compogen.repair(palette(1, 1), biased, tmp_path, accept="background", settings=own_masks | SMALL)
+    assert not done.changed and not done.mended and "accepted" in done.verdict

@@ -182,7 +182,7 @@ def table(data, path, answer):
 
 def test_a_table_of_test_images_alone_says_that_they_decided(data, tmp_path):
     found = audit(table(data, tmp_path / "saved.csv", lambda _, index: index % 5), data, tmp_path / "run")
-    assert found.score().value == 1 and "of those that are scored" in found.notes[1]
+    assert found.score().value == 1 and "of those that are scored" in found.notes[0]
 
 
 def test_a_predicted_label_of_no_class_is_named(data, tmp_path):

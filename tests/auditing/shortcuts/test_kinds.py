@@ -9,7 +9,7 @@ from skimage import data as samples
 from benchmarks.planting import LOOKS
 from compogen.auditing.classifiers.api import configured
 from compogen.auditing.shortcuts.association import associate
-from compogen.auditing.shortcuts.kinds import find_candidates
+from compogen.auditing.shortcuts.kinds import KINDS, Kind, find_candidates
 from compogen.auditing.shortcuts.survey import Survey
 from compogen.data import import_dataset
 from compogen.runs.classifier_record import ContextConfig
@@ -27,7 +27,9 @@ def crops():
 
 
 @pytest.fixture
-def surveyed(crops, small_photo, tmp_path):
+def surveyed(crops, small_photo, tmp_path, monkeypatch):
+    monkeypatch.setitem(KINDS, "mark", Kind(lambda survey: [], ""))  # an untrained backbone sees marks anywhere
+
     def survey(look):
         rng, lines = np.random.default_rng(0), ["filename,mask,object1,split"]
         Image.fromarray(np.pad(np.ones((80, 80), np.uint8), 40)).save(tmp_path / "mask.png")

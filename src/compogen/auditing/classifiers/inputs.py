@@ -134,7 +134,8 @@ def _notes(name: str, dataset: Scorable, needs_train: bool) -> list[str]:
         return []
     if needs_train:
         return [
-            f"{name} has no val or test split, so a few images are kept out of the repair, to test it on. The original was probably trained on them."
+            f"{name} has no val or test split, so a few images are kept out of the repair, to test it on. "
+            "The original was probably trained on them."
         ]
     return [f"{name} has only training images, so there are none to test a model on. Add others as val or test."]
 

@@ -13,6 +13,7 @@ from compogen.auditing.models.interface import Layer
 from compogen.metrics.calibration import minimise
 
 FOLDS = 4
+WIDTH = 2048  # their total variance is divided by this and not by their number, so that a decay suits any width
 FEWEST_TO_CALIBRATE = 10  # objects of a class
 
 
@@ -38,7 +39,7 @@ class Refitter(NamedTuple):
     def fits(
         self, examples: WeightedFeatures, decays: Sequence[float], nuisance: Tensor | None = None
     ) -> Iterator[Fit]:
-        """One for each weight decay, strongest first. A decay is in units of the features' mean variance.
+        """One for each weight decay, strongest first. A decay is in units of the features' variance.
 
         `nuisance` [dim, dim] is the covariance of changes to the features that should not change the logits. The
         variance that it gives them is added to the loss.
@@ -46,7 +47,7 @@ class Refitter(NamedTuple):
         weights, classes = torch.from_numpy(examples.weights).float(), torch.from_numpy(examples.classes)
         centre = weights @ examples.features
         centred = examples.features - centre
-        variance = float(weights @ centred.square().mean(dim=1)) or 1.0
+        variance = float(weights @ centred.square().sum(dim=1)) / WIDTH or 1.0
         spreads, axes = (torch.zeros(()), None) if nuisance is None else torch.linalg.eigh(nuisance)
         centred = centred if axes is None else centred @ axes
         rest = by_class(self._rest().logits(examples.features), self.members)

@@ -7,7 +7,7 @@ from PIL import Image, ImageEnhance
 
 from compogen.auditing.shortcuts.association import associate
 from compogen.auditing.shortcuts.degradations import find_degradation
-from compogen.auditing.shortcuts.interface import Candidate, Edit
+from compogen.auditing.shortcuts.interface import Candidate, Edit, levelling
 from compogen.auditing.shortcuts.survey import Survey
 from compogen.data.store.annotations import resized
 from compogen.support.threads import in_threads
@@ -88,5 +88,5 @@ def _tone(survey: Survey) -> list[Candidate]:
 
 
 def find(survey: Survey) -> list[Candidate]:
-    faded = find_degradation(survey, survey.levelled, "colour", "fainter colours", _paleness, _fade, SATURATIONS)
-    return _tone(survey) + faded
+    pictures = levelling(survey.levelled, tones := _tone(survey))  # dark images have faint colours too
+    return tones + find_degradation(survey, pictures, "colour", "fainter colours", _paleness, _fade, SATURATIONS)
