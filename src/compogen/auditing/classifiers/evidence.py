@@ -101,7 +101,7 @@ def describe(
         kind=candidate.kind,
         pattern=candidate.pattern,
         classes=tuple(data.names[kind] for kind in (outcome.classes if outcome else candidate.classes)),
-        n=outcome.count if outcome else 0,
+        n=outcome.edited_images if outcome else 0,
         advice=KINDS.get(candidate.kind, KINDS["own"]).advice,
         by_class=_by_class(survey, data, candidate, outcome),
     )

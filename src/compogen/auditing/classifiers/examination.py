@@ -42,7 +42,7 @@ class Outcome(NamedTuple):
         return np.asarray(self.answers == self.truth[:, None])
 
     @property
-    def count(self) -> int:
+    def edited_images(self) -> int:
         return len(np.unique(self.trials.images[self.trials.has[:, 0]]))
 
     def effect_within(self, chosen: np.ndarray, classes: tuple[int, ...], tests: int) -> Estimate | None:

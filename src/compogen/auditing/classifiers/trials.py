@@ -51,14 +51,14 @@ class Trials(NamedTuple):
 
         rows, features = zip(*in_batches(classifier, title, work, tries), strict=True)
         table = np.concatenate(rows)
-        return cls(*table.T[:3], table[:, 3] > 0, table[:, 4:] > 0, torch.cat(features))  # type: ignore[call-arg]
+        return cls(table[:, 0], table[:, 1], table[:, 2], table[:, 3] > 0, table[:, 4:] > 0, torch.cat(features))
 
     def joined(self, more: Self) -> Self:
-        arrays = (np.concatenate(pair) for pair in zip(self[:-1], more[:-1], strict=True))
-        return type(self)(*arrays, torch.cat([self.features, more.features]))  # type: ignore[call-arg]
+        arrays = [np.concatenate(pair) for pair in zip(self[:-1], more[:-1], strict=True)]
+        return self._make([*arrays, torch.cat([self.features, more.features])])
 
     def within(self, chosen: np.ndarray) -> Self:
-        return type(self)(*(part[chosen] for part in self))
+        return self._make(part[chosen] for part in self)
 
 
 def _shares(classes: np.ndarray, sides: np.ndarray, chosen: np.ndarray) -> np.ndarray:

@@ -67,7 +67,7 @@ class ZeroShot(nn.Module):
     def __init__(self, tower: nn.Module, output: str, head: dict[str, Tensor]) -> None:
         super().__init__()
         self.tower, self.output = tower, output
-        self.head = nn.Linear(*head["weight"].shape[::-1], device="meta")
+        self.head = nn.Linear(head["weight"].shape[1], len(head["weight"]), device="meta")
         self.head.load_state_dict(head, assign=True)
 
     def forward(self, images: Tensor) -> Tensor:

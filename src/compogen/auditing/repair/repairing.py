@@ -174,7 +174,7 @@ class Repairer:
         data, layers, train = self.data, {}, (self.train, self._real.features)
         val = Seen(self._features("val", self.val), data.classes[self.val], self.val) if len(self.val) else None
         if recipes := draw_recipes("rectangle", self.train, data.classes, scenes, self.config.seed):
-            paste = Compositor(data.dataset.picture, {}.__getitem__, self.config.compositing)
+            paste = Compositor(data.dataset.picture, dict[int, np.ndarray]().__getitem__, self.config.compositing)
             renders: dict[str, Render] = {
                 "random-paste": lambda recipe: paste(recipe).image,
                 "augmented": lambda recipe: augmented(data.dataset.picture(recipe.source), recipe.seed),

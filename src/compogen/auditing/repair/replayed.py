@@ -108,7 +108,7 @@ class ReplayedPictures(torch_data.Dataset[tuple[Any, Any]]):
         with at_revisions(run.revisions if run else {}):
             if wanted:
                 cutter = Cutter(self._dataset, _cutting(run, changes, as_audit=True), choose_device(device))
-                mended = _named(Survey(cutter, chosen, backgrounds and str(backgrounds)), wanted)
+                mended = _named(Survey(cutter, chosen, str(backgrounds) if backgrounds else None), wanted)
             else:
                 masks_and_pasting = _cut(self._dataset, run, chosen, changes, choose_device(device))
                 mended = _backgrounds(self._dataset, *masks_and_pasting, backgrounds)

@@ -69,7 +69,7 @@ def _tone(survey: Survey) -> list[Candidate]:
     quantiles = np.array(survey.measure(_quantiles, pictures))
     looks = [(words[sign < 0], sign * weights) for words, weights in LOOKS.items() for sign in (1, -1)]
     options = [(associate(np.tensordot(quantiles, weights), survey.labels), words, weights) for words, weights in looks]
-    if not (associated := [(found, *rest) for found, *rest in options if found]):
+    if not (associated := [(one, words, weights) for one, words, weights in options if one]):
         return []
     found, words, weights = max(associated, key=lambda option: (round(option[0].gap, 2), -len(option[0].classes)))
     is_own = np.isin(survey.labels, found.classes)

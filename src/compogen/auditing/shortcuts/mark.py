@@ -124,7 +124,7 @@ def _outline(image: Image.Image, region: np.ndarray, model: HistGradientBoosting
     chances = np.zeros(core.shape, dtype=np.float32)
     chances[near] = model.predict_proba(pixels[near])[:, 1]
     sure, likely = chances > 0.9, chances > 0.7
-    joined = cv2.connectedComponents(cv2.dilate(likely.astype(np.uint8), np.ones((3, 3))))[1]
+    joined = cv2.connectedComponents(cv2.dilate(likely.astype(np.uint8), np.ones((3, 3))))[1].astype(int)
     counts = np.bincount(joined[sure & _spread(region, pixels.shape, 1)], minlength=joined.max() + 1)
     mask = likely & (counts >= max(4, counts.max() / 20))[joined]
     mask = cv2.morphologyEx(mask.astype(np.uint8), cv2.MORPH_CLOSE, np.ones((3, 3))) > 0

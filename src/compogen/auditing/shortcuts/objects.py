@@ -23,7 +23,7 @@ def _others(survey: Survey, index: int) -> tuple[np.ndarray, Tensor]:
     slots, taken = functional.normalize(part.slots), np.zeros(part.labels.shape, dtype=bool)
     regions = [one.masks[index] for one in survey.found if isinstance(one, Overlay) and one.shown[index]]
     for region in regions + [survey.subjects[index]] * (survey.cutter.config.masks == "own"):
-        taken |= resized(region, part.labels.shape)  # type: ignore[arg-type]
+        taken |= resized(region, part.labels.shape)
     areas, covered = (np.bincount(part.labels.ravel(), weights, len(slots)) for weights in (None, taken.ravel()))
     is_other = (slots @ slots[meant] < ALIKE).numpy() & (covered < 0.3 * areas)
     is_other &= (areas > LEAST_AREA * taken.size) & (areas < MOST_AREA * taken.size)

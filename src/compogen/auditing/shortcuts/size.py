@@ -37,10 +37,10 @@ class Shape(Candidate):
     stretch: float  # of each side
 
     def give(self, index: int, image: Image.Image, rng: np.random.Generator) -> Edit:
-        return Edit(*(_scaled(image, factor, 1 / factor) for factor in (self.stretch, 1 / self.stretch)))
+        return Edit(_scaled(image, self.stretch, 1 / self.stretch), _scaled(image, 1 / self.stretch, self.stretch))
 
     def take(self, index: int, image: Image.Image) -> Edit:
-        return Edit(*(_scaled(image, 1 / factor, factor) for factor in (self.stretch, 1 / self.stretch)))
+        return Edit(_scaled(image, 1 / self.stretch, self.stretch), _scaled(image, self.stretch, 1 / self.stretch))
 
 
 def find(survey: Survey) -> list[Candidate]:

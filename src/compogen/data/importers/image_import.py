@@ -138,7 +138,7 @@ def _shared_levels(listing: Listing) -> Levels | None:
 def _split(listing: Listing, request: ImportRequest) -> Callable[[Twins], Split]:
     if listing.splits is None and request.as_it_lies is None:
         return partial(ready_split, listing.labels, seed=request.seed)
-    names = np.array(listing.splits or [request.as_it_lies] * len(listing.images))
+    names = np.array(listing.splits or [str(request.as_it_lies)] * len(listing.images))
     given = {name: np.flatnonzero(names == name) for name in (*SPLITS, "test")}
     if request.as_it_lies is None:
         return own_split(listing.labels, given, listing.where, request.seed, listing.split_by)
