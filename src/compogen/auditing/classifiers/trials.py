@@ -55,10 +55,10 @@ class Trials(NamedTuple):
 
     def joined(self, more: Self) -> Self:
         arrays = [np.concatenate(pair) for pair in zip(self[:-1], more[:-1], strict=True)]
-        return self._make([*arrays, torch.cat([self.features, more.features])])
+        return type(self)(*arrays, torch.cat([self.features, more.features]))  # type: ignore[arg-type, call-arg]
 
     def within(self, chosen: np.ndarray) -> Self:
-        return self._make(part[chosen] for part in self)
+        return type(self)(*(part[chosen] for part in self))  # type: ignore[arg-type]
 
 
 def _shares(classes: np.ndarray, sides: np.ndarray, chosen: np.ndarray) -> np.ndarray:
