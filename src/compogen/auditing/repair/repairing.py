@@ -9,7 +9,7 @@ from torch import Tensor
 from compogen.auditing.classifiers.api import Gate
 from compogen.auditing.classifiers.auditor import described, guessing, too_few
 from compogen.auditing.classifiers.evidence import EXAMPLES, plain_example, thumbnail, write_images
-from compogen.auditing.classifiers.examination import Examination
+from compogen.auditing.classifiers.examination import Examination, Outcome
 from compogen.auditing.classifiers.labelled import Labelled, balancing
 from compogen.auditing.classifiers.undeclared import require_any_rival_to_suit
 from compogen.auditing.classifiers.viewer import Viewer, look
@@ -83,7 +83,7 @@ class Repairer:
         tested = even_sample(data.test, data.classes, RETESTED)
         survey = Survey(cutter, np.r_[sources, audited, tested], config.backgrounds)
         candidates, not_tested = find_candidates(survey)
-        mended = self._worth_mending(candidates, audited)
+        mended = self._worth_mending(survey, candidates, audited)
 
         repaired, examples, scenes = viewer, {}, 0
         checked = check.seen_by(viewer.classifier) if check else None
@@ -130,12 +130,25 @@ class Repairer:
             loading=repaired.classifier.save(self.run.path / MODEL, layer),
         )
 
-    def _worth_mending(self, candidates: dict[str, Candidate], images: np.ndarray) -> dict[str, Candidate]:
+    def _worth_mending(
+        self, survey: Survey, candidates: dict[str, Candidate], images: np.ndarray
+    ) -> dict[str, Candidate]:
         examination = Examination(self.viewer, self.data, candidates, images, self.config.threshold, self.config.seed)
-        # A user who gives backgrounds will use the model on their like, whatever pasted images say of it.
-        asked = {name for name, one in candidates.items() if isinstance(one, Background) and one.photographs}
-        wanted = asked | examination.used.keys()
-        return {name: one for name, one in candidates.items() if name in wanted and not self.gate.accepts(name)}
+
+        def is_worth_it(name: str, outcome: Outcome) -> bool:
+            if name in examination.used or not isinstance(candidate := candidates[name], Background):
+                return name in examination.used
+            if candidate.photographs:  # the model will be used on their like, whatever pasted images say of it
+                return True
+            # A cut-out keeps its light and its camera, so a swap shows only a part of what a new place costs.
+            found = outcome.effect
+            is_likely = found is not None and found.value > max(self.config.threshold / 4, -found.low)
+            return is_likely and survey.has_telling_backgrounds
+
+        outcomes = examination.outcomes().items()
+        return {
+            name: candidates[name] for name, one in outcomes if is_worth_it(name, one) and not self.gate.accepts(name)
+        }
 
     def _features(self, title: str, images: np.ndarray) -> Tensor:
         return look(self.viewer.classifier, title, self.data.dataset.picture, images)
