@@ -85,8 +85,7 @@ def findings_text(findings: ClassifierAudit | Repair) -> str:
     lines = [findings.verdict, ""]
     if isinstance(findings, Repair):
         lines = [
-            findings.choice,
-            *findings.changes,
+            *findings.lines,
             *[f"The audit of the result: {findings.conclusion}"] * bool(findings.before),
             "",
         ]

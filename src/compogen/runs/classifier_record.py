@@ -322,8 +322,12 @@ class Repair(Findings):
         return lines
 
     @property
+    def lines(self) -> list[str]:
+        return [*self.changes, self.choice] if self.changed else [self.choice, *self.changes]
+
+    @property
     def verdict(self) -> str:
-        return " ".join([self.choice, *self.changes])
+        return " ".join(self.lines)
 
     def _labels(self, method: str) -> dict[str, str]:
         return {} if method == "classifier" else {"labels": "classes and groups" if method == "dfr" else "classes"}

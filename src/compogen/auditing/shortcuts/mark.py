@@ -29,6 +29,7 @@ EXAMINED, MOST = 40, 2
 LEAST_APARTNESS = 0.28  # marks have about 0.45, and real parts up to 0.2
 MOST_AREA = 0.2
 OBJECT_AREA = 0.03  # a larger region that the segmenter outlines is an object
+PART_AREA, ON_OBJECT = 0.1, 0.8  # of the image, and of the outline
 SIDE = 384  # the longer one, at which pixels are classified
 TEACHERS, PIXELS = 48, 600  # images, and pixels of each
 
@@ -141,6 +142,12 @@ def _is_object(survey: Survey, regions: dict[int, np.ndarray]) -> bool:
     return bool(np.median([outlined_area(index) for index in regions]) > OBJECT_AREA)
 
 
+def _is_part(survey: Survey, masks: dict[int, np.ndarray]) -> bool:
+    """A calculator's display stands apart as a sticker does, but is large and lies wholly on its object."""
+    shares = [resized(survey.subjects[index], mask.shape)[mask].mean() for index, mask in masks.items()]
+    return bool(np.median([mask.mean() for mask in masks.values()]) > PART_AREA and np.median(shares) > ON_OBJECT)
+
+
 def _apartness(survey: Survey, index: int, region: np.ndarray, motif: Motif) -> float:
     """How much more the motif's best match is like the motif than like any patch outside its region."""
     patches, outside = _patches(survey, index), ~_spread(region, region.shape, 1).ravel()
@@ -171,5 +178,8 @@ def _outlined(
     survey: Survey, motif: Motif, regions: dict[int, np.ndarray], usual: dict[int, np.ndarray]
 ) -> Candidate | None:
     model = _pixel_classifier(survey, usual)
-    masks = in_threads(lambda index: _outline(survey.picture(index), regions[index], model), regions)
-    return overlay(survey, "mark", "a mark", motif.classes, dict(zip(regions, masks, strict=True)), True)
+    outlines = in_threads(lambda index: _outline(survey.picture(index), regions[index], model), regions)
+    masks = dict(zip(regions, outlines, strict=True))
+    if _is_part(survey, {index: masks[index] for index in usual}):
+        return None
+    return overlay(survey, "mark", "a mark", motif.classes, masks, True)
