@@ -19,9 +19,10 @@ calls:
   VideoModel.predict: [video, actions=None]
   VideoModel.rollout: [frames, actions=None, steps=None]
   compogen align: [first, second, /, '*', data=None, json=False, device='auto', code=()]
-  compogen audit: [encoders, /, '*', data, out, role='auto', max_gap=None, features='auto', grid=None, train_images=None,
-    val_images=None, test_images=None, pairs=None, steps=None, swapped_images=None, classes=None, masks=None, size=None,
-    normalisation=None, channels=None, crop=None, segmenter=None, backbone=None, seed=0, device='auto', code=()]
+  compogen audit: [models=(), /, '*', data, out=None, role='auto', max_gap=None, features='auto', grid=None, train_images=None,
+    val_images=None, test_images=None, pairs=None, steps=None, swapped_images=None, classes=None, prompts=None,
+    accept=None, backgrounds=None, masks=None, size=None, normalisation=None, channels=None, crop=None, segmenter=None,
+    backbone=None, seed=0, device='auto', code=()]
   compogen cache: ['*', clear=False]
   compogen data compose: ['*', objects, backgrounds, out, layout='anchored', size=12000, seed=0, resolution=None,
     by='background']
@@ -30,21 +31,22 @@ calls:
     drawn_on=None]
   compogen data make: [world, /, '*', out, size=None, seed=0, resolution=None, by='background', layout='anchored',
     held_out=None, pairs=None, code=()]
-  compogen data replay: [run, /, '*', out, size=None, masks=None, segmenter=None, backbone=None, train_images=None,
-    seed=None, device='auto', code=()]
+  compogen data replay: [run, /, '*', out, size=None, shortcuts=None, backgrounds=None, masks=None, segmenter=None,
+    backbone=None, train_images=None, seed=None, device='auto', code=()]
   compogen data show: [data, /, '*', json=False, preview=None]
   compogen data split: [data, /, '*', by=None, hold_out=(), hold_out_file=None, seed=0, restore=None, export=None]
-  compogen demo: ['*', out, world='creatures', preset=None, seed=0, steps=None, config=None, device='auto', settings=None,
-    code=()]
+  compogen demo: ['*', out, world='creatures', shortcut=False, preset=None, seed=0, steps=None, config=None, device='auto',
+    settings=None, code=()]
   compogen eval: [run, /, '*', variant='ours', protocol=None, data=None, device='auto', code=()]
   compogen export: [run, /, '*', out, split=None, search=False, data=None, device='auto', code=()]
   compogen learn: [data, /, '*', out, preset=None, seed=0, steps=None, config=None, device='auto', settings=None,
     code=()]
   compogen predict: [run, images, /, '*', json=False, masks=None, no_search=False, device='auto', coco=False, actions=None,
     code=()]
-  compogen repair: [model, /, '*', data, out, no_baselines=False, lora=False, steps=None, scenes=None, train_images=None,
-    val_images=None, test_images=None, classes=None, masks=None, size=None, normalisation=None, channels=None, crop=None,
-    segmenter=None, backbone=None, seed=0, device='auto', code=()]
+  compogen repair: [model, /, '*', data, out=None, max_gap=None, no_baselines=False, check=None, strength=None,
+    lora=False, steps=None, scenes=None, train_images=None, val_images=None, test_images=None, classes=None, prompts=None,
+    accept=None, backgrounds=None, masks=None, size=None, normalisation=None, channels=None, crop=None, segmenter=None,
+    backbone=None, seed=0, device='auto', code=()]
   compogen replay: [run, /, '*', variant='ours', data=None, device='auto', code=()]
   compogen report: [runs, /, '*', out=None, code=()]
   compogen segment: [images, /, '*', out, segmenter='auto', slots=None, kind=None, cutouts=False, coco=False, export=(),
@@ -55,10 +57,11 @@ calls:
   compogen train-segmenter: [images, /, '*', out, backbone='facebook/dinov2-with-registers-small', device='auto',
     settings=None]
   compogen verify: [path, /]
-  compogen.ReplayedPictures: [source, transform=None, '*', size=None, seed=None, masks=None, segmenter=None, backbone=None,
-    train_images=None, device='auto']
+  compogen.ReplayedPictures: [source, transform=None, '*', size=None, seed=None, shortcuts=(), backgrounds=None,
+    masks=None, segmenter=None, backbone=None, train_images=None, device='auto']
   compogen.align: [first, second, '*', data=None, device='auto']
-  compogen.audit: [encoders, data, out, '*', seed=0, settings=None, device='auto', role='auto', classes=None]
+  compogen.audit: [encoders, data, out=None, '*', seed=0, settings=None, device='auto', role='auto', classes=None,
+    prompts=None, max_gap=None, accept=()]
   compogen.audit_encoder: [encoder, data, '*', seed=0, settings=None, device='auto']
   compogen.compare_audits: [runs, out=None]
   compogen.data.Annotation: [instances, classes, crowd, void, '*', boxed=(), numbers=()]
@@ -113,7 +116,9 @@ calls:
   compogen.register_encoder: [name]
   compogen.register_family: [name]
   compogen.register_segmenter: [name]
-  compogen.repair: [model, data, out, '*', classes=None, seed=0, settings=None, device='auto']
+  compogen.register_shortcut: [name]
+  compogen.repair: [model, data, out=None, '*', classes=None, prompts=None, max_gap=None, accept=(), seed=0, settings=None,
+    device='auto']
   compogen.replay_run: [run, '*', variant='ours', data=None, device='auto']
   compogen.segment: [images, out=None, '*', segmenter='auto', slots=None, kind=None, cutouts=False, coco=False,
     export=(), fast=False, backbone='facebook/dinov2-with-registers-small', device='auto']
@@ -146,8 +151,8 @@ names:
   'Audit.score: method': [chance, encoder, untrained]
   compogen: [CompogenError, ImageModel, PhotoModel, ReplayedPictures, Sizes, TrackedModel, VideoModel, __version__,
     align, audit, audit_encoder, compare_audits, demo, evaluate, export, learn, load, make_report, register_decoder,
-    register_encoder, register_family, register_segmenter, repair, replay_run, segment, study, train, train_segmenter,
-    verify]
+    register_encoder, register_family, register_segmenter, register_shortcut, repair, replay_run, segment, study,
+    train, train_segmenter, verify]
   'compogen audit: channels': [bgr, rgb]
   'compogen audit: features': [auto, flat, patches, slots]
   'compogen audit: masks': [found, own]
