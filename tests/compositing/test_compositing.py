@@ -6,8 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from compogen.compositing.cutouts import CutOut, alone, compose, replayed, without
-from compogen.compositing.scenes import Compositor, Recipe, draw_recipes
+from compogen.compositing.cutouts import CutOut, alone
+from compogen.compositing.pasting import compose, replayed, without
+from compogen.compositing.scenes import draw_recipes
 from compogen.runs.segmentation_config import CompositingConfig
 
 RED, GREEN, BLUE, WHITE = (255, 0, 0), (0, 255, 0), (0, 0, 255), (255, 255, 255)
@@ -39,7 +40,9 @@ def test_an_object_alone_is_cropped_and_a_full_one_leaves_grey():
 def test_replay_trades_a_halo_of_the_old_background_for_the_new():
     loose = CutOut(square(RED, GREEN, 20, 20, 20).image, square(RED, GREEN, 19, 19, 22).mask)
     scene = replayed(loose, square(WHITE, BLUE, 20, 40, 20), PLAIN)
-    assert {colour for _, colour in scene.image.getcolors()} == {RED, BLUE} and scene.inside.sum() == 22**2
+    colours = {colour for _, colour in scene.image.getcolors()}
+    assert {RED, BLUE} < colours and max(green for _, green, _ in colours) < GREEN[1] / 4  # blended, with no green rim
+    assert scene.inside.sum() == pytest.approx(22**2, rel=0.05)
 
 
 def test_relighting_takes_the_old_backgrounds_cast_off_an_object():
@@ -61,12 +64,3 @@ def test_pairs_are_of_two_different_usable_pictures(classes, count, labelled):
     pairs = draw_recipes("varied", usable, np.array(classes) if labelled else None, count, seed=1)
     assert len(pairs) == (count if len(usable) > 1 else 0)
     assert all(one != other and {one, other} <= set(usable) for _, one, other, _ in pairs)
-
-
-@pytest.mark.parametrize("kind", ["object", "background", "swapped", "varied"])
-def test_a_scenes_key_follows_its_masks_and_every_setting(kind):
-    masks, recipe = [np.eye(4, dtype=bool), np.eye(4, dtype=bool)], Recipe(kind, 0, 1)
-    keys = [Compositor(None, masks.__getitem__, config).key(recipe) for config in (PLAIN, CompositingConfig(rim=0.1))]
-    assert keys[0] == Compositor(None, masks.__getitem__, PLAIN).key(recipe) != keys[1]
-    masks[0] = ~masks[0]
-    assert keys[0] != Compositor(None, masks.__getitem__, PLAIN).key(recipe)

@@ -112,7 +112,8 @@ def test_a_dataset_of_boxes_is_exported_with_masks_and_its_classes(boxed, snapsh
 
 @pytest.mark.usefixtures("fills_ellipses")
 def test_replay_cuts_out_what_the_boxes_hold(boxed, snapshots, small_photo):
-    masks = compogen.ReplayedPictures(boxed, segmenter="sam2", backbone=small_photo["backbone"])._masks
+    replayed = compogen.ReplayedPictures(boxed, segmenter="sam2", backbone=small_photo["backbone"])
+    masks = replayed._edits.mended[0].subjects
     assert len(masks) > 4
     assert all(iou(mask, disc(snapshots, at)) > 0.9 if at < 12 else not mask.any() for at, mask in masks.items())
 

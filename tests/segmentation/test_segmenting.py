@@ -138,11 +138,11 @@ def test_a_stopped_command_goes_on_with_the_pictures_that_are_left(snapshots, ba
     files, find, seen = [snapshots / f"{number}.png" for number in range(6)], SceneEncoder._find, []
     whole = compogen.segment(files, backbone=backbone, fast=True)
 
-    def stopping(encoder, picture, search):
+    def stopping(encoder, picture, *rest):
         if len(seen) == stop:
             raise KeyboardInterrupt
         seen.append(picture)
-        return find(encoder, picture, search)
+        return find(encoder, picture, *rest)
 
     monkeypatch.setattr(SceneEncoder, "_find", stopping)
     stop = 4

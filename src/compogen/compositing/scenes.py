@@ -7,7 +7,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 from PIL import Image, ImageOps
 
-from compogen.compositing.cutouts import CutOut, on_grey, paste_rectangle, replayed, without
+from compogen.compositing.cutouts import CutOut, on_grey
+from compogen.compositing.pasting import paste_rectangle, replayed, without
 from compogen.data.io.images import read_image
 from compogen.runs.segmentation_config import CompositingConfig
 

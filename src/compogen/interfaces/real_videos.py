@@ -9,7 +9,8 @@ import numpy as np
 from PIL import Image
 from torch import Tensor
 
-from compogen.compositing.cutouts import CutOut, without
+from compogen.compositing.cutouts import CutOut
+from compogen.compositing.pasting import without
 from compogen.data.store.dataset import Dataset
 from compogen.interfaces.forecasts import Detections, Forecaster, TrackTable
 from compogen.nn.world_model import WorldModel

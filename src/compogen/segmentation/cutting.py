@@ -72,6 +72,11 @@ class Cutter:
         if config.masks == "found":
             _ = self._unfitted  # a wrong backbone or segmenter fails before any work
 
+    @property
+    def is_told(self) -> bool:
+        """Whether the data itself says where its objects are."""
+        return self.config.masks == "own" or self._outlines_boxes
+
     def masks(self, indices: np.ndarray) -> dict[int, np.ndarray]:
         """Of each image's subject."""
         if self.config.masks == "own":

@@ -43,7 +43,7 @@ def sizes(dataset):
         (["train", "val"], False, [12, 12, 0, 0], 12, None),
         (["train", "val", "test"], True, [12, 12, 12, 0], 12, None),
         (["train", "test"], True, [11, 1, 12, 0], 0, None),
-        ([""], True, [11, 1, 0, 0], 0, "none is left to test on"),
+        ([""], True, [11, 1, 0, 0], 0, "kept out of the repair"),
     ],
 )
 def test_a_folder_is_taken_as_it_lies(tmp_path, splits, needs_train, expected, held_out, note):

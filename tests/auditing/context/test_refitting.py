@@ -79,7 +79,7 @@ def test_the_boldest_repair_is_taken_where_pasting_keeps_the_object():
 
 def test_pasting_that_misleads_gets_little_weight():
     choice = choose(LEANING, training(-SIGNS), None, None, None)
-    assert choice.real >= 0.75 and choice.strength < 1
+    assert choice.real == 0.9 and choice.strength < 1
     assert seen(SIGNS, 0 * SIGNS).accuracy(choice.layer(LEANING.original), LEANING.members) > 0.85
 
 

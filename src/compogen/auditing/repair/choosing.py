@@ -25,9 +25,9 @@ class Step(NamedTuple):
     strength: float = 1.0
 
 
-# From the boldest to the gentlest. The first suits objects that tell the class alone, and the others those that need
-# their surroundings. Steps between the first two did harm that cross-validation could not see.
-STEPS = Step(0.2, 3, 1), Step(0.75, 0.3, 0, 0.75), Step(0.9, 0.3, 0, 0.75)
+# The first suits objects that tell the class alone, and the second those that need their surroundings. Steps between
+# them did harm that cross-validation could not see.
+STEPS = Step(0.2, 3, 1), Step(0.9, 0.3, 0, 0.75)
 UNPASTED = Step(1, 0.3, 0)
 DECAYS = 10, 3, 1, 0.3  # where nothing is pasted
 EDIT_INVARIANCE = 3.0  # other edits leave the object whole, so they should change nothing

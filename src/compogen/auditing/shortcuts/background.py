@@ -72,12 +72,8 @@ def _spread(survey: Survey, hosts: np.ndarray) -> float:
 def movable(survey: Survey, photographs: Sequence[Path] = ()) -> Background:
     config = survey.cutter.config
     usable = Compositor(survey.picture, survey.subjects.__getitem__, config.compositing).usable(survey.images)
-    if config.masks == "found":
-        usable = (
-            usable[[survey.parts[index].confidences.max() > DOUBTED for index in usable.tolist()]]
-            if len(usable)
-            else usable
-        )
+    if not survey.cutter.is_told:
+        usable = usable[np.array([survey.parts[at].confidences.max(initial=0) for at in usable.tolist()]) > DOUBTED]
     hosts = np.intersect1d(usable, survey.searched)
     return Background(
         kind="background",

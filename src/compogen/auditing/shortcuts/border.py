@@ -12,7 +12,7 @@ from compogen.auditing.shortcuts.association import associate
 from compogen.auditing.shortcuts.degradations import as_image, grey
 from compogen.auditing.shortcuts.interface import Candidate, Edit
 from compogen.auditing.shortcuts.survey import Survey
-from compogen.compositing.cutouts import inpainted
+from compogen.compositing.pasting import inpainted
 from compogen.data.store.dataset import sample
 
 SIDE, DEEPEST = 160, 44  # images are measured at this size, and bands up to this depth

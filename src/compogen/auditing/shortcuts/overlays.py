@@ -12,7 +12,7 @@ from scipy import ndimage
 from compogen.auditing.shortcuts.degradations import as_image
 from compogen.auditing.shortcuts.interface import Candidate, Edit
 from compogen.auditing.shortcuts.survey import Survey
-from compogen.compositing.cutouts import inpainted
+from compogen.compositing.pasting import inpainted
 from compogen.data.store.annotations import resized
 
 DONORS = 24

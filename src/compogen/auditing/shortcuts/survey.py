@@ -14,7 +14,8 @@ from sklearn.model_selection import GroupKFold, KFold, cross_val_predict
 from torch.nn import functional
 
 from compogen.auditing.shortcuts.interface import Candidate, Pictures, levelling
-from compogen.compositing.cutouts import CutOut, without
+from compogen.compositing.cutouts import CutOut
+from compogen.compositing.pasting import without
 from compogen.data.io.pictures import image_files
 from compogen.data.store.dataset import even_sample, kinds_of
 from compogen.segmentation.cutting import Cutter
@@ -62,7 +63,7 @@ class Survey:
 
     @cached_property
     def shows_scenes(self) -> bool:
-        """Whether the whole image is what the label names. The user's own masks say that it is not."""
+        """Whether the whole image is what the label names. The user's masks or boxes say that it is not."""
 
         def stands_free(index: int) -> bool:
             labels, confidences = self.parts[index].labels, self.parts[index].confidences
@@ -72,7 +73,7 @@ class Survey:
             return len(confidences) > 0 and confidences[0] > SURE and (border == 1).mean() < MOST_BORDER and not spans
 
         share = np.mean([stands_free(index) for index in self.searched.tolist()])
-        return self.cutter.config.masks == "found" and bool(share < FREE_STANDING)
+        return not self.cutter.is_told and bool(share < FREE_STANDING)
 
     @cached_property
     def telling(self) -> dict[int, np.ndarray]:

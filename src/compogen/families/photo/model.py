@@ -9,7 +9,8 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
-from compogen.compositing.cutouts import CutOut, compose
+from compogen.compositing.cutouts import CutOut
+from compogen.compositing.pasting import compose
 from compogen.compositing.scenes import Compositor, Recipe
 from compogen.data.io.overlays import SHOWN_SIDE, at_side
 from compogen.data.io.pictures import Picture, as_image, as_images, reduced
