@@ -41,7 +41,9 @@ class Lessons:
     def training(self, classifier: Classifier, unedited: Seen) -> Training:
         edited = self._seen(classifier, "edited images", self._edited)
         pasted = self._seen(classifier, "replayed scenes", self._pasted)
-        return Training(unedited, edited, pasted, self._survey.unusual(self._sources) if pasted else self._sources)
+        # Where only the user's photographs were tried, the data's own backgrounds are alike, and none is unusual.
+        has_own = any(isinstance(one, Background) and not one.photographs for one in self._moved.mended)
+        return Training(unedited, edited, pasted, self._survey.unusual(self._sources) if has_own else self._sources[:0])
 
     def val(self, classifier: Classifier, images: np.ndarray) -> Seen | None:
         """With the mended patterns scattered, or the original would be rewarded for reading them."""

@@ -136,14 +136,13 @@ class Repairer:
         examination = Examination(self.viewer, self.data, candidates, images, self.config.threshold, self.config.seed)
 
         def is_worth_it(name: str, outcome: Outcome) -> bool:
-            if name in examination.used or not isinstance(candidate := candidates[name], Background):
-                return name in examination.used
-            if candidate.photographs:  # the model will be used on their like, whatever pasted images say of it
+            candidate, found, threshold = candidates[name], outcome.effect, self.config.threshold
+            if not isinstance(candidate, Background):
+                return found is not None and found.value > threshold and found.low > 0
+            if name in examination.used or candidate.photographs:  # the model will be used on the user's photographs
                 return True
             # A cut-out keeps its light and its camera, so a swap shows only a part of what a new place costs.
-            found = outcome.effect
-            is_likely = found is not None and found.value > max(self.config.threshold / 4, -found.low)
-            return is_likely and survey.has_telling_backgrounds
+            return found is not None and found.value > max(threshold / 4, -found.low) and survey.has_telling_backgrounds
 
         outcomes = examination.outcomes().items()
         return {
