@@ -1,7 +1,7 @@
 # %% [markdown]
 # # Audit and repair a classifier
 #
-# This notebook tests whether a classifier leans on backgrounds, and then repairs it from class labels alone.
+# This notebook tests whether a classifier leans on a shortcut, and then repairs it from class labels alone.
 #
 # Set `PHOTOS` to the pictures that it was trained on, in class folders or with a `labels.csv`. Set `MODEL` to its Hub
 # name, its folder, an `.onnx` file, or `(module, transform, class names)`.
@@ -30,8 +30,8 @@ cutting = {"backbone": BACKBONE, "masks": MASKS}
 # %% [markdown]
 # ## Look at the scenes first
 #
-# Both steps rest on moving objects to other pictures' backgrounds. If the objects are badly cut out here, trust
-# neither. `ReplayedPictures` is also a torch dataset, for a training loop of your own.
+# Backgrounds are tested and mended by moving objects to other pictures. That fails if the objects are badly cut out
+# here. `ReplayedPictures` is also a torch dataset, for a training loop of your own.
 
 # %%
 scenes = compogen.ReplayedPictures(data, lambda picture: picture, train_images=60, **cutting)
@@ -43,23 +43,24 @@ for index in range(3):
 # %% [markdown]
 # ## Audit it
 #
-# The gap is the accuracy that is lost when objects move from their own class's backgrounds to another class's.
+# Each pattern that comes with some classes is moved in held-out images, beside a control edit.
 
 # %%
 (audit,) = compogen.audit(MODEL, data, Path(OUT) / "audit", role="classifier", settings=cutting)
 print(audit.verdict)
-print(f"Open {Path(OUT) / 'audit' / 'report.html'} for the backgrounds that each class leans on.")
+print(f"Open {Path(OUT) / 'audit' / 'report.html'} to see where each shortcut lies.")
 
 # %% [markdown]
 # ## Repair it
 #
-# Your own model is not changed. If `val` shows no clear leaning, the run holds a copy of the original.
+# Your own model is not changed. If it leans on nothing, the run holds a copy of the original.
 
 # %%
 done = compogen.repair(MODEL, data, Path(OUT) / "repair", settings=cutting | {"scenes": SCENES})
 print(done.verdict)
-for method in ("classifier", "reweighted", "random-paste", "repaired"):
-    print(f"{method:14}{done.score('test', 'accuracy/balanced', method).value:.3f}")
+for score in done.scores:
+    if (score.split, score.metric) == ("test", "accuracy/balanced"):
+        print(f"{score.method:14}{score.value:.3f}")
 
 # %% [markdown]
 # ## Use it

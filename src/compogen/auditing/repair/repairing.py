@@ -9,7 +9,7 @@ from torch import Tensor
 from compogen.auditing.classifiers.api import Gate
 from compogen.auditing.classifiers.auditor import described, guessing, too_few
 from compogen.auditing.classifiers.evidence import EXAMPLES, plain_example, thumbnail, write_images
-from compogen.auditing.classifiers.examination import Examination, Outcome
+from compogen.auditing.classifiers.examination import Examination
 from compogen.auditing.classifiers.labelled import Labelled, balancing
 from compogen.auditing.classifiers.undeclared import require_any_rival_to_suit
 from compogen.auditing.classifiers.viewer import Viewer, look
@@ -30,6 +30,7 @@ from compogen.auditing.shortcuts.survey import Survey
 from compogen.compositing.scenes import Compositor, Recipe, draw_recipes
 from compogen.data.importers.listing import first_few
 from compogen.data.store.dataset import even_sample
+from compogen.metrics.intervals import Estimate
 from compogen.runs.classifier_record import EDITED, FILE, IMAGES, MODEL, Repair, RepairConfig, Trade, group_shortcuts
 from compogen.runs.folder import Run
 from compogen.runs.shortcut_record import Example, Shortcut, Shown, in_order
@@ -135,19 +136,18 @@ class Repairer:
     ) -> dict[str, Candidate]:
         examination = Examination(self.viewer, self.data, candidates, images, self.config.threshold, self.config.seed)
 
-        def is_worth_it(name: str, outcome: Outcome) -> bool:
-            candidate, found, threshold = candidates[name], outcome.effect, self.config.threshold
-            if not isinstance(candidate, Background):
-                return found is not None and found.value > threshold and found.low > 0
-            if name in examination.used or candidate.photographs:  # the model will be used on the user's photographs
+        def is_worth_it(candidate: Candidate, found: Estimate | None) -> bool:
+            is_background, threshold = isinstance(candidate, Background), self.config.threshold
+            if isinstance(candidate, Background) and candidate.photographs:  # the model will be used on their like
                 return True
+            if found is None:
+                return False
             # A cut-out keeps its light and its camera, so a swap shows only a part of what a new place costs.
-            return found is not None and found.value > max(threshold / 4, -found.low) and survey.has_telling_backgrounds
+            is_likely = is_background and found.value > max(threshold / 4, -found.low)
+            return (found.value > threshold and found.low > 0) or (is_likely and survey.has_telling_backgrounds)
 
-        outcomes = examination.outcomes().items()
-        return {
-            name: candidates[name] for name, one in outcomes if is_worth_it(name, one) and not self.gate.accepts(name)
-        }
+        worth = (name for name, one in examination.outcomes().items() if is_worth_it(candidates[name], one.effect))
+        return {name: candidates[name] for name in worth if not self.gate.accepts(name)}
 
     def _features(self, title: str, images: np.ndarray) -> Tensor:
         return look(self.viewer.classifier, title, self.data.dataset.picture, images)
