@@ -14,7 +14,7 @@ from compogen.auditing.repair.refitting import Refitter, WeightedFeatures
 
 STRENGTHS = 0.0, 0.25, 0.5, 0.75, 1.0
 ALLOWANCE = 0.05  # of accuracy on real images, which giving up a shortcut may cost
-DOUBTFUL = 0.5  # the strength where even the gentlest refit costs more
+DOUBTFUL = 0.25  # the strength where even the gentle refit costs more
 CLEARLY = 1.65  # standard errors
 
 
@@ -27,7 +27,7 @@ class Step(NamedTuple):
 
 # The first suits objects that tell the class alone, and the second those that need their surroundings. Steps between
 # them did harm that cross-validation could not see.
-STEPS = Step(0.2, 3, 1), Step(0.9, 0.3, 0, 0.75)
+STEPS = Step(0.2, 3, 1), Step(0.9, 0.3, 0, 0.5)
 UNPASTED = Step(1, 0.3, 0)
 DECAYS = 10, 3, 1, 0.3  # where nothing is pasted
 EDIT_INVARIANCE = 3.0  # other edits leave the object whole, so they should change nothing
