@@ -133,8 +133,8 @@ def _refits(refitter: Refitter, training: Training) -> Iterator[_Refit]:
         (unusual, error), (usual, _) = (_mean(lost, real, side) for side in (is_unusual, ~is_unusual))
         allowance = max(ALLOWANCE, -_mean(lost_pasted, pasted)[0] / 2)
         why = (
-            f"Real images have {step.real:.0%} of the weight. In cross-validation that cost {100 * unusual:.1f} points "
-            f"on those with unusual backgrounds, and {100 * usual:.1f} on the others."
+            f"Real images have {step.real:.0%} of the weight. In cross-validation that changed the accuracy by "
+            f"{-100 * unusual:+z.1f} points on those with unusual backgrounds, and {-100 * usual:+z.1f} on the others."
         )
         # Giving up a shortcut costs least where it helped least. A greater loss there is harm from the pasting.
         is_sound = unusual + error - max(usual, 0) <= ALLOWANCE and _mean(lost, real)[0] <= allowance
