@@ -165,7 +165,7 @@ class Findings(Section):
         """It begins with the status."""
         limit = f"{100 * self.threshold:g} points"
         if self.leans:
-            return f"Fail. It leans on {' and on '.join(one.subject for one in self.leanings)}."
+            return f"Fail. It leans on {' and on '.join(dict.fromkeys(one.subject for one in self.leanings))}."
         if self.status == "pass":
             but = ", but for those that you accepted" * any(one.status != "pass" for one in self.shortcuts)
             return f"Pass. No shortcut that was tested costs {limit} of accuracy{but}."
@@ -174,7 +174,7 @@ class Findings(Section):
             return " ".join(["Inconclusive.", *(self.doubts or ["No image could be edited."])])
         more = max(one.more_images or 0 for one in open_ones)
         remedy = f" About {more:,} more test images would decide." * (more < MOST_ASKED)
-        whether = " or on ".join(one.subject for one in open_ones)
+        whether = " or on ".join(dict.fromkeys(one.subject for one in open_ones))
         return " ".join([f"Inconclusive. It may lean on {whether} by {limit} or more.{remedy}", *self.doubts])
 
     @property

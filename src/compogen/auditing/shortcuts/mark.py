@@ -26,10 +26,11 @@ from compogen.support.threads import in_threads
 SEEDS, SEEDS_AN_IMAGE = 1600, 10
 LEAST_LIKENESS, LEAST_GAP = 0.6, 0.15  # of a seed to its best match in its class's images, and over other classes'
 EXAMINED, MOST = 40, 2
-LEAST_APARTNESS = 0.28  # marks have about 0.45, and real parts up to 0.2
+LEAST_APARTNESS, CLEAR_APARTNESS = 0.28, 0.42  # marks have about 0.45, most real parts 0.2, and a face 0.35
 MOST_AREA = 0.2
 OBJECT_AREA = 0.03  # a larger region that the segmenter outlines is an object
-PART_AREA, ON_OBJECT = 0.1, 0.8  # of the image, and of the outline
+MOSTLY, WHOLLY = 0.5, 0.8  # the share of an outline that lies on the object
+PART_AREA, INK = 0.1, 0.96  # of the image, and how sure the classifier of pixels is of a real mark
 SIDE = 384  # the longer one, at which pixels are classified
 TEACHERS, PIXELS = 48, 600  # images, and pixels of each
 
@@ -142,10 +143,20 @@ def _is_object(survey: Survey, regions: dict[int, np.ndarray]) -> bool:
     return bool(np.median([outlined_area(index) for index in regions]) > OBJECT_AREA)
 
 
-def _is_part(survey: Survey, masks: dict[int, np.ndarray]) -> bool:
-    """A calculator's display stands apart as a sticker does, but is large and lies wholly on its object."""
-    shares = [resized(survey.subjects[index], mask.shape)[mask].mean() for index, mask in masks.items()]
-    return bool(np.median([mask.mean() for mask in masks.values()]) > PART_AREA and np.median(shares) > ON_OBJECT)
+def _is_part(
+    survey: Survey, masks: dict[int, np.ndarray], apartness: float, model: HistGradientBoostingClassifier
+) -> bool:
+    """Some real parts stand apart as a sticker does. A calculator's display is large, and a cat's face has no ink."""
+
+    def sureness(index: int) -> float:
+        pixels = _pixel_features(survey.picture(index))
+        return float(np.quantile(model.predict_proba(pixels[masks[index]])[:, 1], 0.95))
+
+    share = np.median([resized(survey.subjects[index], mask.shape)[mask].mean() for index, mask in masks.items()])
+    if share > WHOLLY and np.median([mask.mean() for mask in masks.values()]) > PART_AREA:
+        return True
+    is_doubtful = share > MOSTLY and apartness < CLEAR_APARTNESS
+    return bool(is_doubtful and np.median([*map(sureness, sample(np.array([*masks]), TEACHERS).tolist())]) < INK)
 
 
 def _apartness(survey: Survey, index: int, region: np.ndarray, motif: Motif) -> float:
@@ -163,11 +174,11 @@ def find(survey: Survey) -> list[Candidate]:
         is_taken = [(region & taken.get(index, False)).sum() > region.sum() / 4 for index, region in usual.items()]
         if np.mean(is_taken) > 0.5 or np.median([region.mean() for region in usual.values()]) > MOST_AREA:
             continue
-        if np.median([_apartness(survey, *one, motif) for one in usual.items()]) < LEAST_APARTNESS:
+        if (apart := float(np.median([_apartness(survey, *one, motif) for one in usual.items()]))) < LEAST_APARTNESS:
             continue
         for index, region in regions.items():
             taken[index] = taken.get(index, False) | _spread(region, region.shape, 1)
-        if not _is_object(survey, usual) and (made := _outlined(survey, motif, regions, usual)):
+        if not _is_object(survey, usual) and (made := _outlined(survey, motif, regions, usual, apart)):
             found.append(made)
         if len(found) == MOST:
             break
@@ -175,11 +186,11 @@ def find(survey: Survey) -> list[Candidate]:
 
 
 def _outlined(
-    survey: Survey, motif: Motif, regions: dict[int, np.ndarray], usual: dict[int, np.ndarray]
+    survey: Survey, motif: Motif, regions: dict[int, np.ndarray], usual: dict[int, np.ndarray], apartness: float
 ) -> Candidate | None:
     model = _pixel_classifier(survey, usual)
     outlines = in_threads(lambda index: _outline(survey.picture(index), regions[index], model), regions)
     masks = dict(zip(regions, outlines, strict=True))
-    if _is_part(survey, {index: masks[index] for index in usual}):
+    if _is_part(survey, {index: masks[index] for index in usual}, apartness, model):
         return None
     return overlay(survey, "mark", "a mark", motif.classes, masks, True)
