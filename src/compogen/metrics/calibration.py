@@ -6,8 +6,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-FEWEST_FOR_OFFSET = 10  # examples of a class
-
 
 @torch.enable_grad()
 def minimise(loss: Callable[[], Tensor], *values: Tensor) -> None:

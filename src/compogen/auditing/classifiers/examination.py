@@ -67,15 +67,15 @@ class Examination:
         self._tests = max(1, len(candidates)) * (1 + (len(images) > FIRST))
         self.unedited = look(viewer.classifier, "unedited images", data.dataset.picture, self.images)
         self._tried: dict[str, tuple[Editor, Trials]] = {}
-        self.used: dict[str, Candidate] = {}  # those that the model probably leans on, if only a little
+        used: list[Candidate] = []  # those that the model probably leans on, if only a little
         for name, candidate in candidates.items():
             # A stamp would move with the background, and take the blame with it.
-            pictures = levelling(data.dataset.picture, self.used.values() if candidate.is_pasted else ())
+            pictures = levelling(data.dataset.picture, used if candidate.is_pasted else ())
             editor = Editor(candidate, pictures, data.classes, seed)
             self._tried[name] = editor, (trials := self._try(name, editor))
             found = self._judge(editor, trials, None).effect
             if found and found.value > threshold / 2 and found.low > 0:
-                self.used[name] = candidate
+                used.append(candidate)
 
     def outcomes(self, layer: Layer | None = None) -> dict[str, Outcome]:
         """Of the model, or of the model with another last layer."""

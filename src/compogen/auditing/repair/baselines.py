@@ -7,10 +7,10 @@ from torch import Tensor
 from compogen.auditing.classifiers.labelled import Labelled, balancing
 from compogen.auditing.classifiers.viewer import by_class
 from compogen.auditing.models.interface import Layer
+from compogen.auditing.repair.choosing import Seen
 from compogen.auditing.repair.refitting import Refitter, WeightedFeatures
 from compogen.data.store.dataset import even_sample
 
-Seen = tuple[np.ndarray, Tensor]  # images, and their features
 DECAYS = 100.0, 30.0, 10.0, 3.0, 1.0, 0.3, 0.1, 0.01
 DECAY_FOLDS = 3
 
@@ -25,10 +25,10 @@ def _merit(chances: Tensor, classes: np.ndarray, groups: np.ndarray) -> tuple[fl
     return min(hits[groups == group].mean() for group in np.unique(groups)), balancing(groups) @ likelihoods
 
 
-def reweighted(refitter: Refitter, data: Labelled, train: Seen, val: Seen) -> Layer:
-    classes, validated = data.classes[train[0]], data.classes[val[0]]
-    layers = (fit.layer for fit in refitter.fits(WeightedFeatures(train[1], classes, balancing(classes)), DECAYS))
-    return max(layers, key=lambda layer: _merit(_chances(refitter, layer, val[1]), validated, validated))
+def reweighted(refitter: Refitter, train: Seen, val: Seen) -> Layer:
+    examples = WeightedFeatures(train.features, train.classes, balancing(train.classes))
+    layers = (fit.layer for fit in refitter.fits(examples, DECAYS))
+    return max(layers, key=lambda layer: _merit(_chances(refitter, layer, val.features), val.classes, val.classes))
 
 
 def _groups(data: Labelled) -> np.ndarray:
@@ -49,8 +49,8 @@ def on_balanced_groups(refitter: Refitter, data: Labelled, train: Seen, val: See
 
     As published it is fitted on `val`. Here `train` joins that, if it does better so in cross-validation on `val`.
     """
-    images, features = np.r_[val[0], train[0]], torch.cat([val[1], train[1]])
-    classes, groups, count = data.classes[images], _groups(data)[images], len(val[0])
+    images, features = np.r_[val.origins, train.origins], torch.cat([val.features, train.features])
+    classes, groups, count = data.classes[images], _groups(data)[images], len(val.origins)
     folds = np.full(len(images), -1)
     folds[groups[:count].argsort(kind="stable")] = np.arange(count) % DECAY_FOLDS
 

@@ -98,9 +98,9 @@ class Repairer:
             if config.lora and choice.strength:
                 repaired = self._deeper(choice, training, lessons, check)
             examples["Some of the images that it was trained on"] = self._shown(lessons.render, lessons.recipes)
-        if choice.strength:
-            require_any_rival_to_suit(repaired, choice.layer(self.original), data)
         layer = choice.layer(self.original)
+        if choice.strength:
+            require_any_rival_to_suit(repaired, layer, data)
 
         before = Examination(viewer, data, candidates, tested, config.threshold, config.seed, layer)
         after = before
@@ -152,9 +152,12 @@ class Repairer:
     def _features(self, title: str, images: np.ndarray) -> Tensor:
         return look(self.viewer.classifier, title, self.data.dataset.picture, images)
 
+    def _seen(self, title: str, images: np.ndarray) -> Seen:
+        return Seen(self._features(title, images), self.data.classes[images], images)
+
     @cached_property
     def _real(self) -> Seen:
-        return Seen(self._features("training images", self.train), self.data.classes[self.train], self.train)
+        return self._seen("training images", self.train)
 
     @cached_property
     def _test(self) -> Tensor:
@@ -183,8 +186,8 @@ class Repairer:
 
     def _baselines(self, scenes: int) -> dict[str, Layer]:
         """Those that make images get as many as the repair, and are chosen as it is."""
-        data, layers, train = self.data, {}, (self.train, self._real.features)
-        val = Seen(self._features("val", self.val), data.classes[self.val], self.val) if len(self.val) else None
+        data, layers = self.data, {}
+        val = self._seen("val", self.val) if len(self.val) else None
         if recipes := draw_recipes("rectangle", self.train, data.classes, scenes, self.config.seed):
             paste = Compositor(data.dataset.picture, dict[int, np.ndarray]().__getitem__, self.config.compositing)
             renders: dict[str, Render] = {
@@ -196,10 +199,10 @@ class Repairer:
                 training = Training(self._real, None, made, self.train)
                 layers[method] = choose(self.refitter, training, val, None, None).layer(self.original)
         if val:
-            layers["reweighted"] = reweighted(self.refitter, data, train, (self.val, val.features))
+            layers["reweighted"] = reweighted(self.refitter, self._real, val)
         if len(grouped := np.setdiff1d(with_every_group(data, self.config.train_images), data.test)):
-            balanced = grouped, self._features("val for DFR", grouped)
-            return layers | {"dfr": on_balanced_groups(self.refitter, data, train, balanced)}
+            balanced = self._seen("val for DFR", grouped)
+            return layers | {"dfr": on_balanced_groups(self.refitter, data, self._real, balanced)}
         self.notes.append("There is no DFR: it needs val to show each class on every labelled background.")
         return layers
 

@@ -152,7 +152,7 @@ def _is_part(
         pixels = _pixel_features(survey.picture(index))
         return float(np.quantile(model.predict_proba(pixels[masks[index]])[:, 1], 0.95))
 
-    share = np.median([resized(survey.subjects[index], mask.shape)[mask].mean() for index, mask in masks.items()])
+    share = np.median([survey.share_on_subject(index, mask) for index, mask in masks.items()])
     if share > WHOLLY and np.median([mask.mean() for mask in masks.values()]) > PART_AREA:
         return True
     is_doubtful = share > MOSTLY and apartness < CLEAR_APARTNESS

@@ -95,7 +95,7 @@ def overlay(
     chosen = np.array(own)[np.abs(areas - np.quantile(areas, 0.6)).argsort()[: min(DONORS, len(own) // 2)]].tolist()
     donors = {index: _donor(survey.picture(index), masks[index], may_show_through) for index in chosen}
     centres = [np.divide(ndimage.center_of_mass(masks[index]), masks[index].shape) for index in chosen]
-    shares = [resized(survey.subjects[at], masks[at].shape)[masks[at]].mean() for at in chosen]
+    shares = [survey.share_on_subject(at, masks[at]) for at in chosen]
     return Overlay(
         kind=kind,
         pattern=pattern,

@@ -17,6 +17,7 @@ from compogen.auditing.shortcuts.interface import Candidate, Pictures, levelling
 from compogen.compositing.cutouts import CutOut
 from compogen.compositing.pasting import without
 from compogen.data.io.pictures import image_files
+from compogen.data.store.annotations import resized
 from compogen.data.store.dataset import even_sample, kinds_of
 from compogen.segmentation.cutting import Cutter
 from compogen.support.cache import cached
@@ -113,6 +114,9 @@ class Survey:
             return (part.subject & np.r_[False, self.telling[index]][part.labels]) | (part.labels == meant)
 
         return {index: subject(index) for index in self.parts}
+
+    def share_on_subject(self, index: int, mask: np.ndarray) -> float:
+        return float(resized(self.subjects[index], mask.shape)[mask].mean())
 
     def surroundings(self, indices: np.ndarray) -> np.ndarray:
         """Features [image, dim] of the backgrounds, inpainted first, since each patch knows of the object too."""

@@ -5,7 +5,6 @@ from typing import Any, Literal
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from compogen.backbones.patches import BACKBONE
-from compogen.metrics.calibration import FEWEST_FOR_OFFSET
 from compogen.runs.replay_config import AdaptationConfig
 from compogen.runs.segmentation_config import SLOTS, CompositingConfig, SegmentationConfig
 from compogen.runs.settings import Depth, RunConfig, Section, Share, TrainingConfig, Width
@@ -25,7 +24,7 @@ class ReplayConfig(CompositingConfig):
 class ReadoutConfig(Section):
     sharpness: PositiveFloat = 3.0  # of the kernel on cosines. A class may have several looks, so a plane won't do.
     ridge: PositiveFloat = 0.2
-    fewest_for_offset: PositiveInt = FEWEST_FOR_OFFSET  # examples that a class needs to have its scores adjusted
+    fewest_for_offset: PositiveInt = 10  # examples that a class needs to have its scores adjusted
     offset_cost: NonNegativeFloat = 0.2  # on the squares of those adjustments
     neighbours: PositiveInt = 3  # the nearest training images, whose mean distance is an image's surprise
     far_out: NonNegativeFloat = 3.0  # interquartile ranges above the upper quartile that are always flagged (Tukey)
