@@ -1,4 +1,3 @@
-import gc
 import pickle
 from uuid import uuid4
 
@@ -18,7 +17,6 @@ from tests.stored.cases import save_blank
 
 def pytest_configure():
     keep_freed_memory()
-    gc.set_threshold(50_000)  # at the default of 700, the collector keeps walking all that torch has imported
 
 
 @pytest.fixture(autouse=True)

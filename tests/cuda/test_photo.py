@@ -17,10 +17,13 @@ def test_a_photo_run_on_the_card_predicts_as_on_the_cpu(snapshots, small_photo, 
     assert card.objects[0].name == host.objects[0].name and np.mean(card.mask == host.mask) > 0.95
 
 
-def test_dinov2_in_half_precision_sees_what_the_cpu_sees():
+@pytest.mark.parametrize("segmenter", ["replay", "attention"])
+def test_dinov2_in_half_precision_sees_what_the_cpu_sees(segmenter):
     names = "astronaut", "coffee", "chelsea", "rocket", "hubble_deep_field"
     pictures = [Image.fromarray(getattr(photographs, name)()) for name in names]
-    card, host = (SceneEncoder.of(SegmentationConfig(), torch.device(name)) for name in ("cuda", "cpu"))
+    card, host = (
+        SceneEncoder.of(SegmentationConfig(segmenter=segmenter), torch.device(name)) for name in ("cuda", "cpu")
+    )
     alike = []
     for picture, (patches, scene) in zip(
         pictures, card.map(lambda one: (card.patches(one), card(one, True)), pictures), strict=True
@@ -40,6 +43,15 @@ def test_segment_writes_each_pictures_own_mask_whatever_shares_its_batch(snapsho
     alike = [np.mean(compogen.segment(files[one], **options)[0].mask == found[one + 288].mask) for one in range(8)]
     assert np.median(alike) > 0.99 and len(list((tmp_path / "masks").glob("*.png"))) == 320
     assert all(np.array_equal(Image.open(tmp_path / "masks" / f"{one}.png"), found[one].mask) for one in range(32))
+
+
+def test_a_segmenter_that_is_trained_on_the_card_finds_on_the_cpu_what_it_finds_there(tmp_path):
+    for name in "astronaut", "coffee", "chelsea", "rocket", "camera":
+        Image.fromarray(getattr(photographs, name)()).save(tmp_path / f"{name}.png")
+    settings = {"scenes": 24, "steps": 100, "rounds": 1, "labels.most_border": 1, "labels.cut": 0.5}
+    trained = compogen.train_segmenter(tmp_path, tmp_path / "head", settings=settings, device="cuda")
+    card, host = (compogen.segment(tmp_path / "coffee.png", segmenter=trained, device=on)[0] for on in ("cuda", "cpu"))
+    assert card.count and np.mean(card.mask == host.mask) > 0.9
 
 
 def test_pictures_of_odd_sizes_get_masks_of_their_own_size(small_photo):

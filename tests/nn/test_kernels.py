@@ -28,7 +28,7 @@ def test_a_kernel_computes_what_the_layers_do(kernel, tolerance, layout, only):
     model = nn.Sequential(pointwise, strided, nn.Flatten(2), nn.Linear(12, 400, bias=False), nn.Linear(400, 20))
     faster, maps = copy.deepcopy(model), torch.randn(2, 64, 5, 7).contiguous(memory_format=layout)
     kernels.accelerate(faster, kept={"4"})
-    assert ["forward" in vars(part) for part in faster] == [True, False, False, True, False]
+    assert [isinstance(part, kernels.Accelerated) for part in faster] == [True, False, False, True, False]
     for given in maps, maps[0][None]:
         assert (faster(given) - model(given)).norm() < tolerance * model(given).norm()
 

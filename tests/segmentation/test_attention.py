@@ -2,12 +2,13 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from scipy.cluster.vq import kmeans
 
 from compogen.backbones.patches import Backbone, Patches
 from compogen.runs.segmentation_config import ForegroundConfig, GroupingConfig, PatchesConfig, SearchConfig
 from compogen.segmentation.attention import fit_head, foreground, group, guess_foreground, moments
 from compogen.segmentation.encoder import scene_grid
-from compogen.segmentation.search import MaskSearch, smoothed, winners
+from compogen.segmentation.search import MaskSearch, k_means, smoothed, winners
 from compogen.support.threads import Gatherer, in_threads
 
 FOREGROUND = ForegroundConfig()
@@ -75,9 +76,7 @@ def test_search_pulls_a_mask_with_a_halo_onto_its_object():
         0, 9, (96, 96, 3)
     )
     guess = torch.from_numpy(np.hypot(rows - 48, columns - 48) < 27).float()
-    masks = MaskSearch(Image.fromarray(pixels.astype(np.uint8)), (96, 96), SearchConfig())(
-        torch.stack([1 - guess, guess])
-    )
+    masks = MaskSearch(torch.from_numpy(pixels)[None], SearchConfig())(torch.stack([1 - guess, guess])[None])[0]
     assert torch.allclose(masks.sum(dim=0), torch.ones(96, 96), atol=1e-4)
     assert (winners(masks).numpy() != disc).sum() < (guess.numpy() != disc).sum() / 10
 
@@ -133,6 +132,14 @@ def test_winners_and_smoothing_are_torchs_own():
     assert torch.equal(winners(masks), masks.argmax(dim=0).byte())
     box = torch.nn.AvgPool2d(3, 1, 1, count_include_pad=False)
     torch.testing.assert_close(smoothed(masks), box(box(masks)))
+
+
+def test_k_means_of_a_batch_is_scipys_of_each():
+    points = torch.rand(3, 500, 4) ** torch.tensor([1, 3, 9])[:, None, None]
+    points[2, :250] = 0  # so that some centres start alike, and are dropped
+    for own, centres in zip(points.numpy(), k_means(points, 6), strict=True):
+        expected = kmeans(own, own[np.linspace(0, 499, 6).astype(int)], thresh=1e-3)[0]
+        np.testing.assert_allclose(centres[centres[:, 0] <= 1], expected, atol=1e-5)
 
 
 def test_images_of_one_shape_come_out_of_a_batch_as_they_do_alone(checkpoint):

@@ -16,6 +16,9 @@ from compogen.data.io.exports import cutout
 from compogen.data.store.annotations import resized
 from compogen.metrics import mbo
 from compogen.metrics.segmentation import central_disc, fixed_blocks
+from compogen.runs.segmentation_config import PatchesConfig, SegmentationConfig
+from compogen.segmentation.encoder import SceneEncoder
+from compogen.support.threads import Gatherer, in_threads
 from tests.auditing.context.conftest import as_tensor
 from tests.segmentation.photographs.outline import BOXES, FOLDER, photograph
 
@@ -57,6 +60,21 @@ def test_segment_finds_the_objects_far_better_than_fixed_masks(things):
     fixed = max(np.mean([mbo(pattern(truth.shape), truth) for truth in truths]) for pattern in patterns)
     assert np.mean(found) > max(0.55, fixed + 0.2)
     assert found[-1] > 0.68  # with the twins as one object it would be at most 2 / 3
+
+
+@pytest.mark.parametrize("segmenter", ["replay", "attention"])
+def test_images_get_the_same_regions_in_a_batch_as_alone(segmenter):
+    config = SegmentationConfig(segmenter=segmenter, patches=PatchesConfig(fewest=100, most=100))
+    alone, batching = (SceneEncoder.of(config, torch.device("cpu")) for _ in range(2))
+    batching.backbone._gather = Gatherer()  # as on a GPU
+    noise = Image.fromarray(np.random.default_rng(0).integers(0, 256, (160, 160, 3), np.uint8))
+    images = [*(photograph(name).convert("RGB").resize((160, 160)) for name in BOXES), noise]
+    for image, found in zip(images, in_threads(lambda one: batching(one, True, False), images, 8), strict=True):
+        expected = alone(image, True, False)
+        torch.testing.assert_close(found.confidences, expected.confidences, atol=0.02, rtol=0)
+        torch.testing.assert_close(found.slots, expected.slots, atol=0.1, rtol=0)
+        assert (found.labels == expected.labels).float().mean() > 0.99
+        assert (found.subject == expected.subject).float().mean() > 0.99
 
 
 def test_each_of_two_moving_objects_keeps_one_track(things):

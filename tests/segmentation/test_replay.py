@@ -13,7 +13,8 @@ from compogen.compositing.crowds import Crowds, Labelled
 from compogen.runs.replay_config import CrowdConfig, HeadConfig, LabelConfig, ReplayTrainingConfig
 from compogen.runs.segmentation_config import ProposalConfig, SegmentationConfig
 from compogen.runs.settings import override
-from compogen.segmentation.encoder import Decomposition, SceneEncoder
+from compogen.segmentation.encoder import SceneEncoder
+from compogen.segmentation.regions import Decomposition
 from compogen.segmentation.replay import adapting, training
 from compogen.segmentation.replay.head import Head, inputs_of
 from compogen.segmentation.replay.labelling import fit_to_cut, label
@@ -68,12 +69,13 @@ def test_a_region_of_many_pieces_is_many_objects_and_a_large_piece_is_a_clump():
 def test_proposals_that_agree_make_one_object_and_the_bound_keeps_the_surest():
     owners = torch.tensor([0, 0, 0, 1, 1, 2, 2, 2])
     logits, objectness = 10.0 * (owners[:, None] == owners) - 5, torch.tensor([0.6, 0.9, 0.0001])[owners]
-    config, sure = ProposalConfig(powers=(1, 1, 1, 1)), torch.ones(8)
+    config, sure, logits = ProposalConfig(powers=(1, 1, 1, 1)), torch.ones(3, 8), logits.expand(3, 8, 8)
+    objectness = objectness * torch.tensor([[1], [0.5], [0]])
     votes, confidences = choose(logits, sure, objectness, config, 32)
-    assert confidences.tolist() == pytest.approx([0.9, 0.6])
-    assert torch.allclose(votes, torch.stack([(owners == 1) / 2, (owners == 0) / 3]))
-    assert choose(logits, sure, objectness, config, 1)[1].tolist() == pytest.approx([0.9])
-    assert not len(choose(logits, sure, objectness * 0, config, 32)[0])
+    assert torch.allclose(confidences, torch.tensor([[0.9, 0.6], [0.45, 0], [0, 0]]))
+    assert torch.allclose(votes[0], torch.stack([(owners == 1) / 2, (owners == 0) / 3]))
+    assert torch.allclose(choose(logits, sure, objectness, config, 1)[1], confidences[:, :1])
+    assert choose(logits, sure, objectness * 0, config, 32)[0].shape == (3, 0, 8)
 
 
 def twins():

@@ -15,9 +15,13 @@ from torch.nn import functional
 Product = Callable[[Tensor], Tensor]
 Kernel = Callable[[Tensor, Tensor | None], Product]  # from a layer's weight and bias
 FEWEST_WEIGHTS = 2**12  # a smaller layer spends its time in Python
-LEAST_GAIN = 1.35  # wide, so that a processor makes the same choice each time, and so rounds alike
+LEAST_GAIN = 1.25  # wide, so that a processor makes the same choice each time, and so rounds alike
 TIMED_SHAPE = 256, 384, 768  # tokens, inputs, outputs
 TRIALS = 7
+INT8_PRODUCT = """<ir_version: 10, opset_import: ["": 21, "com.microsoft": 1]>
+product (float[rows, width] inputs) => (float[rows, outputs] sums) {
+    sums = com.microsoft.DynamicQuantizeMatMul(inputs, weights, steps)
+}"""
 
 
 def plain(weight: Tensor, bias: Tensor | None) -> Product:
@@ -36,20 +40,28 @@ def bfloat16(weight: Tensor, bias: Tensor | None) -> Product:
 
 
 def int8(weight: Tensor, bias: Tensor | None) -> Product:
-    """With a scale for each output and for each token, since a few tokens are far larger than the rest."""
-    (whole_weights, weight_steps), offsets = _rounded(weight), weight.new_zeros(()) if bias is None else bias
+    """ONNX Runtime's, with a scale for each output and for each token, since a few tokens are far larger than the rest.
+
+    Weights have seven bits, because with eight the sums overflow on a processor that has only AVX2.
+    """
+    import onnxruntime
+    from onnx import numpy_helper, parser
+
+    steps = weight.abs().amax(dim=1).clamp(min=1e-12) / 63
+    model, options = parser.parse_model(INT8_PRODUCT), onnxruntime.SessionOptions()
+    whole, offsets = (weight.T / steps).round().to(torch.int8), torch.zeros_like(steps) if bias is None else bias
+    constants = {"weights": whole, "steps": steps}
+    model.graph.initializer.extend(numpy_helper.from_array(part.numpy(), name) for name, part in constants.items())
+    options.intra_op_num_threads, options.enable_cpu_mem_arena = 1, False  # each image has a thread of its own
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
 
     def product(inputs: Tensor) -> Tensor:
-        whole, steps = _rounded(inputs.flatten(0, -2))
-        sums = torch._int_mm(whole, whole_weights.T).float().mul_(steps)
-        return torch.addcmul(offsets, sums, weight_steps.T, out=sums).unflatten(0, inputs.shape[:-1])
+        rows = inputs.flatten(0, -2)
+        sizes = rows.abs().amax(dim=1, keepdim=True).clamp_(min=1e-12)
+        sums = torch.from_numpy(session.run(None, {"inputs": (rows / sizes).numpy()})[0])
+        return torch.addcmul(offsets, sums, sizes, out=sums).unflatten(0, inputs.shape[:-1])
 
     return product
-
-
-def _rounded(rows: Tensor) -> tuple[Tensor, Tensor]:
-    steps = rows.abs().amax(dim=1, keepdim=True).clamp_(min=1e-12) / 127
-    return (rows / steps).round_().to(torch.int8), steps
 
 
 EXACT: tuple[Kernel, ...] = plain, packed
@@ -89,22 +101,29 @@ def fastest(kernels: tuple[Kernel, ...]) -> Kernel:
     return best
 
 
+class Accelerated(nn.Module):
+    """Stands for a linear layer or a pointwise convolution. Some networks read their layers' weights, so those stay."""
+
+    def __init__(self, product: Product, weight: Tensor, bias: Tensor | None) -> None:
+        super().__init__()
+        self.product, self.weight, self.bias = product, weight, bias
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.product(inputs) if self.weight.ndim == 2 else self.product(inputs.movedim(-3, -1)).movedim(-1, -3)
+
+
 def accelerate(module: nn.Module, kernels: tuple[Kernel, ...] = EXACT, kept: Container[str | None] = ()) -> None:
     """In place, for inference alone: its layers, but for those `kept`, no longer follow changes to their weights."""
-    parts: dict[str, Any] = dict(module.named_modules())
+    parts: dict[str, Any] = dict(module.named_modules(remove_duplicate=False))
     for name, part in parts.items():
-        if name in kept or not (type(part) is nn.Linear or _is_pointwise(part)):
+        if not name or name in kept or not (type(part) is nn.Linear or _is_pointwise(part)):
             continue
         weight, bias = part.weight, part.bias
         if weight.is_cpu and weight.numel() >= FEWEST_WEIGHTS and (kernel := fastest(kernels)) is not plain:
             product = kernel(weight.detach().flatten(1), None if bias is None else bias.detach())
-            part.forward = product if weight.ndim == 2 else _over_maps(product)
+            module.set_submodule(name, Accelerated(product, weight, bias))
 
 
 def _is_pointwise(part: nn.Module) -> bool:
     is_plain = type(part) is nn.Conv2d and part.groups == 1
     return is_plain and (part.kernel_size, part.stride, part.padding) == ((1, 1), (1, 1), (0, 0))
-
-
-def _over_maps(product: Product) -> Product:
-    return lambda maps: product(maps.movedim(-3, -1)).movedim(-1, -3)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable, Sequence
+from functools import reduce
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -36,6 +37,9 @@ class Patches(NamedTuple):
     def grid(self) -> Grid:
         return self.features.shape[-3], self.features.shape[-2]
 
+    def on_cpu(self) -> "Patches":
+        return Patches(*(part.cpu() for part in self))
+
 
 def grid_of(image: Image.Image, patches: float) -> Grid:
     """About that many patches, as nearly square as they can be."""
@@ -45,7 +49,7 @@ def grid_of(image: Image.Image, patches: float) -> Grid:
 
 
 class Backbone:
-    """Several threads may call it at once. On a GPU, images of one shape share a batch. Results are on the CPU."""
+    """Several threads may call it at once. On a GPU, images of one shape share a batch."""
 
     def __init__(self, name: str, device: torch.device, kernels: tuple[Kernel, ...] = EXACT) -> None:
         try:
@@ -79,7 +83,7 @@ class Backbone:
     def patches(
         self, image: Image.Image, grid: Grid, weights: tuple[float, ...], keys: float, earlier: tuple[int, ...] = ()
     ) -> Patches:
-        """Blocks are counted from the last, which is 1.
+        """On its device. Blocks are counted from the last, which is 1.
 
         Args:
             weights: Of each block's attention in the distances, from the last block backwards.
@@ -89,7 +93,7 @@ class Backbone:
         return self.batched(self._patches, self._pixels(image, grid), grid, weights, keys, earlier)
 
     def encode(self, image: Image.Image, grid: Grid, shown: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """The class token [dim] and the patches' features [patch, dim], of only the patches `shown` [row, column]."""
+        """The class token [dim] and the patches' features [patch, dim] on the CPU, of only the patches `shown`."""
         kept = torch.arange(math.prod(grid)) if shown is None else shown.flatten().nonzero()[:, 0]
         final = self.batched(self._encode, (self._pixels(image, grid)[kept], kept, grid), (1, len(kept)))
         return final[0], final[len(self.base.special) :]
@@ -114,7 +118,9 @@ class Backbone:
         likeness = final.new_zeros(len(pixels), count, count, dtype=torch.float32)
         for index in sorted(shares):
             queries, keys = seen[index].queries.float(), seen[index].keys[:, :, -count:].float()
-            attention = (queries / math.sqrt(keys.shape[3]) @ keys.mT).softmax(dim=3).mean(dim=1)
+            heads = zip((queries / math.sqrt(keys.shape[3])).unbind(1), keys.unbind(1), strict=True)
+            # One head's fit in a processor's cache.
+            attention = reduce(Tensor.add_, ((one @ other.mT).softmax(dim=2) for one, other in heads)) / keys.shape[1]
             roots = attention[:, -count:].sqrt()
             likeness.baddbmm_(
                 roots, roots.mT, alpha=shares[index] / sum(shares.values())
@@ -126,7 +132,7 @@ class Backbone:
         tokens = torch.cat([final[..., :0], *(seen[index].tokens for index in kept)], dim=2)[:, -count:]
         salience = (count * attention[:, 0] + 1e-6).log()
         parts = final[:, 0], final[:, -count:].unflatten(1, grid), distances, salience, tokens
-        return [Patches(*one) for one in zip(*(part.half().cpu() for part in parts), strict=True)]
+        return [Patches(*one) for one in zip(*(part.half() for part in parts), strict=True)]
 
     def _through(
         self, pixels: list[Tensor], places: Tensor, watched: Sequence[int] = ()

@@ -61,10 +61,11 @@ def _dispatch(arguments: list[str]) -> None:
     if name not in COMMANDS:
         raise unknown_name("command", name, group or COMMANDS)
 
-    from compogen.cli.parsing import call
     from compogen.support.memory import keep_freed_memory, needing_memory
 
     keep_freed_memory()
+    from compogen.cli.parsing import call
+
     with needing_memory():
         call(function_of(name), f"compogen {name}", rest, takes_code=name not in WITHOUT_CODE)
 

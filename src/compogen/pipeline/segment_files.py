@@ -12,7 +12,8 @@ import torch
 from PIL import Image
 
 from compogen.data.io.mask_folder import MaskFolder
-from compogen.segmentation.encoder import Decomposition, SceneEncoder
+from compogen.segmentation.encoder import SceneEncoder
+from compogen.segmentation.regions import Decomposition
 from compogen.support.cache import Tensors, cached
 from compogen.support.files import new_folder, work_path
 from compogen.support.processes import by_first, from_each, team

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, get_args
 
 import numpy as np
+import torch
 from PIL import Image
-from scipy import ndimage
 
 from compogen.backbones.kernels import EXACT, ROUGH
 from compogen.backbones.patches import BACKBONE
@@ -21,6 +21,7 @@ from compogen.data.io.exports import UNNAMED, Export, cutout
 from compogen.data.io.mask_folder import MaskFolder, Write
 from compogen.data.io.overlays import SHOWN_SIDE, as_png, at_side, overlay
 from compogen.data.io.pictures import Picture, as_image, each, reduced
+from compogen.data.store.annotations import windows
 from compogen.data.store.dataset import Dataset
 from compogen.data.video.finding import Kind, videos_and_pictures
 from compogen.data.video.streams import Video
@@ -28,7 +29,8 @@ from compogen.pipeline.segment_files import found_once, resume_folder, shared_ma
 from compogen.runs.segmentation_config import PHOTO_SLOTS, SLOTS, SegmentationConfig
 from compogen.runs.settings import override
 from compogen.segmentation.cutting import from_boxes, outlines_boxes
-from compogen.segmentation.encoder import Decomposition, SceneEncoder
+from compogen.segmentation.encoder import SceneEncoder
+from compogen.segmentation.regions import Decomposition
 from compogen.support.cache import cache_key
 from compogen.support.devices import choose_device
 from compogen.support.errors import CompogenError, plain_arguments, unknown_name
@@ -286,7 +288,8 @@ def _of_pictures(
 
     # Reading changes the warning filters, and threads can put them back in the wrong order.
     with progress("segmenting", len(sources)) as advance, warnings.catch_warnings():
-        found = encoder.map(find, in_threads(_read, opened()))
+        read = in_threads(_read, opened())
+        found = encoder.map(find, read) if len(sources) > 1 else map(torch.no_grad()(find), read)  # on all cores
         with closing(in_threads(finish, found)) as finished:  # so that nothing is written once the folder is gone
             for one in finished:
                 advance(size)
@@ -295,11 +298,10 @@ def _of_pictures(
 
 def _numbered(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The mask with no number skipped, its boxes, and the slots that are left. A tiny image can lose an object."""
-    windows = {slot: window for slot, window in enumerate(ndimage.find_objects(mask), start=1) if window}
-    boxes = [(columns.start, rows.start, columns.stop, rows.stop) for rows, columns in windows.values()]
-    shown = np.array([0, *windows])
-    mask = mask if shown[-1] == len(windows) else np.searchsorted(shown, mask).astype(np.uint8)
-    return mask, np.array(boxes, dtype=np.int64).reshape(-1, 4), shown
+    boxes = windows(mask)
+    shown = np.array([0, *boxes])
+    mask = mask if shown[-1] == len(boxes) else np.searchsorted(shown, mask).astype(np.uint8)
+    return mask, np.array([*boxes.values()], dtype=np.int64).reshape(-1, 4), shown
 
 
 def _read(opened: tuple[int, Write | None, Picture]) -> _Read:

@@ -9,11 +9,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import scipy  # whose parts load when they are first used
 import torch
 from PIL import Image
-from scipy import ndimage
-from scipy.cluster.hierarchy import linkage
-from scipy.spatial.distance import squareform
 from torch import Tensor
 from torch.nn import functional
 
@@ -136,7 +134,8 @@ def group(patches: Patches, foreground: Tensor, slots: int, config: GroupingConf
 
 def _tree(distances: Tensor, fewest: int) -> Tensor:
     """The regions [region, patch] of average linkage, less the tiniest and the whole."""
-    merges = linkage(squareform(distances.numpy(), checks=False), "average")[:-1, :2].astype(int)
+    pairs = scipy.spatial.distance.squareform(distances.numpy(), checks=False)
+    merges = scipy.cluster.hierarchy.linkage(pairs, "average")[:-1, :2].astype(int)
     members = torch.eye(2 * len(distances) - 2, len(distances), dtype=torch.bool).numpy()
     for region, (first, second) in enumerate(merges.tolist(), start=len(distances)):
         members[region] = members[first] | members[second]
@@ -169,7 +168,7 @@ def _ring(members: Tensor, grid: Grid) -> Tensor:
 
 def _loose_pieces(region: Tensor, grid: Grid, config: GroupingConfig) -> list[Tensor]:
     """Those that do not touch the region's largest piece, and are big enough to be its twins, largest first."""
-    pieces = torch.from_numpy(ndimage.label(region.view(grid).numpy(), np.ones((3, 3)))[0]).flatten()
+    pieces = torch.from_numpy(scipy.ndimage.label(region.view(grid).numpy(), np.ones((3, 3)))[0]).flatten()
     sizes, order = pieces.bincount()[1:].sort(descending=True, stable=True)
     return [
         pieces == piece + 1

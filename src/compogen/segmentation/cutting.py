@@ -15,7 +15,8 @@ from compogen.data.io.masks import MOST_OBJECTS
 from compogen.data.store.annotations import resized
 from compogen.data.store.dataset import Dataset, even_sample, kinds_of
 from compogen.runs.segmentation_config import CuttingConfig
-from compogen.segmentation.encoder import Decomposition, SceneEncoder, pooled
+from compogen.segmentation.encoder import SceneEncoder
+from compogen.segmentation.regions import Decomposition, pooled
 from compogen.segmentation.sam2 import Sam2Segmenter
 from compogen.support.cache import Tensors, cache_key, cached
 from compogen.support.errors import CompogenError

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import torch
@@ -19,13 +19,12 @@ from compogen.backbones.patches import BACKBONE, Backbone, Grid, Patches, grid_o
 from compogen.compositing.cutouts import CutOut, alone
 from compogen.data.io.pictures import reduced
 from compogen.data.store.dataset import Dataset
-from compogen.data.store.photos import LONGEST_SIDE
 from compogen.runs.segmentation_config import PatchesConfig, SegmentationConfig
 from compogen.segmentation.attention import AttentionSegmenter, fit_head, moments
-from compogen.segmentation.interface import OwnSegmenter, Segmenter, no_objects
+from compogen.segmentation.interface import Masks, OwnSegmenter, Segmenter, no_objects
+from compogen.segmentation.regions import Decomposition, Guess, decompositions, pooled
 from compogen.segmentation.replay.segmenter import PREFIX, ReplaySegmenter, read_state, suits
 from compogen.segmentation.sam2 import Sam2Segmenter
-from compogen.segmentation.search import MaskSearch, smoothed, winners
 from compogen.support.cache import Tensors, cache_folder, cache_key, cached, require_room
 from compogen.support.errors import unknown_name
 from compogen.support.processes import divided_map
@@ -39,25 +38,7 @@ Result = TypeVar("Result")
 Config = TypeVar("Config", bound=SegmentationConfig)
 BUILT_IN = "replay", "attention", "sam2"
 SIZED = 8  # images, from which the room for all is estimated
-GPU_THREADS = 64  # each brings one image to the next batch
-
-
-class Decomposition(NamedTuple):
-    """An image taken apart. Its subject is the foreground as one: a rider with the horse."""
-
-    labels: Tensor  # uint8 [H, W] in the image's shape: 0 for the background, and no number skipped
-    confidences: Tensor  # [object]
-    slots: Tensor  # [slot, dim], the mean features of each region
-    subject: Tensor  # bool [H, W]
-    views: Tensor  # [view, dim]: the class token, the subject's mean features, and after search the subject alone
-
-    def mask(self, size: tuple[int, int]) -> np.ndarray:
-        """The labels at `size` = (H, W)."""
-        scale = min(1, LONGEST_SIDE / max(size))
-        smooth = [max(1, round(scale * side)) for side in size]
-        regions = (self.labels == torch.arange(len(self.slots))[:, None, None]).float()
-        labels = winners(functional.interpolate(regions[None], smooth, mode="bilinear", antialias=True)[0])
-        return np.array(Image.fromarray(labels.numpy()).resize(size[::-1], Image.Resampling.NEAREST))
+GPU_THREADS = 128  # each brings one image to the next batch
 
 
 def scene_grid(image: Image.Image, config: PatchesConfig) -> Grid:
@@ -156,10 +137,15 @@ class SceneEncoder:
         return each(title, work, items, count, self.map)
 
     def patches(self, image: Image.Image, grid: Grid | None = None) -> Patches:
-        config = self.config.patches
-        asked = grid or scene_grid(image, config), config.attention, config.keys, self.earlier
-        folder, key = self.cache if self.keeps_patches else None, self.patches_key(image, asked[0])
-        return Patches(**cached(folder, key, lambda: self.backbone.patches(image, *asked)._asdict()))
+        return self._patches(image, grid).on_cpu()
+
+    def _patches(self, image: Image.Image, grid: Grid | None = None) -> Patches:
+        """On the backbone's device, unless they are kept."""
+        config, grid = self.config.patches, grid or scene_grid(image, self.config.patches)
+        seen = partial(self.backbone.patches, image, grid, config.attention, config.keys, self.earlier)
+        if self.cache is None or not self.keeps_patches:
+            return seen()
+        return Patches(**cached(self.cache, self.patches_key(image, grid), lambda: seen().on_cpu()._asdict()))
 
     def patches_key(self, image: Image.Image, grid: Grid) -> str:
         return self.key("patches", image, grid, self.config.patches.attention, self.config.patches.keys, self.earlier)
@@ -175,7 +161,7 @@ class SceneEncoder:
     def __call__(self, image: Image.Image, search: bool, close_up: bool = True) -> Decomposition:
         """Only a readout needs the `close_up`, which search adds to the views."""
         image = reduced(image)
-        found = self._decomposed(image, search, partial(self.patches, image))
+        found = self._decomposed(image, search, partial(self._patches, image))
         if not (search and close_up):
             return found
         subject = self.close_up(CutOut.of(image, found.subject.numpy()))
@@ -183,9 +169,9 @@ class SceneEncoder:
 
     def with_features(self, image: Image.Image) -> tuple[Decomposition, Tensor]:
         """With the patches' features [row, column, dim], from the same pass of the backbone."""
-        patches = cache(partial(self.patches, image := reduced(image)))
+        patches = cache(partial(self._patches, image := reduced(image)))
         key = self.key("features", image, scene_grid(image, self.config.patches))
-        features = cached(self.cache, key, lambda: {"features": patches().features.clone()})["features"]
+        features = cached(self.cache, key, lambda: {"features": patches().features.to("cpu", copy=True)})["features"]
         return self._decomposed(image, True, patches), features
 
     def subject(self, image: Image.Image) -> np.ndarray:
@@ -226,37 +212,26 @@ class SceneEncoder:
         return all(high - low <= most for part in parts for low, high in np.array(part.getextrema()))
 
     def _decomposed(self, image: Image.Image, search: bool, patches: Callable[[], Patches]) -> Decomposition:
-        folder, key = Path(self.scratch.name) if self.scratch else self.cache, self.masks_key(image, search)
+        folder = Path(self.scratch.name) if self.scratch else self.cache
+        key = self.masks_key(image, search) if folder else ""
         return Decomposition(**cached(folder, key, lambda: self._find(image, search, patches())))
 
     def _find(self, image: Image.Image, search: bool, patches: Patches) -> Tensors:
         config = self.config
-        found = no_objects(patches) if self.is_blank(image) else self.segmenter(image, patches)
+        shown = patches if isinstance(self.segmenter, ReplaySegmenter) else patches.on_cpu()
+        found = no_objects(patches) if self.is_blank(image) else self.segmenter(image, shown)
+        found = Masks(found.masks[: config.slots - 1], found.confidences[: config.slots - 1], found.subject)
         size = config.search.cell * patches.grid[0], config.search.cell * patches.grid[1]
-        is_coarse = found.masks.shape[1] * found.masks.shape[2] < min(math.prod(size), math.prod(image.size))
-        size = size if is_coarse else (image.height, image.width)
-        regions, subject = (_partition(part, size) for part in (found.masks[: config.slots - 1], found.subject[None]))
+        is_coarse = math.prod(found.masks.shape[1:]) < min(math.prod(size), math.prod(image.size))
+        size, pixels = size if is_coarse else (image.height, image.width), None
         if search and is_coarse:  # it would only blur finer masks
-            fitted = MaskSearch(image, size, config.search)
-            regions, subject = smoothed(fitted(regions)), fitted(subject)
-        winning = winners(regions)
-        used = torch.cat([winning.new_zeros(1), winning.flatten()]).unique()
-        labels, is_subject = torch.searchsorted(used, winning).byte(), winners(subject) > 0
-        masks = torch.cat([labels == torch.arange(len(used))[:, None, None], is_subject[None]])
-        codes = pooled(masks, patches.features.flatten(0, 1).float(), patches.grid)
-        views = torch.stack([patches.summary.float(), codes[-1]])
-        return Decomposition(labels, found.confidences[used[1:].long() - 1], codes[:-1], is_subject, views)._asdict()
+            pixels = torch.from_numpy(np.array(image.resize(size[::-1], Image.Resampling.BILINEAR)))
+        kind = patches.grid, found.masks.shape[1:], found.subject.shape, found.masks.device, pixels is None
+        cells = math.ceil(size[0] / config.search.cell), math.ceil(size[1] / config.search.cell)
+        guess, settings = Guess(found, patches, pixels), (kind, size, config.search, self.backbone.device)
+        return self.backbone.batched(_decompositions, guess, cells, *settings)._asdict()
 
 
-def _partition(masks: Tensor, size: tuple[int, int]) -> Tensor:
-    """The background and then the masks, at that size and with a sum of one. Smaller masks are in front."""
-    order = masks.sum(dim=(1, 2)).argsort(stable=True)
-    covered = functional.pad(masks[order].cumsum(dim=0).clamp(max=1), (0, 0, 0, 0, 1, 0))
-    shares = torch.cat([1 - covered[-1:], covered.diff(dim=0)[order.argsort()]])
-    return functional.interpolate(shares[None], size, mode="bilinear")[0]
-
-
-def pooled(masks: Tensor, features: Tensor, grid: Grid) -> Tensor:
-    """The mean of `features` [patch, dim] under each mask [mask, H, W]. An empty mask takes the whole image."""
-    weights = functional.adaptive_avg_pool2d(masks.float(), grid).flatten(1) + 1e-8
-    return weights / weights.sum(dim=1, keepdim=True) @ features
+def _decompositions(guesses: list[Guess], _: Grid, kind: object, *settings: Any) -> list[Decomposition]:
+    """Only guesses of one `kind` share a batch."""
+    return decompositions(guesses, *settings)

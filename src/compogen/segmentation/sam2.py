@@ -45,7 +45,7 @@ class Sam2Segmenter:
 
     def __call__(self, image: Image.Image, patches: Patches) -> Masks:
         """The objects keep the prompter's order and confidences."""
-        found = self.prompter(image, patches)
+        found = Masks(*(part.cpu() for part in self.prompter(image, patches)))
         regions = found.masks > 0.5
         shown = regions.flatten(1).any(dim=1)
         if not (regions := regions[shown]).numel():

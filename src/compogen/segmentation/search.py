@@ -1,17 +1,16 @@
-"""Fits masks to the one image. A segmenter sees whole patches, and its objects wear a halo of background."""
+"""Fits masks to their images. A segmenter sees whole patches, and its objects wear a halo of background."""
 
 from functools import reduce
 
-import numpy as np
 import torch
-from PIL import Image
-from scipy.cluster.vq import kmeans
 from torch import Tensor
 from torch.nn import functional
 
 from compogen.runs.segmentation_config import SearchConfig
 
 COLOUR_SAMPLE = 4096  # k-means sees from once to twice as many pixels
+SETTLED = 1e-3  # k-means stops when the mean distance to a centre changes by less
+FAR = 1e3  # where a centre goes that no pixel chose
 
 
 def winners(masks: Tensor) -> Tensor:
@@ -22,24 +21,24 @@ def winners(masks: Tensor) -> Tensor:
 
 
 def smoothed(masks: Tensor) -> Tensor:
-    """Masks [slot, H, W] without the specks and pinholes that single pixels' colours leave in them."""
+    """Masks [..., slot, H, W] without the specks and pinholes that single pixels' colours leave in them."""
     return _boxed(_boxed(masks, 3), 3)  # two boxes make a tent
 
 
 class MaskSearch:
     """Each slot paints its region from a palette of its own, and its mask moves to where that explains the image."""
 
-    def __init__(self, image: Image.Image, size: tuple[int, int], config: SearchConfig) -> None:
-        self._config = config
-        pixels = torch.from_numpy(np.array(image.resize(size[::-1], Image.Resampling.BILINEAR))) / 255
-        self._colours = _colour_shares(pixels.flatten(0, 1), config)
-        planes = pixels.permute(2, 0, 1).contiguous()
+    def __init__(self, images: Tensor, config: SearchConfig) -> None:
+        """For uint8 [image, H, W, 3], at the size of the masks."""
+        self._config, pixels = config, images / 255
+        self._colours = _colour_shares(pixels.flatten(1, 2), config)
+        planes = pixels.movedim(3, 1).contiguous()
         gaps = torch.stack([(other - planes).abs().mean(dim=-3, keepdim=True) for other in self._neighbours(planes)])
-        # How much a pixel follows each neighbour [neighbour, 1, H, W].
+        # How much a pixel follows each neighbour [neighbour, image, 1, H, W].
         self._following = (-gaps / (config.edge_softness * gaps.mean(dim=0) + 1e-3)).softmax(dim=0)
 
     def __call__(self, guess: Tensor) -> Tensor:
-        """Masks [slot, H, W] from the segmenter's."""
+        """Masks [image, slot, H, W] from the segmenter's. An empty one stays empty."""
         prior, masks = _boxed(guess, self._config.cell - 1).flatten(-2), guess.flatten(-2)
         for _ in range(self._config.colour_steps):
             palettes = functional.normalize(masks @ self._colours + 1e-2, p=1, dim=-1)
@@ -55,7 +54,7 @@ class MaskSearch:
         return masks
 
     def _neighbours(self, planes: Tensor) -> list[Tensor]:
-        """Copies of `planes` [any, H, W], shifted in eight directions by each reach."""
+        """Copies of `planes` [..., H, W], shifted in eight directions by each reach."""
         reaches, (height, width) = self._config.reaches, planes.shape[-2:]
         far = max(reaches)
         padded = functional.pad(planes, (far,) * 4, mode="replicate")
@@ -64,21 +63,39 @@ class MaskSearch:
 
 
 def _colour_shares(pixels: Tensor, config: SearchConfig) -> Tensor:
-    """Pixels [pixel, 3] as shares [pixel, colour] of a few colours that cover the image."""
-    brightness = pixels.mean(dim=1, keepdim=True)
-    points = torch.cat([brightness, config.hue_weight * (pixels - brightness)], dim=1)
-    sample = points[:: max(1, len(points) // COLOUR_SAMPLE)].numpy()
-    first = sample[torch.linspace(0, len(sample) - 1, config.colours).long().numpy()]
-    centres = torch.from_numpy(kmeans(sample, first, thresh=1e-3)[0])
-    closeness = (points @ centres.T - centres.square().sum(dim=1) / 2) / config.colour_spread**2
+    """Pixels [image, pixel, 3] as shares [image, pixel, colour] of a few colours that cover each image."""
+    brightness = pixels.mean(dim=2, keepdim=True)
+    points = torch.cat([brightness, config.hue_weight * (pixels - brightness)], dim=2)
+    centres = k_means(points[:, :: max(1, points.shape[1] // COLOUR_SAMPLE)], config.colours)
+    closeness = _closeness(points, centres).div_(config.colour_spread**2)
     # The clamp keeps shares from being denormal, which would slow every product with them.
-    return (closeness - closeness.amax(dim=1, keepdim=True)).clamp(min=-20).softmax(dim=1)
+    return closeness.sub_(closeness.amax(dim=2, keepdim=True)).clamp_(min=-20).softmax(dim=2)
+
+
+def k_means(points: Tensor, count: int) -> Tensor:
+    """Centres [set, count, dim] of each set of points [set, point, dim], starting from evenly spaced points."""
+    centres = points[:, torch.linspace(0, points.shape[1] - 1, count).long()]
+    error, goes_on = points.new_full((len(points),), torch.inf), points.new_ones(len(points), dtype=torch.bool)
+    counted, squares = functional.pad(points, (0, 1), value=1), points.square().sum(dim=2)
+    while goes_on.any():
+        closeness, nearest = _closeness(points, centres).max(dim=2, keepdim=True)
+        sums = closeness.new_zeros(*points.shape[:2], count).scatter_(2, nearest, 1).mT @ counted
+        means = torch.where(sums[..., -1:] > 0, sums[..., :-1] / sums[..., -1:], FAR)
+        centres = torch.where(goes_on[:, None, None], means, centres)
+        before, error = error, (squares - 2 * closeness[..., 0]).clamp(min=0).sqrt().mean(dim=1)
+        goes_on &= (before - error).abs() > SETTLED
+    return centres
+
+
+def _closeness(points: Tensor, centres: Tensor) -> Tensor:
+    """Minus half the squared distance, but for a term that is the same for every centre."""
+    return torch.baddbmm(centres.square().sum(dim=2)[:, None] / -2, points, centres.mT)
 
 
 def _boxed(masks: Tensor, side: int) -> Tensor:
     """The mean over each pixel's square, as far as that lies in the image. `avg_pool2d` takes four times as long."""
-    height, width = masks.shape[1:]
-    padded = functional.pad(torch.cat([masks, torch.ones_like(masks[:1])]), (side // 2,) * 4)
-    rows = reduce(torch.add, (padded[:, top : top + height] for top in range(side)))
+    height, width = masks.shape[-2:]
+    padded = functional.pad(torch.cat([masks, torch.ones_like(masks[..., :1, :, :])], dim=-3), (side // 2,) * 4)
+    rows = reduce(torch.add, (padded[..., top : top + height, :] for top in range(side)))
     sums = reduce(torch.add, (rows[..., left : left + width] for left in range(side)))
-    return sums[:-1] / sums[-1]
+    return sums[..., :-1, :, :] / sums[..., -1:, :, :]

@@ -1,6 +1,8 @@
 """What this machine's memory can hold, so that work that cannot fit is refused before the system kills it."""
 
+import atexit
 import ctypes
+import gc
 import platform
 import re
 from collections.abc import Iterator
@@ -54,13 +56,18 @@ def needing_memory() -> Iterator[None]:
 # From glibc's malloc.h.
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 MOST_KEPT, LARGEST_REUSED = 2**29, 2**25
+ALLOCATIONS_BETWEEN_COLLECTIONS = 30_000
 
 
 def keep_freed_memory() -> None:
     """glibc hands a step's tensors back to the system, and faulting them in again can take a third of the next step.
 
+    Python's collector is also kept from walking all that torch has imported, again and again and at the exit.
+
     This lasts for the whole process, so the library never calls it in a user's program.
     """
+    gc.set_threshold(ALLOCATIONS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(M_MMAP_THRESHOLD, LARGEST_REUSED)

@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import onnx
 import pytest
 import torch
 from PIL import Image
@@ -8,7 +9,6 @@ from PIL import Image
 from compogen import CompogenError
 from compogen.auditing.models.lora import adapted
 
-onnx = pytest.importorskip("onnx")
 pytest.importorskip("onnxruntime")
 node, value = onnx.helper.make_node, onnx.helper.make_tensor_value_info
 

@@ -27,7 +27,7 @@ from compogen.auditing.models.interface import (
     scores_in,
 )
 from compogen.auditing.models.preprocessing import NORMALISATIONS, Preprocessing, Stated, read_size
-from compogen.support.errors import CompogenError, blaming, require
+from compogen.support.errors import CompogenError, blaming
 from compogen.support.files import read_json
 
 # What may follow the layer. Running the model then shows whether these leave its outputs as they are.
@@ -218,7 +218,9 @@ def _failing(message: str) -> Iterator[None]:
 
 
 def open_onnx(path: Path, given: Stated, examples: Sequence[Image.Image], device: torch.device) -> OnnxClassifier:
-    onnx, runtime = (require(module, "onnx", "Opening an ONNX file") for module in ("onnx", "onnxruntime"))
+    import onnx  # slow to load
+    import onnxruntime as runtime
+
     name = str(path)
     if not path.is_file():
         raise CompogenError(f"{path} does not exist. Check its name.")

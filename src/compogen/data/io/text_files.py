@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import yaml
-from bs4.dammit import UnicodeDammit
 from pydantic import BaseModel, ValidationError
 from yaml.constructor import SafeConstructor
 
@@ -25,6 +24,8 @@ logging.getLogger("bs4.dammit").addHandler(logging.NullHandler())  # the error b
 
 def read_text(path: Path, kind: str, most_bytes: int = MOST_BYTES) -> str:
     """`kind` is what the file should be, such as `CSV`."""
+    from bs4.dammit import UnicodeDammit  # slow to load
+
     if not path.is_file():
         raise CompogenError(f"{path} {'is not a file' if path.exists() else 'does not exist'}. Give a {kind} file.")
     if path.stat().st_size > most_bytes:

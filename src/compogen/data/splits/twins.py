@@ -8,9 +8,7 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
-from scipy.spatial import KDTree
+import scipy  # whose parts load when they are first used
 
 from compogen.data.io.images import unpadded_place
 from compogen.data.store.dataset import Dataset
@@ -40,14 +38,20 @@ class Twins:
         numbers: dict[Hashable, int] = {}
         pairs = [(episode, numbers.setdefault(original, len(numbers))) for episode, original in links]
         rows, columns = np.array(pairs, dtype=np.int64).reshape(-1, 2).T
-        self._uses = sparse.csr_array((np.ones(len(rows), dtype=bool), (rows, columns)), shape=(count, len(numbers)))
-        graph = sparse.csr_array((np.ones(len(rows), dtype=bool), (rows, count + columns)), (count + len(numbers),) * 2)
-        labels = connected_components(graph, directed=False)[1]
+        self._uses = scipy.sparse.csr_array(
+            (np.ones(len(rows), dtype=bool), (rows, columns)), shape=(count, len(numbers))
+        )
+        graph = scipy.sparse.csr_array(
+            (np.ones(len(rows), dtype=bool), (rows, count + columns)), (count + len(numbers),) * 2
+        )
+        labels = scipy.sparse.csgraph.connected_components(graph, directed=False)[1]
         self.groups: np.ndarray = labels[:count]
         # From 0 to 1 along each group, with twins near one another. For the frames of a video, that is time.
         self.places = np.zeros(count)
         if numbers:
-            order = reverse_cuthill_mckee(sparse.csr_matrix(self._uses.T @ self._uses), symmetric_mode=True)[::-1]
+            order = scipy.sparse.csgraph.reverse_cuthill_mckee(
+                scipy.sparse.csr_matrix(self._uses.T @ self._uses), symmetric_mode=True
+            )[::-1]
             order = order[np.argsort(labels[count:][order], kind="stable")]
             _, firsts, sizes = np.unique(labels[count:][order], return_index=True, return_counts=True)
             along = np.empty(len(order))
@@ -132,7 +136,7 @@ def _copies(grey: np.ndarray, colour: np.ndarray) -> np.ndarray:
     points -= points.mean(axis=0)
     axes = np.linalg.eigh(points.T @ points)[1][:, -SEARCHED_DIMENSIONS:]
     reach = 255 * COLOUR_TOLERANCE * points.shape[1] ** 0.5
-    tree = KDTree(points @ axes)
+    tree = scipy.spatial.KDTree(points @ axes)
     nearest = tree.query(tree.data, NEIGHBOURS + 1, eps=1, distance_upper_bound=reach)[1]
     pairs = np.c_[np.arange(len(points)).repeat(NEIGHBOURS + 1), nearest.ravel()]
     pairs = pairs[(pairs[:, 0] != pairs[:, 1]) & (pairs[:, 1] < len(points))]
@@ -140,8 +144,8 @@ def _copies(grey: np.ndarray, colour: np.ndarray) -> np.ndarray:
     for thumbnails, tolerance in (colour, COLOUR_TOLERANCE), (grey, GREY_TOLERANCE):
         parts = np.array_split(distinct[pairs], len(pairs) // 4096 + 1)
         pairs = pairs[np.concatenate([_alike(thumbnails[one], ranges[one].min(axis=1), tolerance) for one in parts])]
-    graph = sparse.csr_array((np.ones(len(pairs), dtype=bool), tuple(pairs.T)), shape=(len(points),) * 2)
-    return connected_components(graph, directed=False)[1][same]
+    graph = scipy.sparse.csr_array((np.ones(len(pairs), dtype=bool), tuple(pairs.T)), shape=(len(points),) * 2)
+    return scipy.sparse.csgraph.connected_components(graph, directed=False)[1][same]
 
 
 def _alike(pairs: np.ndarray, ranges: np.ndarray, tolerance: float) -> np.ndarray:

@@ -111,6 +111,14 @@ def boxes(masks: np.ndarray) -> np.ndarray:
     return np.stack(starts + ends, axis=1) * rows.any(axis=1, keepdims=True)
 
 
+def windows(labels: np.ndarray) -> dict[int, tuple[int, int, int, int]]:
+    """Left, top, right and bottom of each label above 0 that [H, W] shows, in order. The last two are exclusive."""
+    import cv2  # slow to load
+
+    found = {one: cv2.boundingRect((labels == one).view(np.uint8)) for one in range(1, int(labels.max()) + 1)}
+    return {one: (left, top, left + width, top + height) for one, (left, top, width, height) in found.items() if width}
+
+
 def to_runs(mask: np.ndarray) -> list[int]:
     """The lengths of the runs of false and true pixels in turn, row by row."""
     changes = np.flatnonzero(np.diff(mask.ravel(), prepend=False))

@@ -24,7 +24,8 @@ from compogen.interfaces.pictures import Baseline, Examples, PictureModel
 from compogen.runs.folder import DataRecord, Stage, Stages
 from compogen.runs.segmentation_config import PHOTO_SLOTS, CompositingConfig
 from compogen.runs.settings import override
-from compogen.segmentation.encoder import Decomposition, SceneEncoder, resolved
+from compogen.segmentation.encoder import SceneEncoder, resolved
+from compogen.segmentation.regions import Decomposition
 from compogen.segmentation.replay.adapting import adapt
 from compogen.segmentation.replay.training import Photos
 from compogen.support.errors import CompogenError, counted

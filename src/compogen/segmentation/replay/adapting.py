@@ -54,7 +54,7 @@ def replayed_overlap(segmenter: ReplaySegmenter, scenes: list[Example], config: 
         patches, targets = scene.read(torch.device("cpu"))
         sure = ((targets.objectness >= config.labels.cut) & (targets.outlines != Outline.NONE)).nonzero()
         truth = (targets.labels.flatten() == sure).float()
-        masks = unbounded(Image.fromarray(targets.pixels.numpy()), patches).masks
+        masks = unbounded(Image.fromarray(targets.pixels.numpy()), patches).masks.cpu()
         found = torch.cat([truth.new_zeros(1, truth.shape[1]), (masks > 0.5).reshape(-1, truth.shape[1])])
         common = truth @ found.T
         overlaps += (common / (truth.sum(dim=1, keepdim=True) + found.sum(dim=1) - common)).amax(dim=1).tolist()

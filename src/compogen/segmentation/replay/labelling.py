@@ -7,7 +7,7 @@ from scipy.spatial import ConvexHull
 
 from compogen.compositing.crowds import Labelled, Outline
 from compogen.runs.replay_config import LabelConfig
-from compogen.segmentation.encoder import Decomposition
+from compogen.segmentation.regions import Decomposition
 
 TOUCHING = np.ones((3, 3))
 

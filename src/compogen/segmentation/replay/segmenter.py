@@ -23,6 +23,7 @@ from compogen.training.state import read_tensors, seeded, under
 
 PREFIX = "segmenter/"  # of its tensors, which a run keeps among its own
 WEIGHTS = "segmenter.safetensors"
+ABSENT = -1e4  # the logit of an object that only another image of the batch has
 SHIPPED = Path(__file__).with_name(WEIGHTS)
 
 
@@ -62,17 +63,15 @@ class ReplaySegmenter:
 
     def _find(self, items: list[tuple[Tensor, Tensor, Tensor]], _: Grid) -> list[Masks]:
         maps = self.head(*(torch.stack(parts).to(self.backbone.device) for parts in zip(*items, strict=True)))
-        proposals, config, found = self.head.propose(maps), self.config, []
-        for at in range(len(items)):
-            logits, objectness = proposals.masks[at], maps.objectness[at].sigmoid()
-            votes, confidences = choose(logits, proposals.overlap[at].sigmoid(), objectness, config, self.most)
-            masks = maps.fine[at, :0]
-            if len(votes):
-                fine = fine_masks(votes[None] @ logits, votes[None] @ proposals.fine_queries[at], maps.fine[at, None])
-                fine = fine[0] + config.growth
-                masks = fine.sigmoid().amax(dim=0) * fine.softmax(dim=0)  # they compete for a pixel
-            found.append(_ordered(masks.cpu(), confidences, maps.salience[at].sigmoid().cpu(), config))
-        return found
+        proposals, config = self.head.propose(maps), self.config
+        scores = proposals.overlap.sigmoid(), maps.objectness.sigmoid()
+        votes, confidences = choose(proposals.masks, *scores, config, self.most)
+        if not votes.numel():
+            return [Masks(fine[:0], fine.new_zeros(0), torch.zeros_like(fine[0])) for fine in maps.fine]
+        fine = fine_masks(votes @ proposals.masks, votes @ proposals.fine_queries, maps.fine) + config.growth
+        fine = fine.where(confidences[..., None, None] > 0, ABSENT)
+        masks = fine.sigmoid().amax(dim=1, keepdim=True) * fine.softmax(dim=1)  # they compete for a pixel
+        return _ordered(masks, confidences, maps.salience.sigmoid(), config)
 
 
 def suits(state: Mapping[str, Tensor], backbone: Backbone) -> bool:
@@ -97,36 +96,43 @@ def read_state(name: str) -> Tensors:
 def choose(
     logits: Tensor, overlap: Tensor, objectness: Tensor, config: ProposalConfig, most: int
 ) -> tuple[Tensor, Tensor]:
-    """Each object's weights [object, seed] over the proposals that agree on it, and its confidence.
+    """Each object's weights [image, object, seed] over the proposals that agree on it, and its confidence.
+
+    An image with fewer objects than another ends in some whose confidence is 0.
 
     Args:
-        logits: Masks [seed, patch], with a seed for every patch.
-        overlap: [seed], the IoU that the head expects of each.
-        objectness: [patch].
+        logits: Masks [image, seed, patch], with a seed for every patch.
+        overlap: [image, seed], the IoU that the head expects of each.
+        objectness: [image, patch].
     """
-    masks = (logits > 0).float()
-    areas, common = masks.sum(dim=1).clamp(min=1), masks @ masks.T
-    overlaps = common / (areas[:, None] + areas - common)
-    agreement = (overlaps * masks).sum(dim=1) / areas  # all patches of a true object propose it alike
-    stability = (logits > 1).sum(dim=1) / (logits > -1).sum(dim=1).clamp(min=1)
-    parts = torch.stack([agreement, stability, overlap, masks @ objectness / areas])
-    confidences = (parts ** parts.new_tensor(config.powers)[:, None]).prod(dim=0) * (parts[3] > config.scenery)
-    left, masks, areas = confidences.cpu(), masks.cpu(), areas.cpu()
-    chosen: list[int] = []
-    taken = torch.zeros(masks.shape[1])
-    while len(chosen) < most and left[best := int(left.argmax())] > config.least:
-        chosen.append(best)
-        taken = taken.maximum(masks[best])
-        left = left * (masks @ taken / areas < config.taken)
-    votes = (overlaps[chosen] > config.voting) * confidences
-    return votes / votes.sum(dim=1, keepdim=True), confidences[chosen].cpu()
+    masks, images = (logits > 0).float(), torch.arange(len(logits), device=logits.device)
+    areas, common = masks.sum(dim=2).clamp(min=1), masks @ masks.mT
+    overlaps = common / (areas[..., None] + areas[:, None] - common)
+
+    def mean_inside(values: Tensor) -> Tensor:
+        return (masks @ values[..., None])[..., 0] / areas
+
+    agreement = (overlaps * masks).sum(dim=2) / areas  # all patches of a true object propose it alike
+    stability = (logits > 1).sum(dim=2) / (logits > -1).sum(dim=2).clamp(min=1)
+    parts = torch.stack([agreement, stability, overlap, mean_inside(objectness)], dim=2)
+    confidences = (parts ** parts.new_tensor(config.powers)).prod(dim=2) * (parts[..., 3] > config.scenery)
+    left, taken, chosen, sureness = confidences, torch.zeros_like(objectness), images.new_empty(len(images), 0), []
+    while len(sureness) < most and ((best := left.max(dim=1)).values > config.least).any():
+        chosen = torch.cat([chosen, best.indices[:, None]], dim=1)
+        sureness.append(best.values * (best.values > config.least))
+        taken = taken.maximum(masks[images, best.indices])
+        left = left * (mean_inside(taken) < config.taken)
+    votes = (overlaps[images[:, None], chosen] > config.voting) * confidences[:, None]
+    return functional.normalize(votes, p=1, dim=2), torch.stack(sureness, dim=1) if sureness else left[:, :0]
 
 
-def _ordered(masks: Tensor, confidences: Tensor, salience: Tensor, config: ProposalConfig) -> Masks:
+def _ordered(masks: Tensor, confidences: Tensor, salience: Tensor, config: ProposalConfig) -> list[Masks]:
     """With the most prominent first. The subject is that one, and the others that are salient throughout."""
-    cover = functional.avg_pool2d(masks[:, None], CELL).flatten(1)
-    salient = cover @ salience.square()
-    order = (salient * confidences).argsort(descending=True, stable=True)
-    in_subject = (cover @ salience / cover.sum(dim=1) > config.subject)[order]
-    in_subject[:1] = True
-    return Masks(masks[order], confidences[order], masks[order][in_subject].sum(dim=0).clamp(max=1))
+    cover, images = functional.avg_pool2d(masks, CELL).flatten(2), torch.arange(len(masks), device=masks.device)
+    salient, mean = (cover @ torch.stack([salience.square(), salience], dim=2)).unbind(2)
+    order = images[:, None], (salient * confidences).argsort(descending=True, stable=True)
+    masks, confidences, in_subject = masks[order], confidences[order], (mean > config.subject * cover.sum(dim=2))[order]
+    in_subject[:, 0] = True
+    subjects = (masks * in_subject[..., None, None]).sum(dim=1).clamp(max=1)
+    counts = (confidences > 0).sum(dim=1).tolist()
+    return [Masks(masks[at, :count], confidences[at, :count], subjects[at]) for at, count in enumerate(counts)]

@@ -130,7 +130,8 @@ class Trainer:
 
         def loss(_: Tensor) -> Loss:
             examples = scenes if scenes and torch.rand(()) >= config.real else real
-            return image_loss(head, *examples[torch.randint(len(examples), ())].read(backbone.device), config)
+            with torch.autocast("cuda", enabled=False):  # places in an image need more than two digits
+                return image_loss(head, *examples[torch.randint(len(examples), ())].read(backbone.device), config)
 
         schedule = Schedule(config.steps, config.learning_rate, clip=1.0, optimiser="muon", micro_batches=config.batch)
         schedule = replace(schedule, largest_matrix=head.stem.weight.numel())  # under Adam the stem learns far slower
