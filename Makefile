@@ -5,7 +5,7 @@ BIN := .venv/bin
 # Or every process that the tests start would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo docs test static pytest
+.PHONY: install demo docs gpu test static pytest
 
 install: .venv/installed
 
@@ -20,6 +20,11 @@ demo: install
 
 docs: install
 	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
+
+# On a machine with a CUDA card. PHOTOS holds coco/ and office/.
+gpu: install
+	$(BIN)/pytest -q --numprocesses $(WORKERS) tests/cuda
+	$(BIN)/python -m benchmarks.card $(PHOTOS)
 
 # Side by side, since the static checks use one core, and so do the last of the tests.
 test: install

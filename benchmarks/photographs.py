@@ -1,11 +1,9 @@
 """The figures on photographs that are not rows of a run.
 
 python -m benchmarks.photographs flags RUN DATA ...   the share that `predict` flags, of noise and of those images
-python -m benchmarks.photographs speed FOLDER         photographs a second in `segment`, from file to file
 python -m benchmarks.photographs learn DATA           the time of `learn` with an empty cache
 """
 
-import itertools
 import os
 import tempfile
 import time
@@ -18,10 +16,8 @@ import tyro
 import compogen
 from benchmarks.measuring import hardware, peak_memory
 from compogen.backbones.patches import BACKBONE
-from compogen.data import Dataset, list_images
+from compogen.data import Dataset
 from compogen.interfaces.pictures import Examples
-from compogen.pipeline.segmenting import segmentations
-from compogen.runs.segmentation_config import SLOTS
 from compogen.support.devices import choose_device
 from compogen.support.memory import keep_freed_memory
 
@@ -38,17 +34,6 @@ def flags(run: Path, data: list[Path], /, most: int = 100) -> None:
         sets[str(dataset.path)] = Examples(dataset, _test_images(dataset, most))
     for name, pictures in sets.items():
         print(f"{name}: {sum(one.unexplained for one in model.predict(pictures, search=False))} of {len(pictures)}")
-
-
-def speed(folder: Path, /, count: int = 8000, backbone: str = BACKBONE, device: str = "auto") -> None:
-    """The folder's pictures are repeated up to `count`. A run on each of them once comes first, and is not timed."""
-    files = list_images(folder)[:count]
-    for sources in files, list(itertools.islice(itertools.cycle(files), count)):
-        with tempfile.TemporaryDirectory() as out:
-            started = time.perf_counter()
-            found = segmentations(sources, Path(out, "masks"), SLOTS, False, False, backbone, device)
-            done, seconds = sum(1 for _ in found), time.perf_counter() - started
-    print(f"segment: {done / seconds:.1f} photographs a second ({done} in {seconds:.1f} s), {_machine(device)}")
 
 
 def learn(data: Path, /, backbone: str = BACKBONE, device: str = "auto") -> None:
@@ -68,4 +53,4 @@ def _machine(name: str) -> str:
 
 if __name__ == "__main__":
     keep_freed_memory()  # as the command line does
-    tyro.extras.subcommand_cli_from_dict({command.__name__: command for command in (flags, speed, learn)})
+    tyro.extras.subcommand_cli_from_dict({command.__name__: command for command in (flags, learn)})

@@ -90,15 +90,15 @@ class Backbone:
             keys: The weight of the last block's keys in them.
             earlier: The blocks whose tokens are kept.
         """
-        return self.batched(self._patches, self._pixels(image, grid), grid, weights, keys, earlier)
+        return self.batched(self.patches_of, self.pixels(image, grid), grid, weights, keys, earlier)
 
     def encode(self, image: Image.Image, grid: Grid, shown: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """The class token [dim] and the patches' features [patch, dim] on the CPU, of only the patches `shown`."""
         kept = torch.arange(math.prod(grid)) if shown is None else shown.flatten().nonzero()[:, 0]
-        final = self.batched(self._encode, (self._pixels(image, grid)[kept], kept, grid), (1, len(kept)))
+        final = self.batched(self._encode, (self.pixels(image, grid)[kept], kept, grid), (1, len(kept)))
         return final[0], final[len(self.base.special) :]
 
-    def _pixels(self, image: Image.Image, grid: Grid) -> Tensor:
+    def pixels(self, image: Image.Image, grid: Grid) -> Tensor:
         side = self.base.patch
         pixels = np.array(image.resize((grid[1] * side, grid[0] * side), Image.Resampling.BICUBIC))
         return torch.from_numpy(pixels.reshape(grid[0], side, grid[1], -1).swapaxes(1, 2).reshape(math.prod(grid), -1))
@@ -108,9 +108,15 @@ class Backbone:
         places = [self.base.places(grid)[[*range(special), *(kept + special).tolist()]] for _, kept, grid in items]
         return list(self._through([item[0] for item in items], torch.stack(places))[0].half().float().cpu())
 
-    def _patches(
-        self, pixels: list[Tensor], grid: Grid, weights: tuple[float, ...], key_weight: float, earlier: tuple[int, ...]
+    def patches_of(
+        self,
+        pixels: Sequence[Tensor],
+        grid: Grid,
+        weights: tuple[float, ...],
+        key_weight: float,
+        earlier: tuple[int, ...],
     ) -> list[Patches]:
+        """`patches` of a batch, from the `pixels` of each image."""
         count, depth = math.prod(grid), len(self.base.blocks)
         shares = {depth - back: weight for back, weight in enumerate(weights[:depth], start=1) if weight}
         kept = [max(0, depth - back) for back in earlier]
@@ -135,9 +141,9 @@ class Backbone:
         return [Patches(*one) for one in zip(*(part.half() for part in parts), strict=True)]
 
     def _through(
-        self, pixels: list[Tensor], places: Tensor, watched: Sequence[int] = ()
+        self, pixels: Sequence[Tensor], places: Tensor, watched: Sequence[int] = ()
     ) -> tuple[Tensor, dict[int, Seen]]:
-        batch = torch.stack(pixels).to(self.device)
+        batch = torch.stack([*pixels]).to(self.device)
         if self.device.type != "cuda":
             return self.base(batch, places, watched)
         # cuDNN's attention would compile a kernel for each new shape.

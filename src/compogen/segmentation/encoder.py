@@ -21,8 +21,9 @@ from compogen.data.io.pictures import reduced
 from compogen.data.store.dataset import Dataset
 from compogen.runs.segmentation_config import PatchesConfig, SegmentationConfig
 from compogen.segmentation.attention import AttentionSegmenter, fit_head, moments
-from compogen.segmentation.interface import Masks, OwnSegmenter, Segmenter, no_objects
+from compogen.segmentation.interface import OwnSegmenter, Segmenter, no_objects
 from compogen.segmentation.regions import Decomposition, Guess, decompositions, pooled
+from compogen.segmentation.replay.head import CELL, pixels_of
 from compogen.segmentation.replay.segmenter import PREFIX, ReplaySegmenter, read_state, suits
 from compogen.segmentation.sam2 import Sam2Segmenter
 from compogen.support.cache import Tensors, cache_folder, cache_key, cached, require_room
@@ -38,7 +39,7 @@ Result = TypeVar("Result")
 Config = TypeVar("Config", bound=SegmentationConfig)
 BUILT_IN = "replay", "attention", "sam2"
 SIZED = 8  # images, from which the room for all is estimated
-GPU_THREADS = 128  # each brings one image to the next batch
+GPU_THREADS = 512  # each brings one image to the next batch
 
 
 def scene_grid(image: Image.Image, config: PatchesConfig) -> Grid:
@@ -67,7 +68,7 @@ def each(
             yield result
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class SceneEncoder:
     backbone: Backbone
     config: SegmentationConfig
@@ -161,7 +162,7 @@ class SceneEncoder:
     def __call__(self, image: Image.Image, search: bool, close_up: bool = True) -> Decomposition:
         """Only a readout needs the `close_up`, which search adds to the views."""
         image = reduced(image)
-        found = self._decomposed(image, search, partial(self._patches, image))
+        found = self._decomposed(image, search, None)
         if not (search and close_up):
             return found
         subject = self.close_up(CutOut.of(image, found.subject.numpy()))
@@ -211,27 +212,43 @@ class SceneEncoder:
         parts, most = (image.resize((4, 4), Image.Resampling.NEAREST), image), self.config.patches.blank
         return all(high - low <= most for part in parts for low, high in np.array(part.getextrema()))
 
-    def _decomposed(self, image: Image.Image, search: bool, patches: Callable[[], Patches]) -> Decomposition:
+    def _decomposed(self, image: Image.Image, search: bool, patches: Callable[[], Patches] | None) -> Decomposition:
+        """`patches` are given where the caller needs them too."""
         folder = Path(self.scratch.name) if self.scratch else self.cache
         key = self.masks_key(image, search) if folder else ""
-        return Decomposition(**cached(folder, key, lambda: self._find(image, search, patches())))
+        return Decomposition(**cached(folder, key, lambda: self._find(image, search, patches)._asdict()))
 
-    def _find(self, image: Image.Image, search: bool, patches: Patches) -> Tensors:
-        config = self.config
-        shown = patches if isinstance(self.segmenter, ReplaySegmenter) else patches.on_cpu()
-        found = no_objects(patches) if self.is_blank(image) else self.segmenter(image, shown)
-        found = Masks(found.masks[: config.slots - 1], found.confidences[: config.slots - 1], found.subject)
-        size = config.search.cell * patches.grid[0], config.search.cell * patches.grid[1]
-        is_coarse = math.prod(found.masks.shape[1:]) < min(math.prod(size), math.prod(image.size))
-        size, pixels = size if is_coarse else (image.height, image.width), None
-        if search and is_coarse:  # it would only blur finer masks
-            pixels = torch.from_numpy(np.array(image.resize(size[::-1], Image.Resampling.BILINEAR)))
-        kind = patches.grid, found.masks.shape[1:], found.subject.shape, found.masks.device, pixels is None
-        cells = math.ceil(size[0] / config.search.cell), math.ceil(size[1] / config.search.cell)
-        guess, settings = Guess(found, patches, pixels), (kind, size, config.search, self.backbone.device)
-        return self.backbone.batched(_decompositions, guess, cells, *settings)._asdict()
+    def _find(self, image: Image.Image, search: bool, seen: Callable[[], Patches] | None) -> Decomposition:
+        segmenter, grid, is_blank = self.segmenter, scene_grid(image, self.config.patches), self.is_blank(image)
+        is_trained = isinstance(segmenter, ReplaySegmenter)
+        if is_trained and not (seen or self.keeps_patches or is_blank):
+            size, pixels = self._canvas(image, grid, CELL**2 * math.prod(grid), search)
+            item = self.backbone.pixels(image, grid), pixels_of(image, grid), pixels
+            return self.backbone.batched(_in_one_pass, item, grid, self, size, pixels is None)
+        patches = seen() if seen else self._patches(image)
+        found = no_objects(patches) if is_blank else segmenter(image, patches if is_trained else patches.on_cpu())
+        size, pixels = self._canvas(image, grid, math.prod(found.masks.shape[1:]), search)
+        kind = grid, found.masks.shape[1:], found.subject.shape, found.masks.device, pixels is None
+        cells = math.ceil(size[0] / self.config.search.cell), math.ceil(size[1] / self.config.search.cell)
+        return self.backbone.batched(_after_masks, Guess(found, patches, pixels), cells, self, size, kind)
+
+    def _canvas(self, image: Image.Image, grid: Grid, area: int, search: bool) -> tuple[Grid, Tensor | None]:
+        """The size of the regions from masks of that area, and any pixels to which search fits them."""
+        size = self.config.search.cell * grid[0], self.config.search.cell * grid[1]
+        if area >= min(math.prod(size), math.prod(image.size)):  # search would only blur such fine masks
+            return (image.height, image.width), None
+        return size, torch.from_numpy(np.array(image.resize(size[::-1], Image.Resampling.BILINEAR))) if search else None
 
 
-def _decompositions(guesses: list[Guess], _: Grid, kind: object, *settings: Any) -> list[Decomposition]:
+def _in_one_pass(items: list[Any], grid: Grid, encoder: SceneEncoder, size: Grid, _: object) -> list[Decomposition]:
+    """On a GPU, an image would otherwise queue for the backbone, again for the head, and again for search."""
+    assert isinstance(encoder.segmenter, ReplaySegmenter)
+    (for_backbone, for_head, for_search), config = zip(*items, strict=True), encoder.config.patches
+    patches = encoder.backbone.patches_of(for_backbone, grid, config.attention, config.keys, encoder.earlier)
+    found = encoder.segmenter.masks_of(list(zip(patches, for_head, strict=True)), grid)
+    return _after_masks([*map(Guess, found, patches, for_search)], grid, encoder, size, None)
+
+
+def _after_masks(guesses: list[Guess], _: Grid, encoder: SceneEncoder, size: Grid, kind: object) -> list[Decomposition]:
     """Only guesses of one `kind` share a batch."""
-    return decompositions(guesses, *settings)
+    return decompositions(guesses, size, encoder.config, encoder.backbone.device)

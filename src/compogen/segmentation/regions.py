@@ -11,7 +11,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from compogen.backbones.patches import Grid, Patches
 from compogen.data.store.photos import LONGEST_SIDE
-from compogen.runs.segmentation_config import SearchConfig
+from compogen.runs.segmentation_config import SegmentationConfig
 from compogen.segmentation.interface import Masks
 from compogen.segmentation.search import MaskSearch, smoothed, winners
 
@@ -52,15 +52,15 @@ class Guess(NamedTuple):
 
 
 def decompositions(
-    guesses: list[Guess], size: tuple[int, int], config: SearchConfig, device: torch.device
+    guesses: list[Guess], size: tuple[int, int], config: SegmentationConfig, device: torch.device
 ) -> list[Decomposition]:
     """Of images whose grids and masks have the same sizes. The results are on the CPU."""
     found, patches = [one.found for one in guesses], [one.patches for one in guesses]
-    objects = pad_sequence([one.masks for one in found], batch_first=True).to(device)
+    objects = pad_sequence([one.masks[: config.slots - 1] for one in found], batch_first=True).to(device)
     subject = torch.stack([one.subject for one in found]).to(device)
     regions, subject = _partition(objects, size), _partition(subject[:, None], size)
     if pixels := [one.pixels for one in guesses if one.pixels is not None]:
-        fitted = MaskSearch(torch.stack(pixels).to(device), config)
+        fitted = MaskSearch(torch.stack(pixels).to(device), config.search)
         regions, subject = smoothed(fitted(regions)), fitted(subject)
     winning, is_subject = winners(regions), winners(subject) > 0
     masks = winning[:, None] == torch.arange(regions.shape[1], dtype=torch.uint8, device=device)[:, None, None]
@@ -70,7 +70,7 @@ def decompositions(
     features = torch.stack([one.features.flatten(0, 1) for one in patches]).to(device).float()
     codes = pooled(torch.cat([masks, is_subject[:, None]], dim=1), features, patches[0].grid)
     views = torch.stack([torch.stack([one.summary for one in patches]).to(codes), codes[:, -1]], dim=1)
-    confidences = pad_sequence([one.confidences for one in found], batch_first=True)
+    confidences = pad_sequence([one.confidences[: config.slots - 1] for one in found], batch_first=True)
     parts = (part.cpu() for part in (is_used, labels, confidences, codes[:, :-1], is_subject, views))
     return [
         Decomposition(labels.clone(), confidences[used[1:]], slots[used], subject.clone(), views.clone())

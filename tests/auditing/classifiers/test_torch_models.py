@@ -1,6 +1,7 @@
 import copy
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -179,6 +180,18 @@ def test_threads_do_not_share_what_a_forward_pass_keeps(opened, pictures):
     meetings.append(threading.Barrier(2))
     with ThreadPoolExecutor(2) as pool:
         torch.testing.assert_close(list(pool.map(classifier, [pictures[:1], pictures[1:2]])), alone)
+
+
+def test_threads_that_start_together_do_not_copy_a_module_that_another_is_trying_out(opened, pictures):
+    class Slow(nn.Sequential):
+        def forward(self, images):
+            time.sleep(0.02)
+            return super().forward(images)
+
+    classifier = opened((Slow(*[part for part in network() if not isinstance(part, nn.BatchNorm2d)]), small))
+    with ThreadPoolExecutor(8) as pool:
+        found = list(pool.map(lambda wait: time.sleep(wait / 100) or classifier(pictures[:1]), range(8)))
+    torch.testing.assert_close(found, [classifier(pictures[:1])] * 8)
 
 
 def test_a_named_factory_is_saved_for_its_own_code(tmp_path, opened, pets, pictures, another, agree, monkeypatch):

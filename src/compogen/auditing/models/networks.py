@@ -24,6 +24,7 @@ from compogen.support.threads import in_threads
 
 # Given the classifier, the folder to fill and the name that it will have. Returns the Python that loads it.
 Writer = Callable[["Network", Path, Path], str]
+_PREPARING = threading.RLock()
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,7 +75,8 @@ class Network(Classifier):
     @torch.no_grad()
     def __call__(self, images: Sequence[Image.Image]) -> Outputs:
         if not hasattr(self._thread, "module"):
-            self._thread.module = twin(self._fast)  # a forward pass may keep things on `self`
+            with _PREPARING:  # the first thread tries the module out, and no other may copy it meanwhile
+                self._thread.module = twin(self._fast)  # a forward pass may keep things on `self`
         parts = [self._forward(self._thread.module, batch) for batch in _batches(self.prepare, images, self.device)]
         features = [part for _, part in parts if part is not None]
         return self.reading(torch.cat([scores for scores, _ in parts]), torch.cat(features) if features else None)

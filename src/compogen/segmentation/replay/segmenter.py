@@ -58,11 +58,12 @@ class ReplaySegmenter:
         return cache_key(self.config, *(part.numpy().tobytes() for part in self.state().values()))
 
     def __call__(self, image: Image.Image, patches: Patches) -> Masks:
-        item = inputs_of(patches), patches.distances, pixels_of(image, patches.grid)
-        return self.backbone.batched(self._find, item, patches.grid)
+        return self.backbone.batched(self.masks_of, (patches, pixels_of(image, patches.grid)), patches.grid)
 
-    def _find(self, items: list[tuple[Tensor, Tensor, Tensor]], _: Grid) -> list[Masks]:
-        maps = self.head(*(torch.stack(parts).to(self.backbone.device) for parts in zip(*items, strict=True)))
+    def masks_of(self, items: list[tuple[Patches, Tensor]], _: Grid) -> list[Masks]:
+        """Of a batch, from each image's patches and `pixels_of` it. They are on the backbone's device."""
+        given = ((inputs_of(patches), patches.distances, pixels) for patches, pixels in items)
+        maps = self.head(*(torch.stack(parts).to(self.backbone.device) for parts in zip(*given, strict=True)))
         proposals, config = self.head.propose(maps), self.config
         scores = proposals.overlap.sigmoid(), maps.objectness.sigmoid()
         votes, confidences = choose(proposals.masks, *scores, config, self.most)
