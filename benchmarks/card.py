@@ -25,7 +25,7 @@ from compogen.support.memory import keep_freed_memory
 
 Job = Literal["segment", "training", "audit", "repair"]
 Work = Callable[[Path], str]  # does the timed part in a new folder, and describes its result
-SEGMENTED = 4000
+SEGMENTED = 3200
 TRAINING = {"rounds": 1, "scenes": 200, "steps": 200}
 
 

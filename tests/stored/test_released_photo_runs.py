@@ -15,13 +15,16 @@ from PIL import Image
 import compogen
 from compogen.cli.main import main
 from compogen.data import Dataset
+from compogen.data.video.streams import open_video
+from compogen.interfaces.forecasts import TrackTable
 from tests.stored import photo_cases as cases
 from tests.stored.comparing import assert_same_arrays, losses, rows, weights
 
 TOLERANCE = 0.02  # features are rounded to half precision, and some processors embed in bfloat16
 
 pytestmark = pytest.mark.usefixtures("blank_figures")
-every_run = pytest.mark.parametrize("name", cases.RUNS)
+TRACKED = "tracked-dynamics"  # its tracks are those of today's tracker
+every_run = pytest.mark.parametrize("name", [name for name in cases.RUNS if name != TRACKED])
 
 
 @pytest.fixture
@@ -46,6 +49,21 @@ def test_a_stored_run_gives_the_same_answers(name, root):
     assert_same_arrays(cases.outputs(name, root, root / "runs" / name), root / f"expected/{name}.npz", TOLERANCE)
 
 
+def test_a_stored_run_on_video_gives_the_same_codes_and_from_the_same_tracks_the_same_forecast(root):
+    run = root / "runs" / TRACKED
+    found, model = cases.outputs(TRACKED, root, run), compogen.load(run, device="cpu")
+    with np.load(root / f"expected/{TRACKED}.npz") as recorded:
+        for name in "train:latents", "train:latent_rollout":
+            np.testing.assert_allclose(found[name], recorded[name], atol=TOLERANCE)
+        frames, boxes = recorded["train:tracks/frames"], 100 * recorded["train:tracks/boxes"]
+        numbers, order = 1 + np.cumsum(np.diff(frames, prepend=-1) <= 0), frames.argsort(kind="stable")
+        columns = frames[order], numbers[order], numbers[order], boxes[order]
+        tracks = TrackTable(open_video(root / "clip").size, len(found["train:latents"]), *columns)
+        ahead = model.ahead(tracks)[tracks.rows(tracks.length - 1)].reshape(-1, 4)
+        np.testing.assert_allclose(ahead / 100, recorded["train:rollout/boxes"], atol=1e-3)
+    assert len(found["train:rollout/boxes"])
+
+
 @pytest.mark.parametrize("name", [*cases.RUNS, *cases.AUDITS])
 def test_a_stored_run_is_verified_and_reported(name, root):
     run = root / "runs" / name
@@ -63,6 +81,8 @@ def test_a_stored_run_is_scored_as_it_was(name, root):
     recorded, before = values(rows(run)), weights(run)
     shutil.rmtree(run / "latents", ignore_errors=True)
     now = values(compogen.evaluate(run, device="cpu"))
+    assert recorded.keys() <= now.keys()
+    recorded = {key: value for key, value in recorded.items() if name != TRACKED or key[2].startswith("hits")}
     assert recorded and {key: now[key] for key in recorded} == pytest.approx(recorded, rel=TOLERANCE, abs=TOLERANCE)
     assert weights(run) == before
 

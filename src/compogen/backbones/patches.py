@@ -14,7 +14,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from compogen.backbones.dinov2 import Dinov2, Grid, Seen
 from compogen.backbones.kernels import EXACT, Kernel, accelerate, fastest
-from compogen.support.devices import mixed_precision
+from compogen.support.devices import mixed_precision, without_cudnn
 from compogen.support.errors import CompogenError
 from compogen.support.threads import Gatherer
 
@@ -158,6 +158,7 @@ class Backbone:
 
 
 @torch.no_grad()
+@without_cudnn()
 def _in_batches(items: list[Item], work: Callable[..., list[Result]], grid: Grid, *settings: Hashable) -> list[Result]:
     most = max(1, MOST_PAIRS // math.prod(grid) ** 2)
     return [one for start in range(0, len(items), most) for one in work(items[start : start + most], grid, *settings)]

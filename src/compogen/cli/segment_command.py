@@ -32,7 +32,7 @@ def segment(
             ours; sam2, which outlines the default's objects or a dataset's boxes, and has seen masks
             drawn by people; or the name of your own, which --code registers.
         slots: The most regions in an image or a frame, background included. It uses as many as it needs,
-            by default up to 33 in an image and 7 in a frame.
+            by default up to 33.
         kind: Whether a folder's images are photographs or a video's frames. By default, numbered images that
             follow one another are a video.
         cutouts: Also write each object as a PNG with transparency.

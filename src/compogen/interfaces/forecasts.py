@@ -1,7 +1,7 @@
 """What a model says about one clip: the tracks of its objects, and where they go next."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
@@ -11,7 +11,7 @@ from PIL import Image
 from scipy import ndimage
 
 from compogen.data.store.annotations import Size
-from compogen.data.video.streams import Moment, Video, open_video
+from compogen.data.video.streams import Video, open_video
 from compogen.interfaces.model import Model, Prediction
 from compogen.runs.folder import Stage
 from compogen.support.errors import CompogenError, plain_arguments
@@ -98,7 +98,8 @@ class TrackTable:
 
 
 # Given each moment, its mask of slots at the video's size, and the track in each slot or None if they are the same.
-OnMask = Callable[[Moment, np.ndarray, Mapping[int, int] | None], None]
+# Where there are any, the confidences by slot follow.
+OnMask = Callable[..., None]
 
 
 @dataclass(frozen=True)

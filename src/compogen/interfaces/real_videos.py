@@ -27,6 +27,12 @@ class Followed:
     tracks: TrackTable
     masks: Sequence[np.ndarray]  # uint8 slots [H, W] for each frame
     looks: np.ndarray  # [row of the tracks, dim], each object's mean features
+    confidences: np.ndarray  # [row of the tracks]
+
+    def confidences_in(self, frame: int) -> dict[int, float]:
+        """By slot."""
+        rows = self.tracks.rows(frame)
+        return dict(zip(self.tracks.slots[rows].tolist(), self.confidences[rows].tolist(), strict=True))
 
     def numbered(self, frame: int) -> np.ndarray:
         """A frame's mask, with the number of each track in the place of its slot."""

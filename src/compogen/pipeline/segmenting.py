@@ -26,7 +26,7 @@ from compogen.data.store.dataset import Dataset
 from compogen.data.video.finding import Kind, videos_and_pictures
 from compogen.data.video.streams import Video
 from compogen.pipeline.segment_files import found_once, resume_folder, shared_mask_folder
-from compogen.runs.segmentation_config import PHOTO_SLOTS, SLOTS, SegmentationConfig
+from compogen.runs.segmentation_config import PHOTO_SLOTS, SegmentationConfig
 from compogen.runs.settings import override
 from compogen.segmentation.cutting import from_boxes, outlines_boxes
 from compogen.segmentation.encoder import SceneEncoder
@@ -146,8 +146,7 @@ def segment(
         segmenter: `replay`, the default; a run of `learn` or `train_segmenter`; `attention`, which needs no weights of
             ours; `sam2`, which outlines the default's objects or a dataset's boxes, and has seen masks
             drawn by people; or the name of your own from `register_segmenter`.
-        slots: The most regions in a picture or a frame, background included: by default 33 in a picture and 7
-            in a frame.
+        slots: The most regions in a picture or a frame, background included. The default is 33.
         kind: `videos` takes each folder of pictures for one video, and so all loose pictures together. `images` takes
             none for a video. By default, numbered pictures in a folder are a video if they follow one another.
         cutouts: Also write each object as a PNG with transparency.
@@ -163,7 +162,7 @@ def segment(
             regions' features `slots` [count + 1, dim], `draw()`, the arrays `confidences`, `boxes` and `masks`, and
             `objects`, each with its `slot`, `confidence`, `box`, `mask` and `cutout`. For each video: the `count` of
             tracks and of `frames`, `mask(frame)`, the frames that follow `cuts`, and `boxes` with a row for each track
-            in each frame: frame, track, slot, left, top, width and height.
+            in each frame: frame, track, slot, left, top, width and height, and the `confidences` of those rows.
 
     Example:
         >>> (found,) = compogen.segment("street.jpg")
@@ -208,14 +207,23 @@ def segmentations(
             for are_videos, run in groupby(enumerate(sources), lambda pair: isinstance(pair[1], Video)):
                 numbered: dict[int, Any] = dict(run)
                 if are_videos:
-                    from compogen.tracking.tracker import tracks_of  # photographs need no OpenCV
-
-                    tracking = replace(encoder, config=override(config, {"slots": slots or SLOTS}), earlier=())
-                    yield from (tracks_of(video, tracking, folder) for video in numbered.values())
+                    yield from _of_videos(numbered.values(), encoder, fast, folder)
                 else:
                     yield from _of_pictures(
                         numbered, dataset, encoder, folder, None if out is None else resume_folder(Path(out))
                     )
+
+
+def _of_videos(
+    videos: Iterable[Video], encoder: SceneEncoder, fast: bool, folder: MaskFolder | None
+) -> Iterator["Tracks"]:
+    from compogen.tracking import config, tracker  # photographs need none of it
+
+    # Scenery and passing parts take no slot, so the segmenter may find more regions than there are slots.
+    settings = {"slots": max(PHOTO_SLOTS, encoder.config.slots)} | ({} if fast else config.FINE)
+    seeing = replace(encoder, config=override(encoder.config, settings)).with_head(encoder.state())
+    tracking = override(tracker.DEFAULTS, config.FAST if fast else {})
+    return (tracker.tracks_of(video, seeing, encoder.config.slots, folder, tracking) for video in videos)
 
 
 def _dataset(given: Sequence[Any], kind: Kind | None) -> Dataset | None:

@@ -100,3 +100,19 @@ class AdaptationConfig(ReplayTrainingConfig):
         light=0.01,
         blur=2.5,
     )
+
+
+class VideoAdaptationConfig(AdaptationConfig):
+    """Tracks are better teachers than attention is, so the frames themselves have half the weight."""
+
+    images: NonNegativeInt = 60
+    enough: Share = 0.8
+    gain: Share = 0.03
+    scenes: NonNegativeInt = 60
+    steps: PositiveInt = 150
+    learning_rate: PositiveFloat = 1e-3
+    real: Share = 0.5
+    labels: LabelConfig = LabelConfig(patches=None, most=32, confidence=(0.1, 0.65), smallest=0.5, fewest_pixels=400)
+    crowds: CrowdConfig = CrowdConfig(
+        patches=(700, 780), mosaic=0, vacant=0, zoom=1.2, size=None, groups=3, members=3, step=(0.4, 0.9), turn=3
+    )

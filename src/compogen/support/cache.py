@@ -69,7 +69,7 @@ def cached(folder: Path | None, key: str, compute: Callable[[], Tensors]) -> Ten
     tensors = compute()
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        save_checked(path, tensors)
+        save_checked(path, tensors, is_precious=False)
     except (OSError, CompogenError) as error:
         elsewhere = ", or set COMPOGEN_CACHE to another folder" * folder.is_relative_to(cache_folder())
         raise CompogenError(f"The cache {folder} cannot be written. Make room{elsewhere}. {error}") from error

@@ -1,5 +1,6 @@
 import os
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
 
@@ -29,6 +30,16 @@ def mixed_precision(device: torch.device, kind: torch.dtype = torch.bfloat16) ->
     has_them = kind == torch.float16 or torch.cuda.get_device_capability(device) >= (8, 0)
     # A weight that was cached under `no_grad` would get no gradient from its later uses.
     return torch.autocast("cuda", kind, has_them, False)
+
+
+@contextmanager
+def without_cudnn() -> Iterator[None]:
+    """For small convolutions on many shapes. cuDNN plans anew for each, which takes longer than all else."""
+    was_enabled, torch.backends.cudnn.enabled = torch.backends.cudnn.enabled, False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.enabled = was_enabled
 
 
 def batch_factor(device: torch.device) -> int:

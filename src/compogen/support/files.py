@@ -64,11 +64,13 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
-def write_atomically(path: Path, content: str | bytes) -> None:
+def write_atomically(path: Path, content: str | bytes, is_precious: bool = True) -> None:
+    """What `is_precious` also outlasts a loss of power, at the cost of waiting for the disk."""
     with replacing(path) as partial, partial.open("xb") as file:
         file.write(legible(content).encode() if isinstance(content, str) else content)
-        file.flush()
-        os.fsync(file.fileno())
+        if is_precious:
+            file.flush()
+            os.fsync(file.fileno())
 
 
 def clear_unfinished(folder: Path) -> None:

@@ -35,7 +35,9 @@ def _checksum(head: bytes, tensors: memoryview) -> str:
     return digest.hexdigest()
 
 
-def save_checked(path: Path, tensors: Mapping[str, Tensor], notes: Mapping[str, str] | None = None) -> None:
+def save_checked(
+    path: Path, tensors: Mapping[str, Tensor], notes: Mapping[str, str] | None = None, is_precious: bool = True
+) -> None:
     # Copies, since safetensors refuses a weight that two modules share.
     content = save({name: part.detach().to("cpu", copy=True).contiguous() for name, part in tensors.items()})
     header, start = _header(content)
@@ -43,7 +45,7 @@ def save_checked(path: Path, tensors: Mapping[str, Tensor], notes: Mapping[str, 
     text = json.dumps({NOTES: {"sha256": BLANK, **(notes or {})}} | header, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)
     head, body = len(text).to_bytes(8, "little") + text, memoryview(content)[start:]
-    write_atomically(path, head.replace(BLANK.encode(), _checksum(head, body).encode(), 1) + body)
+    write_atomically(path, head.replace(BLANK.encode(), _checksum(head, body).encode(), 1) + body, is_precious)
 
 
 def is_checked(path: Path) -> bool:

@@ -24,14 +24,14 @@ from tests.families.tracked_dynamics.footage import COLOURS, SIZE, centres, circ
 
 def by_colour(picture):
     near = np.abs(np.asarray(picture)[:, :, None] - COLOURS).max(axis=3) < 60
-    return (near * np.arange(1, 4)).max(axis=2).astype(np.uint16)
+    return (near * np.arange(1, 4)).max(axis=2).astype(np.uint8)
 
 
 def follow(frames, again, encoder, slots, advance, config):
     for picture in frames:
         labels = by_colour(picture)
         numbers = {slot: 10 - slot for slot in (1, 2, 3) if slot in labels}
-        yield TrackedFrame(picture, labels, numbers, encoder.patches(picture).features, False, 0)
+        yield TrackedFrame(picture, labels, numbers, dict.fromkeys(numbers, 0.9), None, False, 0)
 
 
 @pytest.fixture(scope="module", autouse=True)

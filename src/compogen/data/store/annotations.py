@@ -115,8 +115,9 @@ def windows(labels: np.ndarray) -> dict[int, tuple[int, int, int, int]]:
     """Left, top, right and bottom of each label above 0 that [H, W] shows, in order. The last two are exclusive."""
     import cv2  # slow to load
 
-    found = {one: cv2.boundingRect((labels == one).view(np.uint8)) for one in range(1, int(labels.max()) + 1)}
-    return {one: (left, top, left + width, top + height) for one, (left, top, width, height) in found.items() if width}
+    shown = np.flatnonzero(np.bincount(labels.ravel())[1:]) + 1
+    found = {one: cv2.boundingRect((labels == one).view(np.uint8)) for one in shown.tolist()}
+    return {one: (left, top, left + width, top + height) for one, (left, top, width, height) in found.items()}
 
 
 def to_runs(mask: np.ndarray) -> list[int]:

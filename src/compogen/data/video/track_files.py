@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 from PIL import Image
-from scipy import ndimage
 
 from compogen.data.io.mask_folder import OVERLAY_SIDE, MaskFolder
 from compogen.data.io.overlays import at_side, overlay
 from compogen.data.io.tables import write_table
+from compogen.data.store.annotations import windows
 from compogen.data.video.streams import Moment, Video
 from compogen.support.files import replacing
 
 SMALLEST_OVERLAY = 512
-AddFrame = Callable[[Moment, np.ndarray, Mapping[int, int] | None], None]
+AddFrame = Callable[..., None]
 LONGEST_SIDE = 1920
 TICKS = 90_000  # a second
 # Without B-frames and with a short look ahead, few frames wait in memory.
@@ -29,7 +29,8 @@ BT_601, LIMITED_RANGE = 6, 1  # FFmpeg's numbers. Players guess the colours of a
 def track_files(masks: MaskFolder, video: Video, rollout: Iterable[Image.Image] = ()) -> Iterator[AddFrame]:
     """Yield a function of each moment, its slots [H, W], and the track in each slot, or None if they are the same.
 
-    `rollout` is read after the last moment, and any images in it become a second video.
+    It also takes any confidence of each slot. `rollout` is read after the last moment, and any images in it
+    become a second video.
     """
     place = video.path.resolve()
     folder = masks.subfolder(place.name if place.is_dir() else place.stem)
@@ -37,18 +38,19 @@ def track_files(masks: MaskFolder, video: Video, rollout: Iterable[Image.Image] 
     side = min(OVERLAY_SIDE, max(SMALLEST_OVERLAY, *video.size))
     spans: dict[int, list[int]] = {}  # by track: its slot, and its first and last frame
 
-    def add(moment: Moment, mask: np.ndarray, tracks: Mapping[int, int] | None) -> None:
+    def add(
+        moment: Moment, mask: np.ndarray, tracks: Mapping[int, int] | None, sure: Mapping[int, float] | None = None
+    ) -> None:
         mask = mask.astype(np.min_scalar_type(mask.max()), copy=False)
+        by_slot = None if sure is None else [sure.get(slot, 0) for slot in range(1, int(mask.max()) + 1)]
         name = f"{folder.name}/{moment.index:05d}"
-        masks.reserve_frame(str(moment.file), moment.index, name, columns)(mask, moment.picture)
+        masks.reserve_frame(str(moment.file), moment.index, name, columns)(mask, moment.picture, by_slot)
         movie.add(overlay(at_side(moment.picture, side), mask), moment.time)
-        for slot, window in enumerate(ndimage.find_objects(mask), start=1):
-            if window:
-                track = slot if tracks is None else tracks[slot]
-                top, left = (part.start + 1 for part in window)  # MOT counts frames and pixels from 1
-                height, width = (part.stop - part.start for part in window)
-                text.write(f"{moment.index + 1},{track},{left},{top},{width},{height},1,-1,-1,-1\n")
-                spans.setdefault(track, [slot, moment.index, 0])[2] = moment.index
+        for slot, (left, top, right, bottom) in windows(mask).items():
+            track, confidence = slot if tracks is None else tracks[slot], f"{sure[slot]:.4f}" if sure else 1
+            box = f"{left + 1},{top + 1},{right - left},{bottom - top}"  # MOT counts frames and pixels from 1
+            text.write(f"{moment.index + 1},{track},{box},{confidence},-1,-1,-1\n")
+            spans.setdefault(track, [slot, moment.index, 0])[2] = moment.index
 
     with write_movie(folder / "overlay.mp4", video.rate) as movie, (folder / "tracks.txt").open("w") as text:
         yield add

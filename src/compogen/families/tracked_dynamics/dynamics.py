@@ -15,6 +15,7 @@ from compogen.interfaces.real_videos import CONTRASTIVE
 from compogen.interfaces.video_config import NO_NEGATIVES, Contrast, DynamicsConfig, contrastive_dynamics_loss
 from compogen.nn.layers import ConvEncoder, Convolution, mlp
 from compogen.nn.world_model import ActionCode, TransformerDynamics, WorldModel
+from compogen.runs.replay_config import VideoAdaptationConfig
 from compogen.runs.segmentation_config import PatchesConfig
 from compogen.runs.settings import Depth, RunConfig, Section, Share, TrainingConfig, Width
 from compogen.support.errors import CompogenError
@@ -54,9 +55,11 @@ class TrackedConfig(RunConfig):
     kind: Literal["tracked"] = "tracked"
     preset: str = PRESET
     backbone: str = BACKBONE  # any DINOv2, as a Hub name or a folder
+    segmenter: str = "auto"  # as in `segment`
     slots: int = Field(default=16, ge=2, le=64)  # the most regions in a frame, background included
     patches: PatchesConfig = PatchesConfig()
     tracker: TrackerConfig = TrackerConfig()
+    adaptation: VideoAdaptationConfig = VideoAdaptationConfig()
     context: int = Field(default=12, ge=2, le=256)  # frames that a forecast can draw on
     horizon: int = Field(default=10, ge=1, le=256)
     dynamics: SlotDynamicsConfig = SlotDynamicsConfig()

@@ -3,6 +3,7 @@
 import zlib
 from bisect import bisect
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import chain, groupby
 from typing import Any
@@ -14,7 +15,6 @@ from PIL import Image
 from torch import Tensor, nn
 from torch.nn import functional
 
-from compogen.backbones.patches import Backbone
 from compogen.data.io.images import pad_to_fit
 from compogen.data.io.pictures import reduced
 from compogen.data.store.annotations import Size
@@ -33,20 +33,25 @@ from compogen.interfaces.forecasts import Detections, Forecast, OnMask, Track, T
 from compogen.interfaces.model import Fields, Method, Request
 from compogen.interfaces.real_videos import CONTRASTIVE, Followed, RealVideoModel, rolled_out, stretches
 from compogen.runs.folder import DataRecord, Stage, Stages
-from compogen.runs.segmentation_config import SegmentationConfig
-from compogen.runs.settings import override, with_folder_resolved
-from compogen.segmentation.encoder import SceneEncoder
+from compogen.runs.segmentation_config import PHOTO_SLOTS, SegmentationConfig
+from compogen.runs.settings import override
+from compogen.segmentation.encoder import SceneEncoder, resolved
+from compogen.segmentation.replay.segmenter import PREFIX, ReplaySegmenter
+from compogen.segmentation.replay.training import Photos
 from compogen.support.cache import Tensors, cache_folder, cache_key, cached
 from compogen.support.errors import CompogenError
 from compogen.support.memory import require_memory
 from compogen.support.processes import by_first
 from compogen.support.progress import progress
 from compogen.support.threads import in_threads
+from compogen.tracking.adapting import adapt_to_tracks
+from compogen.tracking.config import FINE
 from compogen.tracking.tracker import TrackedFrame, follow
 from compogen.training.frames import episode_lengths
 from compogen.training.state import Checkpoint, seeded, under
 
 FRAMES_AT_ONCE = 256
+ADAPTING = "adapting.safetensors"  # a checkpoint
 
 
 class TrackedModel(RealVideoModel):
@@ -57,13 +62,12 @@ class TrackedModel(RealVideoModel):
         >>> {track.number: track.centres[-1] for track in forecast.rollout}
     """
 
-    kind, Config, presets = "tracked", TrackedConfig, {PRESET: {}}
+    kind, Config, presets = "tracked", TrackedConfig, {PRESET: FINE | {"slots": PHOTO_SLOTS}}
     config: TrackedConfig
 
     def __init__(self, config: TrackedConfig, data: DataRecord, device: torch.device) -> None:
         super().__init__(config, data, device)
-        seeing = SegmentationConfig(backbone=config.backbone, slots=config.slots, patches=config.patches)
-        self._encoder = SceneEncoder.of(seeing, device)
+        self._encoder = SceneEncoder.headless(_seeing(config), device)
         with seeded(config.seed):
             self.dynamics = SlotDynamics(config.context, config.horizon, config.dynamics)
             self.network = contrastive_network(self._encoder.backbone.width, config.contrastive)
@@ -79,7 +83,7 @@ class TrackedModel(RealVideoModel):
 
     @classmethod
     def configure(cls, request: Request) -> TrackedConfig:
-        dataset, defaults = request.dataset, TrackedConfig()
+        dataset, defaults = request.dataset, cls.preset_config(request.preset)
         horizon = dataset.manifest["properties"].get("horizon", defaults.horizon)
         held_out = np.diff(dataset.offsets)[np.concatenate([dataset.splits[name] for name in ("id", "ood")])]
         longest = min(_longest(dataset), int(held_out.max(initial=0)) or _longest(dataset))
@@ -89,7 +93,8 @@ class TrackedModel(RealVideoModel):
             "contrastive.context": max(1, min(defaults.contrastive.context, _longest(dataset) - 1)),
         }
         length = {} if request.steps is None else {"training.steps": request.steps}
-        return with_folder_resolved(override(defaults, fitted | request.settings | length), "backbone")
+        config = override(defaults, fitted | request.settings | length)
+        return override(config, _seeing(config).model_dump(include={"backbone", "segmenter"}))
 
     @classmethod
     def complete(cls, config: Any, request: Request) -> TrackedConfig:
@@ -101,7 +106,7 @@ class TrackedModel(RealVideoModel):
                 f"{request.dataset.path} has {longest}. Use longer videos, lower --horizon or --contrastive.context, "
                 "or raise --train-frames."
             )
-        backbone = Backbone(config.backbone, torch.device("cpu"))  # fails now, before a run is bound to that name
+        backbone = SceneEncoder.of(_seeing(config), torch.device("cpu")).backbone  # fails before a run is bound to it
         held = 2 * 2 * sum(lengths) * backbone.width * config.contrastive.grid**2  # in half precision, and a copy
         require_memory("Holding the features", held, "Lower --train-frames or --contrastive.grid.")
         return config
@@ -113,7 +118,7 @@ class TrackedModel(RealVideoModel):
         return [Method(PRESET), Method(CONTRASTIVE)]
 
     def fields(self, method: Method | None) -> Fields:
-        return super().fields(method) | {"backbone": self.config.backbone}
+        return super().fields(method) | {"backbone": self.config.backbone, "segmenter": self._encoder.config.segmenter}
 
     # Learning.
 
@@ -128,29 +133,46 @@ class TrackedModel(RealVideoModel):
             self.notes.append("This model does not use the data's actions.")
         self._encoder.require_room(dataset, min(len(dataset.frames), used + 2 * self.config.test_frames))
         frames = [clip for clip in frames if len(clip) > self.network.context]
+        self._encoder = self._encoder.with_head()
+        head, note = by_first(self._adapted, dataset, frames, Checkpoint(folder.path / ADAPTING))
+        self._encoder = self._encoder.with_head(head)
+        self.notes += [note] * bool(note)
         clips = [clip.tracks for clip in by_first(self.follow, dataset, frames)]
         features = self.features(map(dataset.picture, chain(*frames)))
         fit_both(self._both, clips, features, self.config, checkpoint)
+        by_first((folder.path / ADAPTING).unlink, True)
+
+    def _adapted(self, dataset: Dataset, clips: list[range], checkpoint: Checkpoint) -> tuple[Tensors, str]:
+        config = self.config.adaptation
+        if not config.images or not isinstance(self._encoder.segmenter, ReplaySegmenter):
+            return {}, ""
+        every = [(clip, at) for clip in self.follow(dataset, clips) for at in range(len(clip.frames))]
+        chosen = [every[at] for at in np.unique(np.linspace(0, len(every) - 1, config.images).astype(int))]
+        frames = Photos(lambda at: dataset.picture(chosen[at][0].frames[chosen[at][1]]), len(chosen))
+        tracks = ((clip.masks[at], clip.confidences_in(at)) for clip, at in chosen)
+        return adapt_to_tracks(self._encoder, frames, tracks, config, self.config.seed, checkpoint)
 
     def state(self) -> dict[str, Tensor]:
         weights = {f"model/{name}": weight for name, weight in self._both.state_dict().items()}
-        return weights | {"backbone": self._encoder.backbone.base.digest.cpu()}
+        return weights | self._encoder.state() | {"backbone": self._encoder.backbone.base.digest.cpu()}
 
     def restore(self, state: Mapping[str, Tensor]) -> None:
         self._encoder.backbone.weights.require(state["backbone"])
+        self._encoder = self._encoder.with_head(state if under(PREFIX, state) else None)  # format 2 stored none
         self._both.load_state_dict(under("model/", state))
 
     # What the scorer asks.
 
     def follow(self, dataset: Dataset, clips: Sequence[range]) -> list[Followed]:
         encoder, settings = self._encoder, self._encoder.config.model_dump_json(exclude={"backbone"})
-        source = self.config.tracker, encoder.backbone.fingerprint, settings, dataset.manifest["content_hash"]
+        found_by = encoder.backbone.fingerprint, encoder.segmenter.fingerprint, settings
+        source = self.config.tracker, self.config.slots, *found_by, dataset.manifest["content_hash"]
         with progress("tracking", sum(map(len, clips))) as advance:
 
             def track(frames: range) -> Tensors:
-                return _packed(self._follow(lambda: map(dataset.picture, frames), advance))
+                return self._packed(self._follow(lambda: map(dataset.picture, frames), advance))
 
-            folder = encoder.cache and cache_folder() / "tracks"
+            folder = encoder.cache and cache_folder() / "tracks" if encoder.segmenter.fingerprint else None
             return [
                 _unpacked(frames, cached(folder, cache_key(*source, frames), partial(track, frames)))
                 for frames in clips
@@ -160,6 +182,12 @@ class TrackedModel(RealVideoModel):
         self, pictures: Callable[[], Iterable[Image.Image]], advance: Callable[[int], None] = lambda _: None
     ) -> Iterator[TrackedFrame]:
         return follow(pictures(), pictures(), self._encoder, self.config.slots, advance, self.config.tracker)
+
+    def _patches(self, frame: TrackedFrame) -> Tensor:
+        return self._encoder.patches(reduced(frame.picture)).features if frame.patches is None else frame.patches
+
+    def _packed(self, tracked: Iterable[TrackedFrame]) -> Tensors:
+        return _packed(in_threads(lambda frame: replace(frame, patches=self._patches(frame)), tracked))
 
     def unlinked(self, picture: Image.Image) -> np.ndarray:
         return self._encoder(picture, True, close_up=False).mask((picture.height, picture.width))
@@ -180,7 +208,7 @@ class TrackedModel(RealVideoModel):
 
     def encode(self, pictures: Sequence[Image.Image]) -> Tensor:
         """Slots [frame, slot, 4 + dim] of one clip: each object's box, and its mean features."""
-        clip = _unpacked(range(len(pictures)), _packed(self._follow(lambda: pictures)))
+        clip = _unpacked(range(len(pictures)), self._packed(self._follow(lambda: pictures)))
         return torch.from_numpy(np.stack([_slots_in(clip, at, self.config.slots) for at in clip.frames]))
 
     def codes(self, dataset: Dataset, frames: np.ndarray) -> Tensor:
@@ -208,9 +236,9 @@ class TrackedModel(RealVideoModel):
             tracked = self._follow(lambda: (one.picture for one in video), advance)
             for frame, moment in zip(tracked, video, strict=True):
                 found.append(_detections(frame))
-                codes.append(self.network.encoder(self._pooled(frame.patches)[None].to(self.device)))
+                codes.append(self.network.encoder(self._pooled(self._patches(frame))[None].to(self.device)))
                 if on_mask:
-                    on_mask(moment, frame.labels, frame.numbers)
+                    on_mask(moment, frame.labels, frame.numbers, frame.confidences)
 
         latest, latents = TrackTable.of(video.size, found[-self.config.context :]), torch.cat(codes)
         boxes = self.ahead(latest)[latest.rows(latest.length - 1)]
@@ -223,6 +251,11 @@ class TrackedModel(RealVideoModel):
             self.network.rollout(latents[None], no_actions)[0].cpu().numpy(),
             partial(rolled_out, frame.picture, frame.labels, boxes),
         )
+
+
+def _seeing(config: TrackedConfig) -> SegmentationConfig:
+    named = config.model_dump(include={"backbone", "segmenter", "patches"})
+    return resolved(SegmentationConfig(**named, slots=max(PHOTO_SLOTS, config.slots)))
 
 
 def _longest(dataset: Dataset) -> int:
@@ -250,6 +283,7 @@ def _detections(frame: TrackedFrame) -> Detections:
 
 def _looks(frame: TrackedFrame) -> np.ndarray:
     """[track, dim]: the mean of the backbone's features under each mask."""
+    assert frame.patches is not None
     features = frame.patches.float().numpy()
     means = np.zeros((len(frame.numbers), features.shape[2]), np.float16)
     for mean, slot in zip(means, frame.numbers, strict=True):
@@ -260,13 +294,15 @@ def _looks(frame: TrackedFrame) -> np.ndarray:
 
 
 def _packed(tracked: Iterable[TrackedFrame]) -> Tensors:
-    found, looks, masks = [], [], []
+    found, looks, masks, confidences = [], [], [], list[float]()
     for frame in tracked:
         found.append(_detections(frame))
+        confidences += frame.confidences.values()
         looks.append(_looks(frame))
         masks.append(zlib.compress(frame.labels.astype(np.uint8).tobytes(), 1))
     tracks = TrackTable.of(frame.labels.shape, found)
     arrays = {name: getattr(tracks, name) for name in ("size", *COLUMNS)} | {
+        "confidences": np.array(confidences, np.float32),
         "looks": np.concatenate(looks),
         "masks": np.frombuffer(b"".join(masks), np.uint8),
         "mask_lengths": [len(mask) for mask in masks],
@@ -278,7 +314,8 @@ def _unpacked(frames: range, tensors: Tensors) -> Followed:
     arrays = {name: part.numpy() for name, part in tensors.items()}
     height, width = arrays["size"].tolist()
     tracks = TrackTable((height, width), len(frames), *(arrays[name] for name in COLUMNS))
-    return Followed(frames, tracks, _PackedMasks(arrays["masks"], arrays["mask_lengths"], tracks.size), arrays["looks"])
+    masks = _PackedMasks(arrays["masks"], arrays["mask_lengths"], tracks.size)
+    return Followed(frames, tracks, masks, arrays["looks"], arrays["confidences"])
 
 
 def _slots_in(clip: Followed, frame: int, count: int) -> np.ndarray:

@@ -20,22 +20,33 @@ FEWEST_OBJECTS = 5  # that can be cut out of the held-out images
 
 
 def adapt(
-    encoder: SceneEncoder, photos: Photos, config: AdaptationConfig, seed: int, checkpoint: Checkpoint | None
+    encoder: SceneEncoder,
+    photos: Photos,
+    config: AdaptationConfig,
+    seed: int,
+    checkpoint: Checkpoint | None,
+    tracks: SceneEncoder | None = None,
 ) -> tuple[Tensors, str]:
-    """The adapted weights, or none to keep the encoder's, and a sentence that says why."""
+    """The adapted weights, or none to keep the encoder's, and a sentence that says why.
+
+    The teacher is `attention`, and the check is on replayed scenes. For frames of video the teacher is their `tracks`,
+    and the check is on the last frames as they are.
+    """
     before, config = encoder.segmenter, config.model_copy(update={"seed": config.seed + seed})
     if not isinstance(before, ReplaySegmenter) or not config.images:
         return {}, ""
     chosen = np.random.default_rng(config.seed).permutation(photos.size)[: config.images]
+    chosen = chosen if tracks is None else np.sort(chosen)[::-1]
     held_out, train = (photos.only(part) for part in np.split(chosen, [max(1, len(chosen) // HELD_OUT)]))
     trainer = Trainer(replace(encoder, keeps_patches=True), config)
-    teacher = trainer.attention(train)
-    crowds = trainer.label(held_out, teacher)[1]
+    teacher = tracks or trainer.attention(train)
+    frames, crowds = trainer.label(held_out, teacher)
     if len(crowds.objects) < FEWEST_OBJECTS:
         return {}, "The segmenter was kept as it is: too few objects could be cut out to check another."
-    checks = trainer.replay(crowds, range(config.checks))
+    checks = frames if tracks else trainer.replay(crowds, range(config.checks))
     old = replayed_overlap(before, checks, config)
-    found = f"In scenes replayed from held-out images, its masks have a mean IoU of {old:.2f}"
+    where = "Against the tracks of held-out frames" if tracks else "In scenes replayed from held-out images"
+    found = f"{where}, its masks have a mean IoU of {old:.2f}"
     if old >= config.enough:
         return {}, f"The segmenter was kept as it is. {found}."
     real, crowds = trainer.label(train, teacher)

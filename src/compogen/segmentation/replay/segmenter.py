@@ -44,7 +44,9 @@ class ReplaySegmenter:
         with seeded(0):  # or its first weights would move the user's random numbers on
             head = Head(HeadConfig.model_validate_json(bytes(state[f"{PREFIX}settings"].tolist())), backbone.width)
         head.load_state_dict(under(f"{PREFIX}head/", state))
-        return cls(head.eval().to(backbone.device), backbone, config, most)
+        segmenter = cls(head.eval().to(backbone.device), backbone, config, most)
+        _ = segmenter.fingerprint  # or each of many threads would compute it
+        return segmenter
 
     def state(self) -> Tensors:
         """The weights in half precision, with all that is needed to use them."""

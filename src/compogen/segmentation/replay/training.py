@@ -29,6 +29,7 @@ from compogen.segmentation.replay.labelling import fit_to_cut, label
 from compogen.segmentation.replay.loss import Targets, image_loss
 from compogen.segmentation.replay.segmenter import ReplaySegmenter
 from compogen.support.cache import cache_key, cached, entry, require_room
+from compogen.support.devices import without_cudnn
 from compogen.support.errors import CompogenError
 from compogen.training.loop import Loss, Schedule, fit
 from compogen.training.state import Checkpoint, read_tensors, seeded
@@ -135,7 +136,8 @@ class Trainer:
 
         schedule = Schedule(config.steps, config.learning_rate, clip=1.0, optimiser="muon", micro_batches=config.batch)
         schedule = replace(schedule, largest_matrix=head.stem.weight.numel())  # under Adam the stem learns far slower
-        fit(head.to(backbone.device), loss, schedule, seed=config.seed + len(scenes), checkpoint=checkpoint)
+        with without_cudnn():
+            fit(head.to(backbone.device), loss, schedule, seed=config.seed + len(scenes), checkpoint=checkpoint)
         settings = backbone, self.encoder.config.proposals, config.labels.most
         return ReplaySegmenter.of(ReplaySegmenter(head, *settings).state(), *settings)
 
