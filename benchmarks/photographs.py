@@ -1,24 +1,20 @@
 """The figures on photographs that are not rows of a run.
 
 python -m benchmarks.photographs flags RUN DATA ...   the share that `predict` flags, of noise and of those images
-python -m benchmarks.photographs learn DATA           the time of `learn` with an empty cache
+python -m benchmarks.photographs learn SOURCE         the accuracy after `learn`, by seed
 """
 
-import os
 import tempfile
-import time
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import tyro
 
 import compogen
-from benchmarks.measuring import hardware, peak_memory
-from compogen.backbones.patches import BACKBONE
-from compogen.data import Dataset
+from benchmarks.shifts import halved
+from compogen.data import Dataset, import_dataset
 from compogen.interfaces.pictures import Examples
-from compogen.support.devices import choose_device
+from compogen.runs.classifier_record import WORST_GROUP
 from compogen.support.memory import keep_freed_memory
 
 
@@ -36,19 +32,15 @@ def flags(run: Path, data: list[Path], /, most: int = 100) -> None:
         print(f"{name}: {sum(one.unexplained for one in model.predict(pictures, search=False))} of {len(pictures)}")
 
 
-def learn(data: Path, /, backbone: str = BACKBONE, device: str = "auto") -> None:
-    with tempfile.TemporaryDirectory() as out, mock.patch.dict(os.environ, COMPOGEN_CACHE=out):
-        started = time.perf_counter()
-        rows = compogen.learn(data, Path(out, "run"), settings={"backbone": backbone}, device=device)
-        print(f"learn: {time.perf_counter() - started:.1f} s, {_machine(device)}")
-    for row in rows:
-        if row["metric"] in ("mbo", "accuracy"):
-            print(f"{row['method']}, {row['split']}: {row['metric']} {row['value']:.3f}")
-
-
-def _machine(name: str) -> str:
-    device = choose_device(name)
-    return f"peak {(peak_memory(device) or 0) / 1e9:.1f} GB, on {hardware(device)}"
+def learn(source: Path, /, seeds: tuple[int, ...] = (0, 1, 2), half: bool = False) -> None:
+    """With `half`, the source is a table of Waterbirds, and each seed has its own half of the training images."""
+    for seed in seeds:
+        with tempfile.TemporaryDirectory() as out:
+            data = import_dataset(halved(source, Path(out), seed) if half else source, Path(out, "data"))
+            rows = compogen.learn(data, Path(out, "run"), seed=seed)
+        for split, metric in ("id", "accuracy"), ("test", WORST_GROUP):
+            scores = [one for one in rows if (one["split"], one["metric"]) == (split, metric)]
+            print(f"seed {seed}, {metric}:", ", ".join(f"{one['method']} {one['value']:.3f}" for one in scores))
 
 
 if __name__ == "__main__":

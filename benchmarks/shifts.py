@@ -33,7 +33,7 @@ SETS = {
 }
 
 
-def _halved(table: Path, out: Path, seed: int) -> Path:
+def halved(table: Path, out: Path, seed: int) -> Path:
     rows, rng = list(csv.DictReader(table.read_text().splitlines())), np.random.default_rng(seed)
     shutil.copytree(table.parent, out / "photos", dirs_exist_ok=True, copy_function=shutil.copyfile)
     with (half := out / "photos/half.csv").open("w", newline="") as file:
@@ -63,7 +63,7 @@ def main(
     for name, seed in ((name, seed) for seed in seeds for name in sets):
         source, folder = photos / SETS[name], out / (f"{name}-{seed}" if name == "waterbirds" else name)
         if not (data := folder / "data").exists():
-            import_dataset(_halved(source, folder, seed) if name == "waterbirds" else source, data)
+            import_dataset(halved(source, folder, seed) if name == "waterbirds" else source, data)
         if not (model := folder / Path(base).name).exists():
             fit(data, model, base=base)
         settings = {"baselines": baselines, "backgrounds": photos / "coco/train2017" if name == "catalogue" else None}
@@ -74,7 +74,9 @@ def main(
         found = (one for one in done.scores if (one.split, one.metric) == ("test", metric))
         odd = " to ".join(_on_odd_images(one, Dataset(data)) for one in (model, run / "model"))
         scores = ", ".join(f"{one.method} {one.value:.3f}" for one in found)
-        print(f"{name}, seed {seed}: {scores}; odd images {odd}; {cost}. {done.verdict}", flush=True)
+        print(f"{name}, seed {seed}: {scores}; odd images {odd}; {cost}. {done.verdict}")
+        seen = (one for one in done.scores if (one.split, one.metric) == ("id", "accuracy"))
+        print(f"  Seen groups: {', '.join(f'{one.method} {one.value:.3f}' for one in seen)}. {done.choice}", flush=True)
 
 
 if __name__ == "__main__":

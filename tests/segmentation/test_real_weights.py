@@ -77,6 +77,21 @@ def test_images_get_the_same_regions_in_a_batch_as_alone(segmenter):
         assert (found.subject == expected.subject).float().mean() > 0.99
 
 
+def test_a_datasets_foreground_replaces_the_subject_and_leaves_the_objects():
+    settings = {"patches": PatchesConfig(fewest=100, most=100)}
+    images = [photograph(name).convert("RGB") for name in BOXES]
+    own, attention = (
+        SceneEncoder.of(SegmentationConfig(segmenter=name, **settings), torch.device("cpu")).remembering()
+        for name in ("replay", "attention")
+    )
+    head = own.learn_foreground(images, len(images), anyway=True)
+    tight, wide, expected = (
+        one(images[0], True, False) for one in (own, own.with_foreground(head), attention.with_foreground(head))
+    )
+    assert torch.equal(wide.labels, tight.labels) and not torch.equal(wide.subject, tight.subject)
+    assert torch.equal(wide.subject, expected.subject)
+
+
 def test_each_of_two_moving_objects_keeps_one_track(things):
     clip = [
         composite(

@@ -27,6 +27,7 @@ from compogen.tracking.tracker import follow, tracks_of
 RED, BLUE, GREEN = (220, 30, 30), (30, 30, 220), (30, 200, 30)
 SIZE = 48, 96
 PATCHES = PatchesConfig(fewest=128, most=128)
+SEEING = SegmentationConfig(patches=PATCHES)
 NO_CLOSE_UPS = TrackerConfig(zoom=1)
 
 
@@ -34,7 +35,7 @@ NO_CLOSE_UPS = TrackerConfig(zoom=1)
 class SeesColour:
     """Stands for the backbone and a segmenter that makes one object of all vivid pixels that touch."""
 
-    config: SegmentationConfig = SegmentationConfig(patches=PATCHES)
+    config: SegmentationConfig = SEEING
     halo: float = 0  # in patches
     missed: tuple = ()  # the calls in which it finds nothing
     calls: int = 0

@@ -22,6 +22,12 @@ class Estimate(NamedTuple):
         return f"{100 * self.value:.1f} points (95% interval {100 * self.low:.1f} to {100 * self.high:.1f})"
 
 
+def balancing(kinds: np.ndarray) -> np.ndarray:
+    """Weights that sum to 1, by which every kind counts alike."""
+    _, places, counts = np.unique(kinds, return_inverse=True, return_counts=True)
+    return 1 / (len(counts) * counts[places])
+
+
 def wilson(share: float, count: float) -> Estimate:
     """Wilson's score interval, which keeps a width at 0 and at 1 where a bootstrap has none."""
     pull = Z**2 / count

@@ -21,6 +21,7 @@ from compogen.segmentation.sam2 import Sam2Segmenter
 from compogen.support.cache import Tensors, cache_key, cached
 from compogen.support.errors import CompogenError
 from compogen.support.progress import say
+from compogen.support.registry import is_own_name
 
 Found = TypeVar("Found")
 LONGEST_MASK = 512
@@ -89,6 +90,16 @@ class Cutter:
 
         return self._each(find, indices)
 
+    @property
+    def can_widen(self) -> bool:
+        """`attention` gives the whole foreground as it is, and a user's masks or segmenter are taken at their word."""
+        return not self.is_told and not self._unfitted.needs_foreground and not is_own_name(self.config.segmenter)
+
+    def foregrounds(self, indices: np.ndarray) -> dict[int, np.ndarray]:
+        """Of each image: all that is foreground in this dataset, with what its objects hold or stand on."""
+        encoder = self._with_foreground(self._unfitted.remembering())
+        return self._each(lambda index: _held(encoder.subject(self.dataset.picture(index))), indices)
+
     def own_masks(self, indices: np.ndarray) -> dict[int, np.ndarray]:
         truths = ((index, self.dataset.annotation(index)) for index in indices.tolist())
         return {index: _held(truth.instances.any(axis=0) | truth.crowd) for index, truth in truths if truth}
@@ -109,15 +120,17 @@ class Cutter:
 
     @cached_property
     def encoder(self) -> SceneEncoder:
-        dataset, encoder, config = self.dataset, self._unfitted, self.config
-        if not encoder.needs_foreground or self._outlines_boxes:
-            return encoder
+        encoder = self._unfitted
+        return self._with_foreground(encoder) if encoder.needs_foreground and not self._outlines_boxes else encoder
+
+    def _with_foreground(self, encoder: SceneEncoder) -> SceneEncoder:
+        dataset, config = self.dataset, self.config
         examples = even_sample(dataset.splits["train"], kinds_of(dataset), config.foreground.examples).tolist()
         sources = dataset.manifest["content_hash"], examples, encoder.backbone.fingerprint, encoder.backbone.precision
 
         def learn() -> Tensors:
             encoder.require_room(dataset, len(examples))
-            return {"head": encoder.learn_foreground(map(dataset.picture, examples), len(examples))}
+            return {"head": encoder.learn_foreground(map(dataset.picture, examples), len(examples), True)}
 
         key = cache_key("foreground", *sources, config.patches, config.foreground)
         return encoder.with_foreground(cached(encoder.cache, key, learn)["head"])

@@ -20,7 +20,7 @@ from compogen.compositing.cutouts import CutOut, alone
 from compogen.data.io.pictures import reduced
 from compogen.data.store.dataset import Dataset
 from compogen.runs.segmentation_config import PatchesConfig, SegmentationConfig
-from compogen.segmentation.attention import AttentionSegmenter, fit_head, moments
+from compogen.segmentation.attention import AttentionSegmenter, fit_head, foreground, moments, subject_of
 from compogen.segmentation.interface import OwnSegmenter, Segmenter, no_objects
 from compogen.segmentation.regions import Decomposition, Guess, decompositions, pooled
 from compogen.segmentation.replay.head import CELL, pixels_of
@@ -74,6 +74,7 @@ class SceneEncoder:
     config: SegmentationConfig
     segmenter: Segmenter
     earlier: tuple[int, ...] = ()  # the backbone's blocks that the segmenter reads too
+    foreground: Tensor | None = None  # from `learn_foreground`, where it gives the subject of another segmenter
     cache: Path | None = None
     keeps_patches: bool = False
     scratch: tempfile.TemporaryDirectory[str] | None = field(default=None, repr=False)
@@ -120,15 +121,17 @@ class SceneEncoder:
         is_slow = self.backbone.device.type == "cpu"  # a GPU computes patches faster than they are read back
         return replace(self, cache=cache_folder() / "photographs", keeps_patches=is_slow, scratch=scratch)
 
-    def learn_foreground(self, images: Iterable[Image.Image], count: int) -> Tensor:
+    def learn_foreground(self, images: Iterable[Image.Image], count: int, anyway: bool = False) -> Tensor:
         """A linear head that reads a dataset's foreground from the features, for `with_foreground`."""
-        if not self.needs_foreground:
+        if not (self.needs_foreground or anyway):
             return torch.empty(0)
         config = self.config.foreground
         return fit_head(self.each("features", lambda one: moments(self.patches(one), config), images, count), config)
 
     def with_foreground(self, head: Tensor | None) -> Self:
-        return replace(self, segmenter=AttentionSegmenter(self.config, head)) if self.needs_foreground else self
+        if self.needs_foreground:
+            return replace(self, segmenter=AttentionSegmenter(self.config, head))
+        return replace(self, foreground=head if head is not None and len(head) else None)
 
     def map(self, work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         """For `work` that calls this encoder, in as many threads as suit its device."""
@@ -205,7 +208,8 @@ class SceneEncoder:
 
     def masks_key(self, image: Image.Image, search: bool) -> str:
         settings = self.config.model_dump_json(include=set(SegmentationConfig.model_fields) - {"backbone", "proposals"})
-        return self.key("masks", image, settings, self.segmenter.fingerprint, search)
+        foreground = [] if self.foreground is None else [self.foreground.numpy().tobytes()]
+        return self.key("masks", image, settings, self.segmenter.fingerprint, search, *foreground)
 
     def is_blank(self, image: Image.Image) -> bool:
         """A few of its pixels nearly always settle it, and reading them all holds up every other thread."""
@@ -221,12 +225,15 @@ class SceneEncoder:
     def _find(self, image: Image.Image, search: bool, seen: Callable[[], Patches] | None) -> Decomposition:
         segmenter, grid, is_blank = self.segmenter, scene_grid(image, self.config.patches), self.is_blank(image)
         is_trained = isinstance(segmenter, ReplaySegmenter)
-        if is_trained and not (seen or self.keeps_patches or is_blank):
+        if is_trained and self.foreground is None and not (seen or self.keeps_patches or is_blank):
             size, pixels = self._canvas(image, grid, CELL**2 * math.prod(grid), search)
             item = self.backbone.pixels(image, grid), pixels_of(image, grid), pixels
             return self.backbone.batched(_in_one_pass, item, grid, self, size, pixels is None)
         patches = seen() if seen else self._patches(image)
         found = no_objects(patches) if is_blank else segmenter(image, patches if is_trained else patches.on_cpu())
+        if self.foreground is not None and not is_blank:
+            front = foreground(patches.on_cpu(), self.foreground, self.config.foreground)
+            found = found._replace(subject=subject_of(front, self.config.foreground).view(grid))
         size, pixels = self._canvas(image, grid, math.prod(found.masks.shape[1:]), search)
         kind = grid, found.masks.shape[1:], found.subject.shape, found.masks.device, pixels is None
         cells = math.ceil(size[0] / self.config.search.cell), math.ceil(size[1] / self.config.search.cell)

@@ -26,19 +26,19 @@ class TrackerConfig(Section):
     large: PositiveFloat = 30  # an object of more patches needs none
 
     # How well a patch suits a track: the cosine to one of its earlier patches, less costs for colour and distance.
-    colour: NonNegativeFloat = 0.8
+    colour: NonNegativeFloat = 1.5
     distance: NonNegativeFloat = 0.1
     reach: PositiveFloat = 1.5  # how far a patch may be from where flow took it
     swerve: NonNegativeFloat = 0.05  # added to that, for each frame that its track is hidden
 
     # Matching tracks with the segmenter's objects.
-    look: NonNegativeFloat = 1.0  # the weight of their colours and mean features, beside their overlap
+    look: NonNegativeFloat = 2.0  # the weight of their colours and mean features, beside their overlap
     match: float = 0.25  # the score that a match needs
-    patience: Frames = 40  # for which a track that is not found is waited for
+    patience: Frames = 25  # for which a track that is not found is waited for
 
     # Which tracks are shown.
     held: Frames = 30  # the least by which a frame is delayed, so that later ones can speak for its tracks
-    proof: PositiveFloat = 4.0  # the sum over its frames of the segmenter's squared confidence, that a track needs
+    proof: PositiveFloat = 5.0  # the sum over its frames of the segmenter's squared confidence, that a track needs
     steady: Share = 0.5  # of the keyframes in its life that must have found it
     sure: tuple[Share, Share] = (0.7, 0.85)  # the confidence that a large still region needs, and one in a corner
 

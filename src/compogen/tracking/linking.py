@@ -17,8 +17,9 @@ from compogen.tracking.keyframes import HELD, Keyframe, Samples, cover_of, winne
 from compogen.tracking.motion import carried
 
 SCENERY = 0.6  # a track that looks like scenery for this share of its life is not shown
+ALONE = 0.7  # a track with less of its region keeps its old patches, or it would learn its neighbour's
 MEMORY = 0.7  # of a track's look and velocity, that outlasts a keyframe
-SURELY_ALIKE = 0.85  # the cosine of two looks that says nothing for or against a match
+SURELY_ALIKE = 0.88  # the cosine of two looks that says nothing for or against a match
 
 
 @dataclass(eq=False)
@@ -74,8 +75,10 @@ class Linker:
         missed = [name for name, one in waiting.items() if name not in owners and self._is_in_view(one, name, suited)]
         labels = keyframe.labelled(owners, suited, missed)
         for name, whole, confidence in zip(owners[1:].tolist(), masks, keyframe.confidences[1:], strict=True):
-            mask = labels == name
+            mask, kept = labels == name, waiting[name].samples if name in waiting else None
             self._found(name, keyframe, mask if mask.any() else whole, confidence)
+            if kept and mask.sum() < ALONE * whole.sum():
+                self.tracks[name].samples = kept
         self._ground = keyframe.patches.under(cover_of(labels == 0))
         return Matched(keyframe, self.time, owners)
 
@@ -143,7 +146,9 @@ class Linker:
             names = np.flatnonzero(np.bincount(labels.ravel())).tolist()
             later, seen = seen, {}
             for name in {0, *names}:
-                samples = keyframe.patches.under(cover_of(labels == name))
+                mask, whole = labels == name, owners[keyframe.regions] == name
+                is_shared = name in missed or (name and name in later and mask.sum() < ALONE * whole.sum())
+                samples = later[name][0] if is_shared else keyframe.patches.under(cover_of(mask))
                 when = time if name in found else later[name][1]
                 seen[name] = samples._replace(places=carried(samples.places, flows)), when
             confidences = {name: found.get(name) or self._guessed(name) for name in names if name}

@@ -83,6 +83,19 @@ def test_pasting_that_misleads_gets_little_weight():
     assert seen(SIGNS, 0 * SIGNS).accuracy(choice.layer(LEANING.original), LEANING.members) > 0.85
 
 
+def test_wider_cut_outs_are_made_only_where_the_tight_ones_mislead_and_then_repair_in_full():
+    made = []
+
+    def wider():
+        made.append(training(SIGNS).pasted)
+        return made[-1]
+
+    assert not choose(LEANING, training(SIGNS)._replace(wider=wider), None, None, None).is_wide and not made
+    choice = choose(LEANING, training(-SIGNS)._replace(wider=wider), None, None, None)
+    assert (choice.is_wide, choice.real, choice.strength) == (True, 0.9, 1)
+    assert seen(SIGNS, -SIGNS).accuracy(choice.full, LEANING.members) > 0.6
+
+
 def test_real_images_that_prefer_the_original_hold_the_repair_back():
     where_it_is_used = seen(-SIGNS, SIGNS)
     for val, check in (where_it_is_used, None), (None, where_it_is_used):

@@ -1,11 +1,13 @@
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
 from sklearn.kernel_ridge import KernelRidge
 from torch.nn import functional
 
-from compogen.families.photo.config import ReadoutConfig
-from compogen.families.photo.fitting import code, invariance_projection
+from compogen.families.photo.config import PhotoConfig, ReadoutConfig
+from compogen.families.photo.fitting import code, invariance_projection, pasting_harm
 from compogen.families.photo.readout import Novelty, Readout, held_out, named
 
 
@@ -13,6 +15,21 @@ def test_the_projection_shrinks_only_the_direction_that_moving_changes():
     here = torch.randn(50, 1, 4)
     there = here + torch.randn(50, 1, 1) * torch.tensor([0, 0, 1, 0])
     assert torch.allclose(invariance_projection(here, there, 2)[0], torch.tensor([1, 1, 1 / 3, 1]).diag(), atol=1e-5)
+
+
+@pytest.mark.parametrize("kept", [1.0, -1.0])
+def test_replay_is_left_out_where_the_cut_outs_lack_what_tells_the_class(kept):
+    """The first feature is of the object, and the second of a ground that is neutral in a quarter of the images."""
+    signs = 2.0 * (torch.arange(400) % 2) - 1
+    behind = signs * (torch.arange(400) >= 100)
+    real, moved = (
+        torch.stack([things, grounds, 3 + 0 * signs], dim=1) + torch.randn(400, 3) / 4
+        for things, grounds in ((signs, behind), (kept * signs, behind[torch.randperm(400)]))
+    )
+    train = mock.MagicMock(classes=functional.one_hot((signs > 0).long()).bool().numpy(), __len__=lambda _: 400)
+    encoder = mock.Mock(each=lambda *_: real[:, 1:])
+    harm = pasting_harm(encoder, PhotoConfig(), train, real, torch.cat([real, moved]), [*range(400)])
+    assert ("left out" in harm) == (kept < 0)
 
 
 def test_replay_turns_a_readout_from_the_background_to_the_object():

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
-from compogen.auditing.classifiers.labelled import Labelled, balancing
+from compogen.auditing.classifiers.labelled import Labelled
 from compogen.auditing.classifiers.trials import Editor, Trials, effect
 from compogen.auditing.classifiers.viewer import Viewer, look
 from compogen.auditing.models.interface import Layer
@@ -13,7 +13,7 @@ from compogen.auditing.shortcuts.background import Background
 from compogen.auditing.shortcuts.interface import Candidate, levelling
 from compogen.compositing.scenes import Recipe
 from compogen.data.store.dataset import even_sample
-from compogen.metrics.intervals import Estimate, mean_interval
+from compogen.metrics.intervals import Estimate, balancing, mean_interval
 from compogen.runs import classifier_record as record
 from compogen.runs.classifier_record import Measure
 

@@ -12,12 +12,6 @@ from compogen.runs.classifier_record import BALANCED, CLASS, GROUP, GROUP_GAP, T
 from compogen.support.errors import CompogenError
 
 
-def balancing(kinds: np.ndarray) -> np.ndarray:
-    """Weights that sum to 1, by which every kind counts alike."""
-    _, places, counts = np.unique(kinds, return_inverse=True, return_counts=True)
-    return 1 / (len(counts) * counts[places])
-
-
 class Labelled:
     def __init__(self, dataset: Dataset, most_scored: int, needs_test: bool = False) -> None:
         """Where it `needs_test` images and has none, any val serves, even one that an import cut from train."""

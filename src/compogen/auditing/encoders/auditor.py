@@ -6,13 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from compogen.auditing.classifiers.labelled import balancing, group_scores
+from compogen.auditing.classifiers.labelled import group_scores
 from compogen.auditing.encoders.adapters import FeatureSource, Pretrained, Saved, stand_in
 from compogen.auditing.encoders.heads import LabelledFeatures, Named, fit_namer, task_of
 from compogen.data.splits.combinations import cells, count_cells, coverage, shows_any
 from compogen.data.store.dataset import Dataset, Labels, sample
 from compogen.metrics.accuracy import accuracy_parts, majority_answers, tally
-from compogen.metrics.intervals import mean_interval, ratio_interval, wilson
+from compogen.metrics.intervals import balancing, mean_interval, ratio_interval, wilson
 from compogen.metrics.probes import FEWEST_PAIRS, object_separability
 from compogen.pipeline.scoring.small_videos import usable_pairs
 from compogen.runs.classifier_record import BALANCED, Measure, Score

@@ -4,12 +4,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from compogen.auditing.classifiers.labelled import Labelled, balancing
+from compogen.auditing.classifiers.labelled import Labelled
 from compogen.auditing.classifiers.viewer import by_class
 from compogen.auditing.models.interface import Layer
 from compogen.auditing.repair.choosing import Seen
 from compogen.auditing.repair.refitting import Refitter, WeightedFeatures
 from compogen.data.store.dataset import even_sample
+from compogen.metrics.intervals import balancing
 
 DECAYS = 100.0, 30.0, 10.0, 3.0, 1.0, 0.3, 0.1, 0.01
 DECAY_FOLDS = 3

@@ -1,19 +1,19 @@
 """Chooses how far a repair goes, on real images. Pasted ones would reward fitting the pasting."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from compogen.auditing.classifiers.labelled import balancing
 from compogen.auditing.classifiers.viewer import by_class
 from compogen.auditing.models.interface import Layer
 from compogen.auditing.repair.refitting import Refitter, WeightedFeatures
+from compogen.metrics.intervals import balancing
+from compogen.metrics.pasting import ALLOWANCE, Harm, class_mean
 
 STRENGTHS = 0.0, 0.25, 0.5, 0.75, 1.0
-ALLOWANCE = 0.05  # of accuracy on real images, which giving up a shortcut may cost
 DOUBTFUL = 0.25  # the strength where even the gentle refit costs more
 CLEARLY = 1.65  # standard errors
 
@@ -22,12 +22,12 @@ class Step(NamedTuple):
     real: float  # the share of the weight that is not on pasted images
     decay: float
     invariance: float  # the penalty on how much pasting an object elsewhere changes the logits
-    strength: float = 1.0
 
 
 # The first suits objects that tell the class alone, and the second those that need their surroundings. Steps between
 # them did harm that cross-validation could not see.
-STEPS = Step(0.2, 3, 1), Step(0.9, 0.3, 0, 0.5)
+BOLD, GENTLE = Step(0.2, 3, 1), Step(0.9, 0.03, 0)
+NARROW = 0.5  # the gentle step's strength, where the cut-outs cannot be widened
 UNPASTED = Step(1, 0.3, 0)
 DECAYS = 10, 3, 1, 0.3  # where nothing is pasted
 EDIT_INVARIANCE = 3.0  # other edits leave the object whole, so they should change nothing
@@ -65,6 +65,7 @@ class Training(NamedTuple):
     edited: Seen | None  # with every mended pattern but the background scattered over the classes
     pasted: Seen | None  # on other backgrounds too
     unusual: np.ndarray  # the images whose backgrounds are least usual for their classes
+    wider: Callable[[], Seen | None] | None = None  # gives `pasted` with what the objects hold or stand on
 
     @property
     def real(self) -> Seen:
@@ -88,6 +89,7 @@ class Choice(NamedTuple):
     strength: float
     why: str
     real: float = 1.0  # as in its `Step`
+    is_wide: bool = False
 
     def layer(self, original: Layer) -> Layer:
         return between(original, self.full, self.strength)
@@ -97,12 +99,8 @@ def between(original: Layer, full: Layer, strength: float) -> Layer:
     return Layer(*(torch.lerp(old, new, strength) for old, new in zip(original, full, strict=True)))
 
 
-def _mean(values: np.ndarray, seen: Seen, chosen: np.ndarray | slice = slice(None)) -> tuple[float, float]:
-    """Over the classes, with its standard error. Versions of one image count as one."""
-    if not len(values := values[chosen]):
-        return 0.0, 0.0
-    mean = float((weights := balancing(seen.classes[chosen])) @ values)
-    return mean, float(np.linalg.norm(np.bincount(seen.origins[chosen], weights * (values - mean))))
+def _mean(values: np.ndarray, seen: Seen) -> tuple[float, float]:
+    return class_mean(values, seen.classes, seen.origins)
 
 
 class _Refit(NamedTuple):
@@ -122,23 +120,24 @@ def _refits(refitter: Refitter, training: Training) -> Iterator[_Refit]:
             yield _Refit(Choice(fit.layer, 1, why), ALLOWANCE, True)
         return
 
-    def fitted(step: Step) -> tuple[Layer, np.ndarray]:
+    def fitted(training: Training, step: Step) -> tuple[Layer, np.ndarray]:
         (fit,) = refitter.fits(training.examples(step.real), [step.decay], training.nuisance(step.invariance))
         return fit.layer, fit.hits.astype(float)
 
-    plain, is_unusual = fitted(UNPASTED)[1], np.isin(real.origins, training.unusual)
-    for step in STEPS:
-        layer, hits = fitted(step)
+    plain, is_unusual = fitted(training, UNPASTED)[1], np.isin(real.origins, training.unusual)
+    for step in BOLD, GENTLE:
+        if is_wide := bool(step is GENTLE and training.wider and (wide := training.wider())):
+            training = training._replace(pasted=wide)
+            plain = fitted(training, UNPASTED)[1]
+        layer, hits = fitted(training, step)
         lost, lost_pasted = np.split(plain - hits, [len(real.classes)])
-        (unusual, error), (usual, _) = (_mean(lost, real, side) for side in (is_unusual, ~is_unusual))
-        allowance = max(ALLOWANCE, -_mean(lost_pasted, pasted)[0] / 2)
-        why = (
-            f"Real images have {step.real:.0%} of the weight. In cross-validation that changed the accuracy by "
-            f"{-100 * unusual:+z.1f} points on those with unusual backgrounds, and {-100 * usual:+z.1f} on the others."
-        )
-        # Giving up a shortcut costs least where it helped least. A greater loss there is harm from the pasting.
-        is_sound = unusual + error - max(usual, 0) <= ALLOWANCE and _mean(lost, real)[0] <= allowance
-        yield _Refit(Choice(layer, step.strength, why, step.real), allowance, is_sound)
+        harm = Harm.of(lost, real.classes, real.origins, is_unusual)
+        allowance = max(ALLOWANCE, -_mean(lost_pasted, training.pasted or pasted)[0] / 2)
+        why = "Objects were moved with all of their foreground. " * is_wide
+        why += f"Real images have {step.real:.0%} of the weight. {harm}"
+        is_sound = harm.is_within(ALLOWANCE) and _mean(lost, real)[0] <= allowance
+        strength = 1 if step is BOLD or is_wide else NARROW
+        yield _Refit(Choice(layer, strength, why, step.real, is_wide), allowance, is_sound)
 
 
 def choose(

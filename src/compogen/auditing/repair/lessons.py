@@ -1,6 +1,7 @@
 """The edited images of one repair, and their features."""
 
 from collections.abc import Callable
+from functools import cache, cached_property
 
 import numpy as np
 from PIL import Image
@@ -26,7 +27,7 @@ class Lessons:
     """Images whose objects stay in place count as real, since no pasting can be learned from them."""
 
     def __init__(self, mended: list[Candidate], survey: Survey, sources: np.ndarray, most: int, seed: int) -> None:
-        self._survey, self._sources, self._seed = survey, sources, seed
+        self._mended, self._survey, self._sources, self._most, self._seed = mended, survey, sources, most, seed
         others = [one for one in mended if not isinstance(one, Background)]
         self._in_place, self._moved = (Edits.of(part, sources, survey.classes, seed) for part in (others, mended))
         pastes = len(others) < len(mended)
@@ -43,7 +44,20 @@ class Lessons:
         pasted = self._seen(classifier, "replayed scenes", self._pasted)
         # Where only the user's photographs were tried, the data's own backgrounds are alike, and none is unusual.
         has_own = any(isinstance(one, Background) and not one.photographs for one in self._moved.mended)
-        return Training(unedited, edited, pasted, self._survey.unusual(self._sources) if has_own else self._sources[:0])
+        unusual = self._survey.unusual(self._sources) if has_own else self._sources[:0]
+
+        @cache
+        def wider() -> Seen | None:
+            return self.widened._seen(classifier, "wider scenes", self.widened._pasted)
+
+        return Training(unedited, edited, pasted, unusual, wider if self._survey.cutter.can_widen else None)
+
+    @cached_property
+    def widened(self) -> "Lessons":
+        """Without its pole a vaulter is a diver, so here each object is moved with all of its foreground."""
+        masks = self._survey.cutter.foregrounds(self._sources)
+        mended = [one.widened(masks) if isinstance(one, Background) else one for one in self._mended]
+        return Lessons(mended, self._survey, self._sources, self._most, self._seed)
 
     def val(self, classifier: Classifier, images: np.ndarray) -> Seen | None:
         """With the mended patterns scattered, or the original would be rewarded for reading them."""

@@ -1,6 +1,6 @@
 """The repair of a classifier: an audit, a refit against what it found, and an audit of the result on other images."""
 
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -10,7 +10,7 @@ from compogen.auditing.classifiers.api import Gate
 from compogen.auditing.classifiers.auditor import described, guessing, too_few
 from compogen.auditing.classifiers.evidence import EXAMPLES, plain_example, thumbnail, write_images
 from compogen.auditing.classifiers.examination import Examination
-from compogen.auditing.classifiers.labelled import Labelled, balancing
+from compogen.auditing.classifiers.labelled import Labelled
 from compogen.auditing.classifiers.undeclared import require_any_rival_to_suit
 from compogen.auditing.classifiers.viewer import Viewer, look
 from compogen.auditing.models.interface import Layer
@@ -30,7 +30,7 @@ from compogen.auditing.shortcuts.survey import Survey
 from compogen.compositing.scenes import Compositor, Recipe, draw_recipes
 from compogen.data.importers.listing import first_few
 from compogen.data.store.dataset import even_sample
-from compogen.metrics.intervals import Estimate
+from compogen.metrics.intervals import Estimate, balancing
 from compogen.runs.classifier_record import EDITED, FILE, IMAGES, MODEL, Repair, RepairConfig, Trade, group_shortcuts
 from compogen.runs.folder import Run
 from compogen.runs.shortcut_record import Example, Shortcut, Shown, in_order
@@ -95,6 +95,8 @@ class Repairer:
             training, val = lessons.training(viewer.classifier, self._real), lessons.val(viewer.classifier, self.val)
             say("Refitting the last layer")
             choice, scenes = choose(self.refitter, training, val, checked, config.strength), len(lessons.recipes)
+            if choice.is_wide:
+                lessons, training = lessons.widened, training._replace(pasted=training.wider and training.wider())
             if config.lora and choice.strength:
                 repaired = self._deeper(choice, training, lessons, check)
             examples["Some of the images that it was trained on"] = self._shown(lessons.render, lessons.recipes)
@@ -196,7 +198,7 @@ class Repairer:
             }
             for method, render in renders.items():
                 made = seen_scenes(self.viewer.classifier, f"{method} baseline", render, recipes, data.classes)
-                training = Training(self._real, None, made, self.train)
+                training = Training(self._real, None, made, self.train, partial(Seen, *made))
                 layers[method] = choose(self.refitter, training, val, None, None).layer(self.original)
         if val:
             layers["reweighted"] = reweighted(self.refitter, self._real, val)

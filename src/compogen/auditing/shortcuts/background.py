@@ -5,7 +5,7 @@ an image then cancels.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import ClassVar
 
@@ -40,6 +40,11 @@ class Background(Candidate):
 
     def compositor(self, pictures: Pictures) -> Compositor:
         return Compositor(pictures, self.subjects.__getitem__, self.config, self.photographs)
+
+    def widened(self, masks: Mapping[int, np.ndarray]) -> "Background":
+        """With those masks, wherever they leave both an object and a background."""
+        usable = {at: one for at, one in masks.items() if self.config.least_area < one.mean() < self.config.most_area}
+        return replace(self, subjects={**self.subjects, **usable})
 
     def edit(self, index: int, label: int, pictures: Pictures, rng: np.random.Generator) -> Edit | None:
         own = self.hosts.get(label, np.zeros(0, dtype=int))

@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 import torch
 from PIL import Image
-from sklearn.linear_model import Ridge, RidgeClassifier
+from sklearn.linear_model import RidgeClassifier
 from sklearn.metrics import balanced_accuracy_score
 from sklearn.model_selection import GroupKFold, KFold, cross_val_predict
 from torch.nn import functional
@@ -19,6 +19,7 @@ from compogen.compositing.pasting import without
 from compogen.data.io.pictures import image_files
 from compogen.data.store.annotations import resized
 from compogen.data.store.dataset import even_sample, kinds_of
+from compogen.metrics.pasting import unusual_backgrounds
 from compogen.segmentation.cutting import Cutter
 from compogen.support.cache import cached
 from compogen.support.threads import in_threads
@@ -28,7 +29,6 @@ SEARCHED_A_CLASS, FEWEST_SEARCHED, MOST_SEARCHED = 12, 320, 800
 FOLDS, NEIGHBOURS, PROMINENT = 4, 15, 4
 FREE_STANDING = 0.5  # where fewer images have an object that stands free, they are scenes or textures
 GROUND_GRID = 7, 7  # patches with which a background is encoded
-UNUSUAL, FEWEST_UNUSUAL = 0.2, 100  # the share of images, and the count that gives an accuracy worth reading
 SURE, MOST_BORDER = 0.7, 0.3  # the confidence of such an object, and its share of the image's border
 
 
@@ -134,13 +134,7 @@ class Survey:
 
     def unusual(self, indices: np.ndarray) -> np.ndarray:
         """The images of each class whose backgrounds say least for it."""
-        classes, folds = self.classes[indices], KFold(min(FOLDS, len(indices)), shuffle=True, random_state=0)
-        is_own = classes[:, None] == np.unique(classes)
-        scores = cross_val_predict(Ridge(0.3), self.surroundings(indices), is_own.astype(float), cv=folds)
-        margins = scores[is_own] - np.where(is_own, -np.inf, scores).max(axis=1)
-        share = np.clip(FEWEST_UNUSUAL / len(indices), UNUSUAL, 0.5)
-        ranked = [indices[own][margins[own].argsort()] for own in is_own.T]
-        return np.concatenate([images[: round(share * len(images))] for images in ranked])
+        return np.asarray(indices[unusual_backgrounds(self.surroundings(indices), self.classes[indices])])
 
     @cached_property
     def has_telling_backgrounds(self) -> bool:

@@ -9,11 +9,13 @@ from torch.nn import functional
 
 from compogen.compositing.scenes import Compositor, Recipe, draw_recipes
 from compogen.families.photo.config import PhotoConfig, ReplayingConfig
-from compogen.families.photo.readout import Novelty, Readout
+from compogen.families.photo.readout import Novelty, Readout, held_out_hits
 from compogen.interfaces.pictures import Examples
+from compogen.metrics.pasting import ALLOWANCE, Harm, unusual_backgrounds
 from compogen.segmentation.encoder import SceneEncoder
 
 CHECKED_SCENES = 48
+POOR = 0.1  # how much less often pasted objects are named than real images
 SUBJECT_VIEW = 1  # the one of `Decomposition.views` that is of a kind with the slots
 
 
@@ -42,8 +44,9 @@ def invariance_projection(originals: Tensor, moved: Tensor, strength: float) -> 
     return (directions * kept[:, None] @ directions.mT).float()
 
 
-def fit(encoder: SceneEncoder, config: PhotoConfig, train: Examples, val: Examples) -> Learned:
-    head = encoder.learn_foreground(train, len(train))
+def fit(encoder: SceneEncoder, config: PhotoConfig, train: Examples, val: Examples, is_wide: bool = False) -> Learned:
+    """A subject that `is_wide` is all of the dataset's foreground, with what its objects hold or stand on."""
+    head = encoder.learn_foreground(train, len(train), is_wide)
     encoder = encoder.with_foreground(head)
     summaries = (
         torch.tensor(
@@ -71,6 +74,10 @@ def replay(
     views = {search: _views(encoder, train, search) for search in (False, True)}
     here, there = (functional.normalize(part, dim=2) for part in (views[True][sources], moved))
     projection = invariance_projection(here, there, config.replay.strength)
+    plain = code(views[True], learned.projection)
+    if harm := pasting_harm(encoder, config, train, plain, code(torch.cat([views[True], moved]), projection), sources):
+        wide = learned if len(learned.head) else fit(encoder, config, train, val, is_wide=True)
+        return wide, f"{harm} The readout was fitted on the whole foreground of the real images."
     readouts = {}
     if train.classes is not None:
         for search, real in views.items():
@@ -78,6 +85,24 @@ def replay(
             readouts[search] = Readout.fit(codes, torch.from_numpy(train.classes), config.readout, sources)
     note = f"Replay put {len(sources):,} objects on other backgrounds.{_drift_note(encoder, config, val, projection)}"
     return learned._replace(projection=projection, readouts=readouts), note
+
+
+def pasting_harm(
+    encoder: SceneEncoder, config: ReplayingConfig, train: Examples, real: Tensor, replayed: Tensor, sources: list[int]
+) -> str:
+    """Why replay would do harm, or nothing. `real` codes are of the images, and `replayed` ones of the scenes too."""
+    if train.classes is None or (train.classes.sum(axis=1) != 1).any() or train.classes.any(axis=0).sum() < 2:
+        return ""
+    classes, labels = torch.from_numpy(train.classes), train.classes.argmax(axis=1)
+    before = held_out_hits(real, classes, config.readout).float().numpy()
+    after, pasted = np.split(held_out_hits(replayed, classes, config.readout, sources).float().numpy(), [len(train)])
+    grounds = encoder.each("backgrounds", lambda one: encoder(one, True, close_up=False).slots[0], train, len(train))
+    is_unusual = unusual_backgrounds(functional.normalize(torch.stack([*grounds])).numpy(), labels)
+    harm = Harm.of(before - after, labels, np.arange(len(train)), is_unusual)
+    # Where the cut-outs alone tell the class poorly, replay must show that it helps.
+    if harm.is_within(ALLOWANCE * (after.mean() - pasted.mean() < POOR)):
+        return ""
+    return f"Replay was tried and left out, since these classes need more than their cut-outs. {harm}"
 
 
 def compositor(encoder: SceneEncoder, config: ReplayingConfig, examples: Examples) -> Compositor:

@@ -84,13 +84,17 @@ class ProbeModel(PictureModel):
         else:
             recipes = self._draw_recipes(dataset, train)
             sources, render = [one.source for one in recipes], self.compositor(train)
-            self.notes.append(f"Replay put {len(sources):,} objects on other backgrounds.")
+            note = f"Replay put {len(sources):,} objects on other backgrounds."
             if render and sources:
                 moved = self._embed_all("replay", (render(one).image for one in recipes), len(sources))
-                self._projection = fitting.invariance_projection(
-                    codes[sources, None], moved[:, None], config.replay.strength
-                )[0]
-                codes = torch.cat([codes, moved])
+                both, strength = torch.cat([codes, moved]), config.replay.strength
+                projection = fitting.invariance_projection(codes[sources, None], moved[:, None], strength)[0]
+                finder = self._finder().with_foreground(self._replayed["head"])
+                if harm := fitting.pasting_harm(finder, config, train, codes, both @ projection, sources):
+                    note, sources = harm, []
+                else:
+                    self._projection, codes = projection, both
+            self.notes.append(note)
         self._readout = Readout.fit(codes @ self._projection, torch.from_numpy(train.classes), config.readout, sources)
 
     def state(self) -> dict[str, Tensor]:

@@ -32,13 +32,7 @@ class Readout(NamedTuple):
         origins = torch.tensor([*range(len(classes)), *copied])
         is_adjusted = (classes.sum(dim=0) >= config.fewest_for_offset) & (classes.sum(dim=1) == 1).all()
         classes = classes[origins]
-        centre, shown = codes.mean(dim=0), classes.float()
-        examples = functional.normalize(codes - centre).half()
-        rarity = shown.sum() / shown.any(dim=0).sum() / shown.sum(dim=0).clamp(min=1)
-        importance = torch.where(classes.any(dim=1), (shown * rarity).amax(dim=1), 1)
-        system = (examples.float() @ examples.float().T).sub_(1).mul_(config.sharpness).exp_()
-        system.diagonal().add_(config.ridge / importance)
-        inverse = torch.linalg.inv(system)
+        (centre, examples, inverse), shown = _solved(codes, classes, config), classes.float()
         targets = functional.pad(shown - 1 / shown.shape[1], (0, 1), value=1)
         offsets = torch.zeros(shown.shape[1])
         if is_adjusted.sum() > 1:
@@ -52,6 +46,25 @@ class Readout(NamedTuple):
         """A score [class] for a code [dim]: near 1 for a class that is surely there, and near 0 for one that is not."""
         cosines = self.examples.float() @ functional.normalize(code - self.centre, dim=0)
         return (self.sharpness * (cosines - 1)).exp() @ self.weights + 1 / self.weights.shape[1]
+
+
+def _solved(codes: Tensor, classes: Tensor, config: ReadoutConfig) -> tuple[Tensor, Tensor, Tensor]:
+    """The codes' centre, the examples, and the inverse of their kernel with its ridge."""
+    centre, shown = codes.mean(dim=0), classes.float()
+    examples = functional.normalize(codes - centre).half()
+    rarity = shown.sum() / shown.any(dim=0).sum() / shown.sum(dim=0).clamp(min=1)
+    importance = torch.where(classes.any(dim=1), (shown * rarity).amax(dim=1), 1)
+    system = (examples.float() @ examples.float().T).sub_(1).mul_(config.sharpness).exp_()
+    system.diagonal().add_(config.ridge / importance)
+    return centre, examples, torch.linalg.inv(system)
+
+
+def held_out_hits(codes: Tensor, classes: Tensor, config: ReadoutConfig, copied: Sequence[int] = ()) -> Tensor:
+    """Whether a readout that never saw its object names each picture and scene. See `Readout.fit`."""
+    origins = torch.tensor([*range(len(classes)), *copied])
+    targets = classes[origins].float() - 1 / classes.shape[1]
+    answers = held_out(_solved(codes, classes[origins], config)[2], targets, origins).argmax(dim=1)
+    return classes[origins].gather(1, answers[:, None])[:, 0]
 
 
 def held_out(inverse: Tensor, targets: Tensor, origins: Tensor) -> Tensor:

@@ -172,7 +172,7 @@ class TrackedModel(RealVideoModel):
             def track(frames: range) -> Tensors:
                 return self._packed(self._follow(lambda: map(dataset.picture, frames), advance))
 
-            folder = encoder.cache and cache_folder() / "tracks" if encoder.segmenter.fingerprint else None
+            folder = None if encoder.segmenter.fingerprint is None else encoder.cache and cache_folder() / "tracks"
             return [
                 _unpacked(frames, cached(folder, cache_key(*source, frames), partial(track, frames)))
                 for frames in clips

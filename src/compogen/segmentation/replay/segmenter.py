@@ -119,7 +119,8 @@ def choose(
     stability = (logits > 1).sum(dim=2) / (logits > -1).sum(dim=2).clamp(min=1)
     parts = torch.stack([agreement, stability, overlap, mean_inside(objectness)], dim=2)
     confidences = (parts ** parts.new_tensor(config.powers)).prod(dim=2) * (parts[..., 3] > config.scenery)
-    left, taken, chosen, sureness = confidences, torch.zeros_like(objectness), images.new_empty(len(images), 0), []
+    left, taken, chosen = confidences, torch.zeros_like(objectness), images.new_empty(len(images), 0)
+    sureness: list[Tensor] = []
     while len(sureness) < most and ((best := left.max(dim=1)).values > config.least).any():
         chosen = torch.cat([chosen, best.indices[:, None]], dim=1)
         sureness.append(best.values * (best.values > config.least))
