@@ -24,14 +24,19 @@ RATIOS = {
     "search": (searching.search, 20),
     "cswm-step": (cswm.step, 3),
     "frozen-epoch": (frozen.epoch, 10),
-    "segment-fast": (photo_ratios.segment_fast, 1.2),
+    "segment-fast": (photo_ratios.segment_fast, 1.5),
     "segment-peer": (photo_ratios.segment_peer, 2),
     "learn-to-quality": (photo_ratios.learn_to_quality, 10),
-    "repair": (photo_ratios.repair, 0.4),
+    "segment-sam": (photo_ratios.segment_sam, 50),
+    "first-result": (photo_ratios.first_result, 0.67),
+    "track": (photo_ratios.track, 3),
+    "audit": (photo_ratios.audit, 0.67),
+    "audit-again": (photo_ratios.audit_again, 2),
+    "busy": (photo_ratios.busy, 0.4),
 }
 GROWTHS = {"growth": growth.checks, "photo-growth": growth.photo_checks}
 NAMES = (*RATIOS, *GROWTHS, "paper-g")
-ONLY_BY_NAME = "train-to-accuracy", "segment-fast", "segment-peer", "learn-to-quality", "repair", "photo-growth"
+ONLY_BY_NAME = "train-to-accuracy", "photo-growth", *[*RATIOS][[*RATIOS].index("segment-fast") :]
 
 
 def _side(label: str, measured: Measured, rate: float) -> str:
@@ -70,7 +75,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--device", default="auto", help="auto, cpu, cuda or mps")
     parser.add_argument("--run", type=Path, help="a run of `compogen demo` for `search`, which otherwise trains one")
     parser.add_argument("--base", default=Bench.base, help="the plain encoder of frozen-epoch and segment-fast")
-    parser.add_argument("--photos", type=Path, default=Bench.photos, help="a folder with coco/ and waterbirds/")
+    parser.add_argument("--photos", type=Path, default=Bench.photos, help="a folder with coco/, davis/ and actions/")
     parser.add_argument("--peer", type=Path, help="for segment-peer, a Python with ncut-pytorch and transformers")
     options = parser.parse_args(arguments)
     if unknown := [name for name in options.names if name not in NAMES]:

@@ -58,7 +58,7 @@ class Bench:
     folder: Path  # for data and runs
     run: Path | None = None
     base: str = "facebook/dinov2-small"
-    photos: Path = Path(__file__).parents[2] / "shared" / "samples" / "photos"  # with coco/ and waterbirds/
+    photos: Path = Path(__file__).parents[2] / "shared" / "samples" / "photos"  # with coco/, davis/ and actions/
     peer: Path | None = None
 
     def new_folder(self) -> Path:

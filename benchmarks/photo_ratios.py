@@ -1,25 +1,29 @@
 """Commands on photographs, beside what a user would otherwise run."""
 
+import shutil
+import subprocess
+import sys
 import time
-from dataclasses import replace
+from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 
 import numpy as np
-import torch
 from PIL import Image
+from safetensors.torch import load_file, save_file
 
 import compogen
 from benchmarks import classifiers
 from benchmarks.bench import Bench
 from benchmarks.commands import COMPOGEN, timed
-from benchmarks.measuring import Comparison, Measured, peak_memory
-from compogen.backbones.hub_files import quietly
+from benchmarks.measuring import Comparison, Measured
 from compogen.backbones.patches import BACKBONE
 from compogen.data import Dataset, list_images
-from compogen.metrics import segmentation_scores
-from compogen.runs.folder import Run
+from compogen.metrics import segmentation_scores, video_scores
+from compogen.segmentation.sam2 import CHECKPOINT
+from compogen.support.tensor_files import load_checked
 
-FAST_MBO, SIDE, BATCH = 0.29, 224, 8
+FAST_MBO, SAM_IMAGES, AUDITED = 0.34, 10, "actions"
 BASELINE_SECONDS, TRIAL_STEPS = 1800, 50
 
 
@@ -36,17 +40,8 @@ def _mbo(masks: Path, data: Dataset) -> float:
     return float(np.nanmean([score(index) for index in data.splits["id"].tolist()]))
 
 
-@torch.no_grad()
-def _encoding(name: str, pictures: list[Image.Image], device: torch.device) -> Measured:
-    """Plain float32 transformers. Loading the model and reading the files are not timed."""
-    with quietly() as transformers:
-        model = transformers.AutoModel.from_pretrained(name).to(device).eval()
-    pixels = torch.from_numpy(np.stack([picture.resize((SIDE, SIDE)) for picture in pictures])).permute(0, 3, 1, 2)
-    model(pixels[:BATCH].to(device) / 255)
-    started = time.perf_counter()
-    for batch in pixels.split(BATCH):
-        model(batch.to(device) / 255).last_hidden_state.cpu()
-    return Measured(time.perf_counter() - started, peak_memory(device))
+def _plain(*arguments: object) -> Measured:
+    return timed(sys.executable, Path(__file__).with_name("plain_commands.py"), *arguments)
 
 
 def _segment(bench: Bench, *flags: str) -> tuple[Measured, float]:
@@ -57,24 +52,106 @@ def _segment(bench: Bench, *flags: str) -> tuple[Measured, float]:
 
 
 def segment_fast(bench: Bench) -> Comparison:
-    ours, mbo = _segment(bench, "--fast")
-    pictures = [Image.open(file).convert("RGB") for file in list_images(_coco(bench)[1])]
-    note, fault = f"{len(pictures)} photographs, mBO {mbo:.3f}", f"its mBO is under {FAST_MBO}"
-    return Comparison(ours, _encoding(bench.base, pictures, bench.device), note, fault if mbo < FAST_MBO else None)
+    (ours, mbo), files = _segment(bench, "--fast"), _coco(bench)[1]
+    note, fault = f"{len(list_images(files))} photographs, mBO {mbo:.3f}", f"its mBO is under {FAST_MBO}"
+    return Comparison(ours, _plain("encode", files, bench.base), note, fault if mbo < FAST_MBO else None)
 
 
 def segment_peer(bench: Bench) -> Comparison:
-    """Ours is `--fast`, unless its masks are worse than the peer's."""
     if bench.peer is None:
         raise compogen.CompogenError("Give --peer, the Python of an environment with ncut-pytorch and transformers.")
     (data, files), out = _coco(bench), bench.new_folder() / "masks"
     peer, theirs = timed(bench.peer, Path(__file__).with_name("peer.py"), files, out, BACKBONE), _mbo(out, data)
-    for flags in ("--fast",), ():
-        ours, mbo = _segment(bench, *flags)
-        if mbo >= theirs:
-            break
-    note = f"{' '.join(('segment', *flags))}, mBO {mbo:.3f} against {theirs:.3f}"
-    return Comparison(ours, peer, note, "the peer's masks are better" if mbo < theirs else None)
+    ours, mbo = _segment(bench)
+    fault = "its mBO is not 10 points higher" if mbo < theirs + 0.1 else None
+    return Comparison(ours, peer, f"mBO {mbo:.3f} against {theirs:.3f}", fault)
+
+
+def segment_sam(bench: Bench) -> Comparison:
+    """Its masks overlap, so each true object takes its best, on whole images. Its 7 are those that it trusts most."""
+    (data, source), (files, ours, few, theirs) = _coco(bench), (bench.new_folder() for _ in range(4))
+    truths = {
+        Path(data.sources[at]).stem: data.annotation(at).instances for at in data.splits["id"][:SAM_IMAGES].tolist()
+    }
+    for stem in truths:
+        shutil.copy(source / f"{stem}.jpg", files)
+    measured = timed(*COMPOGEN, "segment", files, "--out", ours), _plain("sam", files, CHECKPOINT, theirs)
+    compogen.segment(files, few, slots=7)
+
+    def mbo(masks_of: Callable[[str], np.ndarray]) -> str:
+        def score(masks: np.ndarray, truth: np.ndarray) -> float:
+            return np.mean([((masks & one).sum((1, 2)) / (masks | one).sum((1, 2))).max() for one in truth])
+
+        return f"{np.mean([score(masks_of(stem), truth) for stem, truth in truths.items() if len(truth)]):.3f}"
+
+    def regions(folder: Path) -> Callable[[str], np.ndarray]:
+        return lambda stem: np.array(Image.open(folder / f"{stem}.png")) == np.arange(33)[:, None, None]
+
+    at_7, at_any = (mbo(lambda stem, most=most: np.load(theirs / f"{stem}.npy")[:most]) for most in (7, None))
+    note = f"mBO {mbo(regions(few))} against {at_7} at 7 masks, and {mbo(regions(ours))} against {at_any} with no limit"
+    return Comparison(*measured, note)
+
+
+def first_result(bench: Bench) -> Comparison:
+    """The median of five each, in turn."""
+    file = list_images(bench.photos / "coco" / "val2017")[0]
+    pairs = [
+        (timed(*COMPOGEN, "segment", file, "--out", bench.new_folder()), timed(sys.executable, "-c", "import torch"))
+        for _ in range(5)
+    ]
+    ours, plain = (sorted(side, key=lambda one: one.seconds)[2] for side in zip(*pairs, strict=True))
+    return Comparison(ours, plain, "against importing torch; 0.67x is 1.5 times as long")
+
+
+def track(bench: Bench) -> Comparison:
+    frames, out = bench.photos / "davis/JPEGImages/480p/car-shadow", bench.new_folder()
+    ours = timed(*COMPOGEN, "segment", frames, "--out", out)
+    plain = timed(*COMPOGEN, "segment", frames, "--kind", "images", "--out", bench.new_folder())
+    truth = [
+        np.array(Image.open(file).convert("1"))
+        for file in list_images(Path(str(frames).replace("JPEGImages", "Annotations")))
+    ]
+    found = video_scores([np.array(Image.open(file)) for file in sorted(out.glob("*/*.png"))], truth)
+    return Comparison(ours, plain, f"car-shadow, video mBO {found['video-mbo']:.3f}")
+
+
+@cache
+def _audited(bench: Bench) -> tuple[Measured, Path, Path]:
+    """With the model and the cache."""
+    data, model, kept = bench.imported(AUDITED), bench.new_folder(), bench.new_folder()
+    classifiers.fit(data.path, model)
+    return timed(*COMPOGEN, "audit", model, "--data", data.path, "--out", bench.new_folder(), cache=kept), model, kept
+
+
+def audit(bench: Bench) -> Comparison:
+    ours, model, kept = _audited(bench)
+    count = sum(len(load_checked(file)[0]["features"]) for file in kept.glob("classifiers/*/*"))
+    note = f"{count:,} images classified; 0.67x is 1.5 times as long"
+    return Comparison(ours, _plain("classify", bench.photos / AUDITED, model, count), note)
+
+
+def audit_again(bench: Bench) -> Comparison:
+    """Every weight of the model changes a little, so that none of its outputs is in the cache."""
+    (first, model, kept), retrained = _audited(bench), bench.new_folder()
+    shutil.copytree(model, retrained, dirs_exist_ok=True)
+    weights = {
+        name: one * 1.001 if one.ndim > 1 else one for name, one in load_file(model / "model.safetensors").items()
+    }
+    save_file(weights, retrained / "model.safetensors", {"format": "pt"})
+    command = "audit", retrained, "--data", bench.imported(AUDITED).path, "--out", bench.new_folder()
+    return Comparison(timed(*COMPOGEN, *command, cache=kept), first, "against the first audit")
+
+
+def busy(bench: Bench) -> Comparison:
+    def demo() -> Measured:
+        return timed(*COMPOGEN, "demo", "--out", bench.new_folder() / "run", "--device", bench.device)
+
+    idle = demo()
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as other:
+        try:
+            return Comparison(demo(), idle, "the demo beside a busy process, against alone; 0.4x is 2.5 times as long")
+        finally:
+            other.kill()
 
 
 def _fitted(bench: Bench, preset: str, *flags: object) -> tuple[Measured, float]:
@@ -96,14 +173,3 @@ def learn_to_quality(bench: Bench) -> Comparison:
     (ours, mbo), (baseline, theirs) = _fitted(bench, "photo"), _fitted(bench, "dinosaur", "--steps", steps)
     note = f"mBO {mbo:.3f} against {theirs:.3f} after {steps:,} steps"
     return Comparison(ours, baseline, note, "the baseline's masks are better" if mbo < theirs else None)
-
-
-def repair(bench: Bench) -> Comparison:
-    data, model, out = bench.imported("waterbirds/majority-only.csv"), bench.new_folder(), bench.new_folder()
-    classifiers.fit(data.path, model)
-    ours = timed(*COMPOGEN, "repair", model, "--data", data.path, "--out", out, "--device", bench.device)
-    rows = {(row["method"], row["metric"]): row["value"] for row in Run(out).results()}
-    pictures = [data.picture(index) for index in data.splits["train"].tolist()]
-    first, second = (_encoding(name, pictures, bench.device) for name in (BACKBONE, classifiers.BASE))
-    note = f"worst group {rows['repaired', 'accuracy/worst-group']:.3f}; 0.4x is 2.5 times as long"
-    return Comparison(ours, replace(second, seconds=first.seconds + second.seconds), note)

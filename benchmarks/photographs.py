@@ -38,9 +38,9 @@ def learn(source: Path, /, seeds: tuple[int, ...] = (0, 1, 2), half: bool = Fals
         with tempfile.TemporaryDirectory() as out:
             data = import_dataset(halved(source, Path(out), seed) if half else source, Path(out, "data"))
             rows = compogen.learn(data, Path(out, "run"), seed=seed)
-        for split, metric in ("id", "accuracy"), ("test", WORST_GROUP):
+        for split, metric in ("id", "accuracy"), ("test", "accuracy"), ("test", WORST_GROUP):
             scores = [one for one in rows if (one["split"], one["metric"]) == (split, metric)]
-            print(f"seed {seed}, {metric}:", ", ".join(f"{one['method']} {one['value']:.3f}" for one in scores))
+            print(f"seed {seed}, {split} {metric}:", ", ".join(f"{one['method']} {one['value']:.3f}" for one in scores))
 
 
 if __name__ == "__main__":

@@ -159,7 +159,8 @@ def _hota(truth: list[dict[int, np.ndarray]], found: list[dict[int, np.ndarray]]
 
 def mot(folder: Path, /, segmenter: str = "replay", first: int = 0) -> None:
     """Only people are annotated, so the other tracks are also left out. Frames before the `first` are not used."""
-    frames = [reduced(moment.picture) for moment in (video := open_video(folder / "img1"))]
+    video = open_video(folder / "img1")
+    frames = [reduced(moment.picture) for moment in video]
     truth = _people(folder / "gt/gt.txt", frames[0].width / video.size[1], len(frames))[first:]
     for method, masks in _methods(frames[first:], _encoder(segmenter), PHOTO_SLOTS).items():
         found = [*map(_boxes, masks)]

@@ -42,7 +42,7 @@ from compogen.support.threads import in_threads
 if TYPE_CHECKING:
     from compogen.tracking.tracker import Tracks
 
-FAST = {"patches.fewest": 160, "patches.most": 160}
+FAST = {"patches.fewest": 240, "patches.most": 240}
 
 
 @dataclass(frozen=True, eq=False)

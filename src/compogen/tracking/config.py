@@ -44,6 +44,7 @@ class TrackerConfig(Section):
 
     # Outlines of moving objects.
     moved: NonNegativeFloat = 0.5  # against the scenery, within the frames that are compared
-    trust: NonNegativeFloat = 0.7  # the log odds of a pixel deep inside the segmenter's mask
+    trust: NonNegativeFloat = 0.7  # the log odds of a pixel inside the segmenter's mask
+    solid: NonNegativeFloat = 3.0  # added to those, from about two patches deep
     noise: PositiveFloat = 15.0  # grey levels, within which a pixel is the same as the scenery behind it
     chance: float = Field(default=0.05, gt=0, lt=1)  # that a pixel of an object is so by accident

@@ -115,6 +115,8 @@ def _odds(
     """The log odds that each pixel is the object's: from its mask, and from a change of the scenery."""
     inside = cv2.GaussianBlur(mask.astype(np.float32), (0, 0), CELL / 4)
     prior = config.trust * (2 * inside - 1) - FAR * (1 - inside) ** 8
+    depth = cv2.distanceTransform(np.pad(mask, 1, "edge").view(np.uint8), cv2.DIST_L2, 3)[1:-1, 1:-1] / CELL
+    prior += config.solid * (depth - 1.5).clip(0, 1)  # deep within a large object, a match is most likely chance
     known, match = seen.clip(max=1), (2 * matched / (seen + 1e-3)).clip(max=1)
     # Parallax, water and leaves make a mismatch common, and then it says little.
     usual = float(np.clip((known * match)[~mask].sum() / (known[~mask].sum() + 1e-3), 0.05, 0.95))
