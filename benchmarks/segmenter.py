@@ -98,10 +98,12 @@ def study(
     seeds: tuple[int, ...] = (0, 1, 2),
     scenes: int = 400,
     steps: int = 500,
+    arms: tuple[Literal["replay", "crops"], ...] = ("replay", "crops"),
 ) -> None:
     """Both heads train for as many steps on as many distinct images, which are scenes or else crops of photographs."""
     crops = {"crowds.mosaic": 0, "crowds.groups": 0, "crowds.vacant": 0}
-    for seed, count, (name, settings) in itertools.product(seeds, counts, {"replay": {}, "crops": crops}.items()):
+    for seed, count, name in itertools.product(seeds, counts, arms):
+        settings = crops if name == "crops" else {}
         files = np.random.default_rng(seed).permutation(np.array(list_images(images, recursive=True)))[:count]
         sizes = {"rounds": 1, "scenes": scenes, "steps": steps, "seed": seed, "real": 0.5, "crowds.patches": (256, 384)}
         with tempfile.TemporaryDirectory() as folder:

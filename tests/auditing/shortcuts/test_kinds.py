@@ -3,11 +3,12 @@
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 from skimage import data as samples
 
 from benchmarks.planting import LOOKS
 from compogen.auditing.classifiers.api import configured
+from compogen.auditing.shortcuts import border
 from compogen.auditing.shortcuts.association import associate
 from compogen.auditing.shortcuts.kinds import KINDS, Kind, find_candidates
 from compogen.auditing.shortcuts.survey import Survey
@@ -56,6 +57,17 @@ def test_a_planted_look_is_found_and_its_edit_levels_the_classes(look, surveyed)
     assert np.mean([found[0].shown[at] == ((survey.classes[at] == 1) == planted) for at in range(48)]) > 0.8
     survey.picture, survey.found = survey.levelled, []
     assert LOOKS[look][0] not in {one.kind for one in find_candidates(survey)[0].values()}
+
+
+def test_the_rim_of_a_screen_is_no_frame(surveyed, monkeypatch):
+    def on_a_screen(image, rng):
+        left, top, right, bottom = rng.integers(2, 36, 4).tolist()
+        product = Image.new("RGB", image.size, "white")
+        product.paste(ImageOps.expand(image.resize((152 - left - right, 152 - top - bottom)), 4), (left, top))
+        return product
+
+    monkeypatch.setitem(LOOKS, "screen", ("border", on_a_screen))
+    assert "a frame or bars" not in {one.pattern for one in border.find(surveyed("screen"))}
 
 
 def test_nothing_is_found_where_nothing_was_planted(surveyed):

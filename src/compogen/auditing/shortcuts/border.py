@@ -17,6 +17,7 @@ from compogen.data.store.dataset import sample
 
 SIDE, DEEPEST = 160, 44  # images are measured at this size, and bands up to this depth
 LEAST_STEP = 14  # grey levels, across most of a band's inner edge
+EVEN = 3  # by how much like bands may differ in depth
 DONORS = 24
 RINGS = 16
 RADIUS = np.hypot(*np.meshgrid(*[np.linspace(-1, 1, SIDE)] * 2)) / np.sqrt(2)  # 1 in the corners
@@ -80,6 +81,15 @@ class Frame(Candidate):
         return mask
 
 
+def _is_added(depths: np.ndarray) -> bool:
+    """From those [image, side] of the bands. Bars face each other alike, and a frame is as deep in every image.
+
+    The rim of a monitor or a phone is neither.
+    """
+    expected = np.roll(depths, 2, axis=1), np.median(depths, axis=0)
+    return any(np.median(np.abs(depths - one).max(axis=1)) <= EVEN / SIDE for one in expected)
+
+
 def _frame(survey: Survey) -> list[Candidate]:
     measured = np.array(survey.measure(lambda image: _straightness(_steps(image)), survey.picture, survey.images))
     values, searched = np.log1p(measured.max(axis=(1, 2))), np.searchsorted(survey.images, survey.searched)
@@ -96,6 +106,8 @@ def _frame(survey: Survey) -> list[Candidate]:
         index: bool(value > threshold and depths[index].any()) for index, value in zip(depths, values, strict=True)
     }
     if not len(donors := np.array([index for index in survey.images[framed] if shown[index]])):
+        return []
+    if not _is_added(np.array([depths[index] for index in donors.tolist()])):
         return []
     pictures = {index: survey.picture(index) for index in sample(donors, DONORS).tolist()}
     return [
