@@ -218,7 +218,7 @@ names:
   fields of StudyOutcome: [failures, finished, pages, rows, runs, untrained]
   fields of Thing: [confidence, name, slot]
   fields of Track: [centres, frames, number, sizes, slot]
-  fields of Tracks: [boxes, count, cuts, frames]
+  fields of Tracks: [boxes, confidences, count, cuts, frames]
   presets for images: [cross-attention, features, layered, paper-g-supervised, paper-g-unstructured, paper-g-vae,
     polynomial, pretrained, supervised, transformer-vae, unstructured]
   presets for photographs: [dinosaur, paper-dinosaur, photo, probe]
@@ -291,21 +291,26 @@ names:
     seed, segmenter, slots, test_images, train_images]
   'settings for probe: kind': [probe]
   'settings for probe: search.cell': [4, 8, 16]
-  settings for tracked: [backbone, context, contrastive.channels, contrastive.context, contrastive.dim, contrastive.grid,
-    contrastive.hidden, contrastive.loss.anchor, contrastive.loss.inverse, contrastive.loss.margin, contrastive.loss.scale,
-    contrastive.loss.shift, dynamics.dropout, dynamics.width, horizon, kind, pairs.objects, pairs.scenes, patches.attention,
-    patches.blank, patches.fewest, patches.keys, patches.most, patches.side, preset, seed, slots, test_frames, tracker.around,
-    tracker.background_odds, tracker.blur, tracker.camera_gain, tracker.camera_slack, tracker.camera_stride, tracker.cell,
-    tracker.chance_match, tracker.claim, tracker.colour_noise, tracker.colour_odds, tracker.colour_steps, tracker.colour_weight,
-    tracker.compared, tracker.crowded_rate, tracker.cut_likeness, tracker.dark, tracker.edge, tracker.even_guess,
-    tracker.faintest_peak, tracker.feature_weight, tracker.flow_noise, tracker.gap, tracker.grey_noise, tracker.head_odds,
-    tracker.hue_bins, tracker.hue_spread, tracker.intact, tracker.kept_behind, tracker.least_gain, tracker.lively,
-    tracker.look_rate, tracker.memory, tracker.mismatch, tracker.off_shape, tracker.patience, tracker.price, tracker.proof,
-    tracker.retry, tracker.ridge, tracker.rim_odds, tracker.salience_sharpness, tracker.same_colours, tracker.shade_bins,
-    tracker.shape_rate, tracker.shrinking, tracker.slide, tracker.smallest_part, tracker.smallest_piece, tracker.still_background,
-    tracker.stray, tracker.surest_match, tracker.swerve, tracker.tentative, tracker.thinnest_part, tracker.unseen_colours,
-    tracker.velocity_rate, tracker.vivid, tracker.widest_share, train_frames, training.batch, training.clip, training.final_rate,
-    training.learning_rate, training.optimiser, training.steps, training.warmup]
+  settings for tracked: [adaptation.batch, adaptation.checks, adaptation.crowds.aspect, adaptation.crowds.blur,
+    adaptation.crowds.candidates, adaptation.crowds.groups, adaptation.crowds.light, adaptation.crowds.members,
+    adaptation.crowds.mosaic, adaptation.crowds.own_ground, adaptation.crowds.pasted, adaptation.crowds.patches,
+    adaptation.crowds.size, adaptation.crowds.step, adaptation.crowds.tiles, adaptation.crowds.turn, adaptation.crowds.twins,
+    adaptation.crowds.vacant, adaptation.crowds.zoom, adaptation.dropout, adaptation.enough, adaptation.fine_seeds,
+    adaptation.gain, adaptation.head.depth, adaptation.head.earlier, adaptation.head.fine, adaptation.head.reach,
+    adaptation.head.width, adaptation.images, adaptation.labels.clump, adaptation.labels.confidence, adaptation.labels.cut,
+    adaptation.labels.fewest_pixels, adaptation.labels.many, adaptation.labels.most, adaptation.labels.most_border,
+    adaptation.labels.most_touching, adaptation.labels.objectness, adaptation.labels.patches, adaptation.labels.slots,
+    adaptation.labels.smallest, adaptation.labels.solidity, adaptation.labels.subject_bonus, adaptation.learning_rate,
+    adaptation.real, adaptation.rounds, adaptation.scenes, adaptation.seed, adaptation.seeds, adaptation.steps,
+    backbone, context, contrastive.channels, contrastive.context, contrastive.dim, contrastive.grid, contrastive.hidden,
+    contrastive.loss.anchor, contrastive.loss.inverse, contrastive.loss.margin, contrastive.loss.scale, contrastive.loss.shift,
+    dynamics.dropout, dynamics.width, horizon, kind, pairs.objects, pairs.scenes, patches.attention, patches.blank,
+    patches.fewest, patches.keys, patches.most, patches.side, preset, seed, segmenter, slots, test_frames, tracker.chance,
+    tracker.close_up, tracker.colour, tracker.cut, tracker.distance, tracker.held, tracker.large, tracker.look,
+    tracker.match, tracker.moved, tracker.noise, tracker.patience, tracker.proof, tracker.reach, tracker.solid,
+    tracker.steady, tracker.strain, tracker.stride, tracker.sure, tracker.swerve, tracker.trust, tracker.zoom, train_frames,
+    training.batch, training.clip, training.final_rate, training.learning_rate, training.optimiser, training.steps,
+    training.warmup]
   'settings for tracked: contrastive.loss.anchor': [prediction, state]
   'settings for tracked: kind': [tracked]
   'settings for tracked: training.optimiser': [adam, muon]

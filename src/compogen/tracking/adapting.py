@@ -39,7 +39,7 @@ def adapt_to_tracks(
     tracks: Iterable[tuple[np.ndarray, dict[int, float]]],
     config: AdaptationConfig,
     seed: int,
-    checkpoint: Checkpoint,
+    checkpoint: Checkpoint | None,
 ) -> tuple[Tensors, str]:
     """As `adapt`, from some frames in their order, and from the labels and confidences of each."""
     known = {cache_key(reduced(frames.image(at)).tobytes()): one for at, one in enumerate(tracks)}

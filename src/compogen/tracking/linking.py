@@ -18,6 +18,7 @@ from compogen.tracking.motion import carried
 
 SCENERY = 0.6  # a track that looks like scenery for this share of its life is not shown
 ALONE = 0.7  # a track with less of its region keeps its old patches, or it would learn its neighbour's
+MERGED = 0.6  # of a region, that several tracks must be expected in
 MEMORY = 0.7  # of a track's look and velocity, that outlasts a keyframe
 SURELY_ALIKE = 0.88  # the cosine of two looks that says nothing for or against a match
 
@@ -71,6 +72,12 @@ class Linker:
             scores = self._scores(keyframe, masks, waiting, winners(suited, -np.inf))
             for row, column in zip(*linear_sum_assignment(scores.clip(0), maximize=True), strict=True):
                 owners[1 + column] = [*waiting][row] * (scores[row, column] > 0)
+            lasting = [
+                name for name, one in waiting.items() if one.last == before and one.is_proven(config.proof, config)
+            ]
+            won = np.where(np.isin(won := winners(suited), lasting), won, 0)
+            for region in np.flatnonzero(owners[1:] == 0):
+                owners[1 + region] = _of_merged(masks[region], won, owners)
         owners[1:] = [owner or next(self._names) for owner in owners[1:]]
         missed = [name for name, one in waiting.items() if name not in owners and self._is_in_view(one, name, suited)]
         labels = keyframe.labelled(owners, suited, missed)
@@ -163,6 +170,13 @@ class Linker:
     def _guessed(self, name: int) -> float:
         """The confidence of a track where the segmenter did not find it: half its usual."""
         return float(np.sqrt(self.tracks[name].evidence / self.tracks[name].found)) / 2
+
+
+def _of_merged(mask: np.ndarray, won: np.ndarray, owners: np.ndarray) -> int:
+    """Objects that touch make a region that looks like neither. It goes to the largest of them, or else to none."""
+    shares = np.bincount(won, (cover := cover_of(mask)) / cover.sum(), owners.max() + 1)
+    shares[owners] = 0
+    return int(shares.argmax()) if shares.sum() > MERGED and shares.max() < 0.75 * shares.sum() else 0
 
 
 def link(scene: Iterable[Keyframe], config: TrackerConfig) -> Iterator[Linked]:

@@ -1,7 +1,7 @@
 """How each frame moved on from the one before, and which frames the segmenter must see."""
 
 from collections.abc import Iterable, Iterator
-from itertools import chain, pairwise, product
+from itertools import chain, islice, pairwise, product
 from typing import Any, NamedTuple
 
 import cv2
@@ -83,13 +83,15 @@ def spans(pictures: Iterable[Image.Image], patches: PatchesConfig, config: Track
         return (picture := reduced(picture)), _working(picture, scene_grid(picture, patches))
 
     looks = in_threads(seen, pictures)
-    if (first := next(looks, None)) is None:
+    if not (opening := [*islice(looks, 2)]):
         return
-    here = coordinates(first[1].shape)
-    yield Span([Frame(first[1], here, here, np.eye(3))], *first)
+    first, second = opening[0], opening[-1]
+    yield Span(
+        [_moved((second, first))[1]], first[0], second[1]
+    )  # it has no frame before, so the next shows its motion
     frames, strain, latest, before, last = list[Frame](), 0.0, *first, first[1]
     usual = 1.0
-    for picture, frame, unexplained in in_threads(_moved, pairwise(chain([first], looks))):
+    for picture, frame, unexplained in in_threads(_moved, pairwise(chain(opening, looks))):
         is_jump = unexplained > JUMP * (usual + 0.01)
         unexplained, usual = 1 if is_jump else unexplained, unexplained
         if frames and (len(frames) == config.stride or strain + unexplained > config.strain):

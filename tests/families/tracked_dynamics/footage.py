@@ -31,6 +31,15 @@ def write_frames(folder, count, masks=False):
     return folder
 
 
+def by_colours():
+    """A segmenter, for a tiny random backbone finds nothing."""
+    return lambda image: (np.abs(np.asarray(image) - COLOURS[:, None, None]).max(axis=3) < 60, [0.9] * 3)
+
+
+# The squares are small and fast, and a random backbone's features would show a cut in every frame.
+OWN_TRACKS = {"segmenter": "my.colours", "patches.fewest": 400, "patches.most": 400, "tracker": {"cut": 0, "stride": 2}}
+
+
 def circling(folder, count=64, masks=False):
     return import_dataset(write_frames(folder / "frames", count, masks), folder / "data", kind="videos")
 

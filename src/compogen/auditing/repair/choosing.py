@@ -29,6 +29,7 @@ class Step(NamedTuple):
 BOLD, GENTLE = Step(0.2, 3, 1), Step(0.9, 0.03, 0)
 NARROW = 0.5  # the gentle step's strength, where the cut-outs cannot be widened
 UNPASTED = Step(1, 0.3, 0)
+DECAYS = 10, 3, 1, 0.3  # where nothing is pasted
 EDIT_INVARIANCE = 3.0  # other edits leave the object whole, so they should change nothing
 
 
@@ -112,8 +113,11 @@ def _refits(refitter: Refitter, training: Training) -> Iterator[_Refit]:
     """The best first, each judged on the images that its folds left out."""
     real, pasted = training.real, training.pasted
     if pasted is None:
-        (fit,) = refitter.fits(training.examples(1), [GENTLE.decay], training.nuisance(0))
-        yield _Refit(Choice(fit.layer, 1, "No object was moved."), ALLOWANCE, True)
+        examples = training.examples(1)
+        fits = refitter.fits(examples, DECAYS, training.nuisance(0))
+        why = "Cross-validation chose the weight decay."
+        for fit in sorted(fits, key=lambda fit: -examples.weights @ fit.hits):
+            yield _Refit(Choice(fit.layer, 1, why), ALLOWANCE, True)
         return
 
     def fitted(training: Training, step: Step) -> tuple[Layer, np.ndarray]:

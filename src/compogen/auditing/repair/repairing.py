@@ -84,19 +84,29 @@ class Repairer:
         tested = even_sample(data.test, data.classes, RETESTED)
         survey = Survey(cutter, np.r_[sources, audited, tested], config.backgrounds)
         candidates, not_tested = find_candidates(survey)
-        mended = self._worth_mending(survey, candidates, audited)
+        examination = Examination(viewer, data, candidates, audited, config.threshold, config.seed)
+        mended = self._worth_mending(survey, examination, None)
 
         repaired, examples, scenes = viewer, {}, 0
         checked = check.seen_by(viewer.classifier) if check else None
         reason = "it leans on no shortcut that was tested" + ", but for those that you accepted" * bool(config.accepted)
         choice = Choice(self.original, 0, f"On {len(audited):,} images of train and val, {reason}.")
         if mended:
-            lessons = Lessons(list(mended.values()), survey, sources, config.scenes, config.seed)
-            training, val = lessons.training(viewer.classifier, self._real), lessons.val(viewer.classifier, self.val)
-            say("Refitting the last layer")
-            choice, scenes = choose(self.refitter, training, val, checked, config.strength), len(lessons.recipes)
+            while True:  # mending one shortcut can make a model lean on another (Li et al. 2023)
+                lessons = Lessons(list(mended.values()), survey, sources, config.scenes, config.seed)
+                training, val = (
+                    lessons.training(viewer.classifier, self._real),
+                    lessons.val(viewer.classifier, self.val),
+                )
+                say("Refitting the last layer")
+                choice = choose(self.refitter, training, val, checked, config.strength)
+                wanted = mended | self._worth_mending(survey, examination, choice.layer(self.original))
+                if len(wanted) == len(mended):
+                    break
+                mended = {name: one for name, one in candidates.items() if name in wanted}
             if choice.is_wide:
                 lessons, training = lessons.widened, training._replace(pasted=training.wider and training.wider())
+            scenes = len(lessons.recipes)
             if config.lora and choice.strength:
                 repaired = self._deeper(choice, training, lessons, check)
             examples["Some of the images that it was trained on"] = self._shown(lessons.render, lessons.recipes)
@@ -133,10 +143,8 @@ class Repairer:
             loading=repaired.classifier.save(self.run.path / MODEL, layer),
         )
 
-    def _worth_mending(
-        self, survey: Survey, candidates: dict[str, Candidate], images: np.ndarray
-    ) -> dict[str, Candidate]:
-        examination = Examination(self.viewer, self.data, candidates, images, self.config.threshold, self.config.seed)
+    def _worth_mending(self, survey: Survey, examination: Examination, layer: Layer | None) -> dict[str, Candidate]:
+        """In the model, or in the model with that last layer."""
 
         def is_worth_it(candidate: Candidate, found: Estimate | None) -> bool:
             is_background, threshold = isinstance(candidate, Background), self.config.threshold
@@ -148,8 +156,11 @@ class Repairer:
             is_likely = is_background and found.value > max(threshold / 4, -found.low)
             return (found.value > threshold and found.low > 0) or (is_likely and survey.has_telling_backgrounds)
 
-        worth = (name for name, one in examination.outcomes().items() if is_worth_it(candidates[name], one.effect))
-        return {name: candidates[name] for name in worth if not self.gate.accepts(name)}
+        return {
+            name: one.editor.candidate
+            for name, one in examination.outcomes(layer).items()
+            if is_worth_it(one.editor.candidate, one.effect) and not self.gate.accepts(name)
+        }
 
     def _features(self, title: str, images: np.ndarray) -> Tensor:
         return look(self.viewer.classifier, title, self.data.dataset.picture, images)
