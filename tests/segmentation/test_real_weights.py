@@ -77,6 +77,11 @@ def test_images_get_the_same_regions_in_a_batch_as_alone(segmenter):
         assert (found.subject == expected.subject).float().mean() > 0.99
 
 
+@pytest.mark.parametrize("name", ["brick", "gravel"])
+def test_a_texture_has_no_objects(name):
+    assert compogen.segment(photograph(name).convert("RGB"))[0].count == 0
+
+
 def test_a_datasets_foreground_replaces_the_subject_and_leaves_the_objects():
     settings = {"patches": PatchesConfig(fewest=100, most=100)}
     images = [photograph(name).convert("RGB") for name in BOXES]

@@ -23,6 +23,7 @@ from compogen.training.state import read_tensors, seeded, under
 
 PREFIX = "segmenter/"  # of its tensors, which a run keeps among its own
 WEIGHTS = "segmenter.safetensors"
+WHOLE = 0.95  # a mask that covers more of its image is a wall, and no object
 ABSENT = -1e4  # the logit of an object that only another image of the batch has
 SHIPPED = Path(__file__).with_name(WEIGHTS)
 
@@ -123,7 +124,8 @@ def choose(
     sureness: list[Tensor] = []
     while len(sureness) < most and ((best := left.max(dim=1)).values > config.least).any():
         chosen = torch.cat([chosen, best.indices[:, None]], dim=1)
-        sureness.append(best.values * (best.values > config.least))
+        is_texture = areas[images, best.indices] > WHOLE * masks.shape[2]
+        sureness.append(best.values * (best.values > config.least) * ~is_texture)
         taken = taken.maximum(masks[images, best.indices])
         left = left * (mean_inside(taken) < config.taken)
     votes = (overlaps[images[:, None], chosen] > config.voting) * confidences[:, None]
