@@ -1,4 +1,4 @@
-"""Every tuned number of the tracker. Runs store them, and the cache key of tracks is made from them."""
+"""The settings of the tracker. Runs store them, and the cache key of tracks is made from them."""
 
 from typing import Annotated
 

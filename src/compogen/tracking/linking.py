@@ -75,7 +75,7 @@ class Linker:
             lasting = [
                 name for name, one in waiting.items() if one.last == before and one.is_proven(config.proof, config)
             ]
-            won = np.where(np.isin(won := winners(suited), lasting), won, 0)
+            won = winners(suited) * np.isin(winners(suited), lasting)
             for region in np.flatnonzero(owners[1:] == 0):
                 owners[1 + region] = _of_merged(masks[region], won, owners)
         owners[1:] = [owner or next(self._names) for owner in owners[1:]]

@@ -8,6 +8,11 @@ from safetensors.torch import load_file
 import compogen
 from compogen import CompogenError
 from compogen.auditing.models import factories
+from compogen.auditing.models.interface import Layer
+from compogen.auditing.repair import repairing
+from compogen.auditing.repair.choosing import Choice, choose
+from compogen.auditing.shortcuts.interface import Candidate, Edit
+from compogen.auditing.shortcuts.kinds import find_candidates
 from compogen.compositing.scenes import Compositor
 
 SMALL = {"scenes": 48}
@@ -131,3 +136,29 @@ def test_check_images_and_a_strength_decide_how_far_it_goes(palette, biased, own
 def test_an_accepted_shortcut_is_not_mended(palette, biased, own_masks, tmp_path):
     done = compogen.repair(palette(1, 1), biased, tmp_path, accept="background", settings=own_masks | SMALL)
     assert not done.changed and not done.mended and "accepted" in done.verdict
+
+
+def test_a_shortcut_that_mending_another_brings_in_is_mended_too(palette, biased, own_masks, tmp_path, monkeypatch):
+    class Stamp(Candidate):
+        def give(self, index, image, rng):
+            stamped = image.copy()
+            stamped.paste((220, 30, 30), (0, 0, 24, 5))
+            return Edit(stamped, image)
+
+        def take(self, index, image):
+            return Edit(image)
+
+    def with_stamp(survey):
+        shown = {index: survey.classes[index] == survey.classes[0] for index in survey.images.tolist()}
+        stamp = Stamp(kind="mark", pattern="a mark", classes=(int(survey.classes[0]),), shown=shown)
+        return {"mark-1": stamp} | find_candidates(survey)[0], {}
+
+    def carelessly(refitter, training, *others):
+        on_ground = Layer(palette(0, 9)[0].fc.weight.data, torch.zeros(2))
+        return choose(refitter, training, *others) if training.pasted else Choice(on_ground, 1, "")
+
+    monkeypatch.setattr(repairing, "find_candidates", with_stamp)
+    monkeypatch.setattr(repairing, "choose", carelessly)
+    settings = own_masks | {"scenes": 48, "baselines": False}
+    done = compogen.repair(palette(9, 0), biased, tmp_path / "run", settings=settings)
+    assert done.mended == ("mark-1", "background-1") and done.score("test", "accuracy", "repaired").value > 0.7
