@@ -52,6 +52,14 @@ def tiny():
     }
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _shared_cache(tmp_path_factory):
+    # For fixtures that outlast a test, which would otherwise read and fill the user's own.
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("COMPOGEN_CACHE", str(tmp_path_factory.mktemp("shared-cache")))
+        yield
+
+
 @pytest.fixture(autouse=True)
 def _own_cache(tmp_path_factory, monkeypatch):
     # Numbering would list the folders of all earlier tests.

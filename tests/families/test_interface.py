@@ -15,11 +15,11 @@ from compogen.pipeline import stages
 from compogen.pipeline.opening import Job, ModelRun
 from compogen.registry import BUILT_IN, family_of, presets
 from compogen.runs.settings import flatten
-from compogen.support.registry import load_code
+from compogen.support.registry import SEGMENTERS, load_code
 from compogen.worlds.video.grid import shapes
 from compogen.worlds.video.world import write_world
 from tests.extending.conftest import forget  # noqa: F401
-from tests.families.tracked_dynamics.footage import circling, small_settings
+from tests.families.tracked_dynamics.footage import OWN_TRACKS, by_colours, circling, small_settings
 
 OUTSIDE = Path(__file__).parents[2] / "examples" / "your_own_family.py"
 CPU = torch.device("cpu")
@@ -37,7 +37,7 @@ def inputs(scenes, snapshots, tiny, small_photo, tmp_path_factory):
         "photos": (import_dataset(snapshots, folder / "pictures"), photos),
         "small images": (scenes, images),
         "small videos": (clips, small | flatten({"images": images}) | {"horizon": 2}),
-        "real videos": (circling(folder), small_settings(small_photo) | {"pairs.scenes": 0}),
+        "real videos": (circling(folder), small_settings(small_photo) | flatten(OWN_TRACKS) | {"pairs.scenes": 0}),
         "frozen": folder / "cwm",
     }
 
@@ -52,7 +52,8 @@ def test_each_preset_and_config_belongs_to_one_family():
 
 
 @pytest.mark.parametrize("preset", [*(next(iter(family.presets)) for family in BUILT_IN), "my.mixture"])
-def test_a_family_does_all_that_it_offers_and_says_why_not_the_rest(preset, inputs, tmp_path):
+def test_a_family_does_all_that_it_offers_and_says_why_not_the_rest(preset, inputs, tmp_path, monkeypatch):
+    monkeypatch.setitem(SEGMENTERS, "my.colours", by_colours)
     load_code(OUTSIDE)
     family = presets()[preset]
     data, offered = inputs[family.sees]

@@ -43,6 +43,6 @@ def test_segmenting_photographs_imports_no_slow_library(checkpoint):
     code = (
         "import sys, numpy, compogen\n"
         "compogen.segment(numpy.random.default_rng(0).random((60, 60, 3)), backbone=sys.argv[1], device='cpu')\n"
-        "print(*{'transformers', 'sympy', 'sklearn', 'cv2', 'matplotlib'} & set(sys.modules))"
+        "print(*{'transformers', 'sympy', 'sklearn', 'onnx', 'matplotlib'} & set(sys.modules))"
     )
     assert not subprocess.check_output([sys.executable, "-c", code, checkpoint("Dinov2")], text=True).strip()

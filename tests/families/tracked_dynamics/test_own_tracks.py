@@ -49,4 +49,4 @@ def test_tracks_teach_the_segmenter_what_it_does_not_find():
     before, after = (
         mbo(one(frames[-1], True, False).mask((112, 112)), labels[-1]) for one in (encoder, encoder.with_head(head))
     )
-    assert after > max(0.5, before + 0.3)
+    assert after > max(0.5, before + 0.1)

@@ -154,7 +154,9 @@ class Repairer:
                 return False
             # A cut-out keeps its light and its camera, so a swap shows only a part of what a new place costs.
             is_likely = is_background and found.value > max(threshold / 4, -found.low)
-            # A refit rightly leans more on the object, and so on any part of it that was taken for a mark.
+            # A refit rightly leans more on the object, and so on any part of it that was taken for a pattern.
+            if layer is not None and candidate.kind in ("mark", "object"):
+                return False
             least = 0 if layer is None or is_background else threshold
             return (found.value > threshold and found.low > least) or (is_likely and survey.has_telling_backgrounds)
 
