@@ -83,7 +83,8 @@ class Keyframe:
             for still in (here, cv2.perspectiveTransform(here[None], frame.camera)[0])
         )
         if mask[CORNERS].any():
-            return bool(streams or confidence < config.sure[1])
+            # Before a still camera, what flows there is an object that moves.
+            return bool((streams and (frame.camera != np.eye(3)).any()) or confidence < config.sure[1])
         return bool(len(here) > config.large and not moves and confidence < config.sure[0])
 
     def labelled(self, owners: np.ndarray, suited: Mapping[int, np.ndarray], missed: list[int]) -> np.ndarray:
