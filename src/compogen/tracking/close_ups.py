@@ -22,8 +22,7 @@ def with_close_up(
     regions: np.ndarray, confidences: np.ndarray, span: Span, encoder: SceneEncoder, config: TrackerConfig
 ) -> tuple[np.ndarray, np.ndarray]:
     """Regions [h, w] and their confidences, in which the objects of the close-up replace those that they cover."""
-    interest = _interest(regions, span, config)
-    if config.zoom == 1 or (interest == 1).sum() < LEAST_INTEREST:
+    if config.zoom == 1 or ((interest := _interest(regions, span, config)) == 1).sum() < LEAST_INTEREST:
         return regions, confidences
     box = best_window(interest, config.close_up / config.zoom**2)
     patches = max(16, round(config.zoom**2 * np.prod(box[2:] - box[:2])))

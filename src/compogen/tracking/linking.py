@@ -68,6 +68,7 @@ class Linker:
         suited = self._carry(keyframe, waiting, before)
         masks = [keyframe.regions == region for region in range(1, len(keyframe.confidences))]
         owners = np.zeros(1 + len(masks), np.int32)
+        won = winners(suited) if waiting else np.zeros(0, int)
         if waiting and masks:
             scores = self._scores(keyframe, masks, waiting, winners(suited, -np.inf))
             for row, column in zip(*linear_sum_assignment(scores.clip(0), maximize=True), strict=True):
@@ -75,11 +76,11 @@ class Linker:
             lasting = [
                 name for name, one in waiting.items() if one.last == before and one.is_proven(config.proof, config)
             ]
-            won = winners(suited) * np.isin(winners(suited), lasting)
+            expected = won * np.isin(won, lasting)
             for region in np.flatnonzero(owners[1:] == 0):
-                owners[1 + region] = _of_merged(masks[region], won, owners)
+                owners[1 + region] = _of_merged(masks[region], expected, owners)
         owners[1:] = [owner or next(self._names) for owner in owners[1:]]
-        missed = [name for name, one in waiting.items() if name not in owners and self._is_in_view(one, name, suited)]
+        missed = [name for name, one in waiting.items() if name not in owners and self._is_in_view(one, name, won)]
         labels = keyframe.labelled(owners, suited, missed)
         for name, whole, confidence in zip(owners[1:].tolist(), masks, keyframe.confidences[1:], strict=True):
             mask, kept = labels == name, waiting[name].samples if name in waiting else None
@@ -116,9 +117,9 @@ class Linker:
         alike = np.stack([one.look for one in waiting.values()]) @ np.stack([*map(keyframe.look, masks)]).T
         return np.asarray(overlaps + config.look * (alike - SURELY_ALIKE) * (common > 0) - config.match)
 
-    def _is_in_view(self, track: Track, name: int, suited: dict[int, np.ndarray]) -> bool:
+    def _is_in_view(self, track: Track, name: int, won: np.ndarray) -> bool:
         is_proven = track.is_proven(self.config.proof, self.config)
-        return is_proven and (winners(suited) == name).sum() >= HELD * len(track.samples.places)
+        return is_proven and (won == name).sum() >= HELD * len(track.samples.places)
 
     def _found(self, name: int, keyframe: Keyframe, mask: np.ndarray, confidence: float) -> None:
         samples, look = keyframe.patches.under(cover_of(mask)), keyframe.look(mask)
