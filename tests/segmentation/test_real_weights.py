@@ -3,6 +3,8 @@
 `photographs/outline.py` says how the model-labelled masks were made, and whose the photographs are.
 """
 
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
@@ -16,7 +18,9 @@ from compogen.data.io.exports import cutout
 from compogen.data.store.annotations import resized
 from compogen.metrics import mbo
 from compogen.metrics.segmentation import central_disc, fixed_blocks
+from compogen.runs.classifier_record import FILE
 from compogen.runs.segmentation_config import PatchesConfig, SegmentationConfig
+from compogen.segmentation.cutting import Cutter
 from compogen.segmentation.encoder import SceneEncoder
 from compogen.support.threads import Gatherer, in_threads
 from tests.auditing.context.conftest import as_tensor
@@ -156,3 +160,8 @@ def test_a_default_repair_with_found_masks_removes_a_learned_shortcut(things, tm
     used = compogen.ReplayedPictures(tmp_path / "run")._edits.mended[0].subjects
     overlap = np.mean([mbo(resized(mask, (128, 128)), truths[index]) for index, mask in used.items()])
     assert len(used) == 24 and overlap > 0.65
+
+    record, whole = tmp_path / "run" / FILE, np.pad(np.ones((6, 6), dtype=bool), 1)
+    record.write_text(done.model_copy(update={"is_wide": True}).model_dump_json())
+    with mock.patch.object(Cutter, "foregrounds", lambda _, images: dict.fromkeys(images.tolist(), whole)):
+        assert all(one is whole for one in compogen.ReplayedPictures(record.parent)._edits.mended[0].subjects.values())

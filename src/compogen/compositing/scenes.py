@@ -54,6 +54,11 @@ def draw_recipes(kind: Kind, images: np.ndarray, classes: np.ndarray | None, cou
     return [pairing(kind, number) for number in range(count * (len(images) > 1))]
 
 
+def is_usable(mask: np.ndarray, config: CompositingConfig) -> bool:
+    """Whether it leaves both an object and a background."""
+    return bool(config.least_area < mask.mean() < config.most_area)
+
+
 class Compositor(NamedTuple):
     image: Callable[[int], Image.Image]
     mask: Callable[[int], np.ndarray]  # of that image's subject: bool, in its shape at any size
@@ -61,9 +66,7 @@ class Compositor(NamedTuple):
     photographs: Sequence[Path] = ()
 
     def usable(self, images: np.ndarray) -> np.ndarray:
-        """Those that have both an object and a background."""
-        areas = np.array([self.mask(index).mean() for index in images.tolist()])
-        return images[(areas > self.config.least_area) & (areas < self.config.most_area)]
+        return images[np.array([is_usable(self.mask(index), self.config) for index in images.tolist()], dtype=bool)]
 
     def __call__(self, recipe: Recipe) -> CutOut:
         """The scene, with the mask of its object. That of a `real` or `background` image is empty."""

@@ -289,6 +289,7 @@ class Repair(Findings):
     before: list[Shortcut] = []  # noqa: RUF012
     mended: tuple[str, ...] = ()  # the ids of the shortcuts that it was trained against
     strength: float = 1.0
+    is_wide: bool = False  # whether objects were moved with all of their foreground
     trade: list[Trade] = []  # noqa: RUF012
     examples: dict[str, list[Example]] = {}  # noqa: RUF012  # by title
     _model: Any = PrivateAttr(default=None)

@@ -1,5 +1,7 @@
 """Each kind that needs no backbone is planted in crops of photographs, and must be the only one that is found."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -7,8 +9,9 @@ from PIL import Image, ImageOps
 from skimage import data as samples
 
 from benchmarks.planting import LOOKS
+from compogen import ReplayedPictures
 from compogen.auditing.classifiers.api import configured
-from compogen.auditing.shortcuts import border
+from compogen.auditing.shortcuts import border, mark
 from compogen.auditing.shortcuts.association import associate
 from compogen.auditing.shortcuts.kinds import KINDS, Kind, find_candidates
 from compogen.auditing.shortcuts.survey import Survey
@@ -80,3 +83,29 @@ def test_an_association_names_its_classes_and_chance_gives_none():
     found = associate(np.isin(classes, (1, 3)) * 10 + rng.normal(size=200), classes)
     assert found.classes == (1, 3) and found.threshold == pytest.approx(5, abs=0.5) and found.gap > 0.9
     assert not any(associate(rng.normal(size=200), classes) for _ in range(100))
+
+
+@pytest.mark.parametrize(
+    ("side", "corner", "apartness", "ink", "is_part"),
+    [
+        (60, 50, 0.5, 1.0, True),  # a calculator's display
+        (20, 60, 0.35, 0.8, True),  # a cat's face
+        (20, 60, 0.35, 1.0, False),  # a pen line on the object
+        (20, 60, 0.5, 0.8, False),  # a sticker on it
+        (30, 0, 0.35, 0.8, False),  # a faint watermark beside it
+    ],
+)
+def test_a_part_of_the_object_is_told_from_a_mark(side, corner, apartness, ink, is_part, surveyed):
+    mask = np.zeros((160, 160), dtype=bool)
+    mask[corner : corner + side, corner : corner + side] = True
+    model = SimpleNamespace(predict_proba=lambda pixels: np.tile([1 - ink, ink], (len(pixels), 1)))
+    assert mark._is_part(surveyed(None), dict.fromkeys(range(4), mask), apartness, model) == is_part
+
+
+def test_a_users_backgrounds_are_used_beside_other_shortcuts(surveyed, tmp_path):
+    cutter, folder = surveyed("frame").cutter, tmp_path / "grounds"
+    folder.mkdir()
+    Image.new("RGB", (160, 160), "green").save(folder / "green.png")
+    options = {"masks": "own", "backbone": cutter.config.backbone, "shortcuts": "border", "backgrounds": folder}
+    table = ReplayedPictures(cutter.dataset, size=12, **options).save(tmp_path / "new")
+    assert "green.png" in table.read_text()

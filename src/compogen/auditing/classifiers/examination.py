@@ -64,6 +64,7 @@ class Examination:
         """It tries as many images as are needed to judge the model, and `also` the model with that last layer."""
         self._layers = [None, also][: 1 + (also is not None)]
         self.viewer, self.data, self.images, self.threshold = viewer, data, np.sort(images), threshold
+        self.names = list(candidates)
         self._tests = max(1, len(candidates)) * (1 + (len(images) > FIRST))
         self.unedited = look(viewer.classifier, "unedited images", data.dataset.picture, self.images)
         self._tried: dict[str, tuple[Editor, Trials]] = {}

@@ -10,7 +10,7 @@ from compogen.auditing.classifiers.viewer import look
 from compogen.auditing.models.interface import Classifier
 from compogen.auditing.repair.choosing import Seen, Training
 from compogen.auditing.repair.edits import Edits
-from compogen.auditing.shortcuts.background import Background
+from compogen.auditing.shortcuts.background import Background, widened
 from compogen.auditing.shortcuts.interface import Candidate
 from compogen.auditing.shortcuts.survey import Survey
 from compogen.compositing.scenes import Recipe
@@ -54,9 +54,7 @@ class Lessons:
 
     @cached_property
     def widened(self) -> "Lessons":
-        """Without its pole a vaulter is a diver, so here each object is moved with all of its foreground."""
-        masks = self._survey.cutter.foregrounds(self._sources)
-        mended = [one.widened(masks) if isinstance(one, Background) else one for one in self._mended]
+        mended = widened(self._mended, self._survey.cutter.foregrounds(self._sources))
         return Lessons(mended, self._survey, self._sources, self._most, self._seed)
 
     def val(self, classifier: Classifier, images: np.ndarray) -> Seen | None:

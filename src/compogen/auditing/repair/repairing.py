@@ -43,6 +43,7 @@ WIDEST_LAYER = 8192  # its covariance is decomposed
 FEWEST_SCENES = 12  # of a class, so that it meets enough other classes' patterns
 RETESTED = EDITED // 3  # test images in the audit of the result
 LAYER = "layer.safetensors"
+Named = dict[str, Candidate]
 
 
 def check_repairable(data: Labelled, layer: Layer) -> None:
@@ -92,20 +93,7 @@ class Repairer:
         reason = "it leans on no shortcut that was tested" + ", but for those that you accepted" * bool(config.accepted)
         choice = Choice(self.original, 0, f"On {len(audited):,} images of train and val, {reason}.")
         if mended:
-            while True:  # mending one shortcut can make a model lean on another (Li et al. 2023)
-                lessons = Lessons(list(mended.values()), survey, sources, config.scenes, config.seed)
-                training, val = (
-                    lessons.training(viewer.classifier, self._real),
-                    lessons.val(viewer.classifier, self.val),
-                )
-                say("Refitting the last layer")
-                choice = choose(self.refitter, training, val, checked, config.strength)
-                wanted = mended | self._worth_mending(survey, examination, choice.layer(self.original))
-                if len(wanted) == len(mended):
-                    break
-                mended = {name: one for name, one in candidates.items() if name in wanted}
-            if choice.is_wide:
-                lessons, training = lessons.widened, training._replace(pasted=training.wider and training.wider())
+            mended, lessons, training, choice = self._refit(survey, examination, sources, mended, checked)
             scenes = len(lessons.recipes)
             if config.lora and choice.strength:
                 repaired = self._deeper(choice, training, lessons, check)
@@ -138,12 +126,30 @@ class Repairer:
             changed=choice.strength > 0,
             choice=self._said(choice, mended, scenes, repaired is not viewer),
             strength=choice.strength,
+            is_wide=choice.is_wide,
             trade=self._trade(before, choice, list(mended)),
             examples=examples | self._changed_answers(answers["classifier"], answers["repaired"]),
             loading=repaired.classifier.save(self.run.path / MODEL, layer),
         )
 
-    def _worth_mending(self, survey: Survey, examination: Examination, layer: Layer | None) -> dict[str, Candidate]:
+    def _refit(
+        self, survey: Survey, examination: Examination, sources: np.ndarray, mended: Named, checked: Seen | None
+    ) -> tuple[Named, Lessons, Training, Choice]:
+        """Mending one shortcut can make a model lean on another (Li et al. 2023), which is then mended too."""
+        config, classifier = self.config, self.viewer.classifier
+        lessons = Lessons(list(mended.values()), survey, sources, config.scenes, config.seed)
+        training, val = lessons.training(classifier, self._real), lessons.val(classifier, self.val)
+        say("Refitting the last layer")
+        choice = choose(self.refitter, training, val, checked, config.strength)
+        wanted = mended | self._worth_mending(survey, examination, choice.layer(self.original))
+        if len(wanted) > len(mended):
+            as_found = {name: wanted[name] for name in examination.names if name in wanted}
+            return self._refit(survey, examination, sources, as_found, checked)
+        if choice.is_wide:
+            lessons, training = lessons.widened, training._replace(pasted=training.wider and training.wider())
+        return mended, lessons, training, choice
+
+    def _worth_mending(self, survey: Survey, examination: Examination, layer: Layer | None) -> Named:
         """In the model, or in the model with that last layer."""
 
         def is_worth_it(candidate: Candidate, found: Estimate | None) -> bool:
@@ -243,7 +249,7 @@ class Repairer:
             trade += [Trade(strength=strength, unedited=unedited, edited=float(np.mean(edited)))] if edited else []
         return trade
 
-    def _said(self, choice: Choice, mended: dict[str, Candidate], scenes: int, is_tuned: bool) -> str:
+    def _said(self, choice: Choice, mended: Named, scenes: int, is_tuned: bool) -> str:
         if not choice.strength:
             return f"The original was kept. {choice.why}"
         done = "The last layer was refitted" + ", and the end of the network tuned," * is_tuned

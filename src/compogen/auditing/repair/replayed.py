@@ -14,7 +14,7 @@ from torch.utils import data as torch_data
 
 from compogen.auditing.classifiers.api import Gate, configured
 from compogen.auditing.repair.edits import Edits
-from compogen.auditing.shortcuts.background import Background
+from compogen.auditing.shortcuts.background import Background, widened
 from compogen.auditing.shortcuts.interface import Candidate
 from compogen.auditing.shortcuts.kinds import find_candidates
 from compogen.auditing.shortcuts.survey import Survey
@@ -101,6 +101,7 @@ class ReplayedPictures(torch_data.Dataset[tuple[Any, Any]]):
         self.classes: tuple[str, ...] = dataset.labels.object_names if dataset.labels else ()
         self._is_single = dataset.labels is not None and bool(((dataset.labels.objects >= 0).sum(axis=1) == 1).all())
         wanted = Gate.of(None, shortcuts).accepted or _leant_on(run)
+        wanted += ("background",) * bool(wanted and backgrounds)
         self._is_unpadded = bool(wanted) or bool(run and run.kind in (AUDIT, REPAIR))  # as a classifier sees them
         chosen, kinds = _drawn_on(dataset, run, asked.train_images)
         changes = _given(masks=asked.masks, segmenter=segmenter, backbone=backbone)
@@ -112,6 +113,9 @@ class ReplayedPictures(torch_data.Dataset[tuple[Any, Any]]):
             else:
                 masks_and_pasting = _cut(self._dataset, run, chosen, changes, choose_device(device))
                 mended = _backgrounds(self._dataset, *masks_and_pasting, backgrounds)
+            if (repair := _repair_of(run)) and repair.is_wide:
+                cutter = Cutter(self._dataset, _cutting(run, changes, as_audit=True), choose_device(device))
+                mended = widened(mended, cutter.foregrounds(chosen)) if cutter.can_widen else mended
         self._edits = Edits.of(mended, chosen, kinds, asked.seed)
         self._reads = torch.zeros(
             asked.size or self._edits.sources, dtype=torch.int64
@@ -192,11 +196,15 @@ def _drawn_on(dataset: Dataset, run: Run | None, most: int) -> tuple[np.ndarray,
     return (train, kinds) if classes is None else (train[classes[train].any(axis=1)], classes.argmax(axis=1))
 
 
+def _repair_of(run: Run | None) -> Repair | None:
+    return Repair.read(run.path) if run and run.kind == REPAIR and (run.path / FILE).exists() else None
+
+
 def _leant_on(run: Run | None) -> tuple[str, ...]:
     """Nothing where that is the backgrounds alone, which need no search."""
     names: Sequence[str] = ()
-    if run and run.kind == REPAIR and (run.path / FILE).exists():
-        names = Repair.read(run.path).mended
+    if repair := _repair_of(run):
+        names = repair.mended
     elif run and run.kind == AUDIT and (run.path / FILE).exists():
         names = [one.id for one in ClassifierAudit.read(run.path).leanings if one.by_class]
     return tuple(names) * any(not name.startswith("background") for name in names)

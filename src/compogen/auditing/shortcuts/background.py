@@ -14,7 +14,7 @@ from PIL import Image
 
 from compogen.auditing.shortcuts.interface import Candidate, Edit, NotTested, Pictures
 from compogen.auditing.shortcuts.survey import Survey
-from compogen.compositing.scenes import Compositor, Recipe
+from compogen.compositing.scenes import Compositor, Recipe, is_usable
 from compogen.data.store.annotations import resized
 from compogen.runs.classifier_record import OWN_GROUNDS
 from compogen.runs.segmentation_config import CompositingConfig
@@ -43,7 +43,7 @@ class Background(Candidate):
 
     def widened(self, masks: Mapping[int, np.ndarray]) -> "Background":
         """With those masks, wherever they leave both an object and a background."""
-        usable = {at: one for at, one in masks.items() if self.config.least_area < one.mean() < self.config.most_area}
+        usable = {at: one for at, one in masks.items() if is_usable(one, self.config)}
         return replace(self, subjects={**self.subjects, **usable})
 
     def edit(self, index: int, label: int, pictures: Pictures, rng: np.random.Generator) -> Edit | None:
@@ -63,6 +63,11 @@ class Background(Candidate):
 
     def where(self, index: int) -> np.ndarray:
         return np.asarray(self.shown[index] * (1.0 - self.subjects[index]))
+
+
+def widened(mended: Sequence[Candidate], masks: Mapping[int, np.ndarray]) -> list[Candidate]:
+    """Without its pole a vaulter is a diver, so here each object is moved with all of its foreground."""
+    return [one.widened(masks) if isinstance(one, Background) else one for one in mended]
 
 
 def _spread(survey: Survey, hosts: np.ndarray) -> float:
