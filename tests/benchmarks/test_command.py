@@ -1,3 +1,4 @@
+import inspect
 import json
 
 import pytest
@@ -5,9 +6,10 @@ import torch
 
 import compogen
 from benchmarks import __main__ as command
-from benchmarks import accuracy, cswm, decoder, frozen, measuring, paper_g, plain, searching
+from benchmarks import accuracy, cswm, decoder, frozen, measuring, paper_g, plain, searching, timed_calls
 from benchmarks.bench import Bench
 from benchmarks.measuring import measure
+from compogen.cli.main import COMMANDS
 
 CPU = torch.device("cpu")
 
@@ -73,3 +75,12 @@ def test_paper_g_has_its_four_steps(bench, monkeypatch):
     monkeypatch.setattr(paper_g, "BATCH", 4)
     names = {step.name.partition(",")[0] for step in paper_g.steps(bench)}
     assert names == {"supervised", "VAE", "replay", "search"}
+
+
+def test_every_command_and_public_function_is_timed():
+    assert all(any(f"{job} ".startswith(f"{name} ") for job in timed_calls.JOBS) for name in COMMANDS)
+    calls = " ".join([*timed_calls.JOBS.values(), *timed_calls.CALLS])
+    packages = compogen, compogen.data, compogen.inversion, compogen.metrics, compogen.theory, compogen.worlds
+    functions = {name for one in packages for name in one.__all__ if inspect.isfunction(getattr(one, name))}
+    untimed = {name for name in functions if f".{name}(" not in calls and not name.startswith("register_")}
+    assert untimed == {"lpips"}  # its weights need a download from outside the Hub

@@ -1,20 +1,20 @@
-"""The base of the families on small images, and the settings that they all have."""
+"""The base of the families on small images."""
 
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import islice
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from PIL import Image
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 from torch import Tensor, nn
 
 from compogen.backbones.pretrained import PretrainedBackbone
 from compogen.data.io.images import prepare_image
 from compogen.data.io.pictures import Picture, as_images
 from compogen.data.store.dataset import Dataset, sample, split_frames, validation_frames
+from compogen.interfaces.image_config import ImageConfig
 from compogen.interfaces.model import Fields, Method, Model, Prediction, Request, Settings, Thing, Variant, fit_preset
 from compogen.inversion.decoding import squared_error
 from compogen.inversion.familiarity import Familiarity, most_surprise, worst_region
@@ -24,15 +24,7 @@ from compogen.metrics.readout import NOTHING, Classes, Readout, fit_readout
 from compogen.nn.protocols import Decoded
 from compogen.runs.folder import DataRecord, Stage, Stages
 from compogen.runs.settings import (
-    MOST_BATCH,
-    Batch,
-    PositiveShare,
     RunConfig,
-    Section,
-    Share,
-    Slots,
-    TrainingConfig,
-    Width,
     override,
 )
 from compogen.support.devices import batch_factor
@@ -41,64 +33,6 @@ from compogen.support.registry import running
 from compogen.training.frames import MOST_ENCODED, CachedFeatures, ImageBatch, ImageSet, to_labels, to_tensor
 from compogen.training.loop import Loss
 from compogen.training.state import Checkpoint, seeded, under
-
-
-class ReplayConfig(Section):
-    steps: PositiveInt = 700
-    learning_rate: PositiveFloat = 1e-3
-    batch: Batch = 32
-    real: int = Field(default=16, ge=0, le=MOST_BATCH)
-    reuse: PositiveInt = 1
-
-
-class PublishedReplayConfig(Section):
-    steps: PositiveInt = 15_000
-    learning_rate: PositiveFloat = 5e-4
-    batch: Batch = 64
-    reuse: PositiveInt = 1
-
-
-class SearchConfig(Section):
-    steps: NonNegativeInt = 40
-    learning_rate: PositiveFloat = 0.1
-    prior_weight: NonNegativeFloat = 1e-4
-    proposals: NonNegativeInt = 4
-    pixel_share: PositiveShare = 1.0
-    prototypes: PositiveInt = 256
-    left_alone: Share = 0.7  # search skips images that are explained as well as this share of `val`
-
-
-class PublishedSearchConfig(Section):
-    steps: NonNegativeInt = 300
-    learning_rate: PositiveFloat = 1e-3
-    entropy_weight: NonNegativeFloat = 10.0
-
-
-class ImageConfig(RunConfig):
-    resolution: int = Field(default=64, ge=8)  # longer side; larger data is scaled down to it
-    slots: Slots = 3
-    dim: Width = 40
-    training: TrainingConfig = TrainingConfig(steps=2000, batch=32, learning_rate=2e-3, clip=0.1)
-    micro_batch: PositiveInt | None = None  # most images at once; a step sums the gradients of several
-    readout_steps: PositiveInt = 1500
-    replay: ReplayConfig = ReplayConfig()
-    search: SearchConfig = SearchConfig()
-    flagged: Share = 0.02  # `predict` flags images that are explained as badly as this share of `val`
-    published_replay: PublishedReplayConfig = PublishedReplayConfig()
-    published_search: PublishedSearchConfig = PublishedSearchConfig()
-    test_images: PositiveInt = 2000  # scored in each split; a larger split is sampled
-    theory_images: NonNegativeInt = 16  # for J-ARI, JIS and the interaction degree
-
-    @model_validator(mode="after")
-    def _batch_divides(self) -> Self:
-        if self.training.batch % self.images_at_once:
-            raise ValueError("training.batch must be a multiple of micro_batch.")
-        return self
-
-    @property
-    def images_at_once(self) -> int:
-        return min(self.training.batch, self.micro_batch or self.training.batch)
-
 
 BATCH_PIXELS = 2**17  # inferred at once: 128 images at 32 px
 CROWDED_SLOTS = 4

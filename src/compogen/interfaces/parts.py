@@ -9,7 +9,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, NonNegativeFloat, model_validator
 
 from compogen.backbones.pretrained import lora_images_at_once, patch_side, require_normalisation
-from compogen.interfaces.images import ImageConfig, ImageModel
+from compogen.interfaces.image_config import ImageConfig
+from compogen.interfaces.images import ImageModel
 from compogen.interfaces.model import Fields, Method, Request, Settings
 from compogen.nn.slot_encoders import FIRST_LOG_VARIANCE, FIRST_PLACES
 from compogen.runs.settings import (

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from compogen.families.layered.search import SceneSearch, surprise
-from compogen.interfaces.images import SearchConfig
+from compogen.interfaces.image_config import SearchConfig
 from compogen.interfaces.parts import LayersConfig
 from compogen.inversion.familiarity import worst_region
 from compogen.inversion.searching import SlotPrior

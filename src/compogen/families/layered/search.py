@@ -17,7 +17,7 @@ from compogen.families.layered.decoder import (
     full_precision,
 )
 from compogen.families.layered.encoder import LayeredEncoder, Survey
-from compogen.interfaces.images import SearchConfig
+from compogen.interfaces.image_config import SearchConfig
 from compogen.interfaces.parts import LayersConfig
 from compogen.inversion.decoding import frozen
 from compogen.inversion.familiarity import worst_region
