@@ -88,10 +88,12 @@ def test_an_association_names_its_classes_and_chance_gives_none():
 @pytest.mark.parametrize(
     ("side", "corner", "apartness", "ink", "is_part"),
     [
-        (60, 50, 0.5, 1.0, True),  # a calculator's display
+        (60, 50, 0.5, 1.0, True),  # a monitor's screen
+        (45, 50, 0.3, 1.0, True),  # a calculator's display
+        (45, 50, 0.5, 1.0, False),  # a large sticker
         (20, 60, 0.35, 0.8, True),  # a cat's face
         (20, 60, 0.35, 1.0, False),  # a pen line on the object
-        (20, 60, 0.5, 0.8, False),  # a sticker on it
+        (20, 60, 0.5, 0.8, False),  # a faint sticker
         (30, 0, 0.35, 0.8, False),  # a faint watermark beside it
     ],
 )

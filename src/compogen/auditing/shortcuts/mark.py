@@ -153,9 +153,9 @@ def _is_part(
         return float(np.quantile(model.predict_proba(pixels[masks[index]])[:, 1], 0.95))
 
     share = np.median([survey.share_on_subject(index, mask) for index, mask in masks.items()])
-    if share > WHOLLY and np.median([mask.mean() for mask in masks.values()]) > PART_AREA:
-        return True
     is_doubtful = share > MOSTLY and apartness < CLEAR_APARTNESS
+    if share > WHOLLY and np.median([mask.mean() for mask in masks.values()]) > PART_AREA / (1 + is_doubtful):
+        return True
     return bool(is_doubtful and np.median([*map(sureness, sample(np.array([*masks]), TEACHERS).tolist())]) < INK)
 
 
