@@ -17,7 +17,7 @@ Kernel = Callable[[Tensor, Tensor | None], Product]  # from a layer's weight and
 FEWEST_WEIGHTS = 2**12  # a smaller layer spends its time in Python
 LEAST_GAIN = 1.25  # wide, so that a processor makes the same choice each time, and so rounds alike
 TIMED_SHAPE = 256, 384, 768  # tokens, inputs, outputs
-TRIALS = 7
+TRIALS, SURE = 7, 3
 INT8_PRODUCT = """<ir_version: 10, opset_import: ["": 21, "com.microsoft": 1]>
 product (float[rows, width] inputs) => (float[rows, outputs] sums) {
     sums = com.microsoft.DynamicQuantizeMatMul(inputs, weights, steps)
@@ -79,7 +79,8 @@ def _seconds(kernel: Kernel, limit: float) -> float:
         product(values[:1])
     except (AttributeError, RuntimeError):  # this build of torch lacks it, or this processor does
         return torch.inf
-    while len(times) < TRIALS and sum(times[1:]) < limit:  # an emulated one can take a thousand times as long
+    # An emulated one can take a thousand times as long, but a single slow trial may only have been interrupted.
+    while len(times) < TRIALS and (len(times) < SURE or min(times) < limit):
         started = time.perf_counter()
         product(values)
         times.append(time.perf_counter() - started)
