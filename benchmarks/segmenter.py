@@ -4,11 +4,14 @@ python -m benchmarks.segmenter masks DATA             mBO, FG-ARI and recall on 
 python -m benchmarks.segmenter precision JSON IMAGES  COCO's mask AP, without classes
 python -m benchmarks.segmenter salient IMAGES MASKS   the IoU of object 1 with masks of the same names
 python -m benchmarks.segmenter study IMAGES DATA      the head trained with and without replayed scenes
+python -m benchmarks.segmenter fast IMAGES FILE       makes the weights of `segment --fast`
 """
 
 import itertools
+import math
 import tempfile
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
@@ -20,16 +23,21 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 import compogen
+from compogen.backbones.kernels import ROUGH
 from compogen.data import list_images
 from compogen.data.io.pictures import as_image
 from compogen.data.splits.scorable import scorable
 from compogen.interfaces.model import Prediction
 from compogen.metrics.segmentation import central_disc
 from compogen.pipeline.scoring.photos import measured, outcomes
+from compogen.runs.replay_config import ReplayTrainingConfig
 from compogen.runs.segmentation_config import PHOTO_SLOTS, SegmentationConfig
+from compogen.runs.settings import override
 from compogen.segmentation.encoder import SceneEncoder
+from compogen.segmentation.replay.training import Photos, Trainer
 from compogen.support.devices import choose_device
 from compogen.support.memory import keep_freed_memory
+from compogen.training.state import write_tensors
 
 Found = tuple[np.ndarray, list[float]]  # labels, and each object's confidence
 
@@ -112,6 +120,20 @@ def study(
             masks(data, str(trained), slots=7, protocol="spot")
 
 
+def fast(images: Path, out: Path, /, photographs: int = 430, scenes: int = 800) -> None:
+    """The default head goes on learning from small scenes. It labels the photographs itself, at its usual size."""
+    crowds = {"patches": (140, 220), "size": (0.16, 0.7), "tiles": 4, "groups": 3, "members": 4}
+    config = override(ReplayTrainingConfig(), {"seed": 100, "learning_rate": 1.5e-3, "crowds": crowds})
+    encoder = SceneEncoder.of(SegmentationConfig(segmenter="replay"), choose_device("auto"), ROUGH).remembering()
+    trainer, files = Trainer(replace(encoder, keeps_patches=True), config), list_images(images)
+    files = files[:: math.ceil(len(files) / photographs)]
+    photos = Photos(lambda index: as_image(files[index]), len(files))
+    real, crowds = trainer.label(photos, trainer.teacher(encoder.segmenter))
+    tuned = trainer.fit(encoder.segmenter.head.train(), real, trainer.replay(crowds, range(scenes)), None)
+    write_tensors(out, tuned.state())
+
+
 if __name__ == "__main__":
     keep_freed_memory()  # as the command line does
-    tyro.extras.subcommand_cli_from_dict({command.__name__: command for command in (masks, precision, salient, study)})
+    commands = masks, precision, salient, study, fast
+    tyro.extras.subcommand_cli_from_dict({command.__name__: command for command in commands})

@@ -19,7 +19,7 @@ from compogen.support.errors import CompogenError, counted
 
 Grid = tuple[int, int]
 KINDS = "dinov2", "dinov2_with_registers"
-KEPT_GRIDS = 256
+KEPT_GRIDS = 16  # each takes up to a megabyte
 
 
 class Seen(NamedTuple):

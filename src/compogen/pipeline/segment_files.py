@@ -55,18 +55,18 @@ def _resumable(folder: Path) -> Iterator[None]:
     shutil.rmtree(folder, ignore_errors=True)
 
 
-def found_once(encoder: SceneEncoder, picture: Image.Image, folder: Path | None) -> Decomposition:
+def found_once(encoder: SceneEncoder, picture: Image.Image, search: bool, folder: Path | None) -> Decomposition:
     """The regions of a picture, in about 12 kB on disk. They are kept under its pixels, so none can be stale."""
     if folder is None or encoder.segmenter.fingerprint is None:
-        return encoder(picture, True, close_up=False)
+        return encoder(picture, search, close_up=False)
 
     def compute() -> Tensors:
-        scene = encoder(picture, True, close_up=False)
+        scene = encoder(picture, search, close_up=False)
         labels = np.frombuffer(zlib.compress(scene.labels.numpy().tobytes(), 1), np.uint8)
         small = {"labels": torch.tensor(labels), "size": torch.tensor(scene.labels.shape)}
         return small | {"confidences": scene.confidences, "slots": scene.slots}
 
-    kept = cached(folder, encoder.masks_key(picture, True), compute)
+    kept = cached(folder, encoder.masks_key(picture, search), compute)
     labels = torch.tensor(np.frombuffer(zlib.decompress(kept["labels"].numpy().tobytes()), np.uint8))
     return Decomposition(
         labels.view(kept["size"].tolist()), kept["confidences"], kept["slots"], torch.empty(0), torch.empty(0)

@@ -29,8 +29,9 @@ from compogen.pipeline.segment_files import found_once, resume_folder, shared_ma
 from compogen.runs.segmentation_config import PHOTO_SLOTS, SegmentationConfig
 from compogen.runs.settings import override
 from compogen.segmentation.cutting import from_boxes, outlines_boxes
-from compogen.segmentation.encoder import SceneEncoder
+from compogen.segmentation.encoder import SceneEncoder, resolved
 from compogen.segmentation.regions import Decomposition
+from compogen.segmentation.replay.segmenter import FAST_WEIGHTS
 from compogen.support.cache import cache_key
 from compogen.support.devices import choose_device
 from compogen.support.errors import CompogenError, plain_arguments, unknown_name
@@ -38,11 +39,12 @@ from compogen.support.files import PathLike, refuse_existing
 from compogen.support.processes import by_first, from_each, team, together
 from compogen.support.progress import progress
 from compogen.support.threads import in_threads
+from compogen.training.state import read_tensors
 
 if TYPE_CHECKING:
     from compogen.tracking.tracker import Tracks
 
-FAST = {"patches.fewest": 240, "patches.most": 240}
+FAST = {"patches.fewest": 208, "patches.most": 208}
 
 
 @dataclass(frozen=True, eq=False)
@@ -201,7 +203,9 @@ def segmentations(
         dataset = _dataset(given, kind)
         sources = videos_and_pictures(given, kind) if dataset is None else [dataset.path] * len(dataset)
         _require_divisible(sources, out)
-        encoder = SceneEncoder.of(config, choose_device(own_device), ROUGH if fast else EXACT)
+        encoder = SceneEncoder.headless(config := resolved(config), choose_device(own_device), ROUGH if fast else EXACT)
+        is_coarse = fast and config.segmenter == "replay"  # its own head, whose masks search would only make worse
+        encoder = encoder.with_head(read_tensors(FAST_WEIGHTS)[0] if is_coarse else None)
         files = {"cutouts": cutouts, "coco": coco, "export": export, "classes": _classes(encoder, dataset)}
         with nullcontext() if out is None else shared_mask_folder(Path(out), **files) as folder:
             for are_videos, run in groupby(enumerate(sources), lambda pair: isinstance(pair[1], Video)):
@@ -209,9 +213,8 @@ def segmentations(
                 if are_videos:
                     yield from _of_videos(numbered.values(), encoder, fast, folder)
                 else:
-                    yield from _of_pictures(
-                        numbered, dataset, encoder, folder, None if out is None else resume_folder(Path(out))
-                    )
+                    kept = None if out is None else resume_folder(Path(out))
+                    yield from _of_pictures(numbered, dataset, encoder, not is_coarse, folder, kept)
 
 
 def _of_videos(
@@ -260,6 +263,7 @@ def _of_pictures(
     sources: dict[int, Picture],
     dataset: Dataset | None,
     encoder: SceneEncoder,
+    search: bool,
     folder: MaskFolder | None,
     kept: Path | None,
 ) -> Iterator[Segmentation]:
@@ -278,7 +282,7 @@ def _of_pictures(
     def find(read: _Read) -> tuple[_Read, Decomposition]:
         if boxed is not None:
             return read, from_boxes(encoder, boxed, read.number, kept)
-        return read, found_once(encoder, read.small, kept)
+        return read, found_once(encoder, read.small, search, kept)
 
     def finish(found: tuple[_Read, Decomposition]) -> Segmentation:
         (number, write, small, shape), scene = found

@@ -26,6 +26,7 @@ WEIGHTS = "segmenter.safetensors"
 WHOLE = 0.95  # a mask that covers more of its image is a wall, and no object
 ABSENT = -1e4  # the logit of an object that only another image of the batch has
 SHIPPED = Path(__file__).with_name(WEIGHTS)
+FAST_WEIGHTS = SHIPPED.with_name("fast.safetensors")  # those, trained further on images of few patches
 
 
 @dataclass(frozen=True)

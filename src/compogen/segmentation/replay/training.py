@@ -76,12 +76,12 @@ class Trainer:
             key = cache_key(key, settings, *(file.name for one in real + scenes for file in one))
             head = head or self.untrained(real)
             segmenter = self.fit(head, real, scenes, Checkpoint(checkpoints / f"{key}.safetensors"))
-            teacher = self._teacher(segmenter)
+            teacher = self.teacher(segmenter)
         return segmenter
 
     def attention(self, photos: Photos) -> SceneEncoder:
         """The first teacher, with the foreground that it learns from these photographs."""
-        teacher = self._teacher(None)
+        teacher = self.teacher(None)
         some = np.unique(np.linspace(0, photos.size - 1, teacher.config.foreground.examples).astype(int)).tolist()
         return teacher.with_foreground(teacher.learn_foreground((reduced(photos.image(at)) for at in some), len(some)))
 
@@ -148,7 +148,7 @@ class Trainer:
         assert self.encoder.cache is not None
         require_room(self.encoder.cache, photos.size * real + config.rounds * config.scenes * scene)
 
-    def _teacher(self, segmenter: ReplaySegmenter | None) -> SceneEncoder:
+    def teacher(self, segmenter: ReplaySegmenter | None) -> SceneEncoder:
         labels = self.config.labels
         patches = {"fewest": labels.patches, "most": labels.patches} if labels.patches else {}
         config = override(
