@@ -83,6 +83,12 @@ def test_pasting_that_misleads_gets_little_weight():
     assert seen(SIGNS, 0 * SIGNS).accuracy(choice.layer(LEANING.original), LEANING.members) > 0.85
 
 
+def test_pasting_that_misleads_does_not_hold_back_the_other_edits():
+    misled = training(-SIGNS)
+    choice = choose(LEANING, misled._replace(edited=seen(SIGNS, torch.randn(400).sign())), None, None, None)
+    assert choice.strength == 1 and seen(SIGNS, -SIGNS).accuracy(choice.layer(LEANING.original), LEANING.members) > 0.9
+
+
 def test_wider_cut_outs_are_made_only_where_the_tight_ones_mislead_and_then_repair_in_full():
     made = []
 

@@ -136,7 +136,9 @@ def _refits(refitter: Refitter, training: Training) -> Iterator[_Refit]:
         why = "Objects were moved with all of their foreground. " * is_wide
         why += f"Real images have {step.real:.0%} of the weight. {harm}"
         is_sound = harm.is_within(ALLOWANCE) and _mean(lost, real)[0] <= allowance
-        strength = 1 if step is BOLD or is_wide else NARROW
+        # Holding the gentle refit back would also keep the patterns that were mended without any pasting.
+        is_needed = step is GENTLE and training.edited is not None
+        is_sound, strength = is_sound or is_needed, 1 if step is BOLD or is_wide or is_needed else NARROW
         yield _Refit(Choice(layer, strength, why, step.real, is_wide), allowance, is_sound)
 
 

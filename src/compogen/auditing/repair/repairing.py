@@ -163,7 +163,8 @@ class Repairer:
             # A refit rightly leans more on the object, and so on any part of it that was taken for a pattern.
             if layer is not None and candidate.kind in ("mark", "object"):
                 return False
-            least = 0 if layer is None or is_background else threshold
+            # A forest is grainier than the sea, so in scenes a pattern may be the class, and must fail outright.
+            least = 0 if is_background or (layer is None and not survey.shows_scenes) else threshold
             return (found.value > threshold and found.low > least) or (is_likely and survey.has_telling_backgrounds)
 
         return {
