@@ -10,6 +10,7 @@ import torch
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor, nn
 
+from compogen.support.cores import sharing_cores
 from compogen.support.errors import CompogenError
 
 NOTHING = -1
@@ -101,8 +102,9 @@ def fit_readout(slots: Tensor, targets: Tensor, classes: int, steps: int = 1500,
     optimiser = torch.optim.Adam(readout.parameters(), lr=0.03, weight_decay=2e-5, fused=True)
     decay = torch.optim.lr_scheduler.LinearLR(optimiser, 1.0, 0.02, steps)
     batches = torch.randint(len(slots), (steps, 256), generator=generator).to(slots.device)
-    with torch.enable_grad():
+    with torch.enable_grad(), sharing_cores() as share:
         for step, batch in enumerate(batches):
+            share()
             optimiser.zero_grad()
             loose = readout.heads == 1 and step < UNMATCHED_SHARE * steps
             matched_cross_entropy(readout(standard[batch]), targets[batch], loose).backward()

@@ -11,6 +11,8 @@ from typing import TypeVar
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
+from compogen.support.cores import sharing_cores
+
 Item = TypeVar("Item")
 SECONDS_BETWEEN_LINES = 15
 
@@ -22,7 +24,18 @@ def say(message: str) -> None:
 
 @contextmanager
 def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
-    """Yield a function to call with each amount of work finished."""
+    """Yield a function to call with each amount of work finished. Long work also makes room for other programs."""
+    with _shown(title, total, done) as show, sharing_cores() as share:
+
+        def advance(amount: int) -> None:
+            show(amount)
+            share()
+
+        yield advance
+
+
+@contextmanager
+def _shown(title: str, total: int, done: int) -> Iterator[Callable[[int], None]]:
     console = Console(stderr=True)
     if console.is_terminal and not is_follower():
         columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
