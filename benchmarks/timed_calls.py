@@ -43,7 +43,7 @@ JOBS = {
     "train cwm --data cubes --out cwm --steps {steps}": "compogen.train('cwm', 'cubes', 'cwm', steps={steps})",
     "train cswm --data cubes --out cswm --steps {steps}": "compogen.train('cswm', 'cubes', 'cswm', steps={steps})",
     "align cwm cswm": "compogen.align('cwm', 'cswm')",
-    "demo --world cubes --out demo --steps {steps}": "compogen.demo('demo', 'cubes', steps={steps})",
+    "demo --world cubes --out demo --steps {steps}": "compogen.demo('demo', world='cubes', steps={steps})",
     "study grid.yaml --out study": "compogen.study('grid.yaml', 'study')",
     "cache": "",
 }

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from compogen import worlds
-from compogen.data import coverage, import_dataset, prepare_image, read_image, split
+from compogen.data import coverage, import_dataset, prepare_image, split
 from compogen.support.errors import CompogenError
 
 HEADER = "filename,object1,object2,background"
@@ -90,7 +90,7 @@ def test_unlabelled_images_of_mixed_shapes_are_fitted_as_predict_fits_them(folde
     data = run(folder)
     assert data.labels is None and coverage(data) is None
     assert data.sources == [f"img/{index}.png" for index in range(len(ROWS))]
-    assert np.array_equal(data.frames[5], prepare_image(read_image(folder / "img/5.png"), (64, 64)))
+    assert np.array_equal(data.frames[5], prepare_image(folder / "img/5.png", (64, 64)))
     said = capsys.readouterr().err
     assert "fitted to 64 x 64" in said and "padded" in said and "animals.csv" in said
     assert run(folder, out="small", resolution=16).resolution == (16, 16)

@@ -281,16 +281,17 @@ def upright_rgb(image: Image.Image) -> Image.Image:
     return to_rgb(_upright(image))
 
 
-def prepare_image(image: Image.Image | np.ndarray, size: tuple[int, int]) -> np.ndarray:
+def prepare_image(image: Image.Image | np.ndarray | PathLike, size: tuple[int, int]) -> np.ndarray:
     """The image as a dataset's frame, uint8 [H, W, 3]. One of another shape is padded with grey, never stretched.
 
     Args:
-        image: A PIL image in any mode, or an array or tensor.
+        image: A file, a PIL image in any mode, or an array or tensor.
         size: (H, W).
 
     Example:
         >>> frame = compogen.data.prepare_image(image, data.resolution)
     """
+    image = read_image(image) if isinstance(image, str | os.PathLike) else image
     image = image if isinstance(image, Image.Image) else Image.fromarray(as_pixels(image))
     return np.array(pad_to_fit(upright_rgb(image), size, Image.Resampling.BICUBIC, FILL))
 
