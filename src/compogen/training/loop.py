@@ -243,7 +243,7 @@ def fit(
     """Minimise `loss(share of training done)` over the model's trainable weights, and return the log.
 
     The loss draws from torch's global generator. That is seeded here and saved in the checkpoint, so on a CPU a
-    resumed run ends with the same weights as an unbroken one.
+    resumed run ends with the same weights as an unbroken one with as many threads.
 
     On CUDA the loss runs under bfloat16 autocast, and from the third step on its recorded kernels are replayed without
     its Python. So a loss must:
