@@ -54,12 +54,13 @@ def composite(image, *placed):
     return image, np.asarray(labels)
 
 
-def test_segment_finds_the_objects_far_better_than_fixed_masks(things):
+@pytest.mark.parametrize("fast", [False, True])
+def test_segment_finds_the_objects_far_better_than_fixed_masks(things, fast):
     cups = [(things["coffee"], 130, left, top) for left, top in ((20, 20), (230, 130))]
     cases = [(photograph(name), true_labels(name)) for name in BOXES]
     cases.append(composite(ground("gravel", (400, 300)), *cups, (things["astronaut"], 130, 70, 170)))
     images, truths = zip(*cases, strict=True)
-    found = [mbo(one.mask, truth) for one, truth in zip(compogen.segment(images), truths, strict=True)]
+    found = [mbo(one.mask, truth) for one, truth in zip(compogen.segment(images, fast=fast), truths, strict=True)]
     patterns = central_disc, lambda size: fixed_blocks(size, 7)
     fixed = max(np.mean([mbo(pattern(truth.shape), truth) for truth in truths]) for pattern in patterns)
     assert np.mean(found) > max(0.55, fixed + 0.2)
