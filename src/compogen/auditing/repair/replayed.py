@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -100,22 +100,22 @@ class ReplayedPictures(torch_data.Dataset[tuple[Any, Any]]):
         self._path, self._transform = dataset.path.resolve(), transform or _central_square
         self.classes: tuple[str, ...] = dataset.labels.object_names if dataset.labels else ()
         self._is_single = dataset.labels is not None and bool(((dataset.labels.objects >= 0).sum(axis=1) == 1).all())
-        wanted = Gate.of(None, shortcuts).accepted or _leant_on(run)
+        repair = Repair.read(run.path) if run and run.kind == REPAIR and (run.path / FILE).exists() else None
+        wanted = Gate.of(None, shortcuts).accepted or _leant_on(run, repair)
         wanted += ("background",) * bool(wanted and backgrounds)
         self._is_unpadded = bool(wanted) or bool(run and run.kind in (AUDIT, REPAIR))  # as a classifier sees them
         chosen, kinds = _drawn_on(dataset, run, asked.train_images)
         changes = _given(masks=asked.masks, segmenter=segmenter, backbone=backbone)
         backgrounds = backgrounds or (run.settings.get("backgrounds") if run else None)
+        cutter = cache(lambda: Cutter(self._dataset, _cutting(run, changes, as_audit=True), choose_device(device)))
         with at_revisions(run.revisions if run else {}):
             if wanted:
-                cutter = Cutter(self._dataset, _cutting(run, changes, as_audit=True), choose_device(device))
-                mended = _named(Survey(cutter, chosen, str(backgrounds) if backgrounds else None), wanted)
+                mended = _named(Survey(cutter(), chosen, str(backgrounds) if backgrounds else None), wanted)
             else:
                 masks_and_pasting = _cut(self._dataset, run, chosen, changes, choose_device(device))
                 mended = _backgrounds(self._dataset, *masks_and_pasting, backgrounds)
-            if (repair := _repair_of(run)) and repair.is_wide:
-                cutter = Cutter(self._dataset, _cutting(run, changes, as_audit=True), choose_device(device))
-                mended = widened(mended, cutter.foregrounds(chosen)) if cutter.can_widen else mended
+            if repair and repair.is_wide and cutter().can_widen:
+                mended = widened(mended, cutter().foregrounds(chosen))
         self._edits = Edits.of(mended, chosen, kinds, asked.seed)
         self._reads = torch.zeros(
             asked.size or self._edits.sources, dtype=torch.int64
@@ -196,14 +196,10 @@ def _drawn_on(dataset: Dataset, run: Run | None, most: int) -> tuple[np.ndarray,
     return (train, kinds) if classes is None else (train[classes[train].any(axis=1)], classes.argmax(axis=1))
 
 
-def _repair_of(run: Run | None) -> Repair | None:
-    return Repair.read(run.path) if run and run.kind == REPAIR and (run.path / FILE).exists() else None
-
-
-def _leant_on(run: Run | None) -> tuple[str, ...]:
+def _leant_on(run: Run | None, repair: Repair | None) -> tuple[str, ...]:
     """Nothing where that is the backgrounds alone, which need no search."""
     names: Sequence[str] = ()
-    if repair := _repair_of(run):
+    if repair:
         names = repair.mended
     elif run and run.kind == AUDIT and (run.path / FILE).exists():
         names = [one.id for one in ClassifierAudit.read(run.path).leanings if one.by_class]
