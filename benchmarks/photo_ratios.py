@@ -24,6 +24,7 @@ from compogen.segmentation.sam2 import CHECKPOINT
 from compogen.support.tensor_files import load_checked
 
 FAST_MBO, SAM_IMAGES, AUDITED = 0.34, 10, "actions"
+CLIPS, MOST_LOST = ("davis/car-shadow", "davis/bmx-trees", "davis-2017/dogs-jump"), 0.02
 BASELINE_SECONDS, TRIAL_STEPS = 1800, 50
 
 
@@ -103,16 +104,29 @@ def first_result(bench: Bench) -> Comparison:
     return Comparison(ours, plain, "against importing torch; 0.67x is 1.5 times as long")
 
 
-def track(bench: Bench) -> Comparison:
-    frames, out = bench.photos / "davis/JPEGImages/480p/car-shadow", bench.new_folder()
-    ours = timed(*COMPOGEN, "segment", frames, "--out", out)
+def _tracked(bench: Bench, clip: str) -> Comparison:
+    frames = bench.photos / clip.replace("/", "/JPEGImages/480p/")
+    files = list_images(bench.photos / clip.replace("/", "/Annotations/480p/"))
+    truth = [np.array(one if (one := Image.open(file)).mode == "P" else one.convert("1"), int) for file in files]
+
+    def follow(*flags: str) -> tuple[Measured, float]:
+        measured = timed(*COMPOGEN, "segment", frames, "--out", out := bench.new_folder(), *flags)
+        masks = [np.array(Image.open(file)) for file in sorted(out.glob("*/*.png"))]
+        return measured, video_scores(masks, truth)["video-mbo"]
+
+    (ours, mbo), (default, best) = follow("--fast"), follow()
     plain = timed(*COMPOGEN, "segment", frames, "--kind", "images", "--out", bench.new_folder())
-    truth = [
-        np.array(Image.open(file).convert("1"))
-        for file in list_images(Path(str(frames).replace("JPEGImages", "Annotations")))
-    ]
-    found = video_scores([np.array(Image.open(file)) for file in sorted(out.glob("*/*.png"))], truth)
-    return Comparison(ours, plain, f"car-shadow, video mBO {found['video-mbo']:.3f}")
+    note = (
+        f"{frames.name}: video mBO {mbo:.3f} in {ours.seconds:.1f} s, {best:.3f} in {default.seconds:.1f} s without "
+        f"--fast, and {plain.seconds:.1f} s as photographs"
+    )
+    return Comparison(ours, plain, note, f"--fast loses over {MOST_LOST} of mBO" if mbo < best - MOST_LOST else None)
+
+
+def track(bench: Bench) -> Comparison:
+    """The ratio is that of the clip on which nothing was tuned."""
+    held_out, *_ = found = [_tracked(bench, clip) for clip in CLIPS]
+    return Comparison(held_out.ours, held_out.plain, "; ".join(one.note for one in found), held_out.fault)
 
 
 @cache
@@ -132,14 +146,18 @@ def audit(bench: Bench) -> Comparison:
 
 def audit_again(bench: Bench) -> Comparison:
     """Every weight of the model changes a little, so that none of its outputs is in the cache."""
-    (first, model, kept), retrained = _audited(bench), bench.new_folder()
-    shutil.copytree(model, retrained, dirs_exist_ok=True)
-    weights = {
-        name: one * 1.001 if one.ndim > 1 else one for name, one in load_file(model / "model.safetensors").items()
-    }
-    save_file(weights, retrained / "model.safetensors", {"format": "pt"})
-    command = "audit", retrained, "--data", bench.imported(AUDITED).path, "--out", bench.new_folder()
-    return Comparison(timed(*COMPOGEN, *command, cache=kept), first, "against the first audit")
+    first, model, kept = _audited(bench)
+
+    def after_changing(prefix: str) -> Measured:
+        shutil.copytree(model, retrained := bench.new_folder(), dirs_exist_ok=True)
+        weights = load_file(model / "model.safetensors")
+        weights |= {name: one * 1.001 for name, one in weights.items() if name.startswith(prefix) and one.ndim > 1}
+        save_file(weights, retrained / "model.safetensors", {"format": "pt"})
+        command = "audit", retrained, "--data", bench.imported(AUDITED).path, "--out", bench.new_folder()
+        return timed(*COMPOGEN, *command, cache=kept)
+
+    note = f"against the first audit; {after_changing('classifier').seconds:.0f} s where only the last layer is new"
+    return Comparison(after_changing(""), first, note)
 
 
 def busy(bench: Bench) -> Comparison:

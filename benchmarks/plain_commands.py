@@ -16,7 +16,8 @@ from PIL import Image
 
 BATCH = 8
 MEAN, DEVIATION = torch.tensor([0.485, 0.456, 0.406]), torch.tensor([0.229, 0.224, 0.225])
-POINTS, PROMPTS, LEAST_IOU, LEAST_STABILITY, MOST_OVERLAP = 32, 64, 0.8, 0.95, 0.7
+POINTS, LEAST_IOU, LEAST_STABILITY, MOST_OVERLAP = 32, 0.8, 0.95, 0.7
+PROMPTS = 1  # in a batch. Its authors' 64 take twice as long on a CPU.
 
 
 def _pixels(files: list[Path], side: int) -> torch.Tensor:

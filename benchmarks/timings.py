@@ -1,12 +1,14 @@
 """Every command and public function, on a small input and on one ten times as large.
 
-python -m benchmarks.timings PHOTOS docs/timings.csv [--only TEXT]
+python -m benchmarks.timings PHOTOS docs/timings.csv [--only PATTERN]
 
 Commands are whole processes, and calls are made in this one. Each of the four columns of times starts with an empty
-cache, and goes down the table in order, so a later job finds what an earlier one has cached.
+cache, and goes down the table in order, so a later job finds what an earlier one has cached. `--only` is a regular
+expression. It renews those rows of the table, and must include the jobs that make their inputs.
 """
 
 import contextlib
+import csv
 import io
 import os
 import re
@@ -84,6 +86,9 @@ def _column(folder: Path, scale: int, as_commands: bool, only: str) -> dict[tupl
 def main(photos: Path, table: Path, /, only: str = "") -> None:
     photos, table = photos.resolve(), table.resolve()
     rows: dict[tuple[str, str], dict[str, float]] = {}
+    if only and table.exists():
+        for row in csv.DictReader(table.read_text().splitlines()):
+            rows[row["command"], row["call"]] = {name: float(row[name]) for name in COLUMNS if row[name]}
     print(hardware(torch.device("cpu")), flush=True)
     with tempfile.TemporaryDirectory() as temporary, mock.patch.dict(os.environ, COMPOGEN_CACHE=temporary):
         root = Path(temporary)

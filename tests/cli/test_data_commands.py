@@ -119,5 +119,6 @@ def test_import_takes_column_names(run, tmp_path):
 
 
 def test_the_data_layer_does_not_import_torch():
-    code = "import sys, compogen.cli.data_commands, compogen.data, compogen.worlds; sys.exit('torch' in sys.modules)"
+    code = "import sys, compogen.cli.data_commands, compogen.data, compogen.worlds, compogen.support.cache"
+    code += "; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

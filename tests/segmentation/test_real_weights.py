@@ -67,6 +67,23 @@ def test_segment_finds_the_objects_far_better_than_fixed_masks(things, fast):
     assert found[-1] > 0.68  # with the twins as one object it would be at most 2 / 3
 
 
+def test_a_fast_video_has_few_keyframes_with_all_their_patches(things, monkeypatch):
+    scene, grids, find = ground("gravel", (400, 300)), [], SceneEncoder.with_features
+    frames, truth = zip(
+        *(composite(scene.copy(), (things["coffee"], 130, 20 + 4 * at, 60)) for at in range(11)), strict=True
+    )
+
+    def noting(encoder, image):
+        found = find(encoder, image)
+        grids.append(found[1].shape[:2])
+        return found
+
+    monkeypatch.setattr(SceneEncoder, "with_features", noting)
+    (tracks,) = compogen.segment(frames, kind="videos", fast=True)
+    assert grids == [(24, 32)] * 2
+    assert min(mbo(tracks.mask(at), one) for at, one in enumerate(truth)) > 0.7
+
+
 @pytest.mark.parametrize("segmenter", ["replay", "attention"])
 def test_images_get_the_same_regions_in_a_batch_as_alone(segmenter):
     config = SegmentationConfig(segmenter=segmenter, patches=PatchesConfig(fewest=100, most=100))

@@ -38,7 +38,8 @@ def segment(
         cutouts: Also write each object as a PNG with transparency.
         coco: Also write the masks as coco.json, which names the images where they are.
         export: Also write a whole dataset in each of these formats, with copies of the images.
-        fast: Look at fewer patches, and in lower precision where this processor is faster so. Masks are coarser.
+        fast: Look at fewer patches of a photograph, or fewer frames of a video, and in lower precision where this
+            processor is faster so. Masks are coarser.
         backbone: A DINOv2, as a Hub name or a folder.
         device: auto, cpu, cuda or mps.
     """

@@ -26,7 +26,7 @@ from compogen.data.store.dataset import Dataset
 from compogen.data.video.finding import Kind, videos_and_pictures
 from compogen.data.video.streams import Video
 from compogen.pipeline.segment_files import found_once, resume_folder, shared_mask_folder
-from compogen.runs.segmentation_config import PHOTO_SLOTS, SegmentationConfig
+from compogen.runs.segmentation_config import PHOTO_SLOTS, PatchesConfig, SegmentationConfig
 from compogen.runs.settings import override
 from compogen.segmentation.cutting import from_boxes, outlines_boxes
 from compogen.segmentation.encoder import SceneEncoder, resolved
@@ -155,7 +155,8 @@ def segment(
         coco: Also write `coco.json`, which names the pictures where they are.
         export: Any of `coco`, `coco-polygons`, `yolo` and `labelme`. Each becomes a folder in `out` that is a whole
             dataset, with copies of the pictures.
-        fast: Look at fewer patches, and in lower precision where this processor is faster so. Masks are coarser.
+        fast: Look at fewer patches of a photograph, or fewer frames of a video, and in lower precision where this
+            processor is faster so. Masks are coarser.
         backbone: A DINOv2, as a Hub name or a folder.
         device: auto, cpu, cuda or mps.
 
@@ -223,8 +224,8 @@ def _of_videos(
     from compogen.tracking import config, tracker  # photographs need none of it
 
     # Scenery and passing parts take no slot, so the segmenter may find more regions than there are slots.
-    settings = {"slots": max(PHOTO_SLOTS, encoder.config.slots)} | ({} if fast else config.FINE)
-    seeing = replace(encoder, config=override(encoder.config, settings)).with_head(encoder.state())
+    settings = {"slots": max(PHOTO_SLOTS, encoder.config.slots), "patches.most": PatchesConfig().most} | config.FINE
+    seeing = replace(encoder, config=override(encoder.config, settings)).with_head()
     tracking = override(tracker.DEFAULTS, config.FAST if fast else {})
     return (tracker.tracks_of(video, seeing, encoder.config.slots, folder, tracking) for video in videos)
 

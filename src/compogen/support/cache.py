@@ -7,13 +7,15 @@ import shutil
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-
-from torch import Tensor
+from typing import TYPE_CHECKING
 
 from compogen.support.errors import CompogenError
 from compogen.support.tensor_files import DamagedTensors, is_checked, load_checked, save_checked
 
-Tensors = dict[str, Tensor]
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Tensors = dict[str, "Tensor"]
 # COMPOGEN_CACHE may name a folder that also holds a user's files, so ours are known by their whole paths.
 ENTRY = re.compile(r"[^/]+/(..)/\1[0-9a-f]{30}\.safetensors")
 OTHERS = re.compile(

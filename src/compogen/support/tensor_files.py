@@ -7,13 +7,14 @@ import hashlib
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from safetensors import SafetensorError
-from safetensors.torch import load, save
-from torch import Tensor
 
 from compogen.support.files import write_atomically
+
+if TYPE_CHECKING:  # `compogen cache` would spend nearly all its time importing torch
+    from torch import Tensor
 
 BLANK = "0" * 64
 NOTES = "__metadata__"
@@ -36,8 +37,10 @@ def _checksum(head: bytes, tensors: memoryview) -> str:
 
 
 def save_checked(
-    path: Path, tensors: Mapping[str, Tensor], notes: Mapping[str, str] | None = None, is_precious: bool = True
+    path: Path, tensors: Mapping[str, "Tensor"], notes: Mapping[str, str] | None = None, is_precious: bool = True
 ) -> None:
+    from safetensors.torch import save
+
     # Copies, since safetensors refuses a weight that two modules share.
     content = save({name: part.detach().to("cpu", copy=True).contiguous() for name, part in tensors.items()})
     header, start = _header(content)
@@ -54,8 +57,10 @@ def is_checked(path: Path) -> bool:
         return file.read(64)[8:].startswith(f'{{"{NOTES}":{{"sha256":'.encode())
 
 
-def load_checked(path: Path) -> tuple[dict[str, Tensor], dict[str, str], bool]:
+def load_checked(path: Path) -> tuple[dict[str, "Tensor"], dict[str, str], bool]:
     """The tensors, the notes, and whether there was a checksum: the first release stored none."""
+    from safetensors.torch import load
+
     content = path.read_bytes()
     try:
         tensors = load(content)

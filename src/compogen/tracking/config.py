@@ -9,7 +9,8 @@ from compogen.runs.settings import Section, Share
 Frames = Annotated[int, Field(gt=0, le=256)]  # that are held in memory
 # Objects in video are often small, and most frames are never segmented, so those that are get all patches.
 FINE = {"patches.fewest": 768}
-FAST = {"zoom": 1}
+# Tracks lose far less with fewer keyframes than with fewer patches in each.
+FAST = {"stride": 10, "strain": 0.4, "close_up": 600}
 
 
 class TrackerConfig(Section):
