@@ -107,3 +107,8 @@ main(sys.argv[1:])
     main(command(tmp_path / "whole"))
     for name in ("train.safetensors", "log.jsonl"):
         assert (run / name).read_bytes() == (tmp_path / "whole" / name).read_bytes()
+
+
+def test_opening_a_run_does_not_import_sklearn():
+    code = "import sys, compogen.pipeline.api; sys.exit('sklearn' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

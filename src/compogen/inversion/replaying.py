@@ -7,8 +7,6 @@ from typing import Protocol
 
 import numpy as np
 import torch
-from sklearn.cluster import KMeans
-from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -229,6 +227,9 @@ BATCH = 64
 
 def cluster(points: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """K-means centres, and each point's cluster."""
+    from sklearn.cluster import KMeans
+    from sklearn.exceptions import ConvergenceWarning  # slow to load
+
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # fewer distinct points than clusters does no harm
         fitted = KMeans(min(count, len(points)), random_state=0).fit(points.cpu().double().numpy())

@@ -7,8 +7,6 @@ for their class. A greater loss there means that the cut-outs lack something tha
 from typing import NamedTuple, Self
 
 import numpy as np
-from sklearn.linear_model import Ridge
-from sklearn.model_selection import KFold, cross_val_predict
 
 from compogen.metrics.intervals import balancing
 
@@ -19,6 +17,9 @@ ALLOWANCE = 0.05  # of accuracy on real images, which giving up a shortcut may c
 
 def unusual_backgrounds(backgrounds: np.ndarray, classes: np.ndarray) -> np.ndarray:
     """Bool [image], for the images of each class whose backgrounds [image, dim] say least for it."""
+    from sklearn.linear_model import Ridge
+    from sklearn.model_selection import KFold, cross_val_predict
+
     is_own, folds = (
         classes[:, None] == np.unique(classes),
         KFold(min(FOLDS, len(classes)), shuffle=True, random_state=0),

@@ -2,14 +2,10 @@
 
 import warnings
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression, RidgeCV
-from sklearn.metrics import r2_score
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
 
 from compogen.metrics.codes import as_labelled
 from compogen.support.errors import CompogenError, plain_arguments, require_between
@@ -69,6 +65,8 @@ def object_separability(
         >>> found.accuracy, found.chance
         (1.0, 0.5)
     """
+    from sklearn.exceptions import ConvergenceWarning  # slow to load
+
     require_between("seed", seed, 0, 2**32 - 1)
     features, labels = as_labelled(changes, objects, "objects")
     counts = np.unique(labels, return_counts=True)[1]
@@ -95,7 +93,9 @@ def object_separability(
     return Separability(accuracy, float(chance), len(scoring), best, beyond)
 
 
-def _probe(strength: float, seed: int) -> LogisticRegression:
+def _probe(strength: float, seed: int) -> Any:
+    from sklearn.linear_model import LogisticRegression  # slow to load
+
     probe = LogisticRegression(C=1 / strength, l1_ratio=1, solver="saga", tol=1e-3, max_iter=PASSES, random_state=seed)
     if probe.get_params().get("penalty") == "l2":  # before scikit-learn 1.8, `l1_ratio` alone chose nothing
         probe.set_params(penalty="elasticnet")
@@ -107,6 +107,11 @@ def recoverability(codes: np.ndarray, places: np.ndarray, held_codes: np.ndarray
 
     It is NaN where there are too few frames, or the object never moves.
     """
+    from sklearn.linear_model import RidgeCV
+    from sklearn.metrics import r2_score
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+
     if min(len(places), len(held_places)) < FEWEST_FRAMES or not np.ptp(held_places, axis=0).any():
         return np.nan
     probe = make_pipeline(StandardScaler(), RidgeCV(RIDGE_STRENGTHS)).fit(codes.astype(np.float64), places)

@@ -111,3 +111,12 @@ def test_a_users_backgrounds_are_used_beside_other_shortcuts(surveyed, tmp_path)
     options = {"masks": "own", "backbone": cutter.config.backbone, "shortcuts": "border", "backgrounds": folder}
     table = ReplayedPictures(cutter.dataset, size=12, **options).save(tmp_path / "new")
     assert "green.png" in table.read_text()
+
+
+@pytest.mark.parametrize(("column", "apartness"), [(0, 1.0), (5, 0.4)])
+def test_a_mark_beside_the_object_may_look_like_it(column, apartness):
+    ink, drawing, ground = torch.tensor([[1, 0, 0], [0.6, 0.8, 0], [0, 0, 1]])
+    features, subject, region = ground.repeat(1, 9, 1), np.arange(9)[None] > 4, np.arange(9)[None] == column
+    features[subject], features[region] = drawing, ink
+    survey = SimpleNamespace(parts={0: SimpleNamespace(features=features)}, subjects={0: subject})
+    assert mark._apartness(survey, 0, region, mark.Motif(ink, (0,), 0.5, 0.5)) == pytest.approx(apartness)

@@ -117,10 +117,11 @@ def sampling_note(survey: Survey, data: Labelled, tested: np.ndarray) -> str:
     splits = data.dataset.splits
     is_train, held_out = np.isin(survey.searched, splits["train"]).all(), len(splits["id"]) + len(splits["ood"])
     pool = f"{len(splits['train']):,} training" if is_train else f"{len(data.dataset):,}"
+    held_out += len(data.held_out) - len(data.test)
     return (
         f"Patterns were looked for in {len(survey.searched):,} of the {pool} images, and tested on {len(tested):,} of "
-        f"the {held_out + len(data.held_out) - len(data.test):,} held-out ones. Samples are even over the classes."
-    )
+        f"the {held_out:,} held-out ones. Samples are even over the classes."
+    ) + " --swapped-images and --test-images let it test more." * (len(tested) < held_out)
 
 
 def _mask_notes(candidates: dict[str, Candidate], context: list[Measure]) -> list[str]:

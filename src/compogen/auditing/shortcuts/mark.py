@@ -160,8 +160,13 @@ def _is_part(
 
 
 def _apartness(survey: Survey, index: int, region: np.ndarray, motif: Motif) -> float:
-    """How much more the motif's best match is like the motif than like any patch outside its region."""
-    patches, outside = _patches(survey, index), ~_spread(region, region.shape, 1).ravel()
+    """How much more the motif's best match is like the motif than like any patch outside its region.
+
+    What does not touch the subject is no part of it, however alike they look, as lettering and a drawing do.
+    """
+    subject = resized(survey.subjects[index], region.shape)
+    ignored = region if (region & subject).any() else region | subject
+    patches, outside = _patches(survey, index), ~_spread(ignored, region.shape, 1).ravel()
     likeness, best = (patches @ motif.features).max(dim=0)
     return float(likeness - (patches[outside] @ patches[best]).max()) if outside.any() else 0.0
 

@@ -5,7 +5,6 @@ from functools import partial
 import numpy as np
 import torch
 from PIL import Image
-from sklearn.cluster import KMeans
 from torch import Tensor
 from torch.nn import functional
 
@@ -51,6 +50,8 @@ def _probe(encoder: SceneEncoder, readout: Readout, classes: tuple[str, ...], pi
 
 def _k_means(encoder: SceneEncoder, count: int, seed: int, picture: Image.Image) -> Prediction:
     """The largest cluster is 0, as a background would be."""
+    from sklearn.cluster import KMeans  # slow to load
+
     patches = encoder.patches(picture)
     features = patches.features.flatten(0, 1).float()
     points = functional.normalize(features - features.mean(dim=0)).numpy()
