@@ -51,7 +51,8 @@ JOBS = {
 # Those that have no command.
 CALLS = [
     "compogen.audit_encoder(lambda images: images[..., ::2, ::2].flatten(1), 'scenes')",
-    "compogen.compare_audits(['audit'], 'audits.html')",
+    "compogen.audit(lambda images: images[..., ::2, ::2].flatten(1), 'scenes', 'encoder', role='encoder')",
+    "compogen.compare_audits(['encoder'], 'audits.html')",
     "compogen.load('run').encode(data.Dataset('scenes').frames[:{scenes}])",
     "compogen.load('cwm').encode(data.Dataset('cubes').frames[:{episodes}])",
     "data.coverage(data.Dataset('scenes'))",

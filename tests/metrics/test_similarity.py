@@ -24,6 +24,9 @@ def test_the_matrix_is_that_of_scikit_learn_sorted_by_group():
     found = transition_similarity(changes, groups)
     np.testing.assert_allclose(found.matrix, cosine_similarity(changes[[0, 3, 6, 1, 4, 7, 2, 5, 8]]))
     assert found.groups.tolist() == sorted(groups)
+    same = found.groups[:, None] == found.groups
+    assert found.within == pytest.approx(found.matrix[same & ~np.eye(9, dtype=bool)].mean())
+    assert found.between == pytest.approx(found.matrix[~same].mean())
 
 
 @pytest.mark.parametrize("measure", [rsa, cka])
@@ -40,7 +43,8 @@ def test_rsa_is_the_correlation_of_scipy():
     assert rsa(FIRST, SECOND) == pytest.approx(pearsonr(one, other).statistic)
 
 
-def test_cka_equals_its_form_in_feature_space():
-    one, other = FIRST - FIRST.mean(0), SECOND - SECOND.mean(0)
-    norm = np.linalg.norm
-    assert cka(FIRST, SECOND) == pytest.approx(norm(one.T @ other) ** 2 / norm(one.T @ one) / norm(other.T @ other))
+@pytest.mark.parametrize("items", [4, 200])
+def test_cka_is_the_cosine_of_centred_kernels(items):
+    centring = np.eye(items) - 1 / items
+    kernels = [(centring @ codes[:items] @ codes[:items].T @ centring).ravel() for codes in (FIRST, SECOND)]
+    assert cka(FIRST[:items], SECOND[:items]) == pytest.approx(cosine_similarity(kernels)[0, 1])

@@ -2,7 +2,8 @@
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -162,14 +163,19 @@ def rank_predictions(predicted: ArrayLike, targets: ArrayLike) -> Ranking:
 class Similarity:
     """Mean cosine similarities of two different transitions. A mean over no pairs is NaN."""
 
-    matrix: np.ndarray  # [transition, transition], sorted by group
     groups: np.ndarray  # of the sorted transitions
     within: float
     between: float
+    _directions: np.ndarray = field(repr=False)
+
+    @cached_property
+    def matrix(self) -> np.ndarray:
+        """[transition, transition], sorted by group."""
+        return np.asarray(self._directions @ self._directions.T)
 
 
-def _mean(values: np.ndarray) -> float:
-    return float(values.mean()) if values.size else float("nan")
+def _mean(total: float, count: int) -> float:
+    return float(total / count) if count else float("nan")
 
 
 def transition_similarity(changes: ArrayLike, groups: ArrayLike) -> Similarity:
@@ -195,9 +201,12 @@ def transition_similarity(changes: ArrayLike, groups: ArrayLike) -> Similarity:
     vectors, labels = vectors[order], labels[order]
     lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
     directions = vectors / np.where(lengths > 0, lengths, 1)
-    matrix = directions @ directions.T
-    same = labels[:, None] == labels
-    return Similarity(matrix, labels, _mean(matrix[same & ~np.eye(len(same), dtype=bool)]), _mean(matrix[~same]))
+    # The cosines of all pairs in a set add up to the squared length of its sum.
+    _, firsts, sizes = np.unique(labels, return_index=True, return_counts=True)
+    sums, pairs = np.add.reduceat(directions, firsts), int(np.square(sizes).sum())
+    alone, same, every = (float(np.square(part).sum()) for part in (directions, sums, sums.sum(axis=0)))
+    within, between = _mean(same - alone, pairs - len(labels)), _mean(every - same, len(labels) ** 2 - pairs)
+    return Similarity(labels, within, between, directions)
 
 
 def _paired(first: ArrayLike, second: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
@@ -250,4 +259,7 @@ def cka(first: ArrayLike, second: ArrayLike) -> float:
     # Taking one item away first makes a constant code exactly zero, which its rounded mean would not.
     one, other = (codes - codes[0] for codes in _paired(first, second))
     one, other = one - one.mean(axis=0), other - other.mean(axis=0)
-    return _cosine(one @ one.T, other @ other.T)
+    if len(one) <= max(one.shape[1], other.shape[1]):
+        return _cosine(one @ one.T, other @ other.T)
+    lengths = np.linalg.norm(one.T @ one) * np.linalg.norm(other.T @ other)  # the same, without a term for each pair
+    return float(np.square(one.T @ other).sum() / lengths) if lengths > 0 else 0.0
