@@ -64,7 +64,9 @@ def _motifs(survey: Survey) -> Iterator[Motif]:
     searched, kinds = survey.searched.tolist(), np.unique(survey.labels)
     givers = even_sample(survey.searched, survey.classes, SEEDS // SEEDS_AN_IMAGE).tolist()
     seeds = torch.cat([_seeds(_patches(survey, index)) for index in givers])
-    best = torch.stack([(seeds @ _patches(survey, index).T).amax(dim=1) for index in searched]).numpy()
+    best = np.empty((len(searched), len(seeds)), np.float32)
+    for row, index in enumerate(searched):  # small results between large products would fragment the heap
+        best[row] = (seeds @ _patches(survey, index).T).amax(dim=1)
     usual = np.array([np.quantile(best[survey.labels == kind], 0.5, axis=0, method="lower") for kind in kinds])
     gaps, seen = np.ptp(usual, axis=0) * (usual.max(axis=0) > LEAST_LIKENESS), list[Tensor]()
     for seed in np.argsort(-gaps)[: (gaps > LEAST_GAP).sum()]:
