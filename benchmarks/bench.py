@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from unittest import mock
 
+import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor, nn
 
 import compogen
-from compogen.data import Dataset, import_dataset
+from compogen.data import Dataset, import_dataset, list_images
 from compogen.training import loop
 from compogen.training.batches import Batches
 from compogen.worlds import make
@@ -50,6 +52,12 @@ def training_of(job: Callable[[], object]) -> Training:
         except _Intercepted as stopped:
             return Training(*stopped.args)
     raise RuntimeError("The job ended without training.")
+
+
+def davis_labels(frames: Path) -> list[np.ndarray]:
+    """Of a clip's folder of frames. DAVIS 2017's masks have a palette, and 2016's are black and white."""
+    masks = map(Image.open, list_images(frames.parents[2] / "Annotations" / "480p" / frames.name))
+    return [np.array(one if one.mode == "P" else one.convert("1"), int) for one in masks]
 
 
 @dataclass(frozen=True)

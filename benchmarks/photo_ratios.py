@@ -14,7 +14,7 @@ from safetensors.torch import load_file, save_file
 
 import compogen
 from benchmarks import classifiers
-from benchmarks.bench import Bench
+from benchmarks.bench import Bench, davis_labels
 from benchmarks.commands import COMPOGEN, timed
 from benchmarks.measuring import Comparison, Measured
 from compogen.backbones.patches import BACKBONE
@@ -106,8 +106,7 @@ def first_result(bench: Bench) -> Comparison:
 
 def _tracked(bench: Bench, clip: str) -> Comparison:
     frames = bench.photos / clip.replace("/", "/JPEGImages/480p/")
-    files = list_images(bench.photos / clip.replace("/", "/Annotations/480p/"))
-    truth = [np.array(one if (one := Image.open(file)).mode == "P" else one.convert("1"), int) for file in files]
+    truth = davis_labels(frames)
 
     def follow(*flags: str) -> tuple[Measured, float]:
         measured = timed(*COMPOGEN, "segment", frames, "--out", out := bench.new_folder(), *flags)

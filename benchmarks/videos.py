@@ -20,9 +20,10 @@ from pycocotools.mask import iou
 from scipy.optimize import linear_sum_assignment
 
 import compogen
+from benchmarks.bench import davis_labels
 from compogen.backbones.hub_files import quietly
 from compogen.backbones.pretrained import IMAGENET
-from compogen.data import Dataset, list_images
+from compogen.data import Dataset
 from compogen.data.io.pictures import reduced
 from compogen.data.store.annotations import windows
 from compogen.data.video.streams import open_video
@@ -110,8 +111,7 @@ def davis(folder: Path, /, sam2: int = 0) -> None:
     """With `sam2`, only so many first frames are tracked, by it too, with no cache and with their times."""
     for clip in sorted((folder / "JPEGImages" / "480p").iterdir()):
         frames = [moment.picture for moment in open_video(clip)][: sam2 or None]
-        files = list_images(folder / "Annotations" / "480p" / clip.name)[: len(frames)]
-        truth = [np.array(one if (one := Image.open(file)).mode == "P" else one.convert("1"), int) for file in files]
+        truth = davis_labels(clip)[: len(frames)]
         if not sam2:
             _show(clip.name, [_scores(frames, truth, _encoder())])
             continue
