@@ -13,8 +13,7 @@ import numpy as np
 from PIL import Image
 from torch import Tensor
 
-from compogen.data.io.mask_folder import MaskFolder
-from compogen.data.io.overlays import as_png
+from compogen.data.io.mask_folder import MaskFolder, mask_png
 from compogen.data.store.annotations import windows
 from compogen.data.video.streams import Moment, Video
 from compogen.data.video.track_files import track_files
@@ -171,7 +170,7 @@ def tracks_of(
         for index, frame in enumerate(follow(pictures, again(), encoder, slots, advance, config)):
             if add is not None:
                 add(moments[0], frame.labels, frame.numbers, frame.confidences)
-            masks.append(as_png(Image.fromarray(frame.labels)))
+            masks.append(mask_png(frame.labels))
             for slot, (left, top, right, bottom) in windows(frame.labels).items():
                 boxes.append((index, frame.numbers[slot], slot, left, top, right - left, bottom - top))
             confidences += frame.confidences.values()

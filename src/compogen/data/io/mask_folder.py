@@ -88,7 +88,7 @@ class MaskFolder:
         original: Path | None = None,
     ) -> None:
         """`confidences` and `classes` are by object. `original` is the file that the picture was read from."""
-        Image.fromarray(mask).save(self._folder / f"{name}.png")
+        (self._folder / f"{name}.png").write_bytes(mask_png(mask))
         if picture is not None and self._overlays and "overlay" not in entry.row:
             small = picture.copy()
             small.thumbnail((OVERLAY_SIDE, OVERLAY_SIDE))
@@ -144,6 +144,12 @@ class MaskFolder:
             runs = [[one.annotation for one in own] for own in objects]
             write_json(self._folder / "coco.json", coco_content(images, runs, self._exports.classes), indent=None)
         self._exports.finish([entry.image | entry.copy for entry in self._entries], objects)
+
+
+def mask_png(mask: np.ndarray) -> bytes:
+    import cv2  # slow to load, but five times as fast as Pillow here
+
+    return cv2.imencode(".png", mask)[1].tobytes()
 
 
 def _upright_file(picture: Image.Image, original: Path | None) -> tuple[str, bytes]:

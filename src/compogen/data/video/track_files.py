@@ -78,7 +78,7 @@ class MovieWriter:
             self._start(picture)
         earliest, usual = (0, 0) if self._tick is None else (self._tick + 1, self._tick + self._step)
         self._tick = usual if time is None else max(earliest, round(time * TICKS))
-        frame = av.VideoFrame.from_image(picture.convert("RGB"))
+        frame = av.VideoFrame.from_ndarray(np.asarray(picture.convert("RGB")))
         frame.pts, frame.time_base = self._tick, Fraction(1, TICKS)
         self._mux(self._stream.encode(frame))
 
