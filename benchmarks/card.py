@@ -1,46 +1,67 @@
 """The jobs on photographs on one device, each with an empty cache. `make gpu` runs it after the CUDA tests.
 
-python -m benchmarks.card PHOTOS [--jobs segment training audit repair] [--device auto]
+python -m benchmarks.card PHOTOS [--jobs segment launched training audit repair] [--device auto]
 """
 
-import itertools
 import os
+import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Literal, get_args
 from unittest import mock
 
+import numpy as np
 import tyro
+from PIL import Image
 
 import compogen
 from benchmarks import classifiers
 from benchmarks.bench import Bench
 from benchmarks.measuring import hardware, peak_memory
 from compogen.data import list_images
-from compogen.pipeline.segmenting import segmentations
+from compogen.data.io.pictures import as_image
 from compogen.support.devices import choose_device
 from compogen.support.memory import keep_freed_memory
 
-Job = Literal["segment", "training", "audit", "repair"]
+Job = Literal["segment", "launched", "training", "audit", "repair"]
 Work = Callable[[Path], str]  # does the timed part in a new folder, and describes its result
 SEGMENTED = 3200
 TRAINING = {"rounds": 1, "scenes": 200, "steps": 200}
 
 
-def segment(bench: Bench) -> Work:
-    """From file to file. COCO's photographs are repeated, with no folder for resuming that would know them again."""
-    files = list_images(bench.photos / "coco" / "val2017")
+def _segmenting(bench: Bench, count: int, *launcher: str) -> Work:
+    """The whole command on COCO's photographs. Each repeat is shifted, or the command would know it again."""
+    pictures = [np.array(as_image(file)) for file in list_images(bench.photos / "coco" / "val2017")]
+    folder = bench.new_folder()
 
-    def work(out: Path, count: int = SEGMENTED) -> str:
-        sources, started = list(itertools.islice(itertools.cycle(files), count)), time.perf_counter()
-        with mock.patch("compogen.segmentation.encoder.SceneEncoder.masks_key", lambda *_: os.urandom(16).hex()):
-            done = sum(1 for _ in segmentations(sources, out, device=str(bench.device)))
-        return f"{done:,} photographs, {done / (time.perf_counter() - started):.0f} a second"
+    def save(number: int) -> None:
+        shift, place = divmod(number, len(pictures))
+        Image.fromarray(np.roll(pictures[place], shift, axis=1)).save(folder / f"{number}.jpg", quality=90)
 
-    work(bench.new_folder() / "warm", len(files))
+    def work(out: Path) -> str:
+        arguments = "segment", folder, "--out", out, "--kind", "images", "--device", bench.device.type
+        subprocess.run([sys.executable, *launcher, "-m", "compogen", *map(str, arguments)], check=True)
+        written = [file.stat().st_mtime for file in out.glob("*.png")]
+        return f"{len(written):,} photographs, {len(written) / np.ptp(written):.0f} a second after the first mask"
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(save, range(count)))
     return work
+
+
+def segment(bench: Bench) -> Work:
+    return _segmenting(bench, SEGMENTED)
+
+
+def launched(bench: Bench) -> Work:
+    """A process for each core, all on the one device."""
+    cores = os.cpu_count() or 1
+    launcher = f"-m accelerate.commands.launch --multi_gpu --num_processes {cores}"
+    return _segmenting(bench, cores * SEGMENTED // 2, *launcher.split())
 
 
 def training(bench: Bench) -> Work:
@@ -73,10 +94,11 @@ def main(photos: Path, /, jobs: tuple[Job, ...] = get_args(Job), device: str = "
     with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, COMPOGEN_CACHE=folder):
         bench = Bench(choose_device(device), Path(folder), photos=photos)
         print(hardware(bench.device), flush=True)
-        for job in (one for one in (segment, training, audit, repair) if one.__name__ in jobs):
+        for job in (one for one in (segment, launched, training, audit, repair) if one.__name__ in jobs):
             work, os.environ["COMPOGEN_CACHE"] = job(bench), str(bench.new_folder())
             started, result = time.perf_counter(), work(bench.new_folder() / "out")
-            cost = f"{time.perf_counter() - started:.1f} s, {(peak_memory(bench.device) or 0) / 1e9:.1f} GB so far"
+            seconds, memory = time.perf_counter() - started, peak_memory(bench.device) or 0
+            cost = f"{seconds:.1f} s, {memory / 1e9:.1f} GB so far in this process"
             print(f"{job.__name__}: {cost}. {result}", flush=True)
 
 
