@@ -19,6 +19,7 @@ scales:
       CRL, three times as long: {preset: crl, steps: 4500, data: cubes, train_sizes: 1000}
       CRL, nine times as long: {preset: crl, steps: 13500, data: cubes, train_sizes: 1000}
       auto-encoder, long: {preset: ae, steps: 12000, train_sizes: [1000, 5000]}
+      auto-encoder, the paper's epochs: {preset: ae, steps: 86000, data: three-body}
       sequential auto-encoder, long: {preset: seq-ae, steps: 24000, train_sizes: [1000, 5000]}
       sequential auto-encoder, the paper's epochs: {preset: seq-ae, steps: 78125, data: three-body}
       sequential auto-encoder, long, unaided dynamics:
@@ -40,6 +41,7 @@ scales:
         models:
           - auto-encoder
           - auto-encoder, long
+          - auto-encoder, the paper's epochs
           - sequential auto-encoder
           - sequential auto-encoder, long
           - sequential auto-encoder, long, unaided dynamics
