@@ -15,6 +15,7 @@ from typing import Literal, get_args
 from unittest import mock
 
 import numpy as np
+import torch
 import tyro
 from PIL import Image
 
@@ -29,7 +30,8 @@ from compogen.support.memory import keep_freed_memory
 
 Job = Literal["segment", "launched", "training", "audit", "repair"]
 Work = Callable[[Path], str]  # does the timed part in a new folder, and describes its result
-SEGMENTED = 3200
+SEGMENTED, SEGMENTED_BY_EACH = 3200, 1000
+PROCESS_MEMORY = 7 * 2**30  # on the card
 TRAINING = {"rounds": 1, "scenes": 200, "steps": 200}
 
 
@@ -58,10 +60,12 @@ def segment(bench: Bench) -> Work:
 
 
 def launched(bench: Bench) -> Work:
-    """A process for each core, all on the one device."""
-    cores = os.cpu_count() or 1
-    launcher = f"-m accelerate.commands.launch --multi_gpu --num_processes {cores}"
-    return _segmenting(bench, cores * SEGMENTED // 2, *launcher.split())
+    """A process for each core, as far as the one card has room."""
+    count = os.cpu_count() or 1
+    if bench.device.type == "cuda":
+        count = min(count, torch.cuda.get_device_properties(bench.device).total_memory // PROCESS_MEMORY)
+    launcher = f"-m accelerate.commands.launch --multi_gpu --num_processes {count}" if count > 1 else ""
+    return _segmenting(bench, max(1, count) * SEGMENTED_BY_EACH, *launcher.split())
 
 
 def training(bench: Bench) -> Work:
