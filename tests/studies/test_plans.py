@@ -19,12 +19,12 @@ from compogen.worlds import make
 RUNS = {
     "alignment": (57, 210),
     "bridge": (9, 60),
-    "decoders": (18, 6),
+    "decoders": (32, 6),
     "dynamics": (48, 182),
     "encoders": (78, 396),
     "inversion": (36, 132),
     "reconstruction": (36, 69),
-    "separability": (78, 364),
+    "separability": (81, 364),
 }
 
 
@@ -68,7 +68,7 @@ def test_built_in_models_give_configs_on_real_data(scenes, tmp_path, monkeypatch
 def test_built_in_studies_share_their_models(tmp_path):
     names = {name: trained(built(name, "cpu", tmp_path)) for name in RUNS}
     assert len(names["alignment"] - names["dynamics"] - names["separability"]) == 3  # auto-encoders on 100 episodes
-    assert len(set().union(*names.values())) == 216
+    assert len(set().union(*names.values())) == 233
     assert trained(built("inversion", "paper", tmp_path)) <= trained(built("encoders", "paper", tmp_path))
 
 
