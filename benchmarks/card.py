@@ -4,7 +4,6 @@ python -m benchmarks.card PHOTOS [--jobs segment launched training audit repair]
 """
 
 import os
-import subprocess
 import sys
 import tempfile
 import time
@@ -22,6 +21,7 @@ from PIL import Image
 import compogen
 from benchmarks import classifiers
 from benchmarks.bench import Bench
+from benchmarks.commands import timed
 from benchmarks.measuring import hardware, peak_memory
 from compogen.data import list_images
 from compogen.data.io.pictures import as_image
@@ -46,7 +46,7 @@ def _segmenting(bench: Bench, count: int, *launcher: str) -> Work:
 
     def work(out: Path) -> str:
         arguments = "segment", folder, "--out", out, "--kind", "images", "--device", bench.device.type
-        subprocess.run([sys.executable, *launcher, "-m", "compogen", *map(str, arguments)], check=True)
+        timed(sys.executable, *launcher, "-m", "compogen", *arguments)
         written = [file.stat().st_mtime for file in out.glob("*.png")]
         return f"{len(written):,} photographs, {len(written) / np.ptp(written):.0f} a second after the first mask"
 
